@@ -1,0 +1,1 @@
+"""Decode what a person saw from fMRI."""

@@ -1,0 +1,3 @@
+from fmri_decode.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,22 @@
+"""The one exception that the command line shows without a traceback."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class UserError(Exception):
+    """A mistake in the user's files or options. The message names the file, the cause and the remedy."""
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put ``place`` (a file, a line, a config key) in front of any `UserError` raised inside."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{place}: {error}") from error
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut down to fit inside one of our messages."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")

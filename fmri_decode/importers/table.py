@@ -1,0 +1,139 @@
+"""Manifests and events files, read as people save them."""
+
+import csv
+import difflib
+import io
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fmri_decode.errors import UserError
+
+MAX_BYTES = 256 << 20
+MAX_CAPTION_CHARACTERS = 2000
+MAX_TITLE_LINES = 50
+DELIMITERS = "\t,;|"
+MISSING = {"", "n/a", "#n/a"}
+
+
+@dataclass(frozen=True)
+class Row:
+    """A line of a table. ``cells`` has every known column of the header, as text; missing values are ''."""
+
+    file: Path
+    line: int
+    cells: dict[str, str]
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}"
+
+    def __getitem__(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def number(self, column: str) -> float:
+        text = self[column]
+        if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
+            raise UserError(
+                f"{column} {text!r} could have a decimal comma or a thousands separator. "
+                "Write it with a decimal point and no separator."
+            )
+        try:
+            value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise UserError(f"{column} is {text!r}, which is not a number. Write one like 2.5, with no unit.")
+        return value
+
+    def caption(self, column: str) -> str:
+        if len(self[column]) > MAX_CAPTION_CHARACTERS:
+            raise UserError(f"the {column} is longer than {MAX_CAPTION_CHARACTERS} characters. Shorten it.")
+        return " ".join(self[column].split())
+
+    def path(self, column: str, also_in: Iterable[Path] = ()) -> Path:
+        """The existing file that a cell names, relative to the table or else to one of ``also_in``."""
+        name = Path(self[column].replace("\\", "/")).expanduser()
+        for folder in (self.file.parent, *also_in):
+            if (folder / name).is_file():
+                return folder / name
+        raise UserError(
+            f"the {column} file {self.file.parent / name} does not exist. "
+            f"Paths are relative to {self.file.name}."
+        )
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str]) -> list[Row]:
+    """The non-empty rows under the first line that names all ``required`` columns, which must be filled."""
+    lines = io.StringIO(_read_text(path), newline=None).readlines()
+    start, delimiter, header = _find_header(path, lines, required)
+    _check_header(path, header, [*required, *optional])
+    known = {column: header.index(column) for column in (*required, *optional) if column in header}
+    width = max(index for index, name in enumerate(header) if name) + 1
+    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows = []
+    line = start + 2
+    try:
+        for raw in reader:
+            cells = ["" if cell.strip().lower() in MISSING else cell.strip() for cell in raw]
+            cells += [""] * (width - len(cells))
+            row = Row(path, line, {column: cells[index] for column, index in known.items()})
+            line = start + 2 + reader.line_num
+            if not any(cells) or [_column_name(cell) for cell in raw] == header:
+                continue
+            if any(cells[width:]):
+                raise UserError(f"{row}: more cells than the header has. Quote text that holds {delimiter!r}.")
+            if empty := [column for column in required if not row[column]]:
+                raise UserError(f"{row}: no value for {', '.join(empty)}. Fill it in, or delete the line.")
+            rows.append(row)
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {line}: a quotation mark is not closed at the end of its cell ({error}). "
+            "Put the whole cell in quotation marks and double those inside it."
+        ) from error
+    return rows
+
+
+def _read_text(path: Path) -> str:
+    if not path.is_file():
+        raise UserError(f"{path}: no such file. Check the path.")
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is larger than the {MAX_BYTES >> 20} MB that a table may be. Check the path.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as TSV or CSV in UTF-8.") from error
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().lower())
+
+
+def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+    fewest_missing = list(required)
+    for number, line in enumerate(lines[: MAX_TITLE_LINES + 1]):
+        for delimiter in DELIMITERS:
+            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
+            header = [_column_name(cell) for cell in cells]
+            missing = [column for column in required if column not in header]
+            if not missing:
+                return number, delimiter, header
+            fewest_missing = min(fewest_missing, missing, key=len)
+    raise UserError(
+        f"{path} has no column {', '.join(fewest_missing)}. It needs a header line with "
+        f"{', '.join(required)}, separated by tabs, commas or semicolons."
+    )
+
+
+def _check_header(path: Path, header: list[str], known: list[str]) -> None:
+    absent = [column for column in known if column not in header]
+    for name in header:
+        if name in known and header.count(name) > 1:
+            raise UserError(f"{path} has two columns named {name}. Delete or rename one.")
+        # Other columns are ignored, so a misspelt `split` or `mask` would otherwise change the result.
+        if name not in known and (close := difflib.get_close_matches(name, absent, n=1, cutoff=0.8)):
+            raise UserError(
+                f"{path} has a column {name!r} but none named {close[0]!r}. Rename it to {close[0]!r} "
+                "if that is meant, or else to something less alike."
+            )

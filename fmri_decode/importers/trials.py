@@ -1,0 +1,130 @@
+"""`prepare trials`: one response pattern per trial."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from fmri_decode.errors import UserError, located
+from fmri_decode.importers.manifest import declared_split, read_manifest
+from fmri_decode.importers.splits import Candidate, assign_splits
+from fmri_decode.importers.stimuli import StimulusFiles
+from fmri_decode.importers.table import Row
+from fmri_decode.importers.volumes import Series
+from fmri_decode.store import Recording, Shot, Stimulus, StoreWriter, content_key, create_store
+
+
+def prepare_trials(manifest: Path, out: Path, *, seed: int = 0, overwrite: bool = False) -> None:
+    """Import a manifest of trials, with their values as they are. ``seed`` draws the splits."""
+    rows = read_manifest(manifest, ["betas", "row"], ["image", "caption", "labels", "stimulus", "session"])
+    settings = {"importer": "trials", "manifest": manifest.name, "split_seed": seed}
+    with create_store(out, settings, overwrite=overwrite) as writer:
+        stimuli, picture_keys = _add_stimuli(writer, rows)
+        placed = {row.line: (start, key) for row, start, key in _add_betas(writer, rows)}
+        recordings, candidates = [], []
+        for row in rows:
+            name, (start, key) = _stimulus_name(row), placed[row.line]
+            stimulus = writer.stimuli[stimuli[name]]
+            labelled = bool(stimulus.captions or stimulus.labels) or stimulus.picture is not None
+            keys = {key: f"the recording in row {row['row']} of {row['betas']}"}
+            if name in picture_keys:
+                keys[picture_keys[name]] = f"the picture of {name}"
+            exclusive: dict[Hashable, str] = {("stimulus", name): f"the stimulus {name}"}
+            exclusive.update(keys.items())
+            with located(row):
+                split = declared_split(row, labelled)
+            candidates.append(Candidate(row["subject"], name, split, exclusive, str(row)))
+            shots = (Shot(0, 0, 0, 1, stimuli[name]),) if labelled else ()
+            recordings.append(
+                Recording(row["subject"], name, "test", start, 1, None, shots, tuple(keys), row["session"])
+            )
+        splits = assign_splits(candidates, seed)
+        writer.recordings = [replace(r, split=split) for r, split in zip(recordings, splits, strict=True)]
+
+
+def _stimulus_name(row: Row) -> str:
+    if row["stimulus"]:
+        return row["stimulus"]
+    if row["image"]:
+        return posixpath.normpath(row["image"].replace("\\", "/"))
+    return f"{row['betas']}#{row['row']}"
+
+
+def _add_stimuli(writer: StoreWriter, rows: list[Row]) -> tuple[dict[str, int], dict[str, int]]:
+    """Gather what the rows say of each stimulus. Returns its index and its picture's key, by name."""
+    files = StimulusFiles(writer)
+    indices: dict[str, int] = {}
+    picture_keys: dict[str, int] = {}
+    for row in tqdm(rows, desc="Reading stimuli", unit="trial", disable=None):
+        name = _stimulus_name(row)
+        if name not in indices:
+            indices[name] = len(writer.stimuli)
+            writer.stimuli.append(Stimulus(name))
+        known = writer.stimuli[indices[name]]
+        with located(row):
+            picture = known.picture
+            if row["image"]:
+                picture, picture_keys[name] = files.add(row.path("image"))
+            if known.picture not in (None, picture):
+                raise UserError(
+                    f"stimulus {name!r} has another image in an earlier row. Rows with one stimulus are "
+                    "averaged as repeats: give each picture its own."
+                )
+            captions = dict.fromkeys(filter(None, (*known.captions, row.caption("caption"))))
+        labels = {*known.labels, *(label.strip() for label in re.split(r"[;,|]", row["labels"]))} - {""}
+        writer.stimuli[indices[name]] = Stimulus(name, tuple(captions), picture, tuple(sorted(labels)))
+    return indices, picture_keys
+
+
+def _add_betas(writer: StoreWriter, rows: list[Row]) -> Iterator[tuple[Row, int, int]]:
+    """Read each file once, front to back. Yields each row with its place in the store and its content key."""
+    by_file = defaultdict(list)
+    for row in rows:
+        by_file[row["subject"], row["betas"], row["mask"]].append(row)
+    n_missing = 0
+    for group in tqdm(by_file.values(), desc="Importing", unit="file", disable=None):
+        first = group[0]
+        with located(first):
+            series = Series(first.path("betas"), first.path("mask") if first["mask"] else None)
+            with located(series.path):
+                writer.add_subject(first["subject"], series.voxels)
+        wanted = _rows_by_index(group, series)
+        for offset, block in series.blocks():
+            indices = [index for index in range(offset, offset + len(block)) if index in wanted]
+            if not indices:
+                continue
+            betas = block[np.array(indices) - offset]
+            betas[~np.isfinite(betas)] = np.nan
+            n_missing += int(np.isnan(betas).sum())
+            start = writer.add_scans(first["subject"], betas)
+            for position, (index, pattern) in enumerate(zip(indices, betas, strict=True)):
+                if not np.nan_to_num(pattern).any():
+                    raise UserError(
+                        f"{wanted[index]}: row {index} of {series.path} is all NaN or 0. Delete this trial."
+                    )
+                yield wanted[index], start + position, content_key(pattern)
+    if n_missing:
+        writer.notes.append(f"NaN or infinite values, which are read as the voxel's training mean: {n_missing}")
+
+
+def _rows_by_index(rows: list[Row], series: Series) -> dict[int, Row]:
+    wanted: dict[int, Row] = {}
+    for row in rows:
+        with located(row):
+            index = row.number("row")
+            if not index.is_integer() or not 0 <= index < series.n_rows:
+                raise UserError(
+                    f"row is {row['row']}, but {series.path} has trials 0 to {series.n_rows - 1}. "
+                    "Count from 0; arrays are trials x voxels."
+                )
+            if (first := wanted.setdefault(int(index), row)) is not row:
+                raise UserError(
+                    f"row {row['row']} of {series.path} is also on line {first.line}. One recording cannot "
+                    "count twice or be in two splits: delete one line."
+                )
+    return wanted

@@ -1,0 +1,148 @@
+"""NIfTI, CIFTI and NumPy files as (time or trials) x voxels, read a block at a time."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+
+from fmri_decode.errors import UserError, first_line
+from fmri_decode.store import VoxelLayout
+
+MAX_VOXELS = 2_000_000
+BLOCK_VALUES = 1 << 24
+AFFINE_TOLERANCE_MM = 0.01
+SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6, "unknown": 1.0}
+
+
+class Series:
+    """A 4-D NIfTI, a CIFTI or a 2-D array, seen through an optional mask (voxels above 0 are kept)."""
+
+    def __init__(self, path: Path, mask: Path | None) -> None:
+        self.path = path
+        self._data, self._image = _open(path)
+        shape = self._data.shape
+        affine = _affine(self._image)
+        self._is_volume = affine is not None
+        if len(shape) != (4 if self._is_volume else 2):
+            raise UserError(
+                f"{path} is {len(shape)}-D, with shape {shape}. Give a 4-D NIfTI with one volume per scan "
+                "or trial, a CIFTI, or a 2-D array with one row per scan or trial."
+            )
+        self.n_rows: int = shape[3] if self._is_volume else shape[0]
+        grid = tuple(map(int, shape[:3] if self._is_volume else shape[1:]))
+        n_voxels = math.prod(grid)
+        selected = _read_mask(mask, path, grid, affine) if mask else None
+        n_voxels = n_voxels if selected is None else len(selected)
+        if not 0 < n_voxels <= MAX_VOXELS:
+            raise UserError(f"{path} has {n_voxels:,} voxels. Give a mask that keeps 1 to {MAX_VOXELS:,}.")
+        self.voxels = VoxelLayout(grid, np.arange(n_voxels) if selected is None else selected, affine)
+
+    @property
+    def header_tr(self) -> float | None:
+        """Seconds between scans, or None where the file does not say."""
+        if isinstance(self._image, nib.Cifti2Image):
+            axis = self._image.header.get_axis(0)
+            timed = isinstance(axis, nib.cifti2.SeriesAxis) and axis.unit == "SECOND"
+            return float(axis.step) if timed else None
+        if not isinstance(self._image, nib.Nifti1Pair):
+            return None
+        unit = self._image.header.get_xyzt_units()[1]
+        # Through text, so that a float32 0.8 is read as 0.8 and long runs do not drift.
+        step = float(str(self._image.header["pixdim"][4]))
+        # A step of 1 with no unit is what writers leave when nobody set it.
+        if unit not in SECONDS_PER_UNIT or not step > 0 or (unit == "unknown" and step == 1):
+            return None
+        return step * SECONDS_PER_UNIT[unit]
+
+    def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield (first row, float32 (rows, n_voxels)) over the whole file, in order."""
+        step = max(1, BLOCK_VALUES // math.prod(self.voxels.grid))
+        where = np.unravel_index(self.voxels.indices, self.voxels.grid)
+        for start in range(0, self.n_rows, step):
+            with _reading(self.path):
+                if self._is_volume:
+                    block = self._data[..., start : start + step][where].T
+                else:
+                    block = self._data[start : start + step][:, self.voxels.indices]
+            yield start, np.ascontiguousarray(block, np.float32)
+
+    def read(self) -> np.ndarray:
+        values = np.empty((self.n_rows, len(self.voxels.indices)), np.float32)
+        for start, block in self.blocks():
+            values[start : start + len(block)] = block
+        return values
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        zlib.error,
+        zipfile.BadZipFile,
+        ImageFileError,
+        HeaderDataError,
+    ) as error:
+        raise UserError(
+            f"{path} cannot be read: it is truncated, damaged, or not NIfTI, CIFTI or a numeric .npy "
+            f"({first_line(error)}). Copy or export it again."
+        ) from error
+
+
+def _open(path: Path) -> tuple[Any, Any]:
+    """A sliceable array that is not yet in memory, and the nibabel image if it is one."""
+    image: Any = None
+    with _reading(path):
+        if path.suffix.lower() in (".npy", ".npz"):
+            data = np.load(path, mmap_mode="r", allow_pickle=False)
+            if not isinstance(data, np.ndarray):
+                if len(data.files) != 1:
+                    raise UserError(f"{path} holds {len(data.files)} arrays. Save the one meant as a .npy.")
+                data = data[data.files[0]]
+        else:
+            # Kept open, or each block of a .gz file would be unpacked from the start.
+            image = nib.load(path, keep_file_open=True)
+            if not hasattr(image, "dataobj"):
+                raise ValueError(f"it is a {type(image).__name__}")
+            data = image.dataobj
+        if data.dtype.kind not in "biuf":
+            raise ValueError(f"it holds {data.dtype} values")
+    return data, image
+
+
+def _affine(image: Any) -> np.ndarray | None:
+    return getattr(image, "affine", None)
+
+
+def _read_mask(path: Path, series: Path, grid: tuple[int, ...], affine: np.ndarray | None) -> np.ndarray:
+    data, image = _open(path)
+    shape = tuple(data.shape)
+    if shape not in (grid, (*grid, 1), (1, *grid)):
+        raise UserError(
+            f"the mask {path} has shape {shape}, but {series} is on a grid of {grid}. Resample the mask to "
+            "that grid, or leave it out if the data is masked already."
+        )
+    mask_affine = _affine(image)
+    if affine is not None and mask_affine is not None:
+        offset = np.abs(mask_affine - affine).max()
+        if offset > AFFINE_TOLERANCE_MM:
+            raise UserError(
+                f"the mask {path} is on another grid than {series}: their affines differ by up to "
+                f"{offset:.3g} mm. Resample the mask to the data."
+            )
+    with _reading(path):
+        selected = np.flatnonzero(np.asarray(data) > 0)
+    if not len(selected):
+        raise UserError(f"the mask {path} is empty. It must be above 0 at the voxels to keep.")
+    return selected

@@ -1,0 +1,32 @@
+"""The HDF5 store. No code outside this package knows its layout."""
+
+from fmri_decode.store.reader import Store
+from fmri_decode.store.records import (
+    BLANK,
+    SPLITS,
+    Kind,
+    Recording,
+    Shot,
+    Split,
+    Stimulus,
+    Subject,
+    VoxelLayout,
+    content_key,
+)
+from fmri_decode.store.writer import StoreWriter, create_store
+
+__all__ = [
+    "BLANK",
+    "SPLITS",
+    "Kind",
+    "Recording",
+    "Shot",
+    "Split",
+    "Stimulus",
+    "Store",
+    "StoreWriter",
+    "Subject",
+    "VoxelLayout",
+    "content_key",
+    "create_store",
+]

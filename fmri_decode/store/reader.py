@@ -1,0 +1,168 @@
+"""Reading a store. Only the index is held in memory; scans and pictures are read as they are asked for."""
+
+import io
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from PIL import Image
+
+from fmri_decode.errors import UserError, first_line
+from fmri_decode.store import layout
+from fmri_decode.store.records import (
+    BLANK,
+    SPLITS,
+    Kind,
+    Recording,
+    Shot,
+    Split,
+    Stimulus,
+    Subject,
+    VoxelLayout,
+)
+
+
+class Store:
+    """A validated, read-only store, safe to hand to forked or spawned loader workers."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self._handles: dict[str, h5py.Dataset] = {}
+        self._pid = -1
+        if not self.path.is_file():
+            raise UserError(f"{self.path}: no such store. Make one with `decode-cli prepare`.")
+        with self._reading(), h5py.File(self.path, "r", locking=False) as file:
+            self._check_format(file)
+            self.fingerprint: str = file.attrs["fingerprint"]
+            self.simulated = bool(file.attrs["simulated"])
+            self.settings: dict[str, Any] = json.loads(file.attrs["settings"])
+            self.notes: list[str] = json.loads(file.attrs["notes"])
+            groups = [file[f"subjects/{index}"] for index in range(len(file["subjects"]))]
+            self.subjects = {group.attrs["name"]: _subject(group) for group in groups}
+            self.stimuli = [_stimulus(text) for text in file["stimuli"].asstr()[:]]
+            self.picture_keys: np.ndarray = file["pictures/keys"][:]
+            self._subject_names = list(self.subjects)
+            self._table = file["recordings/table"][:]
+            self._shots = file["recordings/shots"][:]
+            self._keys = file["recordings/keys"][:]
+            self._names = file["recordings/names"].asstr()[:]
+            self._sessions = file["recordings/sessions"].asstr()[:]
+            self._check_index(np.array([len(group["scans"]) for group in groups]), len(file["pictures/png"]))
+
+    def select(
+        self, split: Split | None = None, kind: Kind | None = None, subject: str | None = None
+    ) -> list[int]:
+        """Indices of the recordings that match all that is given."""
+        keep = np.ones(len(self._table), bool)
+        if split:
+            keep &= self._table["split"] == SPLITS.index(split)
+        if kind:
+            keep &= (self._table["tr"] > 0) == (kind == "runs")
+        if subject is not None:
+            keep &= self._table["subject"] == self._subject_names.index(subject)
+        return np.flatnonzero(keep).tolist()
+
+    def recording(self, index: int) -> Recording:
+        subject, split, start, n_scans, tr, shot, n_shots, key, n_keys = self._table[index].item()
+        return Recording(
+            subject=self._subject_names[subject],
+            name=self._names[index],
+            split=SPLITS[split],
+            start=start,
+            n_scans=n_scans,
+            tr=tr or None,
+            shots=tuple(Shot(*row) for row in self._shots[shot : shot + n_shots].tolist()),
+            keys=tuple(self._keys[key : key + n_keys].tolist()),
+            session=self._sessions[index],
+        )
+
+    def recordings(
+        self, split: Split | None = None, kind: Kind | None = None, subject: str | None = None
+    ) -> Iterator[Recording]:
+        return map(self.recording, self.select(split, kind, subject))
+
+    def shown(self, split: Split, kind: Kind | None = None) -> list[int]:
+        """Sorted indices of the stimuli that own a scan in a split, `BLANK` among them if it does."""
+        return sorted({s.stimulus for r in self.recordings(split, kind) for s in r.shots if s.n_scans})
+
+    def caption(self, stimulus: int) -> str | None:
+        """The caption of a stimulus index: empty for `BLANK`, None where the stimulus has none."""
+        return "" if stimulus == BLANK else self.stimuli[stimulus].caption
+
+    def scans(self, subject: str, start: int, n_scans: int) -> np.ndarray:
+        """(n_scans, n_voxels) float32 rows of a subject. Runs are z-scored; trials are as imported."""
+        with self._reading():
+            dataset = self._dataset(f"subjects/{self._subject_names.index(subject)}/scans")
+            return dataset[start : start + n_scans]
+
+    def picture(self, index: int) -> Image.Image:
+        with self._reading():
+            return Image.open(io.BytesIO(self._dataset("pictures/png")[index].tobytes())).convert("RGB")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_handles": {}, "_pid": -1}
+
+    def _dataset(self, name: str) -> h5py.Dataset:
+        # An HDF5 handle inherited through fork misreads, so each process opens its own.
+        if self._pid != os.getpid():
+            file = h5py.File(self.path, "r", locking=False)
+            if file.attrs["fingerprint"] != self.fingerprint:
+                raise UserError(f"{self.path} was replaced while in use. Run the command again.")
+            self._handles, self._pid = {"/": file}, os.getpid()
+        if name not in self._handles:
+            self._handles[name] = self._handles["/"][name]
+        return self._handles[name]
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, KeyError, ValueError, IndexError, TypeError, RuntimeError) as error:
+            raise UserError(
+                f"{self.path} is damaged or is not a store ({first_line(error)}). "
+                "Copy it again, or make it with `decode-cli prepare`."
+            ) from error
+
+    def _check_format(self, file: h5py.File) -> None:
+        if file.attrs.get("format") != layout.FORMAT:
+            raise ValueError("an HDF5 file of another kind")
+        if file.attrs["version"] != layout.VERSION:
+            raise UserError(
+                f"{self.path} has store format {file.attrs['version']}, and this release reads format "
+                f"{layout.VERSION}. Upgrade fmri-decode."
+            )
+
+    def _check_index(self, n_rows: np.ndarray, n_pictures: int) -> None:
+        table, shots = self._table, self._shots
+        if table.dtype != layout.RECORDING or shots.dtype != layout.SHOT:
+            raise ValueError("its index has the wrong columns")
+        scans_before = np.concatenate([[0], np.cumsum(shots["n_scans"])])
+        owned = scans_before[table["first_shot"] + table["n_shots"]] - scans_before[table["first_shot"]]
+        checks = {
+            "names": len(self._names) == len(self._sessions) == len(table),
+            "splits": np.isin(table["split"], range(len(SPLITS))).all(),
+            "scans": (table["start"] + table["n_scans"] <= n_rows[table["subject"]]).all(),
+            "shots": ((owned == table["n_scans"]) | (table["n_shots"] == 0)).all(),
+            "stimuli": ((shots["stimulus"] >= BLANK) & (shots["stimulus"] < len(self.stimuli))).all(),
+            "pictures": len(self.picture_keys) == n_pictures
+            and all(s.picture is None or s.picture < n_pictures for s in self.stimuli),
+        }
+        if broken := [name for name, holds in checks.items() if not holds]:
+            raise ValueError(f"its index does not match its {' and '.join(broken)}")
+
+
+def _subject(group: h5py.Group) -> Subject:
+    voxels = VoxelLayout(tuple(group.attrs["grid"]), group["voxels"][:], group.attrs.get("affine"))
+    if group["scans"].shape[1:] != voxels.indices.shape:
+        raise ValueError("its scans do not match its voxels")
+    return Subject(group.attrs["name"], len(voxels.indices), voxels.key)
+
+
+def _stimulus(text: str) -> Stimulus:
+    fields = json.loads(text)
+    return Stimulus(fields["name"], tuple(fields["captions"]), fields["picture"], tuple(fields["labels"]))

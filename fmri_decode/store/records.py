@@ -1,0 +1,101 @@
+"""What a store holds, as plain values."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+Split = Literal["train", "val", "test"]
+Kind = Literal["runs", "trials"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+BLANK = -1
+"""The stimulus index of a shot in which nothing was shown."""
+
+
+def content_key(content: bytes | np.ndarray) -> int:
+    """A signed 64-bit hash, by which a recording, picture or clip is recognised under any name."""
+    data = np.ascontiguousarray(content).data if isinstance(content, np.ndarray) else content
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], "little", signed=True)
+
+
+@dataclass(frozen=True, eq=False)
+class VoxelLayout:
+    """Where a subject's voxels lie: C-order ``indices`` into a ``grid``, with a volume's 4x4 ``affine``."""
+
+    grid: tuple[int, ...]
+    indices: np.ndarray
+    affine: np.ndarray | None = None
+
+    @property
+    def key(self) -> int | None:
+        """Equal for the same selection of voxels; None for bare columns, whose places are unknown."""
+        if self.affine is None and len(self.indices) == self.grid[0]:
+            return None
+        return content_key(np.concatenate([self.grid, self.indices]).astype("<i8"))
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    n_voxels: int
+    layout_key: int | None
+
+
+@dataclass(frozen=True)
+class Stimulus:
+    """Something shown. The first caption is the training target; ``picture`` indexes the store's pictures."""
+
+    name: str
+    captions: tuple[str, ...] = ()
+    picture: int | None = None
+    labels: tuple[str, ...] = ()
+
+    @property
+    def caption(self) -> str | None:
+        return self.captions[0] if self.captions else None
+
+
+@dataclass(frozen=True)
+class Shot:
+    """``onset`` and ``duration`` are seconds on the stimulus clock. A short shot may own no scan."""
+
+    onset: float
+    duration: float
+    first_scan: int
+    n_scans: int
+    stimulus: int
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A run, or a trial: one scan and one shot, with no TR, named after its stimulus.
+
+    Scan i of a run answers to seconds ``i * tr`` to ``(i + 1) * tr`` of the stimulus. ``start`` is the
+    first row among the subject's scans. ``shots`` is empty where the recording is unlabelled. ``keys``
+    identify the signal and each picture or clip shown, none of which may be in two splits.
+    """
+
+    subject: str
+    name: str
+    split: Split
+    start: int
+    n_scans: int
+    tr: float | None
+    shots: tuple[Shot, ...] = ()
+    keys: tuple[int, ...] = ()
+    session: str = ""
+
+    @property
+    def scanned_shots(self) -> list[Shot]:
+        """The shots as the scans show them: those without a scan dropped, blanks that then meet joined."""
+        kept: list[Shot] = []
+        for shot in self.shots:
+            if not shot.n_scans:
+                continue
+            if kept and kept[-1].stimulus == shot.stimulus == BLANK:
+                last = kept.pop()
+                duration = shot.onset + shot.duration - last.onset
+                shot = replace(last, duration=duration, n_scans=last.n_scans + shot.n_scans)
+            kept.append(shot)
+        return kept

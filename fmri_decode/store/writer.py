@@ -1,0 +1,137 @@
+"""Writing a store: scans and pictures stream to disk, and the index follows at the end."""
+
+import hashlib
+import io
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, astuple
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from PIL import Image
+
+from fmri_decode.errors import UserError
+from fmri_decode.files import atomic
+from fmri_decode.store import layout
+from fmri_decode.store.records import SPLITS, Recording, Stimulus, VoxelLayout, content_key
+
+CHUNK_BYTES = 1 << 16
+
+
+class StoreWriter:
+    """Made by `create_store`. The importer fills ``stimuli``, ``recordings`` and ``notes``."""
+
+    def __init__(self, file: h5py.File) -> None:
+        self.stimuli: list[Stimulus] = []
+        self.recordings: list[Recording] = []
+        self.notes: list[str] = []
+        self.picture_keys: list[int] = []
+        self._file = file
+        self._subjects: dict[str, tuple[VoxelLayout, h5py.Dataset]] = {}
+        self._picture_index: dict[int, int] = {}
+        self._pictures = file.create_dataset("pictures/png", (0,), layout.BYTES, maxshape=(None,))
+        self._fingerprint = hashlib.sha256()
+
+    def add_subject(self, name: str, voxels: VoxelLayout) -> None:
+        """Declare a subject or, if known already, check that these are the same voxels."""
+        n_voxels = len(voxels.indices)
+        if name in self._subjects:
+            known = self._subjects[name][0]
+            if n_voxels != len(known.indices):
+                raise UserError(
+                    f"{n_voxels} voxels, but subject {name!r} has {len(known.indices)} in earlier rows. "
+                    "Use one mask for all of a subject's files; arrays need one column per voxel."
+                )
+            placed = voxels.affine is not None and known.affine is not None
+            if voxels.key != known.key or (placed and not np.allclose(voxels.affine, known.affine, atol=0.01)):  # type: ignore[arg-type]
+                raise UserError(
+                    f"these are not the voxels that subject {name!r} has in earlier rows (another mask or "
+                    "grid). Resample all of a subject's files to one grid and use one mask."
+                )
+            return
+        group = self._file.create_group(f"subjects/{len(self._subjects)}")
+        group.attrs.update(name=name, grid=voxels.grid)
+        if voxels.affine is not None:
+            group.attrs["affine"] = voxels.affine
+        group["voxels"] = voxels.indices
+        chunks = (max(1, CHUNK_BYTES // (4 * n_voxels)), n_voxels)
+        scans = group.create_dataset(
+            "scans", (0, n_voxels), "<f4", maxshape=(None, n_voxels), chunks=chunks, fletcher32=True
+        )
+        self._subjects[name] = (voxels, scans)
+
+    def add_scans(self, subject: str, scans: np.ndarray) -> int:
+        """Append (n_scans, n_voxels) values, and return the row of the first."""
+        scans = np.ascontiguousarray(scans, "<f4")
+        dataset = self._subjects[subject][1]
+        start = len(dataset)
+        dataset.resize(start + len(scans), axis=0)
+        dataset[start:] = scans
+        self._fingerprint.update(scans.data)
+        return start
+
+    def add_picture(self, picture: Image.Image) -> int:
+        """Return the index of an RGB picture. The same pixels are stored once."""
+        key = content_key(repr(picture.size).encode() + picture.tobytes())
+        if key not in self._picture_index:
+            index = self._picture_index[key] = len(self.picture_keys)
+            self.picture_keys.append(key)
+            png = io.BytesIO()
+            picture.save(png, "PNG", compress_level=3)
+            self._pictures.resize(index + 1, axis=0)
+            self._pictures[index] = np.frombuffer(png.getvalue(), np.uint8)
+        return self._picture_index[key]
+
+    def _finish(self, settings: dict[str, Any], simulated: bool) -> None:
+        subjects = {name: index for index, name in enumerate(self._subjects)}
+        rows: list[tuple] = []
+        shots: list[tuple] = []
+        keys: list[int] = []
+        for r in self.recordings:
+            place = (subjects[r.subject], SPLITS.index(r.split), r.start, r.n_scans, r.tr or 0)
+            rows.append((*place, len(shots), len(r.shots), len(keys), len(r.keys)))
+            shots.extend(map(astuple, r.shots))
+            keys.extend(r.keys)
+        tables = {
+            "recordings/table": np.array(rows, layout.RECORDING),
+            "recordings/shots": np.array(shots, layout.SHOT),
+            "recordings/keys": np.array(keys, "<i8"),
+            "pictures/keys": np.array(self.picture_keys, "<i8"),
+        }
+        for name, table in tables.items():
+            self._file.create_dataset(name, data=table, fletcher32=len(table) > 0)
+            self._fingerprint.update(table.tobytes())
+        self._write_text("recordings/names", [r.name for r in self.recordings])
+        self._write_text("recordings/sessions", [r.session for r in self.recordings])
+        self._write_text("stimuli", [json.dumps(asdict(stimulus)) for stimulus in self.stimuli])
+        self._fingerprint.update(json.dumps(list(subjects)).encode())
+        self._file.attrs.update(
+            format=layout.FORMAT,
+            version=layout.VERSION,
+            simulated=simulated,
+            settings=json.dumps(settings),
+            notes=json.dumps(self.notes),
+            fingerprint=self._fingerprint.hexdigest(),
+        )
+
+    def _write_text(self, name: str, values: Sequence[str]) -> None:
+        self._file.create_dataset(name, data=np.array(values, object), dtype=layout.TEXT)
+        self._fingerprint.update(json.dumps(values).encode())
+
+
+@contextmanager
+def create_store(
+    path: Path, settings: dict[str, Any], *, overwrite: bool = False, simulated: bool = False
+) -> Iterator[StoreWriter]:
+    """Yield a writer. ``path`` appears, whole, only if the block succeeds. ``settings`` records the import."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. A store is one file: name it, as in {path / 'store.h5'}.")
+    if path.exists() and not overwrite:
+        raise UserError(f"{path} already exists. Choose another --out, or pass --overwrite to replace it.")
+    with atomic(path) as scratch, h5py.File(scratch, "w", locking=False) as file:
+        writer = StoreWriter(file)
+        yield writer
+        writer._finish(settings, simulated)
