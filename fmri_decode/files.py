@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,21 +11,15 @@ from pathlib import Path
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path beside ``path``, and move it into place only if the block succeeds.
-
-    The block may make a file there or, where ``path`` is absent or an empty folder, a folder.
-    """
+    """Yield a scratch path beside ``path``, and move it into place only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield scratch
-        if scratch.is_file():
-            with scratch.open("r+b") as file:
-                os.fsync(file.fileno())
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
         scratch.replace(path)
     finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
         scratch.unlink(missing_ok=True)
 
 

@@ -130,4 +130,6 @@ def _add_trials(world: _World, brains: dict[str, Brain], split: Split) -> None:
         start = world.writer.add_scans(subject, betas)
         for repeat, pattern in enumerate(betas):
             keys = (content_key(pattern), item.key)
-            world.writer.recordings.append(Recording(subject, name, split, start + repeat, 1, None, shots, keys))
+            world.writer.recordings.append(
+                Recording(subject, name, split, start + repeat, 1, None, shots, keys)
+            )

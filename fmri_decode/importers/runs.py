@@ -25,7 +25,9 @@ MAX_SCANS = 50_000
 MAX_VALUES = 2_000_000_000
 
 
-def prepare_runs(manifest: Path, out: Path, *, lag: float = 4.0, seed: int = 0, overwrite: bool = False) -> None:
+def prepare_runs(
+    manifest: Path, out: Path, *, lag: float = 4.0, seed: int = 0, overwrite: bool = False
+) -> None:
     """Import a manifest of runs. ``lag`` is the haemodynamic delay in seconds; ``seed`` draws the splits."""
     if not 0 <= lag <= MAX_LAG:
         raise UserError(f"--lag is {lag:g}. Give it in seconds, from 0 to {MAX_LAG:g}.")

@@ -46,7 +46,9 @@ class StoreWriter:
                     "Use one mask for all of a subject's files; arrays need one column per voxel."
                 )
             placed = voxels.affine is not None and known.affine is not None
-            if voxels.key != known.key or (placed and not np.allclose(voxels.affine, known.affine, atol=0.01)):  # type: ignore[arg-type]
+            if voxels.key != known.key or (
+                placed and not np.allclose(voxels.affine, known.affine, atol=0.01)
+            ):  # type: ignore[arg-type]
                 raise UserError(
                     f"these are not the voxels that subject {name!r} has in earlier rows (another mask or "
                     "grid). Resample all of a subject's files to one grid and use one mask."

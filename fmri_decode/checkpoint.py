@@ -1,0 +1,115 @@
+"""What a checkpoint holds beyond Lightning's own state, and reading it back without running code."""
+
+import logging
+import pickle
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fmri_decode.batch import DataInfo
+from fmri_decode.datamodules.provenance import Provenance
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.errors import UserError
+from fmri_decode.lightning_modules.multitask import MultiTask
+
+log = logging.getLogger(__name__)
+
+KEY = "fmri_decode"
+VERSION = 1
+
+
+def describe_run(config: dict[str, Any], model: MultiTask, data: StoreDataModule) -> dict[str, Any]:
+    """The entry that makes a checkpoint self-contained, from the run's full config as plain values."""
+    assert model.info is not None
+    # Only numbers are kept of the trainer's options: its other ones can name any class to import.
+    trainer = {key: value for key, value in config["trainer"].items() if type(value) in (int, float)}
+    return {
+        "version": VERSION,
+        "config": {
+            "seed_everything": config["seed_everything"],
+            "model": config["model"] | model.specs,
+            "data": config["data"] | {"store": data.provenance.store},
+            "trainer": trainer,
+        },
+        "info": asdict(model.info),
+        "provenance": asdict(data.provenance),
+    }
+
+
+@dataclass
+class Checkpoint:
+    path: Path
+    config: dict[str, Any]
+    info: DataInfo
+    provenance: Provenance
+    weights: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        if not path.is_file():
+            raise UserError(f"{path}: no such checkpoint. A fit writes RUN/checkpoints/best.ckpt.")
+        try:
+            content = torch.load(path, map_location="cpu", weights_only=True)
+            entry = content[KEY]
+            if entry["version"] != VERSION:
+                raise UserError(
+                    f"{path} has checkpoint format {entry['version']}, and this release reads format "
+                    f"{VERSION}. Upgrade fmri-decode."
+                )
+            info, provenance = DataInfo(**entry["info"]), Provenance(**entry["provenance"])
+            return cls(path, entry["config"], info, provenance, content["state_dict"])
+        except (
+            pickle.UnpicklingError,
+            RuntimeError,
+            EOFError,
+            OSError,
+            LookupError,
+            TypeError,
+            ValueError,
+        ) as error:
+            raise UserError(
+                f"{path} is damaged or is not a checkpoint of fmri-decode ({type(error).__name__}). "
+                "Copy it again, or name one that `decode-cli fit` wrote."
+            ) from error
+
+    def restore(self, model: MultiTask, data: StoreDataModule) -> None:
+        """Give the model these layers and weights, and the data the normalisation that it was trained with."""
+        model.build(self.info)
+        try:
+            model.load_state_dict(self.weights)
+        except RuntimeError as error:
+            cause = str(error).splitlines()[1].strip()[:200]
+            raise UserError(
+                f"{self.path} does not fit the model as configured ({cause}). "
+                "Leave out the options that change its layers, or start a new fit with --init_from."
+            ) from error
+        data.provenance = self.provenance
+
+    def resume(self, model: MultiTask, data: StoreDataModule) -> None:
+        """Restore for more training, which must be on the same data."""
+        if data.store.fingerprint != self.provenance.fingerprint:
+            raise UserError(
+                f"{data.store.path} is not the store that {self.path} was trained on. Resume with that one, "
+                "or start a new fit with --init_from."
+            )
+        self.restore(model, data)
+        data.provenance.store = str(data.store.path.resolve())
+
+    def initialise(self, model: MultiTask, data: StoreDataModule) -> None:
+        """Copy the weights that a newly built model shares with this one. Other tasks and subjects start anew."""
+        own = model.state_dict()
+        shared = {key: value for key, value in self.weights.items() if key in own and torch.is_tensor(value)}
+        if not shared:
+            raise UserError(f"{self.path} has no weights in common with this model. Check --init_from.")
+        for key, value in shared.items():
+            if value.shape != own[key].shape:
+                raise UserError(
+                    f"{self.path}: {key} has shape {tuple(value.shape)}, but this model needs "
+                    f"{tuple(own[key].shape)}. Use the same layer sizes and, for a subject, the same mask."
+                )
+        model.load_state_dict(shared, strict=False)
+        log.info("Took %d of this model's %d tensors from %s.", len(shared), len(own), self.path)
+        # What the parent was trained on is no test data for this model either.
+        data.provenance.seen = torch.cat([data.provenance.seen, self.provenance.seen]).unique()

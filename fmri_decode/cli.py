@@ -1,0 +1,164 @@
+"""The `decode-cli` command. Each command imports only what it needs, so the light ones start at once."""
+
+import argparse
+import json
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from fmri_decode.errors import UserError
+
+TRAINING_COMMANDS = {
+    "fit": "train a model: --config PRESET_OR_FILE --data.store STORE --trainer.default_root_dir RUN",
+    "validate": "score a checkpoint's tasks on the validation split",
+    "test": "score a checkpoint's tasks on the test split",
+    "predict": "decode the test split: --ckpt_path CKPT --data.store STORE --out DIR",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    logger = logging.getLogger("fmri_decode")
+    logger.setLevel(logging.INFO)
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    # As an exception, a scheduler's request to stop removes half-written files on its way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        dispatch(list(sys.argv[1:] if argv is None else argv))
+    except UserError as error:
+        # A loader worker's error arrives wrapped in its traceback.
+        print(f"decode-cli: {str(error).rpartition('UserError: ')[2].strip()}", file=sys.stderr)
+        return 1
+    except OSError as error:
+        print(f"decode-cli: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def dispatch(argv: list[str]) -> None:
+    if argv and argv[0] in TRAINING_COMMANDS:
+        from fmri_decode import training_cli
+
+        training_cli.run(argv[0], argv[1:])
+    else:
+        options = vars(_parser().parse_args(argv))
+        options.pop("handler")(**options)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message} (see `{self.prog} --help`)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="decode-cli", description="Decode what a person saw from fMRI.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    demo = commands.add_parser("demo", help="simulate subjects, train, decode and score, in minutes")
+    demo.add_argument("--out", type=Path, help="an empty folder (default: demo, or demo-2 if that exists...)")
+    demo.add_argument("fit_options", nargs="*", help="after --, further options for the fit")
+    demo.set_defaults(handler=_demo)
+
+    _add_prepare(commands.add_parser("prepare", help="import data into a store"))
+
+    inspect = commands.add_parser("inspect", help="show what a store holds")
+    inspect.add_argument("store", type=Path)
+    inspect.add_argument("--json", dest="as_json", action="store_true")
+    inspect.set_defaults(handler=_inspect)
+
+    for name, summary in TRAINING_COMMANDS.items():
+        commands.add_parser(name, help=summary)
+
+    evaluate = commands.add_parser("evaluate", help="score predictions: DIR/metrics.json and DIR/report.html")
+    evaluate.add_argument("folder", type=Path, metavar="DIR")
+    evaluate.add_argument("--store", type=Path, required=True, help="the store with the true shots")
+    evaluate.add_argument(
+        "--metrics",
+        nargs="+",
+        default=["shots", "captions"],
+        help="registered names, or YAML with name and options",
+    )
+    evaluate.set_defaults(handler=_evaluate)
+
+    commands.add_parser("modules", help="list the plug-ins and the presets").set_defaults(handler=_modules)
+    return parser
+
+
+def _add_prepare(parser: argparse.ArgumentParser) -> None:
+    sources = parser.add_subparsers(required=True, metavar="SOURCE", dest="source")
+    parser.set_defaults(handler=_prepare)
+
+    def add(name: str, summary: str, seeds: str) -> argparse.ArgumentParser:
+        # Options that are not given are left to the importer's own defaults.
+        source = sources.add_parser(name, help=summary, argument_default=argparse.SUPPRESS)
+        source.add_argument("--out", type=Path, required=True, metavar="STORE")
+        source.add_argument("--seed", type=int, help=f"draws {seeds} (default 0)")
+        source.add_argument("--overwrite", action="store_true", help="replace STORE if it exists")
+        return source
+
+    runs = add("runs", "continuous BOLD with events", "the splits")
+    runs.add_argument(
+        "manifest", type=Path, help="TSV or CSV: subject, run, bold [split, events, mask, video, tr]"
+    )
+    runs.add_argument("--lag", type=float, metavar="SECONDS", help="haemodynamic delay (default 4)")
+    trials = add("trials", "one response pattern per trial", "the splits")
+    trials.add_argument(
+        "manifest",
+        type=Path,
+        help="TSV or CSV: subject, betas, row [split, image, caption, labels, stimulus, session, mask]",
+    )
+    phantom = add("phantom", "simulated subjects, with runs and trials", "the stimuli, brains and noise")
+    for name in ("subjects", "runs", "pictures", "voxels"):
+        phantom.add_argument(f"--{name}", type=int, help=f"how many {name}")
+    phantom.add_argument("--noise", type=float, help="the noise's standard deviation over the signal's")
+
+
+def _prepare(source: str, **options: Any) -> None:
+    from fmri_decode.importers import phantom, runs, trials
+
+    importers: dict[str, Any] = {
+        "runs": runs.prepare_runs,
+        "trials": trials.prepare_trials,
+        "phantom": phantom.prepare_phantom,
+    }
+    importers[source](**options)
+    _inspect(options["out"], as_json=False)
+
+
+def _inspect(store: Path, as_json: bool) -> None:
+    from fmri_decode.store import Store, summary
+
+    opened = Store(store)
+    print(json.dumps(summary.summarise(opened), indent=2) if as_json else summary.describe(opened))
+
+
+def _evaluate(folder: Path, store: Path, metrics: list[str]) -> None:
+    from fmri_decode.config import parse_yaml
+    from fmri_decode.evaluation.evaluate import describe, evaluate
+    from fmri_decode.store import Store
+
+    print(describe(evaluate(folder, Store(store), [parse_yaml(metric, "--metrics") for metric in metrics])))
+    print(f"Wrote {folder / 'metrics.json'} and {folder / 'report.html'}")
+
+
+def _demo(out: Path | None, fit_options: list[str]) -> None:
+    from fmri_decode.demo import demo
+
+    demo(out, fit_options, dispatch)
+
+
+def _modules() -> None:
+    from fmri_decode import config, registry
+
+    for kind in registry.BUILT_IN:
+        print(f"{kind}s")
+        for name, entry in registry.entries(kind).items():
+            summary = (entry.load().__doc__ or entry.value).strip().splitlines()[0]
+            print(f"  {name:<16}{summary}")
+    print("presets")
+    for name, path in config.presets().items():
+        print(f"  {name:<16}{path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")

@@ -1,0 +1,96 @@
+"""Presets, config files and command-line overrides, merged into one config. Imports no torch."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fmri_decode.errors import UserError
+
+PRESETS = Path(__file__).parent / "configs"
+MAX_BYTES = 1 << 20
+SECTIONS = ("model", "data", "trainer")
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which PyYAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"{key.value} is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
+
+
+def read_config(name: str) -> dict[str, Any]:
+    """A preset by name, or else a YAML file."""
+    path = presets().get(name, Path(name))
+    if not path.is_file():
+        raise UserError(f"--config {name}: no such file or preset. The presets are {', '.join(presets())}.")
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(
+            f"{path} is larger than the {MAX_BYTES >> 20} MB that a config may be. Check the path."
+        )
+    config = parse_yaml(path.read_bytes(), str(path))
+    if not isinstance(config, dict) or not all(isinstance(config.get(key, {}), dict) for key in SECTIONS):
+        raise UserError(f"{path} is not a config. It needs options under `model:`, `data:` or `trainer:`.")
+    return config
+
+
+def merge(base: Any, overlay: Any) -> Any:
+    """``overlay`` on ``base``, key by key. Naming another plug-in or class drops the old one's options."""
+    if isinstance(base, str) and isinstance(overlay, dict) and "class_path" not in overlay:
+        base = {"name": base}
+    if not (isinstance(base, dict) and isinstance(overlay, dict)):
+        return overlay
+    if any(key in base and key in overlay and base[key] != overlay[key] for key in ("name", "class_path")):
+        return overlay
+    return base | {key: merge(base.get(key), value) for key, value in overlay.items()}
+
+
+def gather(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """Merge each ``--config`` and ``--model.*`` in order. Returns the config and the other arguments.
+
+    jsonargparse would replace a mapping of plug-ins whole, where an overlay should change one option of one.
+    """
+    config: dict[str, Any] = {}
+    others = []
+    remaining = iter(arguments)
+    for argument in remaining:
+        option, has_value, value = argument.partition("=")
+        if not re.fullmatch(r"-c|--config|--model(\..+)?", option):
+            others.append(argument)
+            continue
+        if not has_value and (value := next(remaining, "--")).startswith("--"):
+            raise UserError(f"{option} needs a value.")
+        if option.startswith("--model"):
+            overlay = parse_yaml(value, option)
+            for key in reversed(option[2:].split(".")):
+                overlay = {key: overlay}
+        else:
+            overlay = read_config(value)
+        config = merge(config, overlay)
+    return config, others
+
+
+def parse_yaml(text: str | bytes, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        cause = getattr(error, "problem", None) or "it is not UTF-8 text"
+        raise UserError(
+            f"{source}{where} is not valid YAML: {cause}. Correct it; indent with spaces."
+        ) from error

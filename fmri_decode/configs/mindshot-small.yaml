@@ -1,0 +1,27 @@
+# MindShot on voxels, sized for a laptop CPU.
+model:
+  encoder: {name: mlp, width: 128, depth: 0, voxel_dropout: 0.3, scan_noise: 1.0, sample_noise: 0.5}
+  targets:
+    text: {model: sentence-transformers/all-MiniLM-L6-v2}
+    image: {model: facebook/dinov2-small}
+  tasks:
+    boundary:
+      segmenter: {name: bilstm, hidden: 64, layers: 2, dropout: 0.2}
+      threshold: 0.25
+      peaks_only: true
+    caption: {model: HuggingFaceTB/SmolLM2-135M-Instruct, n_tokens: 4, tokens_per_step: 128}
+    align: {targets: [text, image], loss: infonce, temperature: 0.07}
+  weighting: learned
+  learning_rate: 0.003
+  weight_decay: 0.1
+  merge_repeats: true
+data:
+  window: 16
+  synthesis: {share: 0.25, ratios: [[0, 5], [2, 3], [3, 2]], decoys: 0.5}
+  average_repeats: false
+  batch_size: 48
+  samples_per_epoch: 4800
+  max_val_shots: 128
+trainer:
+  max_epochs: 5
+  gradient_clip_val: 1.0

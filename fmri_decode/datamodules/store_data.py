@@ -1,0 +1,204 @@
+"""The DataModule for any store."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from lightning import LightningDataModule
+from torch.utils.data import BatchSampler, DataLoader
+
+from fmri_decode.batch import Batch, DataInfo
+from fmri_decode.datamodules.dataset import SampleDataset, Samples
+from fmri_decode.datamodules.provenance import Provenance
+from fmri_decode.datamodules.samples import Sample, whole_samples
+from fmri_decode.datamodules.streams import (
+    EpochSampler,
+    RunStream,
+    ShuffledStream,
+    limit_shots,
+    splice_probes,
+)
+from fmri_decode.datamodules.synthesis import Splicer, Synthesis
+from fmri_decode.datamodules.targets import TargetTable
+from fmri_decode.errors import UserError
+from fmri_decode.pretrained.embedders import Embedder
+from fmri_decode.store import BLANK, Kind, Split, Store
+
+SPLITS_OF_STAGE: dict[str, tuple[Split, ...]] = {
+    "fit": ("train", "val"),
+    "validate": ("val",),
+    "test": ("test",),
+    "predict": ("test",),
+}
+
+
+class StoreDataModule(LightningDataModule):
+    """Windows, synthetic clips or trials for training; whole runs or averaged trials for everything else.
+
+    Args:
+        store: The file that `decode-cli prepare` wrote.
+        prefer: What to use of a store that has both runs and trials.
+        window: Scans in a training window, and in each window that a whole run is decoded through.
+        synthesis: Synthetic multi-shot clips among the training windows.
+        average_repeats: Whether training averages the repeats of a trial. Evaluation always does.
+        batch_size: Samples in a step.
+        samples_per_epoch: Training samples between validations. By default, about one pass.
+        max_val_shots: Validate on at most this many shots during a fit. `validate` always uses all.
+        num_workers: Loader processes.
+        cache_dir: Where targets are cached. By default STORE.cache, beside the store.
+        seed: Draws the training samples. By default, `seed_everything`.
+    """
+
+    def __init__(
+        self,
+        store: str | None = None,
+        prefer: Literal["runs", "trials"] = "runs",
+        window: int = 16,
+        synthesis: Synthesis = Synthesis(),  # noqa: B008 - jsonargparse reads the nested defaults from it
+        average_repeats: bool = True,
+        batch_size: int = 32,
+        samples_per_epoch: int | None = None,
+        max_val_shots: int | None = None,
+        num_workers: int = 0,
+        cache_dir: str | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        if store is None:
+            raise UserError("no store is named. Pass --data.store, a file made by `decode-cli prepare`.")
+        for name, value, least in [
+            ("window", window, 2),
+            ("batch_size", batch_size, 1),
+            ("samples_per_epoch", samples_per_epoch, 1),
+            ("max_val_shots", max_val_shots, 1),
+            ("num_workers", num_workers, 0),
+            ("seed", seed, 0),
+        ]:
+            if value is not None and value < least:
+                raise UserError(f"data.{name} is {value}. It must be at least {least}.")
+        self.store = Store(store)
+        self.prefer, self.window, self.synthesis, self.average_repeats = (
+            prefer,
+            window,
+            synthesis,
+            average_repeats,
+        )
+        self.batch_size, self.samples_per_epoch, self.max_val_shots = (
+            batch_size,
+            samples_per_epoch,
+            max_val_shots,
+        )
+        self.num_workers, self.seed = num_workers, seed or 0
+        self.cache_dir = Path(cache_dir) if cache_dir else None
+        self._targets: dict[Split, dict[str, TargetTable]] = {}
+        self._stage = ""
+
+    @cached_property
+    def provenance(self) -> Provenance:
+        """Measured on this store, unless a checkpoint's has been assigned."""
+        kinds: list[Kind] = [self.prefer, "runs", "trials"]
+        for kind in kinds:
+            if self.store.select("train", kind):
+                return Provenance.of(self.store, kind)
+        raise UserError(f"{self.store.path} has no training data. Prepare it with labelled rows in train.")
+
+    @property
+    def kind(self) -> Kind:
+        return self.provenance.kind
+
+    def setup(self, stage: str) -> None:
+        self._stage = stage
+        for split in SPLITS_OF_STAGE[stage]:
+            if not any(stage == "predict" or r.shots for r in self.store.recordings(split, self.kind)):
+                raise UserError(self._why_empty(stage, split))
+            self.provenance.check(self.store, split)
+        if stage == "test" and (seen := self.provenance.seen_in(self.store, "test")):
+            subject, name = min(seen)
+            raise UserError(
+                f"{self.store.path}: {len(seen)} of the test {self.kind}, such as {name!r} of {subject!r}, "
+                "hold recordings or stimuli that this model was trained or validated on. Take them out of test."
+            )
+
+    def load_targets(self, embedders: Mapping[str, Embedder], stage: str) -> None:
+        """Find or compute the targets of a stage's splits. Those that the data cannot supply are left out."""
+        for split in SPLITS_OF_STAGE[stage]:
+            stimuli = self.store.shown(split, self.kind)
+            tables = {
+                name: TargetTable(self.store, stimuli, e, self.cache_dir) for name, e in embedders.items()
+            }
+            self._targets[split] = {name: table for name, table in tables.items() if table.rows}
+
+    def info(self) -> DataInfo:
+        captions = [self.store.caption(s) for s in self.store.shown("train", self.kind) if s != BLANK]
+        return DataInfo(
+            kind=self.kind,
+            n_voxels=self.provenance.n_voxels,
+            window=self.window,
+            targets={name: table.values.shape[1:] for name, table in self._targets.get("train", {}).items()},
+            longest_caption=max(filter(None, captions), key=len, default=None),
+        )
+
+    def whole(self, split: Split, subject: str) -> Iterator[Batch]:
+        """Each labelled run or trial of a subject once, for methods that need no gradient steps."""
+        samples = self._labelled(split, subject)
+        yield from self._loader(samples, self._in_batches(samples), split)
+
+    def train_dataloader(self) -> DataLoader:
+        stream = (
+            RunStream(self.store, self.window, self.synthesis, self.seed)
+            if self.kind == "runs"
+            else ShuffledStream(self._labelled("train"), self.seed)
+        )
+        epoch = self.trainer.current_epoch if self.trainer else 0
+        sampler = EpochSampler(self.samples_per_epoch or stream.one_pass, epoch)
+        return self._loader(stream, BatchSampler(sampler, self.batch_size, drop_last=False), "train")
+
+    def val_dataloader(self) -> DataLoader:
+        return self._scoring_loader("val", self.max_val_shots if self._stage == "fit" else None)
+
+    def test_dataloader(self) -> DataLoader:
+        return self._scoring_loader("test", None)
+
+    def predict_dataloader(self) -> DataLoader:
+        samples = whole_samples(self.store.recordings("test", self.kind))
+        return self._loader(samples, self._in_batches(samples), targets_of=None)
+
+    def _scoring_loader(self, split: Split, max_shots: int | None) -> DataLoader:
+        samples = self._labelled(split)
+        if max_shots:
+            samples = limit_shots(samples, max_shots)
+        batches = self._in_batches(samples)
+        if self.kind == "runs":
+            first_probe = len(samples)
+            samples += splice_probes(
+                Splicer(self.store, self.store.recordings(split, "runs"), self.synthesis.ratios)
+            )
+            batches += BatchSampler(range(first_probe, len(samples)), self.batch_size, drop_last=False)
+        return self._loader(samples, batches, split)
+
+    def _labelled(self, split: Split, subject: str | None = None) -> list[Sample]:
+        recordings = (r for r in self.store.recordings(split, self.kind, subject) if r.shots)
+        return whole_samples(recordings, self.average_repeats or split != "train")
+
+    def _in_batches(self, samples: Sequence[Sample]) -> list[list[int]]:
+        size = 1 if self.kind == "runs" else self.batch_size
+        return list(BatchSampler(range(len(samples)), size, drop_last=False))
+
+    def _loader(self, samples: Samples, batches: Iterable[list[int]], targets_of: Split | None) -> DataLoader:
+        targets = self._targets.get(targets_of, {}) if targets_of else None
+        dataset = SampleDataset(self.store, samples, self.provenance.statistics, targets)
+        collate: Any = dataset.collate
+        return DataLoader(dataset, batch_sampler=batches, collate_fn=collate, num_workers=self.num_workers)
+
+    def _why_empty(self, stage: str, split: Split) -> str:
+        labelled = "" if stage == "predict" else "labelled "
+        problem = (
+            f"{self.store.path} has no {labelled}{self.kind} in its {split} split, which `{stage}` needs."
+        )
+        if split == "val":
+            return (
+                f"{problem} They are drawn from train only if it has two runs or stimuli that share no "
+                "picture, clip or recording. Add more, and prepare the store again."
+            )
+        return f"{problem} Prepare a store of {self.kind} whose manifest has such rows."

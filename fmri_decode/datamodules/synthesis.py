@@ -1,0 +1,164 @@
+"""Multi-shot clips spliced from the shots of one split (MindShot section 3.1), and decoy splices."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from fmri_decode.datamodules.samples import Piece, Sample
+from fmri_decode.errors import UserError
+from fmri_decode.store import BLANK, Recording, Store
+
+# Scans skipped between two parts of one long shot. Any closer, and the join would be no splice at all.
+DECOY_GAP = 3
+
+T = TypeVar("T")
+
+
+@dataclass
+class Synthesis:
+    """How training clips are synthesised from runs.
+
+    Args:
+        share: Proportion of training samples that are synthetic, from 0 (real windows only) to 1.
+        ratios: Scans in the first and the second shot, used equally often. A 0 gives a clip of one shot.
+        decoys: Proportion of two-part clips that join the same content and are labelled as no cut.
+    """
+
+    share: float = 0.0
+    ratios: list[list[int]] = field(default_factory=lambda: [[0, 5], [2, 3], [3, 2]])
+    decoys: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.share <= 1 and 0 <= self.decoys <= 1):
+            raise UserError("data.synthesis.share and .decoys are proportions. Give 0 to 1.")
+        if not self.ratios or any(len(r) != 2 or min(r) < 0 or sum(r) < 2 for r in self.ratios):
+            raise UserError(
+                "data.synthesis.ratios must be pairs that add up to 2 or more, as in [[0, 5], [2, 3]]."
+            )
+
+
+def spread(index: int, share: float) -> tuple[bool, int]:
+    """Choose ``share`` of 0, 1, 2... evenly. Returns whether ``index`` is chosen, and how many were before."""
+    before = int(index * share + 1e-9)
+    return int((index + 1) * share + 1e-9) > before, before
+
+
+@dataclass(frozen=True, slots=True)
+class _Source:
+    """A shot to cut pieces from. Shots with equal ``content`` show the same thing."""
+
+    subject: str
+    tr: float
+    start: int
+    n_scans: int
+    stimulus: int
+    content: Hashable
+
+
+class _Pool:
+    """The shots of one subject and TR that can make one ratio."""
+
+    def __init__(self, sources: Sequence[_Source], first: int, second: int) -> None:
+        self.first, self.second = first, second
+        self.seconds = [source for source in sources if source.n_scans >= second]
+        self.alike = defaultdict(list)
+        for source in self.seconds:
+            self.alike[source.content].append(source)
+        firsts = [source for source in sources if source.n_scans >= first]
+        self.changes = [s for s in firsts if len(self.alike.get(s.content, ())) < len(self.seconds)]
+        self.decoys = [
+            s
+            for s in firsts
+            if self.is_long(s) or any(other is not s for other in self.alike.get(s.content, ()))
+        ]
+
+    def is_long(self, source: _Source) -> bool:
+        return source.n_scans >= self.first + DECOY_GAP + self.second
+
+
+class Splicer:
+    """Draws clips from ``runs``. Parts of a clip share a subject and a TR, and no scan is read or copied.
+
+    ``ratios`` keeps those asked for that the shots are long enough to make, and ``decoy_ratios`` those for
+    which a decoy exists: another showing of the stimulus or caption, or distant parts of one long shot.
+    """
+
+    def __init__(self, store: Store, runs: Iterable[Recording], ratios: Sequence[Sequence[int]]) -> None:
+        groups = defaultdict(list)
+        for run in runs:
+            for shot in run.scanned_shots:
+                source = _Source(
+                    run.subject,
+                    run.tr or 0,
+                    run.start + shot.first_scan,
+                    shot.n_scans,
+                    shot.stimulus,
+                    _content(store, shot.stimulus),
+                )
+                groups[run.subject, run.tr].append(source)
+        # Per ratio, each possible first shot with the pool that its partner comes from.
+        self._changes: dict[tuple[int, int], list[tuple[_Source, _Pool]]] = {}
+        self._decoys: dict[tuple[int, int], list[tuple[_Source, _Pool]]] = {}
+        for first, second in ratios:
+            pools = [_Pool(sources, first, second) for sources in groups.values()]
+            if first and second:
+                self._changes[first, second] = [(s, pool) for pool in pools for s in pool.changes]
+                self._decoys[first, second] = [(s, pool) for pool in pools for s in pool.decoys]
+            else:
+                pools = [_Pool(sources, 0, first + second) for sources in groups.values()]
+                self._changes[first, second] = [(s, pool) for pool in pools for s in pool.seconds]
+        self.ratios = [(a, b) for a, b in ratios if self._changes[a, b]]
+        self.decoy_ratios = [ratio for ratio in self.ratios if self._decoys.get(ratio)]
+
+    def draw(self, index: int, decoys: float, rng: np.random.Generator) -> Sample:
+        """The ``index``-th clip of a sequence that is balanced over ratios, with a share of ``decoys``."""
+        turn, position = divmod(index, len(self.ratios))
+        ratio = self.ratios[position]
+        is_decoy = ratio in self.decoy_ratios and spread(turn, decoys)[0]
+        return self.decoy(ratio, rng) if is_decoy else self.change(ratio, rng)
+
+    def change(self, ratio: tuple[int, int], rng: np.random.Generator) -> Sample:
+        """Two shots of different content or, where the ratio has a 0, one shot."""
+        a, pool = _choose(self._changes[ratio], rng)
+        if not all(ratio):
+            return _clip(a, [_cut(a, sum(ratio), rng)], [(sum(ratio), a.stimulus)])
+        b = a
+        while b.content == a.content:
+            b = _choose(pool.seconds, rng)
+        pieces = [_cut(a, ratio[0], rng), _cut(b, ratio[1], rng)]
+        return _clip(a, pieces, [(ratio[0], a.stimulus), (ratio[1], b.stimulus)])
+
+    def decoy(self, ratio: tuple[int, int], rng: np.random.Generator) -> Sample:
+        """A splice with no change of content: one shot."""
+        a, pool = _choose(self._decoys[ratio], rng)
+        b = _choose(pool.alike[a.content], rng)
+        while b is a and not pool.is_long(a):
+            b = _choose(pool.alike[a.content], rng)
+        if b is a:
+            early, late = sorted(rng.integers(a.n_scans - sum(ratio) - DECOY_GAP + 1, size=2).tolist())
+            pieces = [
+                Piece(a.start + early, ratio[0]),
+                Piece(a.start + late + ratio[0] + DECOY_GAP, ratio[1]),
+            ]
+        else:
+            pieces = [_cut(a, ratio[0], rng), _cut(b, ratio[1], rng)]
+        return _clip(a, pieces, [(sum(ratio), a.stimulus)])
+
+
+def _content(store: Store, stimulus: int) -> Hashable:
+    return BLANK if stimulus == BLANK else store.caption(stimulus) or stimulus
+
+
+def _choose(options: Sequence[T], rng: np.random.Generator) -> T:
+    return options[rng.integers(len(options))]
+
+
+def _cut(source: _Source, n_scans: int, rng: np.random.Generator) -> Piece:
+    return Piece(source.start + int(rng.integers(source.n_scans - n_scans + 1)), n_scans)
+
+
+def _clip(source: _Source, pieces: list[Piece], shots: list[tuple[int, int]]) -> Sample:
+    return Sample(source.subject, "synthetic", source.tr, tuple(pieces), tuple(shots))

@@ -1,0 +1,1 @@
+"""Scores, each beside what can be had without brain data."""

@@ -1,0 +1,79 @@
+"""Putting each prediction beside the truth that it answers to."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fmri_decode.errors import UserError, located
+from fmri_decode.evaluation.metric import Pair
+from fmri_decode.predictions import Prediction
+from fmri_decode.store import Kind, Recording, Store
+from fmri_decode.timeline import cuts_of, scans_per_shot
+
+TILING_TOLERANCE_SECONDS = 0.01
+
+
+@dataclass(frozen=True)
+class Match:
+    prediction: Prediction
+    truth: Recording
+    pair: Pair
+
+
+def match(
+    predictions: Sequence[Prediction], store: Store, kind: Kind
+) -> tuple[list[Match], dict[str, list[str]]]:
+    """The predictions that may be scored, and the names of the others by the reason that they may not."""
+    truths = {(r.subject, r.name): r for r in store.recordings(kind=kind)}
+    matches: list[Match] = []
+    left_out = defaultdict(list)
+    done = set()
+    for prediction in predictions:
+        key = (prediction.subject, prediction.name)
+        with located(f"{kind[:-1]} {key[1]!r} of subject {key[0]!r}"):
+            if key not in truths:
+                raise UserError(f"it is not in {store.path}. Evaluate against the store that was decoded.")
+            if key in done:
+                raise UserError("it is predicted twice. Delete one line.")
+            done.add(key)
+            truth = truths[key]
+            if truth.split != "test" or prediction.seen_in_training:
+                left_out["used in training or validation"].append("/".join(key))
+            elif not truth.shots:
+                left_out["unlabelled"].append("/".join(key))
+            else:
+                matches.append(Match(prediction, truth, _pair(prediction, truth, store)))
+    for key, truth in truths.items():
+        if truth.split == "test" and truth.shots and key not in done:
+            left_out["in the test split but not predicted"].append("/".join(key))
+    return matches, dict(left_out)
+
+
+def _pair(prediction: Prediction, truth: Recording, store: Store) -> Pair:
+    true = [(shot.n_scans, store.caption(shot.stimulus)) for shot in truth.scanned_shots]
+    decoded = _on_scans(prediction, truth.n_scans, truth.tr) if truth.tr else [(1, prediction.text)]
+    return Pair(
+        subject=truth.subject,
+        name=truth.name,
+        is_run=truth.tr is not None,
+        true_cuts=cuts_of([n for n, _ in true]),
+        cuts=cuts_of([n for n, _ in decoded]),
+        true_captions=[caption for n, caption in true for _ in range(n)],
+        captions=[caption for n, caption in decoded for _ in range(n)],
+    )
+
+
+def _on_scans(prediction: Prediction, n_scans: int, tr: float) -> list[tuple[int, str | None]]:
+    """(n_scans, caption) of each predicted shot that owns a scan, by the rule that placed the true shots."""
+    shots = prediction.shots
+    edges = np.array([shot.onset for shot in shots] + [n_scans * tr])
+    ends = np.array([0] + [shot.onset + shot.duration for shot in shots])
+    if np.abs(edges - ends).max() > TILING_TOLERANCE_SECONDS:
+        raise UserError(
+            f"its shots do not tile the {n_scans * tr:g} s of the run (the last ends at {ends[-1]:g} s). "
+            "Evaluate against a store prepared from the same scans, with the same --lag."
+        )
+    counts = scans_per_shot(edges, np.array([shot.text == "" for shot in shots]), n_scans, tr)
+    return [(int(count), shot.text) for count, shot in zip(counts, shots, strict=True) if count]

@@ -1,0 +1,1 @@
+"""One LightningModule per task, and the one that combines them."""

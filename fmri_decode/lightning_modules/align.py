@@ -1,0 +1,110 @@
+"""Alignment of shots to frozen image and text embeddings."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
+
+from fmri_decode.batch import Batch, DataInfo, Features, Labels, Target, shot_means
+from fmri_decode.lightning_modules.task import Columns, Task, available_targets
+from fmri_decode.models import losses
+from fmri_decode.models.encoders import Encoder
+from fmri_decode.predictions import DecodedShot
+
+ROWS_PER_PASS = 1024
+
+
+class AlignTask(Task):
+    """Pulls each shot towards the embeddings of its keyframe and caption (MindShot's alignment loss).
+
+    Args:
+        targets: Names under `model.targets`. The loss is the mean over those that the data has.
+        loss: CLIP's InfoNCE, or SoftCLIP. In neither are repeats of a stimulus negatives.
+        temperature: Divides the cosines.
+        mixco: Proportion of shots blended with another, with their labels blended alike. Other tasks see
+            the shots unmixed.
+        mixco_beta: The blend is drawn from Beta(mixco_beta, mixco_beta).
+    """
+
+    loss_names = ("contrastive",)
+
+    def __init__(
+        self,
+        info: DataInfo,
+        encoder: Encoder,
+        *,
+        targets: Sequence[str] = ("text", "image"),
+        loss: Literal["infonce", "softclip"] = "infonce",
+        temperature: PositiveFloat = 0.07,
+        mixco: Annotated[float, Field(ge=0, le=1)] = 0.0,
+        mixco_beta: PositiveFloat = 0.15,
+    ) -> None:
+        super().__init__()
+        self.sizes = available_targets(info, targets)
+        self.heads = nn.ModuleDict(
+            {f"to_{name}": nn.Linear(encoder.width, n) for name, n in self.sizes.items()}
+        )
+        self.loss, self.temperature, self.mixco, self.mixco_beta = loss, temperature, mixco, mixco_beta
+
+    def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
+        terms = []
+        for name, shots, target in self._pairs(features, labels):
+            mixing = None
+            if self.mixco and self.training:
+                mixing = losses.mixco(len(shots), self.mixco_beta, self.mixco, shots.device)
+                shots = losses.mix(mixing, shots)
+            brain = self._embed(name, shots)
+            if self.loss == "infonce":
+                terms.append(losses.info_nce(brain, target.values, target.ids, self.temperature, mixing))
+            else:
+                terms.append(losses.soft_clip(brain, target.values, self.temperature, mixing))
+        return {"contrastive": torch.stack(terms).mean()} if terms else {}
+
+    def decode(
+        self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]
+    ) -> None:
+        means = shot_means(features.pooled, shot_lengths)
+        for name in self.sizes:
+            for shot, embedding in zip(shots, self._embed(name, means).float().cpu().numpy(), strict=True):
+                shot.embeddings[name] = embedding
+
+    def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
+        columns = {}
+        for name, shots, target in self._pairs(features, labels):
+            columns[f"{name}/brain"] = self._embed(name, shots).float()
+            columns[f"{name}/true"], columns[f"{name}/ids"] = target.values, target.ids
+        return columns
+
+    def summarise(self, columns: Columns) -> dict[str, float]:
+        metrics = {}
+        for name in self.sizes:
+            if f"{name}/ids" not in columns:
+                continue
+            brain, true, ids = (columns[f"{name}/{part}"] for part in ("brain", "true", "ids"))
+            if len(ids.unique()) > 1:
+                metrics[f"{name}_two_way"] = two_way_accuracy(brain, true, ids)
+            else:  # one stimulus leaves nothing to tell it from
+                metrics[f"{name}_cosine"] = losses.similarities(brain, true[:1]).mean().item()
+        return {**metrics, "score": sum(metrics.values()) / len(metrics)}
+
+    def _embed(self, name: str, shots: Tensor) -> Tensor:
+        return self.heads[f"to_{name}"](shots)
+
+    def _pairs(self, features: Features, labels: Labels) -> Iterator[tuple[str, Tensor, Target]]:
+        """Per target: its name, the mean pooled vector of each shot that has it, and those shots' targets."""
+        shots = shot_means(features.pooled, labels.shot_lengths)
+        for name in self.sizes:
+            if (target := labels.targets.get(name)) and (known := target.ids >= 0).any():
+                yield name, shots[known], Target(target.values[known], target.ids[known])
+
+
+def two_way_accuracy(brain: Tensor, true: Tensor, ids: Tensor) -> float:
+    """How often a shot is nearer its own target than that of a shot with another; chance is 0.5."""
+    wins = 0.0
+    for rows in torch.arange(len(ids)).split(ROWS_PER_PASS):
+        cosines = losses.similarities(brain[rows], true)
+        others = ids[rows, None] != ids
+        wins += (((cosines < cosines.gather(1, rows[:, None])) & others).sum(1) / others.sum(1)).sum().item()
+    return wins / len(ids)

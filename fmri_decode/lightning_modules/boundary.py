@@ -1,0 +1,92 @@
+"""The shot boundary predictor (MindShot section 3.2)."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fmri_decode import registry
+from fmri_decode.batch import Batch, DataInfo, Features, Labels
+from fmri_decode.lightning_modules.task import Columns, Task
+from fmri_decode.models.encoders import Encoder
+from fmri_decode.models.segmenters import choose_cuts, cut_probabilities
+from fmri_decode.timeline import matched_cuts
+
+
+class BoundaryTask(Task):
+    """Finds the cuts between shots from the pooled vector of each scan (MindShot eq. 1).
+
+    Args:
+        segmenter: The network.
+        threshold: The probability above which a cut is made; the paper's tau.
+        peaks_only: Cut only where the probability is also a local maximum, so that one slow change of the
+            BOLD signal gives one cut. Shots inside a run then last at least two scans.
+    """
+
+    loss_names = ("bce",)
+    anchored = True
+    kinds = ("runs",)
+
+    def __init__(
+        self,
+        info: DataInfo,
+        encoder: Encoder,
+        *,
+        segmenter: Annotated[registry.Spec, registry.PlugIn("segmenter")] = "bilstm",
+        threshold: Annotated[float, Field(gt=0, lt=1)] = 0.5,
+        peaks_only: bool = False,
+    ) -> None:
+        super().__init__()
+        self.segmenter = registry.build("segmenter", segmenter, encoder.width)
+        self.window, self.threshold, self.peaks_only = info.window, threshold, peaks_only
+
+    def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
+        logits = self.segmenter(features.pooled.split(batch.lengths))
+        cuts = [starts[1:] for starts in labels.starts.split(batch.lengths)]
+        each = torch.nn.functional.binary_cross_entropy_with_logits(
+            torch.cat(logits), torch.cat(cuts).float(), reduction="none"
+        )
+        # Eq. 1 is a mean within each sample, so a short clip counts as much as a long window.
+        return {"bce": torch.stack([part.mean() for part in each.split([len(c) for c in cuts])]).mean()}
+
+    def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]]:
+        samples = features.pooled.split(batch.lengths)
+        probabilities = [cut_probabilities(self.segmenter, scans, self.window) for scans in samples]
+        return [(choose_cuts(p, self.threshold, self.peaks_only), p) for p in probabilities]
+
+    def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
+        counts = []
+        for (cuts, _), starts in zip(
+            self.segment(features, batch), labels.starts.split(batch.lengths), strict=True
+        ):
+            true = starts.nonzero()[1:, 0].cpu().numpy()
+            counts.append([matched_cuts(cuts.cpu().numpy(), true, tolerance=1), len(cuts), len(true)])
+        return {"counts": torch.tensor(counts)}
+
+    def observe_splices(self, features: Features, batch: Batch, labels: Labels) -> Columns:
+        logits = self.segmenter(features.pooled.split(batch.lengths))
+        starts = labels.starts.split(batch.lengths)
+        return {
+            "at_splice": torch.stack(
+                [x[i - 1] for x, i in zip(logits, labels.splices, strict=True)]
+            ).sigmoid(),
+            "is_change": torch.stack([x[i] for x, i in zip(starts, labels.splices, strict=True)]),
+        }
+
+    def summarise(self, columns: Columns) -> dict[str, float]:
+        metrics = {}
+        if "counts" in columns:
+            matched, predicted, true = columns["counts"].sum(dim=0).tolist()
+            metrics["score"] = metrics["f1"] = 2 * matched / (predicted + true) if predicted + true else 1.0
+        at_splice, is_change = (
+            columns.get("at_splice", torch.zeros(0)),
+            columns.get("is_change", torch.zeros(0)),
+        )
+        changes, decoys = at_splice[is_change == 1], at_splice[is_change == 0]
+        metrics["n_decoys"] = len(decoys)
+        if len(changes):
+            metrics["cuts_on_changes"] = (changes > self.threshold).float().mean().item()
+        if len(decoys):
+            metrics["false_cuts_on_decoys"] = (decoys > self.threshold).float().mean().item()
+        return metrics

@@ -1,0 +1,125 @@
+"""Keyframe captioning through a frozen language model (MindShot section 3.3)."""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
+from fmri_decode.errors import UserError
+from fmri_decode.lightning_modules.task import Columns, Task
+from fmri_decode.models.encoders import Encoder, Probability
+from fmri_decode.models.mappers import PrefixMapper
+from fmri_decode.predictions import DecodedShot
+from fmri_decode.pretrained.llm import LanguageModel
+from fmri_decode.text import word_f1
+
+SHOTS_PER_PASS = 64
+N_EXAMPLES = 12
+
+
+class CaptionTask(Task):
+    """Maps each shot to soft tokens from which a frozen LLM writes its caption (MindShot eq. 2).
+
+    A blank shot is trained to an empty answer, which no caption can be mistaken for.
+
+    Args:
+        model: An instruction-tuned causal language model, by hub name or folder.
+        revision: Its hub commit. A fit records the one that it used.
+        system: The system message.
+        instruction: The user's words before the soft tokens.
+        n_tokens: Soft tokens per shot.
+        hidden: Width between the mapper's two layers.
+        dropout: On the mapper's input.
+        tokens_per_step: Bounds time and memory whatever the captions' length: each step sends only about
+            this many tokens through the LLM, drawing shots in proportion to their scans. Null sends all.
+    """
+
+    loss_names = ("nll",)
+
+    def __init__(
+        self,
+        info: DataInfo,
+        encoder: Encoder,
+        *,
+        model: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
+        revision: str | None = None,
+        system: str = "You describe what a person is looking at.",
+        instruction: str = "Describe this image ",
+        n_tokens: PositiveInt = 4,
+        hidden: PositiveInt = 512,
+        dropout: Probability = 0.0,
+        tokens_per_step: PositiveInt | None = None,
+    ) -> None:
+        super().__init__()
+        if info.longest_caption is None:
+            raise UserError(
+                "the training data has no captions. Add a caption column to the events or trials, or leave "
+                "this task out by setting it to null."
+            )
+        self.llm = LanguageModel(model, revision, system, instruction)
+        n_inputs = encoder.n_tokens * encoder.width
+        self.mapper = PrefixMapper(n_inputs, hidden, n_tokens, self.llm.width, self.llm.scale, dropout)
+        self.tokens_per_step = tokens_per_step
+        self._prompt_tokens = n_tokens + len(self.llm.after)
+        # Room for a caption somewhat longer than any in training, but not for an untrained model to ramble.
+        self._max_tokens = 3 * len(self.llm.answer(info.longest_caption)) // 2 + 4
+
+    def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
+        known = _captioned(labels)
+        if not known:
+            return {}
+        order = list(known)
+        if self.tokens_per_step:
+            drawn = torch.multinomial(labels.shot_lengths[order].float().cpu(), len(order))
+            order = [order[i] for i in drawn.tolist()]
+        answers: list[list[int]] = []
+        n_tokens = 0
+        for shot in order:
+            answers.append(self.llm.answer(known[shot]))
+            n_tokens += self._prompt_tokens + len(answers[-1]) - 1
+            if self.tokens_per_step and n_tokens >= self.tokens_per_step:
+                break
+        shots = shot_means(features.tokens, labels.shot_lengths)[order[: len(answers)]]
+        return {"nll": self.llm.loss(self.mapper(shots), answers)}
+
+    def decode(
+        self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]
+    ) -> None:
+        for shot, caption in zip(shots, self._write(shot_means(features.tokens, shot_lengths)), strict=True):
+            shot.caption = caption
+
+    def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
+        known = _captioned(labels)
+        if not known:
+            return {}
+        # Held until the end of the split, so that short runs share passes through the LLM.
+        return {
+            "true": list(known.values()),
+            "shots": shot_means(features.tokens, labels.shot_lengths)[list(known)],
+        }
+
+    def summarise(self, columns: Columns) -> dict[str, float]:
+        columns["decoded"] = self._write(columns["shots"])
+        return caption_metrics(columns)
+
+    def examples(self, columns: Columns) -> Sequence[tuple[str, str]]:
+        return list(zip(columns["true"], columns["decoded"], strict=True))[:N_EXAMPLES]
+
+    def _write(self, shots: Tensor) -> list[str]:
+        prefixes = (self.mapper(some.to(self.device)) for some in shots.split(SHOTS_PER_PASS))
+        return [caption for prefix in prefixes for caption in self.llm.generate(prefix, self._max_tokens)]
+
+
+def caption_metrics(columns: Columns) -> dict[str, float]:
+    """Word overlap of the ``decoded`` and ``true`` columns, and the share that match in every word."""
+    overlaps = torch.tensor(
+        [word_f1(*pair) for pair in zip(columns["decoded"], columns["true"], strict=True)]
+    )
+    mean = overlaps.mean().item()
+    return {"score": mean, "word_f1": mean, "exact": (overlaps == 1).float().mean().item()}
+
+
+def _captioned(labels: Labels) -> dict[int, str]:
+    return {shot: caption for shot, caption in enumerate(labels.captions) if caption is not None}

@@ -1,0 +1,241 @@
+"""Any list of tasks on one shared encoder."""
+
+import logging
+import math
+import re
+from collections.abc import Callable
+from typing import Any, Literal, cast
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.loggers import TensorBoardLogger
+from torch import Tensor, nn
+
+from fmri_decode import registry
+from fmri_decode.batch import Batch, DataInfo
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.errors import UserError, located
+from fmri_decode.lightning_modules.decoding import decode
+from fmri_decode.lightning_modules.task import Task, labels_of
+from fmri_decode.models.weighting import LossWeights
+from fmri_decode.predictions import Decoded
+from fmri_decode.pretrained import hub
+from fmri_decode.pretrained.embedders import Embedder
+
+log = logging.getLogger(__name__)
+
+
+def complete_plug_ins(config: dict[str, Any]) -> dict[str, Any]:
+    """A `MultiTask` config with each plug-in's spec checked and its defaults filled in."""
+    config = dict(config)
+    for kind, default in (("encoder", "mlp"), ("renderer", "gallery")):
+        with located(f"model.{kind}"):
+            config[kind] = registry.complete(kind, config.get(kind) or default, default)
+    for key, kind in (("tasks", "task"), ("targets", "embedder")):
+        given, config[key] = config.get(key) or {}, {}
+        if not isinstance(given, dict):
+            raise UserError(
+                f"model.{key} must map labels to options, as in {{boundary: {{threshold: 0.5}}}}."
+            )
+        for label, spec in given.items():
+            with located(f"model.{key}.{label}"):
+                if not re.fullmatch(r"[A-Za-z][\w-]*", str(label)) or hasattr(nn.ModuleDict(), label):
+                    raise UserError("this cannot be a label. Choose another word, of letters and digits.")
+                if spec is not None:
+                    config[key][label] = registry.complete(kind, spec, label)
+    for label, spec in config["tasks"].items():
+        if unknown := [name for name in spec.get("targets", ()) if name not in config["targets"]]:
+            raise UserError(
+                f"model.tasks.{label} needs the target {unknown[0]!r}. Add it under model.targets."
+            )
+    return config
+
+
+class MultiTask(LightningModule):
+    """Trains the tasks together and decodes with them. Layers are built once the data's sizes are known.
+
+    Args:
+        encoder: The shared encoder: a registered `name` and its options.
+        tasks: Options by label. The label is the registered name unless `name` is given; null removes one.
+        targets: Embedders by label, likewise. Only those that a task names are computed.
+        renderer: What `predict` draws with.
+        weighting: Whether loss weights are learned (by uncertainty) or stay fixed.
+        loss_weights: Multipliers by loss name, such as `align/contrastive`. The default is 1.
+        learning_rate: AdamW's peak rate, reached after `warmup` and followed by a cosine decay.
+        weight_decay: AdamW's, on matrices only.
+        warmup: Proportion of the steps spent reaching the peak rate.
+        merge_repeats: Whether decoding joins neighbouring shots that get the same caption.
+    """
+
+    def __init__(
+        self,
+        encoder: dict[str, Any] | None = None,
+        tasks: dict[str, Any] | None = None,
+        targets: dict[str, Any] | None = None,
+        renderer: dict[str, Any] | None = None,
+        weighting: Literal["learned", "fixed"] = "learned",
+        loss_weights: dict[str, float] | None = None,
+        learning_rate: float = 1e-3,
+        weight_decay: float = 0.01,
+        warmup: float = 0.05,
+        merge_repeats: bool = False,
+    ) -> None:
+        super().__init__()
+        self.specs = complete_plug_ins(
+            {"encoder": encoder, "tasks": tasks, "targets": targets, "renderer": renderer}
+        )
+        if not self.specs["tasks"]:
+            raise UserError(
+                "model.tasks is empty. Pass --config with a preset or a file; see `decode-cli modules`."
+            )
+        self.weighting, self.loss_weights, self.merge_repeats = weighting, loss_weights or {}, merge_repeats
+        self.learning_rate, self.weight_decay, self.warmup = learning_rate, weight_decay, warmup
+        if not (
+            learning_rate > 0 and 0 <= warmup < 1 and min([weight_decay, *self.loss_weights.values()]) >= 0
+        ):
+            raise UserError(
+                "model.learning_rate must be above 0, warmup from 0 to below 1, and weight_decay and "
+                "loss_weights at least 0."
+            )
+        self.info: DataInfo | None = None
+        self.on_built: Callable[[], None] = lambda: None
+        """Called in a new fit once the layers exist, before the tasks prepare."""
+
+    def embedders(self) -> dict[str, Embedder]:
+        """The embedders of the targets that the tasks use."""
+        named = {name for spec in self.specs["tasks"].values() for name in spec.get("targets", ())}
+        used = named if self.info is None else self.info.targets
+        return {
+            name: registry.build("embedder", s) for name, s in self.specs["targets"].items() if name in used
+        }
+
+    def build(self, info: DataInfo) -> None:
+        """Create the layers, and pin each pretrained model in use to its exact revision."""
+        self.info = info
+        self.encoder = registry.build("encoder", self.specs["encoder"], info)
+        self.tasks = nn.ModuleDict()
+        for name in info.targets:
+            self.specs["targets"][name] = hub.pinned(self.specs["targets"][name])
+        known_losses = set()
+        for label, spec in self.specs["tasks"].items():
+            task_class = registry.lookup("task", spec["name"])
+            known_losses |= {f"{label}/{loss}" for loss in task_class.loss_names}
+            if info.kind not in task_class.kinds:
+                log.info("The task %s does not apply to %s and is left out.", label, info.kind)
+                continue
+            with located(f"model.tasks.{label}"):
+                self.specs["tasks"][label] = hub.pinned(spec)
+                self.tasks[label] = registry.build("task", self.specs["tasks"][label], info, self.encoder)
+        if not self.tasks:
+            raise UserError(f"none of model.tasks applies to {info.kind}. Choose another config or store.")
+        if unknown := sorted(self.loss_weights.keys() - known_losses):
+            raise UserError(
+                f"model.loss_weights names {unknown[0]!r}. The losses are {sorted(known_losses)}."
+            )
+        owners = {
+            f"{label}/{loss}": task for label, task in self._tasks().items() for loss in task.loss_names
+        }
+        self.weights = LossWeights(
+            fixed={name: self.loss_weights.get(name, 1.0) for name in owners},
+            learned=[
+                name for name, task in owners.items() if self.weighting == "learned" and not task.anchored
+            ],
+        )
+
+    def setup(self, stage: str) -> None:
+        data: StoreDataModule = self.trainer.datamodule  # type: ignore[attr-defined]
+        if self.trainer.world_size > 1:
+            raise UserError("training on several devices is not supported yet. Pass --trainer.devices 1.")
+        if stage != "predict":
+            embedders = self.embedders()
+            for embedder in embedders.values():
+                embedder.device = self.trainer.strategy.root_device
+            data.load_targets(embedders, stage)
+        if self.info is None:
+            self.build(data.info())
+            self.on_built()
+            for task in self._tasks().values():
+                task.prepare(data)
+
+    def training_step(self, batch: Batch) -> Tensor | None:
+        features = self.encoder(batch.scans, batch.subjects)
+        losses = {
+            f"{label}/{name}": loss
+            for label, task in self._tasks().items()
+            for name, loss in task.losses(features, batch, labels_of(batch)).items()
+        }
+        if not losses:
+            return None
+        total = self.weights(losses)
+        if not total.isfinite():
+            names = [name for name, loss in losses.items() if not loss.isfinite()]
+            raise UserError(
+                f"the losses {names} are not finite at step {self.global_step}. Lower model.learning_rate."
+            )
+        values = {f"train/{name}": loss for name, loss in losses.items()}
+        self.log_dict(values | {f"weight/{name}": self.weights.weight(name) for name in losses}, batch_size=1)
+        self.log("train/total", total, prog_bar=True, batch_size=1)
+        return total
+
+    def validation_step(self, batch: Batch) -> None:
+        features = self.encoder(batch.scans, batch.subjects)
+        for task in self._tasks().values():
+            task.collect(features, batch)
+
+    test_step = validation_step
+
+    def on_validation_epoch_end(self) -> None:
+        self._report("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._report("test")
+
+    def predict_step(self, batch: Batch) -> list[Decoded]:
+        features = self.encoder(batch.scans, batch.subjects)
+        window = cast(DataInfo, self.info).window
+        return decode(list(self._tasks().values()), features, batch, window, self.merge_repeats)
+
+    def configure_optimizers(self) -> Any:
+        parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        if not parameters:
+            return None
+        groups = [
+            {"params": [p for p in parameters if p.ndim >= 2], "weight_decay": self.weight_decay},
+            {"params": [p for p in parameters if p.ndim < 2], "weight_decay": 0.0},
+        ]
+        optimizer = torch.optim.AdamW(groups, self.learning_rate)
+        n_steps = self.trainer.estimated_stepping_batches
+
+        def factor(step: int) -> float:
+            if not 0 < n_steps < math.inf:
+                return 1.0
+            return (
+                min(1, (step + 1) / max(1, self.warmup * n_steps))
+                * (1 + math.cos(math.pi * step / n_steps))
+                / 2
+            )
+
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def _tasks(self) -> dict[str, Task]:
+        return cast(dict[str, Task], dict(self.tasks.items()))
+
+    def _report(self, stage: str) -> None:
+        """Log each task's metrics, and the mean of their scores, which no loss weight affects."""
+        scores = []
+        for label, task in self._tasks().items():
+            metrics, examples = task.finish()
+            if "score" in metrics:
+                scores.append(metrics.pop("score"))
+            self.log_dict({f"{stage}/{label}/{name}": float(value) for name, value in metrics.items()})
+            if examples and isinstance(self.logger, TensorBoardLogger):
+                # Indented as code, because TensorBoard would read a caption as Markdown.
+                lines = [f"    {true or '(blank)'}  ->  {decoded or '(blank)'}" for true, decoded in examples]
+                self.logger.experiment.add_text(f"{stage}/{label}", "\n".join(lines), self.global_step)
+        if scores:
+            self.log(f"{stage}/score", sum(scores) / len(scores), prog_bar=True)
+        elif not self.trainer.sanity_checking:
+            raise UserError(
+                f"the {stage} split has nothing that the tasks can score. Give it captions or pictures."
+            )

@@ -1,0 +1,127 @@
+"""What every task provides."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+from lightning import LightningModule
+from torch import Tensor
+
+from fmri_decode.batch import Batch, DataInfo, Features, Labels
+from fmri_decode.errors import UserError
+from fmri_decode.models.encoders import Encoder
+from fmri_decode.predictions import DecodedShot
+
+if TYPE_CHECKING:
+    from fmri_decode.datamodules.store_data import StoreDataModule
+
+Columns = dict[str, Any]
+"""Per-item observations by name: tensors or lists, which are joined over batches."""
+
+
+class Task(LightningModule):
+    """Plug-in kind `task`, constructed with a `DataInfo` and the encoder whose sizes it should fit.
+
+    A task overrides the hooks that it has a use for. `MultiTask` runs several on one encoder; `alone` lets a
+    plain ``Trainer`` fit one by itself. Its ``targets`` option, if it has one, names the targets it needs.
+    """
+
+    loss_names: ClassVar[tuple[str, ...]] = ()
+    anchored: ClassVar[bool] = False
+    """Whether its losses keep their fixed weight when the others are learned."""
+    kinds: ClassVar[tuple[str, ...]] = ("runs", "trials")
+    """The data that it applies to. Among other tasks, it is left out on any other."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._observed: dict[str, list[Any]] = defaultdict(list)
+
+    def prepare(self, data: StoreDataModule) -> None:
+        """Fit whatever needs no gradient steps, once, before a new fit."""
+
+    def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
+        """Scalars by name. A loss is left out where the batch has nothing for it."""
+        return {}
+
+    def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]] | None:
+        """Per sample: the first scan of each shot after the first, and (n_scans - 1,) cut probabilities."""
+        return None
+
+    def decode(
+        self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]
+    ) -> None:
+        """Write this task's predictions into ``shots``."""
+
+    def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
+        """What `summarise` needs from a validation or test batch of whole runs or trials."""
+        return {}
+
+    def observe_splices(self, features: Features, batch: Batch, labels: Labels) -> Columns:
+        """The same, from a batch of spliced probes."""
+        return {}
+
+    def summarise(self, columns: Columns) -> dict[str, float]:
+        """Metrics over a whole split. The one named ``score``, from 0 to 1, helps to choose the checkpoint."""
+        return {}
+
+    def examples(self, columns: Columns) -> Sequence[tuple[str, str]]:
+        """(true, decoded) texts for the log."""
+        return []
+
+    def collect(self, features: Features, batch: Batch) -> None:
+        labels = labels_of(batch)
+        observe = self.observe_splices if any(labels.splices) else self.observe
+        for name, values in observe(features, batch, labels).items():
+            self._observed[name].append(values.cpu() if isinstance(values, Tensor) else values)
+
+    def finish(self) -> tuple[dict[str, float], Sequence[tuple[str, str]]]:
+        """Metrics and examples of all that was collected, which is then forgotten."""
+        columns = {
+            name: torch.cat(parts) if isinstance(parts[0], Tensor) else [x for part in parts for x in part]
+            for name, parts in self._observed.items()
+        }
+        self._observed.clear()
+        return (self.summarise(columns), self.examples(columns)) if columns else ({}, [])
+
+    def alone(self, encoder: Encoder, learning_rate: float = 1e-3) -> Task:
+        """Take ``encoder`` as this task's own, so that ``Trainer.fit(task, datamodule)`` trains the two."""
+        self.encoder, self._learning_rate = encoder, learning_rate
+        return self
+
+    def training_step(self, batch: Batch) -> Tensor | None:
+        losses = self.losses(self.encoder(batch.scans, batch.subjects), batch, labels_of(batch))
+        self._log_all("train", losses)
+        return torch.stack(list(losses.values())).sum() if losses else None
+
+    def validation_step(self, batch: Batch) -> None:
+        self.collect(self.encoder(batch.scans, batch.subjects), batch)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_all("val", self.finish()[0])
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.parameters(), self._learning_rate)
+
+    def _log_all(self, stage: str, values: Mapping[str, Any]) -> None:
+        self.log_dict({f"{stage}/{name}": value for name, value in values.items()}, batch_size=1)
+
+
+def labels_of(batch: Batch) -> Labels:
+    if batch.labels is None:
+        raise ValueError("a batch for prediction has no labels")
+    return batch.labels
+
+
+def available_targets(info: DataInfo, wanted: Sequence[str]) -> dict[str, int]:
+    """The flattened size of each wanted target that the training data has. There must be one."""
+    sizes = {name: math.prod(info.targets[name]) for name in wanted if name in info.targets}
+    if not sizes:
+        raise UserError(
+            f"the training data has none of the targets {list(wanted)}. Add captions or pictures to it, or "
+            "leave this task out by setting it to null."
+        )
+    return sizes

@@ -1,0 +1,1 @@
+"""Trainable parts and their mathematics, in plain torch."""

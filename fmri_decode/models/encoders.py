@@ -1,0 +1,124 @@
+"""fMRI encoders: scans to tokens and a pooled vector per scan."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Annotated
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from fmri_decode.batch import DataInfo, Features
+from fmri_decode.files import safe_name
+
+Probability = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Encoder(nn.Module):
+    """Plug-in kind `encoder`, constructed with a `DataInfo`. It is never told where in a run a scan lies."""
+
+    width: int
+    n_tokens: int
+
+    def forward(self, scans: Sequence[Tensor], subjects: Sequence[str]) -> Features:
+        """Encode one (n_scans, n_voxels) tensor per sample."""
+        raise NotImplementedError
+
+
+class NoEncoder(Encoder):
+    """No features, for tasks that read the voxels themselves."""
+
+    width = n_tokens = 0
+
+    def __init__(self, info: DataInfo) -> None:
+        super().__init__()
+
+    def forward(self, scans: Sequence[Tensor], subjects: Sequence[str]) -> Features:
+        pooled = torch.cat([sample[:, :0] for sample in scans])
+        return Features(pooled[:, :, None], pooled)
+
+
+class SubjectLinear(nn.Module):
+    """One linear map per subject, from its own number of voxels to a shared width."""
+
+    def __init__(self, n_voxels: dict[str, int], width: int) -> None:
+        super().__init__()
+        # Keyed by name, so that weights stay with their subject under --init_from.
+        self.layers = nn.ModuleDict({self._key(name): nn.Linear(n, width) for name, n in n_voxels.items()})
+
+    def forward(self, scans: Sequence[Tensor], subjects: Sequence[str]) -> Tensor:
+        """(n_scans, width) over all samples, in their order, with one product per subject."""
+        samples = defaultdict(list)
+        for index, subject in enumerate(subjects):
+            samples[subject].append(index)
+        mapped: dict[int, Tensor] = {}
+        for subject, indices in samples.items():
+            joined = self.layers[self._key(subject)](torch.cat([scans[i] for i in indices]))
+            mapped.update(zip(indices, joined.split([len(scans[i]) for i in indices]), strict=True))
+        return torch.cat([mapped[index] for index in range(len(scans))])
+
+    @staticmethod
+    def _key(subject: str) -> str:
+        return f"subject-{safe_name(subject)}"
+
+
+class MlpEncoder(Encoder):
+    """A linear layer per subject, then shared residual blocks, scan by scan. Its one token is the pooled vector.
+
+    Args:
+        width: Size of the shared space.
+        depth: Residual blocks; 0 leaves the encoder linear.
+        dropout: Inside the blocks.
+        voxel_dropout: Share of voxels silenced in training, the same ones throughout a sample.
+        scan_noise: Training noise drawn anew for each scan, in voxel standard deviations.
+        sample_noise: Training noise shared by a sample's scans, which averaging over a shot cannot remove.
+    """
+
+    n_tokens = 1
+
+    def __init__(
+        self,
+        info: DataInfo,
+        *,
+        width: PositiveInt = 256,
+        depth: NonNegativeInt = 0,
+        dropout: Probability = 0.15,
+        voxel_dropout: Probability = 0.0,
+        scan_noise: NonNegativeFloat = 0.0,
+        sample_noise: NonNegativeFloat = 0.0,
+    ) -> None:
+        super().__init__()
+        self.width = width
+        self.voxel_dropout, self.scan_noise, self.sample_noise = voxel_dropout, scan_noise, sample_noise
+        self.subjects = SubjectLinear(info.n_voxels, width)
+        # With fewer scans than voxels, training never corrects most of the random start. Keep it small.
+        with torch.no_grad():
+            for parameter in self.subjects.parameters():
+                parameter *= 0.1
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.LayerNorm(width),
+                nn.Linear(width, width),
+                nn.GELU(),
+                nn.Dropout(dropout),
+                nn.Linear(width, width),
+            )
+            for _ in range(depth)
+        )
+
+    def forward(self, scans: Sequence[Tensor], subjects: Sequence[str]) -> Features:
+        pooled = self.subjects(
+            [self._augment(sample) for sample in scans] if self.training else scans, subjects
+        )
+        for block in self.blocks:
+            pooled = pooled + block(pooled)
+        return Features(pooled[:, None], pooled)
+
+    def _augment(self, scans: Tensor) -> Tensor:
+        if self.voxel_dropout:
+            scans = scans * nn.functional.dropout(torch.ones_like(scans[0]), self.voxel_dropout)
+        if self.scan_noise:
+            scans = scans + self.scan_noise * torch.randn_like(scans)
+        if self.sample_noise:
+            scans = scans + self.sample_noise * torch.randn_like(scans[0])
+        return scans

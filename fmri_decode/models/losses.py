@@ -1,0 +1,57 @@
+"""Contrastive losses between brain embeddings and frozen targets, and MixCo.
+
+``brain`` and ``target`` are (n, ...), flattened and L2-normalised here. ``ids`` is (n,), equal for repeats of
+a stimulus. ``mixing`` is (n, n): row i holds the share of each sample in brain embedding i.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fmri_decode.models.precision import full_precision
+
+
+def similarities(a: Tensor, b: Tensor) -> Tensor:
+    """(len(a), len(b)) cosines in fp32, since bf16 would make false ties."""
+    with full_precision(a):
+        return functional.normalize(a.flatten(1).float()) @ functional.normalize(b.flatten(1).float()).T
+
+
+def mixco(n: int, beta: float, share: float, device: torch.device) -> Tensor:
+    """A mixing matrix in which ``share`` of the rows blend with a random partner, by Beta(beta, beta)."""
+    own = torch.distributions.Beta(beta, beta).sample((n,))
+    own = torch.where(torch.rand(n) < share, own, 1)[:, None]
+    identity = torch.eye(n)
+    return (own * identity + (1 - own) * identity[torch.randperm(n)]).to(device)
+
+
+def mix(mixing: Tensor, values: Tensor) -> Tensor:
+    with full_precision(values):
+        return (mixing @ values.flatten(1).float()).view(values.shape)
+
+
+def info_nce(
+    brain: Tensor, target: Tensor, ids: Tensor, temperature: float, mixing: Tensor | None = None
+) -> Tensor:
+    """CLIP's loss, the mean of both directions. Other repeats of a row's stimuli are left out of its softmax."""
+    labels = torch.eye(len(ids), device=ids.device) if mixing is None else mixing
+    repeats = ((labels > 0).float() @ (ids[:, None] == ids).float() > 0) & (labels == 0)
+    logits = (similarities(brain, target) / temperature).masked_fill(repeats, -1e9)
+    return _both_ways(logits, labels, labels.T)
+
+
+def soft_clip(brain: Tensor, target: Tensor, temperature: float, mixing: Tensor | None = None) -> Tensor:
+    """SoftCLIP, the mean of both directions: the labels are the targets' similarities to each other.
+
+    Repeats have equal targets, so they share a label equally and are not pushed apart.
+    """
+    labels = (similarities(target, target) / temperature).softmax(dim=1)
+    logits = similarities(brain, target) / temperature
+    if mixing is None:
+        return _both_ways(logits, labels, labels)
+    return _both_ways(logits, mix(mixing, labels), mix(mixing, labels.T).T)
+
+
+def _both_ways(logits: Tensor, forward: Tensor, backward: Tensor) -> Tensor:
+    with full_precision(logits):
+        return (functional.cross_entropy(logits, forward) + functional.cross_entropy(logits.T, backward)) / 2

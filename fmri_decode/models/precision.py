@@ -1,0 +1,8 @@
+"""Stepping out of mixed precision."""
+
+import torch
+
+
+def full_precision(like: torch.Tensor) -> torch.autocast:
+    """Autocast off on a tensor's device. Under autocast even fp32 inputs give bf16 products."""
+    return torch.autocast("cpu" if like.is_meta else like.device.type, enabled=False)

@@ -1,0 +1,113 @@
+"""What a model decodes, and the file `predictions.jsonl` that holds it."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydantic
+
+from fmri_decode.errors import UserError
+
+FILE_NAME = "predictions.jsonl"
+
+
+@dataclass
+class DecodedShot:
+    """``caption`` is empty for a blank, and None from a model that writes no captions.
+
+    ``embeddings`` are by target name, for renderers. ``notes`` go into the shot's JSON as they are.
+    """
+
+    n_scans: int
+    caption: str | None = None
+    embeddings: dict[str, np.ndarray] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Decoded:
+    """A run, or (with no TR) a stimulus. ``cut_probabilities`` lie between consecutive scans."""
+
+    subject: str
+    name: str
+    tr: float | None
+    shots: list[DecodedShot]
+    cut_probabilities: list[float] | None = None
+
+    def as_json(self, media: str | None) -> dict[str, Any]:
+        """The line of the predictions file. ``media`` is the relative path of the video or picture."""
+        shots: list[dict[str, Any]] = [
+            {**({} if shot.caption is None else {"caption": shot.caption or None}), **shot.notes}
+            for shot in self.shots
+        ]
+        if self.tr is None:
+            return {"subject": self.subject, "stimulus": self.name, "image": media, **shots[0]}
+        edges = np.cumsum([0] + [shot.n_scans for shot in self.shots]) * self.tr
+        times = [
+            {"onset": round(float(onset), 6), "duration": round(float(duration), 6)}
+            for onset, duration in zip(edges, np.diff(edges), strict=False)
+        ]
+        line = {"subject": self.subject, "run": self.name, "video": media, "tr": self.tr}
+        line["shots"] = [time | shot for time, shot in zip(times, shots, strict=True)]  # type: ignore[assignment]
+        if self.cut_probabilities is not None:
+            line["cut_probabilities"] = [round(p, 4) for p in self.cut_probabilities]  # type: ignore[assignment]
+        return line
+
+
+class _Captioned(pydantic.BaseModel, coerce_numbers_to_str=True, allow_inf_nan=False):
+    caption: str | None = None
+
+    @property
+    def text(self) -> str | None:
+        """As `DecodedShot.caption`: a null caption is a blank, and an absent one was not decoded."""
+        return (self.caption or "") if "caption" in self.model_fields_set else None
+
+
+class PredictedShot(_Captioned):
+    onset: float
+    duration: pydantic.PositiveFloat
+
+
+class Prediction(_Captioned):
+    """A line of a predictions file, from `predict` or from anyone else."""
+
+    subject: str
+    run: str | None = None
+    stimulus: str | None = None
+    video: str | None = None
+    image: str | None = None
+    shots: list[PredictedShot] = []
+    seen_in_training: bool = False
+
+    @pydantic.model_validator(mode="after")
+    def _is_run_or_trial(self) -> "Prediction":
+        if not (self.shots if self.run is not None else self.stimulus):
+            raise ValueError("it needs `run` and `shots`, or `stimulus`")
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.run if self.run is not None else self.stimulus or ""
+
+
+def read_predictions(folder: Path) -> list[Prediction]:
+    path = folder / FILE_NAME
+    if not path.is_file():
+        raise UserError(f"{path}: no such file. Give the folder that `decode-cli predict --out` wrote.")
+    predictions = []
+    for number, line in enumerate(path.read_bytes().splitlines(), 1):
+        try:
+            if line.strip():
+                predictions.append(Prediction.model_validate(json.loads(line)))
+        except ValueError as error:
+            cause = str(error)
+            if isinstance(error, pydantic.ValidationError):
+                problem = error.errors()[0]
+                cause = " ".join([*map(str, problem["loc"]), problem["msg"]])
+            raise UserError(
+                f"{path}, line {number} is not a prediction ({cause}). Write one JSON object per line, "
+                "as `decode-cli predict` does."
+            ) from error
+    return predictions

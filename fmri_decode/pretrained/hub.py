@@ -1,0 +1,77 @@
+"""Finding a pretrained model, by hub name or folder, at one exact revision."""
+
+import functools
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import torch
+import transformers
+
+from fmri_decode.errors import UserError, first_line
+from fmri_decode.files import file_digest
+
+MODEL_FILES = {".json", ".jinja", ".txt", ".model", ".safetensors", ".bin"}
+
+
+def resolve(model: str, revision: str | None) -> tuple[str, str]:
+    """A hub name with its commit, or an absolute folder with a digest of its files."""
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        files = sorted(path for path in folder.iterdir() if path.suffix in MODEL_FILES)
+        digest = _digest(tuple((path, path.stat().st_mtime_ns) for path in files))
+        if revision not in (None, digest):
+            raise UserError(
+                f"the files in {folder} are not those of revision {revision}, which the config or checkpoint "
+                "asks for. Restore them or, if this is the model meant, set its `revision` to null."
+            )
+        return str(folder.resolve()), digest
+    try:
+        # The hub's cache files a download under its commit.
+        return model, Path(
+            huggingface_hub.hf_hub_download(model, "config.json", revision=revision)
+        ).parent.name
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"the model {model!r} is not a folder and could not be fetched from Hugging Face "
+            f"({first_line(error)}). Check the name and the connection, or give a folder that holds it."
+        ) from error
+
+
+def pinned(spec: dict[str, Any]) -> dict[str, Any]:
+    """A plug-in's spec with its ``model`` and ``revision`` options, if it has them, made exact."""
+    if "model" not in spec or "revision" not in spec:
+        return spec
+    model, revision = resolve(spec["model"], spec["revision"])
+    return {**spec, "model": model, "revision": revision}
+
+
+def load(loader: Any, model: str, revision: str | None, **options: Any) -> Any:
+    """``loader.from_pretrained`` at the resolved revision."""
+    model, revision = resolve(model, revision)
+    transformers.utils.logging.disable_progress_bar()
+    try:
+        return loader.from_pretrained(model, revision=revision, trust_remote_code=False, **options)
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"{model} cannot be loaded with {loader.__name__} ({first_line(error)}). "
+            "Check that it is the right kind of model, and that its download is complete."
+        ) from error
+
+
+def load_frozen(loader: Any, model: str, revision: str | None) -> Any:
+    """A network in eval mode with no trainable weight. In fp32: most CPUs are hundreds of times slower in bf16."""
+    network, report = load(loader, model, revision, dtype=torch.float32, output_loading_info=True)
+    # transformers fills missing weights at random. Only a pooling head, which we do not use, may be absent.
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        raise UserError(
+            f"{model} lacks weights such as {missing[0]}. Check that it is the right kind of model."
+        )
+    return network.eval().requires_grad_(False)
+
+
+@functools.cache
+def _digest(files: tuple[tuple[Path, int], ...]) -> str:
+    content = b"".join(path.name.encode() + file_digest(path) for path, _ in files)
+    return f"sha256-{hashlib.sha256(content).hexdigest()[:32]}"

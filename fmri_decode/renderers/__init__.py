@@ -1,0 +1,1 @@
+"""Decoded shots to pictures and video."""

@@ -1,0 +1,48 @@
+"""The frame that stills and caption cards are shown in."""
+
+import textwrap
+
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+SIZE = (448, 448)
+HEADER, FOOTER, MARGIN = 32, 72, 12
+
+
+def panel(picture: Image.Image | None, caption: str | None, origin: str, simulated: bool) -> Image.Image:
+    """A picture above its caption or, with none, the caption as a card. An empty caption is a blank shot."""
+    width, height = SIZE
+    image = Image.new("RGB", SIZE, (16, 16, 20))
+    pen = ImageDraw.Draw(image)
+    font = ImageFont.load_default(16)
+    pen.text((MARGIN, HEADER / 2), origin, "white", font, anchor="lm")
+    if simulated:
+        pen.text((width - MARGIN, HEADER / 2), "SIMULATED fMRI", (255, 190, 70), font, anchor="rm")
+    stage = (0, HEADER, width, height - FOOTER)
+    if picture is not None:
+        fitted = ImageOps.contain(picture, (width, height - HEADER - FOOTER))
+        image.paste(fitted, ((width - fitted.width) // 2, (HEADER + height - FOOTER - fitted.height) // 2))
+        _write(pen, caption or "", (0, height - FOOTER, width, height), 22, "white")
+    elif caption:
+        pen.rectangle(stage, (36, 52, 84))
+        _write(pen, caption, stage, 44, "white")
+    else:
+        pen.rectangle(stage, (48, 48, 48))
+        _write(pen, "(no caption)" if caption is None else "(blank)", stage, 22, "darkgray")
+    return image
+
+
+def _write(
+    pen: ImageDraw.ImageDraw, text: str, box: tuple[int, int, int, int], largest: int, colour: str
+) -> None:
+    """Centre text in a box, in the largest type that fits; at the smallest, it is cut short."""
+    left, top, right, bottom = box
+    for size in range(largest, 10, -2):
+        n_columns, n_lines = (
+            int((right - left - 2 * MARGIN) / (0.56 * size)),
+            int((bottom - top) / (1.3 * size)),
+        )
+        if len(textwrap.wrap(text, n_columns)) <= n_lines:
+            break
+    lines = textwrap.fill(text, n_columns, max_lines=n_lines, placeholder=" ...")
+    centre = ((left + right) / 2, (top + bottom) / 2)
+    pen.multiline_text(centre, lines, colour, ImageFont.load_default(size), anchor="mm", align="center")

@@ -1,0 +1,78 @@
+"""Showing the nearest training picture, where no generator is at hand."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from fmri_decode.datamodules.targets import TargetTable
+from fmri_decode.errors import UserError
+from fmri_decode.predictions import DecodedShot
+from fmri_decode.pretrained.embedders import Embedder, TextEmbedder
+from fmri_decode.renderers.cards import CardRenderer
+from fmri_decode.renderers.renderer import RenderContext
+from fmri_decode.store import BLANK, Store
+
+# The decoded caption chooses the picture. Aligned embeddings only choose among pictures that share a caption.
+TIE_BREAK = 1e-3
+
+
+class GalleryRenderer(CardRenderer):
+    """Shows the nearest training picture, marked as retrieved; caption cards if training had no pictures."""
+
+    def __init__(self, context: RenderContext) -> None:
+        super().__init__(context)
+        self._context = context
+        self._store = _open_gallery(context)
+        self._tables: dict[Embedder, tuple[np.ndarray, np.ndarray]] = {}
+        self._text = next((e for e in context.embedders.values() if e.modality == "text"), TextEmbedder())
+        if self._store:
+            # Asking for what the fit asked for finds its targets in the cache.
+            kind = context.provenance.kind
+            self._shown = self._store.shown("train", kind) or self._store.shown("train")
+            stimuli = self._store.stimuli
+            self._candidates = [s for s in self._shown if s != BLANK and stimuli[s].picture is not None]
+            if not self._candidates:
+                raise UserError(
+                    f"{self._store.path} has no training pictures. Give --gallery a store that has."
+                )
+
+    def picture(self, shot: DecodedShot) -> tuple[Image.Image | None, str]:
+        if self._store is None or shot.caption == "" or (shot.caption is None and not shot.embeddings):
+            return super().picture(shot)
+        scores = np.zeros(len(self._candidates))
+        if shot.caption:
+            scores += self._cosines(self._store, self._text, self._text.embed([shot.caption])[0])
+        for name, embedding in shot.embeddings.items():
+            scores += TIE_BREAK * self._cosines(self._store, self._context.embedders[name], embedding)
+        stimulus = self._store.stimuli[self._candidates[scores.argmax()]]
+        assert stimulus.picture is not None
+        shot.notes["retrieved"] = stimulus.name
+        return self._store.picture(stimulus.picture), "RETRIEVED training picture"
+
+    def _cosines(self, store: Store, embedder: Embedder, query: np.ndarray) -> np.ndarray:
+        """The query against each candidate; -1 for one without the caption that the embedder needs."""
+        if embedder not in self._tables:
+            table = TargetTable(store, self._shown, embedder, self._context.cache_dir)
+            values = table.values.reshape(len(table.values), -1) if table.rows else np.zeros((0, query.size))
+            rows = np.array([table.rows.get(stimulus, -1) for stimulus in self._candidates])
+            self._tables[embedder] = values / np.linalg.norm(values, axis=1, keepdims=True), rows
+        values, rows = self._tables[embedder]
+        return np.append(values @ query.ravel() / np.linalg.norm(query), -1)[rows]
+
+
+def _open_gallery(context: RenderContext) -> Store | None:
+    if context.gallery:
+        return Store(context.gallery)
+    trained_on = context.provenance
+    if not trained_on.has_pictures:
+        return None
+    if (
+        Path(trained_on.store).is_file()
+        and (store := Store(trained_on.store)).fingerprint == trained_on.fingerprint
+    ):
+        return store
+    raise UserError(
+        f"{trained_on.store}, whose training pictures the gallery shows, has been moved or replaced. "
+        "Name it with --gallery STORE, or pass --model.renderer cards."
+    )

@@ -1,0 +1,46 @@
+"""H.264 MP4 files that play in a browser."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import av
+from PIL import Image
+
+# Exact for the usual TRs (0.8, 1.5, 2, 2.5 s). For others a cut is within 0.05 s, and errors do not add up.
+FPS = 10
+
+
+def stills(pictures: Iterable[Image.Image], durations: Sequence[float]) -> Iterator[Image.Image]:
+    """Frames that hold each picture for its duration in seconds."""
+    n_frames = 0
+    for picture, end in zip(pictures, itertools.accumulate(durations), strict=True):
+        yield from itertools.repeat(picture, round(end * FPS) - n_frames)
+        n_frames = round(end * FPS)
+
+
+def write_video(path: Path, frames: Iterable[Image.Image]) -> None:
+    """Encode frames of one even size, holding only one in memory."""
+    with av.open(str(path.absolute()), "w", "mp4", options={"movflags": "+faststart"}) as container:
+        stream = container.add_stream("libx264", FPS, options={"preset": "superfast", "crf": "23"})
+        stream.pix_fmt = "yuv420p"
+        shown = None
+        for index, picture in enumerate(frames):
+            if shown is None:
+                stream.width, stream.height = picture.size
+            if picture is not shown:
+                shown, frame = picture, av.VideoFrame.from_image(picture).reformat(format="yuv420p")
+            frame.pts = index
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+def frames_at(path: Path, times: Iterable[float]) -> Iterator[Image.Image]:
+    """The frame on screen at each of the rising ``times``, in seconds; past the end, the last one."""
+    with av.open(str(path.absolute())) as container:
+        frames = container.decode(video=0)
+        shown, following = next(frames), next(frames, None)
+        for time in times:
+            while following is not None and following.time <= time:
+                shown, following = following, next(frames, None)
+            yield shown.to_image()

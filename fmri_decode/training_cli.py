@@ -1,0 +1,231 @@
+"""`fit`, `validate`, `test` and `predict`, on LightningCLI."""
+
+import argparse
+import json
+import logging
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from lightning import Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from fmri_decode import config as configs
+from fmri_decode import registry
+from fmri_decode.callbacks.checkpoints import MONITOR, RunCheckpoints
+from fmri_decode.callbacks.prediction_writer import PredictionWriter
+from fmri_decode.checkpoint import Checkpoint, describe_run
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.errors import UserError
+from fmri_decode.folders import claim_run_folder, prediction_folder
+from fmri_decode.lightning_modules.multitask import MultiTask, complete_plug_ins
+from fmri_decode.renderers.renderer import RenderContext
+
+log = logging.getLogger(__name__)
+
+TRAINER_DEFAULTS = {
+    "devices": 1,
+    "default_root_dir": "run",
+    "num_sanity_val_steps": 0,
+    "log_every_n_steps": 10,
+}
+# Lightning's advice on things that are deliberate here.
+EXPECTED_WARNINGS = (
+    ".*does not have many workers",
+    ".*LightningCLI's args parameter",
+    ".*`training_step` returned `None`",
+    ".*`LightningModule.configure_optimizers` returned `None`",
+    ".*is smaller than the logging interval",
+    ".*The `srun` command is available",
+    ".*LeafSpec",
+)
+
+
+def run(command: str, arguments: Sequence[str]) -> None:
+    config, others = configs.gather(arguments)
+    peek = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    peek.add_argument("--ckpt_path", default=config.get("ckpt_path"))
+    try:
+        path = peek.parse_known_args(others)[0].ckpt_path
+        checkpoint = Checkpoint.read(Path(path)) if path else None
+        if checkpoint:
+            inherited = dict(checkpoint.config)
+            if command != "fit":  # limits such as limit_val_batches must not carry over into a score
+                del inherited["trainer"]
+            config = configs.merge(inherited, config)
+        config["model"] = complete_plug_ins(config.get("model") or {})
+        with _quiet_lightning():
+            DecodeCLI([command, "--config", json.dumps(config, default=str), *others], checkpoint)
+    except (argparse.ArgumentError, MisconfigurationException) as error:
+        cause = " ".join(str(error).split())[:600]
+        raise UserError(f"{cause} (see `decode-cli {command} --help`)") from error
+
+
+def default_precision(accelerator: object) -> str:
+    """bf16 on a GPU that has it in hardware, and fp32 elsewhere."""
+    on_cuda = accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+    return "bf16-mixed" if on_cuda and torch.cuda.is_bf16_supported(including_emulation=False) else "32-true"
+
+
+class DecodeCLI(LightningCLI):
+    """Runs one command. The model and data settings of ``checkpoint`` are already among the arguments."""
+
+    model: MultiTask
+    datamodule: StoreDataModule
+
+    def __init__(self, arguments: list[str], checkpoint: Checkpoint | None) -> None:
+        self._checkpoint = checkpoint
+        super().__init__(
+            MultiTask,
+            StoreDataModule,
+            args=arguments,
+            trainer_defaults=TRAINER_DEFAULTS,
+            seed_everything_default=0,
+            parser_kwargs={"prog": "decode-cli", "exit_on_error": False}
+            | {command: {"exit_on_error": False} for command in self.subcommands()},
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    @staticmethod
+    def subcommands() -> dict[str, set[str]]:
+        fixed = {"weights_only", "return_predictions"}
+        return {command: skipped | fixed for command, skipped in LightningCLI.subcommands().items()}
+
+    def _prepare_subcommand_parser(
+        self, klass: type, subcommand: str, **kwargs: Any
+    ) -> LightningArgumentParser:
+        parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
+        if subcommand == "fit":
+            parser.add_argument(
+                "--init_from", type=str | None, help="Start from this checkpoint's weights alone."
+            )
+        if subcommand == "predict":
+            parser.add_argument("--out", type=str | None, help="The folder to write predictions into.")
+            parser.add_argument(
+                "--gallery", type=str | None, help="The store to retrieve training pictures from."
+            )
+        if subcommand in ("fit", "predict"):
+            parser.add_argument(
+                "--overwrite", action="store_true", help="Replace the results that are there."
+            )
+        return parser
+
+    def _parse_ckpt_path(self) -> None:
+        """Lightning's own would let a checkpoint override the command line, and import any class it names."""
+
+    @property
+    def options(self) -> Any:
+        return self.config[self.subcommand]
+
+    def before_instantiate_classes(self) -> None:
+        options = self.options
+        if self.subcommand != "fit" and self._checkpoint is None:
+            raise UserError(f"`{self.subcommand}` needs a model. Pass --ckpt_path RUN/checkpoints/best.ckpt.")
+        if options.data.seed is None:
+            options.data.seed = int(options.seed_everything)
+        if options.trainer.precision is None:
+            options.trainer.precision = default_precision(options.trainer.accelerator)
+        if str(options.trainer.precision).endswith("-true") and options.trainer.precision != "32-true":
+            raise UserError(
+                f"--trainer.precision {options.trainer.precision} is not supported. Use bf16-mixed."
+            )
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        trainer = self.options.trainer
+        extra: list[Any] = []
+        if trainer.enable_progress_bar is not False and not trainer.callbacks:
+            # Redrawn rarely where it goes to a job's log file.
+            extra.append(TQDMProgressBar(refresh_rate=1 if sys.stdout.isatty() else 50))
+        if self.subcommand == "fit":
+            folder = Path(trainer.default_root_dir or "run")
+            self._checkpoints = RunCheckpoints(folder / "checkpoints", self._describe_run)
+            extra.append(self._checkpoints)
+            if trainer.logger in (None, True):
+                kwargs["logger"] = TensorBoardLogger(folder, name="logs", default_hp_metric=False)
+        else:
+            self.save_config_callback = None
+            kwargs.update(logger=False, enable_checkpointing=False)
+        return self._instantiate_trainer({**self._get(self.config_init, "trainer"), **kwargs}, extra)
+
+    def fit(self, model: MultiTask, datamodule: StoreDataModule, ckpt_path: str | None) -> None:
+        trainer, options = self.trainer, self.options
+        if 0 in (
+            trainer.max_steps,
+            trainer.max_epochs,
+            trainer.limit_train_batches,
+            trainer.limit_val_batches,
+        ):
+            raise UserError(
+                "a fit must train and validate, to choose best.ckpt. Remove the trainer limit of 0."
+            )
+        if self._checkpoint and options.init_from:
+            raise UserError("--ckpt_path resumes a fit and --init_from starts a new one. Pass only one.")
+        resumed = self._checkpoint.path if self._checkpoint else None
+        with claim_run_folder(self._checkpoints.best.parent, resumed, options.overwrite):
+            if self._checkpoint:
+                self._checkpoint.resume(model, datamodule)
+            elif options.init_from:
+                parent = Checkpoint.read(Path(options.init_from))
+                model.on_built = lambda: parent.initialise(model, datamodule)
+            trainer.fit(model, datamodule=datamodule, ckpt_path=ckpt_path, weights_only=True)
+        if not self._checkpoints.best.exists():
+            raise UserError(f"{ckpt_path} has finished its fit. Raise --trainer.max_epochs to go on.")
+        log.info("Best %s %.3f: %s", MONITOR, self._checkpoints.best_score, self._checkpoints.best)
+
+    def validate(self, model: MultiTask, datamodule: StoreDataModule, verbose: bool, **_: Any) -> None:
+        self._restore()
+        self.trainer.validate(model, datamodule=datamodule, verbose=verbose)
+
+    def test(self, model: MultiTask, datamodule: StoreDataModule, verbose: bool, **_: Any) -> None:
+        self._restore()
+        self.trainer.test(model, datamodule=datamodule, verbose=verbose)
+
+    def predict(self, model: MultiTask, datamodule: StoreDataModule, **_: Any) -> None:
+        options, store = self.options, datamodule.store
+        if not options.out:
+            raise UserError("`predict` needs a folder to write into. Pass --out DIR.")
+        with prediction_folder(Path(options.out), options.overwrite) as folder:
+            self._restore()
+            datamodule.setup("predict")
+            provenance = datamodule.provenance
+            gallery = Path(options.gallery) if options.gallery else None
+            if not gallery and provenance.has_pictures and store.fingerprint == provenance.fingerprint:
+                gallery = store.path  # the training store, wherever it now lies
+            context = RenderContext(
+                provenance, model.embedders(), gallery, datamodule.cache_dir, store.simulated
+            )
+            renderer = registry.build("renderer", model.specs["renderer"], context)
+            writer = PredictionWriter(folder, renderer, provenance.seen_in(store, "test"), store.simulated)
+            self.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
+            self.trainer.predict(model, datamodule=datamodule, return_predictions=False)
+        log.info("Wrote %s", options.out)
+
+    def _restore(self) -> None:
+        assert self._checkpoint is not None
+        self._checkpoint.restore(self.model, self.datamodule)
+
+    def _describe_run(self) -> dict[str, Any]:
+        config = yaml.safe_load(self._parser("fit").dump(self.options, skip_none=False))
+        return describe_run(config, self.model, self.datamodule)
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_not_advertising)
+    with warnings.catch_warnings():
+        for message in EXPECTED_WARNINGS:
+            warnings.filterwarnings("ignore", message)
+        yield
+
+
+def _is_not_advertising(record: logging.LogRecord) -> bool:
+    return "Tip:" not in record.getMessage()
