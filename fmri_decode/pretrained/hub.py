@@ -11,6 +11,7 @@ import transformers
 
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.files import file_digest
+from fmri_decode.pretrained.onednn import use_onednn
 
 MODEL_FILES = {".json", ".jinja", ".txt", ".model", ".safetensors", ".bin"}
 
@@ -68,6 +69,7 @@ def load_frozen(loader: Any, model: str, revision: str | None) -> Any:
         raise UserError(
             f"{model} lacks weights such as {missing[0]}. Check that it is the right kind of model."
         )
+    use_onednn(network)
     return network.eval().requires_grad_(False)
 
 

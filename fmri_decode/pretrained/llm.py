@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from fmri_decode.errors import UserError
@@ -15,7 +14,8 @@ from fmri_decode.models.precision import full_precision
 from fmri_decode.pretrained import hub
 
 PLACEHOLDER = "<fMRI embedding>"
-IGNORED = -100
+# Attention within a packed row grows with its square.
+SHOTS_PER_ROW = 16
 
 
 class LanguageModel:
@@ -55,14 +55,33 @@ class LanguageModel:
 
     def loss(self, prefix: Tensor, answers: Sequence[Sequence[int]]) -> Tensor:
         """Eq. 2, as the mean over answer tokens, given (n, n_tokens, width) soft tokens."""
-        labels = pad_sequence([torch.tensor(a) for a in answers], batch_first=True, padding_value=IGNORED)
-        labels = labels.to(prefix.device)
         with self._precision(prefix):
-            prompt, cache = self._prompt(prefix)
-            # Padding follows every real token, so under causal attention it needs no mask.
-            inputs = torch.cat([prompt, self._embed(labels[:, :-1].clamp(min=0))], dim=1)
-            logits = self.network(inputs_embeds=inputs, cache=cache, logits_to_keep=labels.shape[1]).logits
-        return torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), labels.flatten())
+            prompts = self._prompt(prefix)
+            total = sum(
+                self._packed_loss(prompts[start : start + SHOTS_PER_ROW], answers[start : start + SHOTS_PER_ROW])
+                for start in range(0, len(answers), SHOTS_PER_ROW)
+            )
+        return total / torch.tensor(sum(map(len, answers)))
+
+    def _packed_loss(self, prompts: Tensor, answers: Sequence[Sequence[int]]) -> Tensor:
+        """The summed loss of dialogues laid end to end in one row, which spends nothing on padding."""
+        device, n_opening = prompts.device, len(self.before)
+        tokens = [torch.tensor(answer, device=device) for answer in answers]
+        parts = [torch.cat([prompt, self._embed(t[:-1])]) for prompt, t in zip(prompts, tokens, strict=True)]
+        position = torch.cat([torch.arange(len(part), device=device) for part in parts])
+        dialogue = (position == 0).cumsum(0)
+        # Each token sees the opening and the earlier tokens of its own dialogue.
+        hidden = (dialogue[:, None] != dialogue) | (position[:, None] < position)
+        mask = torch.zeros(len(position), n_opening + len(position), device=device)
+        mask[:, n_opening:].masked_fill_(hidden, -torch.inf)
+        logits = self.network(
+            inputs_embeds=torch.cat(parts)[None],
+            attention_mask=mask[None, None],
+            position_ids=n_opening + position[None],
+            cache=copy.deepcopy(self._opening),
+            logits_to_keep=(position >= prompts.shape[1] - 1).nonzero()[:, 0],
+        ).logits[0]
+        return torch.nn.functional.cross_entropy(logits.float(), torch.cat(tokens), reduction="sum")
 
     @torch.no_grad()
     def generate(self, prefix: Tensor, max_tokens: int) -> list[str]:
@@ -70,7 +89,8 @@ class LanguageModel:
         answers: list[list[int]] = [[] for _ in prefix]
         open_rows = torch.arange(len(prefix), device=prefix.device)
         with self._precision(prefix):
-            inputs, cache = self._prompt(prefix)
+            inputs, cache = self._prompt(prefix), copy.deepcopy(self._opening)
+            cache.batch_repeat_interleave(len(prefix))
             for _ in range(max_tokens):
                 tokens = (
                     self.network(inputs_embeds=inputs, cache=cache, logits_to_keep=1).logits[:, 0].argmax(1)
@@ -86,18 +106,16 @@ class LanguageModel:
                 inputs = self._embed(tokens[:, None])
         return [" ".join(self.tokenizer.decode(a, skip_special_tokens=True).split()) for a in answers]
 
-    def _prompt(self, prefix: Tensor) -> tuple[Tensor, Any]:
-        """The prompt's embeddings from the soft tokens on, and a fresh cache of all that comes before them."""
+    def _prompt(self, prefix: Tensor) -> Tensor:
+        """The prompt's embeddings from the soft tokens on. What comes before them is in `_opening`."""
         device = prefix.device
         if self._opening is None or self.network.device != device:
             # Validation may come first, and tensors made in inference mode could not be used in training.
             with torch.inference_mode(False), torch.no_grad():
                 opening = torch.tensor([self.before], device=device)
                 self._opening = self.network.to(device)(opening, use_cache=True, logits_to_keep=1).cache
-        cache = copy.deepcopy(self._opening)
-        cache.batch_repeat_interleave(len(prefix))
         after = self._embed(torch.tensor(self.after, dtype=torch.long, device=device))
-        return torch.cat([prefix.to(after.dtype), after.expand(len(prefix), -1, -1)], dim=1), cache
+        return torch.cat([prefix.to(after.dtype), after.expand(len(prefix), -1, -1)], dim=1)
 
     @staticmethod
     def _precision(like: Tensor) -> AbstractContextManager:
