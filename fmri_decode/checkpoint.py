@@ -60,15 +60,7 @@ class Checkpoint:
                 )
             info, provenance = DataInfo(**entry["info"]), Provenance(**entry["provenance"])
             return cls(path, entry["config"], info, provenance, content["state_dict"])
-        except (
-            pickle.UnpicklingError,
-            RuntimeError,
-            EOFError,
-            OSError,
-            LookupError,
-            TypeError,
-            ValueError,
-        ) as error:
+        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError, ValueError) as error:
             raise UserError(
                 f"{path} is damaged or is not a checkpoint of fmri-decode ({type(error).__name__}). "
                 "Copy it again, or name one that `decode-cli fit` wrote."

@@ -77,10 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("folder", type=Path, metavar="DIR")
     evaluate.add_argument("--store", type=Path, required=True, help="the store with the true shots")
     evaluate.add_argument(
-        "--metrics",
-        nargs="+",
-        default=["shots", "captions"],
-        help="registered names, or YAML with name and options",
+        "--metrics", nargs="+", default=["shots", "captions"], help="registered names, or YAML with name and options"
     )
     evaluate.set_defaults(handler=_evaluate)
 
@@ -101,9 +98,7 @@ def _add_prepare(parser: argparse.ArgumentParser) -> None:
         return source
 
     runs = add("runs", "continuous BOLD with events", "the splits")
-    runs.add_argument(
-        "manifest", type=Path, help="TSV or CSV: subject, run, bold [split, events, mask, video, tr]"
-    )
+    runs.add_argument("manifest", type=Path, help="TSV or CSV: subject, run, bold [split, events, mask, video, tr]")
     runs.add_argument("--lag", type=float, metavar="SECONDS", help="haemodynamic delay (default 4)")
     trials = add("trials", "one response pattern per trial", "the splits")
     trials.add_argument(

@@ -22,9 +22,7 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"{key.value} is given twice", problem_mark=key.start_mark
-                    )
+                    raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -39,9 +37,7 @@ def read_config(name: str) -> dict[str, Any]:
     if not path.is_file():
         raise UserError(f"--config {name}: no such file or preset. The presets are {', '.join(presets())}.")
     if path.stat().st_size > MAX_BYTES:
-        raise UserError(
-            f"{path} is larger than the {MAX_BYTES >> 20} MB that a config may be. Check the path."
-        )
+        raise UserError(f"{path} is larger than the {MAX_BYTES >> 20} MB that a config may be. Check the path.")
     config = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(config, dict) or not all(isinstance(config.get(key, {}), dict) for key in SECTIONS):
         raise UserError(f"{path} is not a config. It needs options under `model:`, `data:` or `trainer:`.")
@@ -91,6 +87,4 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         cause = getattr(error, "problem", None) or "it is not UTF-8 text"
-        raise UserError(
-            f"{source}{where} is not valid YAML: {cause}. Correct it; indent with spaces."
-        ) from error
+        raise UserError(f"{source}{where} is not valid YAML: {cause}. Correct it; indent with spaces.") from error

@@ -19,16 +19,7 @@ def demo(out: Path | None, fit_options: Sequence[str], run: Callable[[list[str]]
     best = str(out / "run" / "checkpoints" / "best.ckpt")
     for command in (
         ["prepare", "phantom", "--out", store],
-        [
-            "fit",
-            "--config",
-            "mindshot-small",
-            "--data.store",
-            store,
-            "--trainer.default_root_dir",
-            fit,
-            *fit_options,
-        ],
+        ["fit", "--config", "mindshot-small", "--data.store", store, "--trainer.default_root_dir", fit, *fit_options],
         ["predict", "--ckpt_path", best, "--data.store", store, "--out", decoded],
         ["evaluate", decoded, "--store", store],
     ):

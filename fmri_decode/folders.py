@@ -42,18 +42,14 @@ def prediction_folder(out: Path, overwrite: bool) -> Iterator[Path]:
     if out.is_file():
         raise UserError(f"{out} is a file. Give --out a folder.")
     if out.is_dir() and any(out.iterdir()) and not overwrite:
-        raise UserError(
-            f"{out} is not empty. Choose another --out, or pass --overwrite to replace its predictions."
-        )
+        raise UserError(f"{out} is not empty. Choose another --out, or pass --overwrite to replace its predictions.")
     out = out.resolve()
     stale = [path for pattern in EVALUATION_FILES for path in out.glob(pattern)]
     if (out / FILE_NAME).is_file():
         named = [(out / (p.video or p.image or FILE_NAME)).resolve() for p in read_predictions(out)]
         stale += [out / FILE_NAME, *(path for path in named if path.is_relative_to(out))]
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(
-        ".partial", f".{out.name}.", out if out.is_dir() else out.parent
-    ) as name:
+    with tempfile.TemporaryDirectory(".partial", f".{out.name}.", out if out.is_dir() else out.parent) as name:
         scratch = Path(name)
         yield scratch
         for path in stale:

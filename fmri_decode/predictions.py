@@ -39,8 +39,7 @@ class Decoded:
     def as_json(self, media: str | None) -> dict[str, Any]:
         """The line of the predictions file. ``media`` is the relative path of the video or picture."""
         shots: list[dict[str, Any]] = [
-            {**({} if shot.caption is None else {"caption": shot.caption or None}), **shot.notes}
-            for shot in self.shots
+            {**({} if shot.caption is None else {"caption": shot.caption or None}), **shot.notes} for shot in self.shots
         ]
         if self.tr is None:
             return {"subject": self.subject, "stimulus": self.name, "image": media, **shots[0]}

@@ -26,10 +26,7 @@ BUILT_IN = {
         "ridge": "lightning_modules.ridge:RidgeTask",
     },
     "embedder": {"text": "pretrained.embedders:TextEmbedder", "image": "pretrained.embedders:ImageEmbedder"},
-    "renderer": {
-        "gallery": "renderers.gallery:GalleryRenderer",
-        "cards": "renderers.cards:CardRenderer",
-    },
+    "renderer": {"gallery": "renderers.gallery:GalleryRenderer", "cards": "renderers.cards:CardRenderer"},
     "metric": {"shots": "evaluation.shots:ShotMetrics", "captions": "evaluation.captions:CaptionMetrics"},
 }
 
@@ -44,10 +41,7 @@ class PlugIn:
 def entries(kind: str) -> dict[str, metadata.EntryPoint]:
     """Ours, and those of other packages in the entry-point group ``fmri_decode.<kind>s``. Imports nothing."""
     group = f"fmri_decode.{kind}s"
-    found = {
-        name: metadata.EntryPoint(name, f"fmri_decode.{value}", group)
-        for name, value in BUILT_IN[kind].items()
-    }
+    found = {name: metadata.EntryPoint(name, f"fmri_decode.{value}", group) for name, value in BUILT_IN[kind].items()}
     for entry in metadata.entry_points(group=group):
         if found.setdefault(entry.name, entry).value != entry.value:
             raise UserError(
@@ -80,7 +74,7 @@ def complete(kind: str, spec: object, default_name: str | None = None) -> dict[s
     }
     config = pydantic.ConfigDict(extra="forbid", protected_namespaces=(), allow_inf_nan=False)
     try:
-        options = pydantic.create_model(name, __config__=config, **fields)(**given).model_dump(mode="json")
+        options = pydantic.create_model(str(name), __config__=config, **fields)(**given).model_dump(mode="json")
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         key = problem["loc"][0]
@@ -88,9 +82,7 @@ def complete(kind: str, spec: object, default_name: str | None = None) -> dict[s
             raise UserError(
                 f"the {kind} {name!r} has no option {key!r}. It has: {', '.join(fields) or 'none'}."
             ) from error
-        raise UserError(
-            f"option {key} of the {kind} {name!r} is {given.get(key)!r}. {problem['msg']}."
-        ) from error
+        raise UserError(f"option {key} of the {kind} {name!r} is {given.get(key)!r}. {problem['msg']}.") from error
     for key, (hint, _) in fields.items():
         for marker in get_args(hint) if get_origin(hint) is Annotated else ():
             if isinstance(marker, PlugIn):

@@ -31,12 +31,7 @@ from fmri_decode.renderers.renderer import RenderContext
 
 log = logging.getLogger(__name__)
 
-TRAINER_DEFAULTS = {
-    "devices": 1,
-    "default_root_dir": "run",
-    "num_sanity_val_steps": 0,
-    "log_every_n_steps": 10,
-}
+TRAINER_DEFAULTS = {"devices": 1, "default_root_dir": "run", "num_sanity_val_steps": 0, "log_every_n_steps": 10}
 # Lightning's advice on things that are deliberate here.
 EXPECTED_WARNINGS = (
     ".*does not have many workers",
@@ -46,6 +41,8 @@ EXPECTED_WARNINGS = (
     ".*is smaller than the logging interval",
     ".*The `srun` command is available",
     ".*LeafSpec",
+    ".*is not supported by the model summary",
+    "(?s).*(JsonargparseDeprecationWarning|will be removed in v5.0.0)",
 )
 
 
@@ -100,23 +97,15 @@ class DecodeCLI(LightningCLI):
         fixed = {"weights_only", "return_predictions"}
         return {command: skipped | fixed for command, skipped in LightningCLI.subcommands().items()}
 
-    def _prepare_subcommand_parser(
-        self, klass: type, subcommand: str, **kwargs: Any
-    ) -> LightningArgumentParser:
+    def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
         parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
         if subcommand == "fit":
-            parser.add_argument(
-                "--init_from", type=str | None, help="Start from this checkpoint's weights alone."
-            )
+            parser.add_argument("--init_from", type=str | None, help="Start from this checkpoint's weights alone.")
         if subcommand == "predict":
             parser.add_argument("--out", type=str | None, help="The folder to write predictions into.")
-            parser.add_argument(
-                "--gallery", type=str | None, help="The store to retrieve training pictures from."
-            )
+            parser.add_argument("--gallery", type=str | None, help="The store to retrieve training pictures from.")
         if subcommand in ("fit", "predict"):
-            parser.add_argument(
-                "--overwrite", action="store_true", help="Replace the results that are there."
-            )
+            parser.add_argument("--overwrite", action="store_true", help="Replace the results that are there.")
         return parser
 
     def _parse_ckpt_path(self) -> None:
@@ -135,9 +124,7 @@ class DecodeCLI(LightningCLI):
         if options.trainer.precision is None:
             options.trainer.precision = default_precision(options.trainer.accelerator)
         if str(options.trainer.precision).endswith("-true") and options.trainer.precision != "32-true":
-            raise UserError(
-                f"--trainer.precision {options.trainer.precision} is not supported. Use bf16-mixed."
-            )
+            raise UserError(f"--trainer.precision {options.trainer.precision} is not supported. Use bf16-mixed.")
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         trainer = self.options.trainer
@@ -158,15 +145,8 @@ class DecodeCLI(LightningCLI):
 
     def fit(self, model: MultiTask, datamodule: StoreDataModule, ckpt_path: str | None) -> None:
         trainer, options = self.trainer, self.options
-        if 0 in (
-            trainer.max_steps,
-            trainer.max_epochs,
-            trainer.limit_train_batches,
-            trainer.limit_val_batches,
-        ):
-            raise UserError(
-                "a fit must train and validate, to choose best.ckpt. Remove the trainer limit of 0."
-            )
+        if 0 in (trainer.max_steps, trainer.max_epochs, trainer.limit_train_batches, trainer.limit_val_batches):
+            raise UserError("a fit must train and validate, to choose best.ckpt. Remove the trainer limit of 0.")
         if self._checkpoint and options.init_from:
             raise UserError("--ckpt_path resumes a fit and --init_from starts a new one. Pass only one.")
         resumed = self._checkpoint.path if self._checkpoint else None
@@ -200,9 +180,7 @@ class DecodeCLI(LightningCLI):
             gallery = Path(options.gallery) if options.gallery else None
             if not gallery and provenance.has_pictures and store.fingerprint == provenance.fingerprint:
                 gallery = store.path  # the training store, wherever it now lies
-            context = RenderContext(
-                provenance, model.embedders(), gallery, datamodule.cache_dir, store.simulated
-            )
+            context = RenderContext(provenance, model.embedders(), gallery, datamodule.cache_dir, store.simulated)
             renderer = registry.build("renderer", model.specs["renderer"], context)
             writer = PredictionWriter(folder, renderer, provenance.seen_in(store, "test"), store.simulated)
             self.trainer.callbacks.append(writer)  # type: ignore[attr-defined]

@@ -43,9 +43,7 @@ class RunCheckpoints(Checkpoint):
             self._save(trainer, self.best)
         self._save(trainer, self.last)
 
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, content: dict[str, Any]
-    ) -> None:  # type: ignore[override]
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, content: dict[str, Any]) -> None:  # type: ignore[override]
         content[checkpoint.KEY] = self._describe()
 
     def state_dict(self) -> dict[str, Any]:

@@ -17,22 +17,16 @@ class Samples(Protocol):
     def __getitem__(self, index: int, /) -> Sample: ...
 
 
-class SampleDataset(Dataset[Sample]):
-    """Items are indices only; `collate` reads them. With ``targets`` None, batches carry no labels at all."""
+class SampleDataset(Dataset[Batch]):
+    """Reads a whole batch at a time. With ``targets`` None, batches carry no labels at all."""
 
     def __init__(
-        self,
-        store: Store,
-        samples: Samples,
-        statistics: Statistics,
-        targets: Mapping[str, TargetTable] | None,
+        self, store: Store, samples: Samples, statistics: Statistics, targets: Mapping[str, TargetTable] | None
     ) -> None:
         self._store, self._samples, self._statistics, self._targets = store, samples, statistics, targets
 
-    def __getitem__(self, index: int) -> Sample:
-        return self._samples[index]
-
-    def collate(self, samples: Sequence[Sample]) -> Batch:
+    def __getitem__(self, indices: Sequence[int]) -> Batch:
+        samples = [self._samples[index] for index in indices]
         batch = Batch(
             subjects=[sample.subject for sample in samples],
             names=[sample.name for sample in samples],
@@ -50,9 +44,7 @@ class SampleDataset(Dataset[Sample]):
         return batch
 
     def _scans(self, sample: Sample) -> torch.Tensor:
-        parts = [
-            torch.from_numpy(self._store.scans(sample.subject, p.start, p.n_scans)) for p in sample.pieces
-        ]
+        parts = [torch.from_numpy(self._store.scans(sample.subject, p.start, p.n_scans)) for p in sample.pieces]
         if sample.tr:
             return torch.cat(parts)
         sessions = self._statistics[sample.subject]

@@ -32,17 +32,13 @@ class Provenance:
     def of(cls, store: Store, kind: Kind) -> "Provenance":
         subjects = [subject for name, subject in store.subjects.items() if store.select("train", kind, name)]
         splits: tuple[Split, ...] = ("train", "val")
-        keys = {
-            key for split in splits for recording in store.recordings(split, kind) for key in recording.keys
-        }
+        keys = {key for split in splits for recording in store.recordings(split, kind) for key in recording.keys}
         return cls(
             store=str(store.path.resolve()),
             fingerprint=store.fingerprint,
             kind=kind,
             simulated=store.simulated,
-            has_pictures=any(
-                s != BLANK and store.stimuli[s].picture is not None for s in store.shown("train", kind)
-            ),
+            has_pictures=any(s != BLANK and store.stimuli[s].picture is not None for s in store.shown("train", kind)),
             lag=store.settings.get("lag"),
             trs=sorted({run.tr for run in store.recordings("train", kind) if run.tr}),
             n_voxels={subject.name: subject.n_voxels for subject in subjects},
@@ -81,6 +77,4 @@ class Provenance:
     def seen_in(self, store: Store, split: Split) -> set[tuple[str, str]]:
         """(subject, name) of a split's recordings whose signal, pictures or clips the model has met."""
         seen = set(self.seen.tolist())
-        return {
-            (r.subject, r.name) for r in store.recordings(split, self.kind) if not seen.isdisjoint(r.keys)
-        }
+        return {(r.subject, r.name) for r in store.recordings(split, self.kind) if not seen.isdisjoint(r.keys)}

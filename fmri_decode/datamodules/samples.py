@@ -50,9 +50,7 @@ def whole_samples(recordings: Iterable[Recording], average_repeats: bool = True)
         if recording.tr:
             samples.append(window(recording, 0, recording.n_scans))
         else:
-            repeats[recording.subject, recording.name if average_repeats else recording.start].append(
-                recording
-            )
+            repeats[recording.subject, recording.name if average_repeats else recording.start].append(recording)
     for trials in repeats.values():
         pieces = tuple(Piece(trial.start, 1, trial.session) for trial in trials)
         shots = tuple((1, shot.stimulus) for shot in trials[0].shots)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from lightning import LightningDataModule
 from torch.utils.data import BatchSampler, DataLoader
@@ -12,13 +12,7 @@ from fmri_decode.batch import Batch, DataInfo
 from fmri_decode.datamodules.dataset import SampleDataset, Samples
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.samples import Sample, whole_samples
-from fmri_decode.datamodules.streams import (
-    EpochSampler,
-    RunStream,
-    ShuffledStream,
-    limit_shots,
-    splice_probes,
-)
+from fmri_decode.datamodules.streams import EpochSampler, RunStream, ShuffledStream, limit_shots, splice_probes
 from fmri_decode.datamodules.synthesis import Splicer, Synthesis
 from fmri_decode.datamodules.targets import TargetTable
 from fmri_decode.errors import UserError
@@ -78,17 +72,9 @@ class StoreDataModule(LightningDataModule):
             if value is not None and value < least:
                 raise UserError(f"data.{name} is {value}. It must be at least {least}.")
         self.store = Store(store)
-        self.prefer, self.window, self.synthesis, self.average_repeats = (
-            prefer,
-            window,
-            synthesis,
-            average_repeats,
-        )
-        self.batch_size, self.samples_per_epoch, self.max_val_shots = (
-            batch_size,
-            samples_per_epoch,
-            max_val_shots,
-        )
+        self.prefer, self.window, self.synthesis = prefer, window, synthesis
+        self.average_repeats, self.max_val_shots = average_repeats, max_val_shots
+        self.batch_size, self.samples_per_epoch = batch_size, samples_per_epoch
         self.num_workers, self.seed = num_workers, seed or 0
         self.cache_dir = Path(cache_dir) if cache_dir else None
         self._targets: dict[Split, dict[str, TargetTable]] = {}
@@ -124,9 +110,7 @@ class StoreDataModule(LightningDataModule):
         """Find or compute the targets of a stage's splits. Those that the data cannot supply are left out."""
         for split in SPLITS_OF_STAGE[stage]:
             stimuli = self.store.shown(split, self.kind)
-            tables = {
-                name: TargetTable(self.store, stimuli, e, self.cache_dir) for name, e in embedders.items()
-            }
+            tables = {name: TargetTable(self.store, stimuli, e, self.cache_dir) for name, e in embedders.items()}
             self._targets[split] = {name: table for name, table in tables.items() if table.rows}
 
     def info(self) -> DataInfo:
@@ -168,12 +152,10 @@ class StoreDataModule(LightningDataModule):
         samples = self._labelled(split)
         if max_shots:
             samples = limit_shots(samples, max_shots)
-        batches = self._in_batches(samples)
+        batches = list(self._in_batches(samples))
         if self.kind == "runs":
             first_probe = len(samples)
-            samples += splice_probes(
-                Splicer(self.store, self.store.recordings(split, "runs"), self.synthesis.ratios)
-            )
+            samples += splice_probes(Splicer(self.store, self.store.recordings(split, "runs"), self.synthesis.ratios))
             batches += BatchSampler(range(first_probe, len(samples)), self.batch_size, drop_last=False)
         return self._loader(samples, batches, split)
 
@@ -181,21 +163,18 @@ class StoreDataModule(LightningDataModule):
         recordings = (r for r in self.store.recordings(split, self.kind, subject) if r.shots)
         return whole_samples(recordings, self.average_repeats or split != "train")
 
-    def _in_batches(self, samples: Sequence[Sample]) -> list[list[int]]:
+    def _in_batches(self, samples: Sequence[Sample]) -> BatchSampler:
         size = 1 if self.kind == "runs" else self.batch_size
-        return list(BatchSampler(range(len(samples)), size, drop_last=False))
+        return BatchSampler(range(len(samples)), size, drop_last=False)
 
     def _loader(self, samples: Samples, batches: Iterable[list[int]], targets_of: Split | None) -> DataLoader:
         targets = self._targets.get(targets_of, {}) if targets_of else None
         dataset = SampleDataset(self.store, samples, self.provenance.statistics, targets)
-        collate: Any = dataset.collate
-        return DataLoader(dataset, batch_sampler=batches, collate_fn=collate, num_workers=self.num_workers)
+        return DataLoader(dataset, batch_size=None, sampler=batches, num_workers=self.num_workers)
 
     def _why_empty(self, stage: str, split: Split) -> str:
         labelled = "" if stage == "predict" else "labelled "
-        problem = (
-            f"{self.store.path} has no {labelled}{self.kind} in its {split} split, which `{stage}` needs."
-        )
+        problem = f"{self.store.path} has no {labelled}{self.kind} in its {split} split, which `{stage}` needs."
         if split == "val":
             return (
                 f"{problem} They are drawn from train only if it has two runs or stimuli that share no "

@@ -41,9 +41,7 @@ class RunStream:
         is_synthetic, n_before = spread(index, self._synthesis.share)
         if is_synthetic and self._splicer.ratios:
             return self._splicer.draw(n_before, self._synthesis.decoys, rng)
-        run = self._store.recording(
-            self._runs[np.searchsorted(self._ends, rng.integers(self._ends[-1]), "right")]
-        )
+        run = self._store.recording(self._runs[np.searchsorted(self._ends, rng.integers(self._ends[-1]), "right")])
         n_scans = min(self._window, run.n_scans)
         return window(run, int(rng.integers(run.n_scans - n_scans + 1)), n_scans)
 
@@ -59,10 +57,8 @@ class ShuffledStream:
     def __getitem__(self, index: int) -> Sample:
         turn, position = divmod(index, self.one_pass)
         if turn != self._turn:
-            self._turn, self._order = (
-                turn,
-                np.random.default_rng([self._seed, turn]).permutation(self.one_pass),
-            )
+            self._turn = turn
+            self._order = np.random.default_rng([self._seed, turn]).permutation(self.one_pass)
         return self._samples[self._order[position]]
 
 

@@ -35,9 +35,7 @@ class Synthesis:
         if not (0 <= self.share <= 1 and 0 <= self.decoys <= 1):
             raise UserError("data.synthesis.share and .decoys are proportions. Give 0 to 1.")
         if not self.ratios or any(len(r) != 2 or min(r) < 0 or sum(r) < 2 for r in self.ratios):
-            raise UserError(
-                "data.synthesis.ratios must be pairs that add up to 2 or more, as in [[0, 5], [2, 3]]."
-            )
+            raise UserError("data.synthesis.ratios must be pairs that add up to 2 or more, as in [[0, 5], [2, 3]].")
 
 
 def spread(index: int, share: float) -> tuple[bool, int]:
@@ -70,9 +68,7 @@ class _Pool:
         firsts = [source for source in sources if source.n_scans >= first]
         self.changes = [s for s in firsts if len(self.alike.get(s.content, ())) < len(self.seconds)]
         self.decoys = [
-            s
-            for s in firsts
-            if self.is_long(s) or any(other is not s for other in self.alike.get(s.content, ()))
+            s for s in firsts if self.is_long(s) or any(other is not s for other in self.alike.get(s.content, ()))
         ]
 
     def is_long(self, source: _Source) -> bool:
@@ -139,10 +135,7 @@ class Splicer:
             b = _choose(pool.alike[a.content], rng)
         if b is a:
             early, late = sorted(rng.integers(a.n_scans - sum(ratio) - DECOY_GAP + 1, size=2).tolist())
-            pieces = [
-                Piece(a.start + early, ratio[0]),
-                Piece(a.start + late + ratio[0] + DECOY_GAP, ratio[1]),
-            ]
+            pieces = [Piece(a.start + early, ratio[0]), Piece(a.start + late + ratio[0] + DECOY_GAP, ratio[1])]
         else:
             pieces = [_cut(a, ratio[0], rng), _cut(b, ratio[1], rng)]
         return _clip(a, pieces, [(sum(ratio), a.stimulus)])
@@ -153,7 +146,7 @@ def _content(store: Store, stimulus: int) -> Hashable:
 
 
 def _choose(options: Sequence[T], rng: np.random.Generator) -> T:
-    return options[rng.integers(len(options))]
+    return options[int(rng.integers(len(options)))]
 
 
 def _cut(source: _Source, n_scans: int, rng: np.random.Generator) -> Piece:

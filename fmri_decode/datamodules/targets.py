@@ -52,9 +52,7 @@ class TargetTable:
             try:
                 self._values = np.load(self._path, mmap_mode="r")
             except (OSError, ValueError, EOFError) as error:
-                raise UserError(
-                    f"{self._path} is damaged. Delete it, and it will be computed again."
-                ) from error
+                raise UserError(f"{self._path} is damaged. Delete it, and it will be computed again.") from error
         return self._values
 
     def gather(self, stimuli: Sequence[int]) -> Target:
@@ -84,15 +82,9 @@ class TargetTable:
         with atomic(self._path) as scratch, scratch.open("wb") as file:
             for start in tqdm(starts, desc=f"Embedding {len(items)} {embedder.modality}s", disable=None):
                 some = items[start : start + BATCH_SIZE]
-                values = embedder.embed(
-                    some if embedder.modality == "text" else list(map(store.picture, some))
-                )
+                values = embedder.embed(some if embedder.modality == "text" else list(map(store.picture, some)))
                 if start == 0:
-                    header = {
-                        "descr": "<f4",
-                        "fortran_order": False,
-                        "shape": (len(items), *values.shape[1:]),
-                    }
+                    header = {"descr": "<f4", "fortran_order": False, "shape": (len(items), *values.shape[1:])}
                     np.lib.format.write_array_header_1_0(file, header)
                 file.write(values.astype("<f4").tobytes())
 

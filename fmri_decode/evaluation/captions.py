@@ -60,9 +60,7 @@ class CaptionMetrics(Metric):
 
     def _embed(self, captions: Sequence[str]) -> np.ndarray:
         """Unit vectors, with one more axis that belongs to the blank alone."""
-        new = sorted(
-            {"a", *captions} - self._vectors.keys() - {""}, key=lambda caption: (len(caption), caption)
-        )
+        new = sorted({"a", *captions} - self._vectors.keys() - {""}, key=lambda caption: (len(caption), caption))
         for start in range(0, len(new), BATCH_SIZE):
             some = new[start : start + BATCH_SIZE]
             for caption, vector in zip(some, self._embedder.embed(some), strict=True):

@@ -29,9 +29,7 @@ def write_comparison(match: Match, store: Store, decoded: Path, out: Path) -> No
 def _compare_run(match: Match, store: Store, decoded: Path, out: Path) -> None:
     true = match.truth.shots
     onsets = [shot.onset for shot in true]
-    edges = np.unique(
-        [*onsets, *(shot.onset for shot in match.prediction.shots), onsets[-1] + true[-1].duration]
-    )
+    edges = np.unique([*onsets, *(shot.onset for shot in match.prediction.shots), onsets[-1] + true[-1].duration])
     middles = [(start + end) / 2 for start, end in itertools.pairwise(edges)]
     left = (_true_panel(store, true[np.searchsorted(onsets, time) - 1].stimulus) for time in middles)
     write_video(out, stills(map(_beside, left, frames_at(decoded, middles)), np.diff(edges).tolist()))
@@ -39,9 +37,7 @@ def _compare_run(match: Match, store: Store, decoded: Path, out: Path) -> None:
 
 def _true_panel(store: Store, stimulus: int) -> Image.Image:
     index = None if stimulus == BLANK else store.stimuli[stimulus].picture
-    return panel(
-        None if index is None else store.picture(index), store.caption(stimulus), "TRUE", store.simulated
-    )
+    return panel(None if index is None else store.picture(index), store.caption(stimulus), "TRUE", store.simulated)
 
 
 def _beside(true: Image.Image, decoded: Image.Image) -> Image.Image:

@@ -17,9 +17,7 @@ from fmri_decode.predictions import FILE_NAME, read_predictions
 from fmri_decode.store import Kind, Store
 
 
-def evaluate(
-    folder: Path, store: Store, metrics: Sequence[registry.Spec] = ("shots", "captions")
-) -> dict[str, Any]:
+def evaluate(folder: Path, store: Store, metrics: Sequence[registry.Spec] = ("shots", "captions")) -> dict[str, Any]:
     """Write ``metrics.json`` and ``report.html`` into ``folder``, and return what the first holds."""
     predictions = read_predictions(folder)
     with located(folder / FILE_NAME):
@@ -36,9 +34,7 @@ def evaluate(
     built: list[Metric] = [registry.build("metric", spec) for spec in metrics]
 
     def scores(pairs: list[Pair]) -> dict[str, Any]:
-        return {
-            name: asdict(s) for metric in built for name, s in metric.score(pairs, training_captions).items()
-        }
+        return {name: asdict(s) for metric in built for name, s in metric.score(pairs, training_captions).items()}
 
     pairs = [item.pair for item in matches]
     subjects = list(dict.fromkeys(pair.subject for pair in pairs))

@@ -22,9 +22,7 @@ class Match:
     pair: Pair
 
 
-def match(
-    predictions: Sequence[Prediction], store: Store, kind: Kind
-) -> tuple[list[Match], dict[str, list[str]]]:
+def match(predictions: Sequence[Prediction], store: Store, kind: Kind) -> tuple[list[Match], dict[str, list[str]]]:
     """The predictions that may be scored, and the names of the others by the reason that they may not."""
     truths = {(r.subject, r.name): r for r in store.recordings(kind=kind)}
     matches: list[Match] = []

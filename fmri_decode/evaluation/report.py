@@ -23,11 +23,7 @@ def write_report(folder: Path, results: dict[str, Any], matches: Sequence[Match]
         media = None
         named = match.prediction.video or match.prediction.image
         # The name comes from a file that anyone may have written, so it must not lead out of the folder.
-        if (
-            named
-            and (decoded := (folder / named).resolve()).is_relative_to(folder.resolve())
-            and decoded.is_file()
-        ):
+        if named and (decoded := (folder / named).resolve()).is_relative_to(folder.resolve()) and decoded.is_file():
             media = f"side-by-side-{number}.{'mp4' if match.pair.is_run else 'png'}"
             write_comparison(match, store, decoded, folder / media)
         true = [(shot.duration, store.caption(shot.stimulus)) for shot in match.truth.shots]

@@ -36,11 +36,7 @@ class ShotMetrics(Metric):
                 if period > 12
                 else range(1, period + 1)
             )
-            cases = [
-                (np.arange(p, run.n_scans, period), run.true_cuts, run.n_scans)
-                for run in runs
-                for p in phases
-            ]
+            cases = [(np.arange(p, run.n_scans, period), run.true_cuts, run.n_scans) for run in runs for p in phases]
             rhythms[f"a cut every {period} scans"] = _scores(cases)
         scores = {}
         for name, protocol in PROTOCOLS.items():

@@ -37,9 +37,7 @@ def read_events(path: Path, run_seconds: float) -> list[Event]:
                     f"{run_seconds:g} s. Check the TR, that times are in seconds, and that these events "
                     "belong to this run."
                 )
-            events.append(
-                Event(onset, onset + duration, row.caption("caption") or row.caption("trial_type"), row)
-            )
+            events.append(Event(onset, onset + duration, row.caption("caption") or row.caption("trial_type"), row))
     events.sort(key=lambda event: (event.onset, event.end))
     latest = None
     for event in events:

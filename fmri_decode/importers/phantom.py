@@ -10,16 +10,7 @@ from fmri_decode.importers.bold import clean_run
 from fmri_decode.importers.events import tile_run
 from fmri_decode.importers.phantom_brain import Brain, feature_maps
 from fmri_decode.importers.phantom_scenes import COMBINATIONS, Scene
-from fmri_decode.store import (
-    Recording,
-    Shot,
-    Split,
-    Stimulus,
-    StoreWriter,
-    VoxelLayout,
-    content_key,
-    create_store,
-)
+from fmri_decode.store import Recording, Shot, Split, Stimulus, StoreWriter, VoxelLayout, content_key, create_store
 
 TR = 2.0
 LAG = 5.0
@@ -130,6 +121,4 @@ def _add_trials(world: _World, brains: dict[str, Brain], split: Split) -> None:
         start = world.writer.add_scans(subject, betas)
         for repeat, pattern in enumerate(betas):
             keys = (content_key(pattern), item.key)
-            world.writer.recordings.append(
-                Recording(subject, name, split, start + repeat, 1, None, shots, keys)
-            )
+            world.writer.recordings.append(Recording(subject, name, split, start + repeat, 1, None, shots, keys))

@@ -53,9 +53,7 @@ class Brain:
         """One noisy pattern per trial. A beta is fitted to several scans, so it has half their noise."""
         return self.respond(maps) + self._white_noise(len(maps)) / 2
 
-    def bold(
-        self, maps: np.ndarray, spans: Sequence[tuple[float, float]], n_scans: int, tr: float
-    ) -> np.ndarray:
+    def bold(self, maps: np.ndarray, spans: Sequence[tuple[float, float]], n_scans: int, tr: float) -> np.ndarray:
         """(n_scans, n_voxels) raw BOLD while each of ``maps`` is shown from its onset to its end."""
         time = np.arange(0, n_scans * tr, STEP_SECONDS)
         on_screen = np.stack([(time >= onset) & (time < end) for onset, end in spans], axis=1)

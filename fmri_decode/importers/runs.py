@@ -25,9 +25,7 @@ MAX_SCANS = 50_000
 MAX_VALUES = 2_000_000_000
 
 
-def prepare_runs(
-    manifest: Path, out: Path, *, lag: float = 4.0, seed: int = 0, overwrite: bool = False
-) -> None:
+def prepare_runs(manifest: Path, out: Path, *, lag: float = 4.0, seed: int = 0, overwrite: bool = False) -> None:
     """Import a manifest of runs. ``lag`` is the haemodynamic delay in seconds; ``seed`` draws the splits."""
     if not 0 <= lag <= MAX_LAG:
         raise UserError(f"--lag is {lag:g}. Give it in seconds, from 0 to {MAX_LAG:g}.")
@@ -102,9 +100,7 @@ class _RunImporter:
         exclusive: dict[Hashable, str] = {series.path.resolve(): f"the recording {row['bold']}"}
         exclusive.update(keys.items())
         split = declared_split(row, labelled=events is not None)
-        return replace(recording, keys=tuple(keys)), Candidate(
-            row["subject"], row["run"], split, exclusive, str(row)
-        )
+        return replace(recording, keys=tuple(keys)), Candidate(row["subject"], row["run"], split, exclusive, str(row))
 
     def _tr(self, row: Row, series: Series) -> float:
         tr = row.number("tr") if row["tr"] else series.header_tr

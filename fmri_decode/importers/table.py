@@ -59,8 +59,7 @@ class Row:
             if (folder / name).is_file():
                 return folder / name
         raise UserError(
-            f"the {column} file {self.file.parent / name} does not exist. "
-            f"Paths are relative to {self.file.name}."
+            f"the {column} file {self.file.parent / name} does not exist. Paths are relative to {self.file.name}."
         )
 
 
@@ -83,9 +82,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str]) -> 
             if not any(cells) or [_column_name(cell) for cell in raw] == header:
                 continue
             if any(cells[width:]):
-                raise UserError(
-                    f"{row}: more cells than the header has. Quote text that holds {delimiter!r}."
-                )
+                raise UserError(f"{row}: more cells than the header has. Quote text that holds {delimiter!r}.")
             if empty := [column for column in required if not row[column]]:
                 raise UserError(f"{row}: no value for {', '.join(empty)}. Fill it in, or delete the line.")
             rows.append(row)
@@ -101,9 +98,7 @@ def _read_text(path: Path) -> str:
     if not path.is_file():
         raise UserError(f"{path}: no such file. Check the path.")
     if path.stat().st_size > MAX_BYTES:
-        raise UserError(
-            f"{path} is larger than the {MAX_BYTES >> 20} MB that a table may be. Check the path."
-        )
+        raise UserError(f"{path} is larger than the {MAX_BYTES >> 20} MB that a table may be. Check the path.")
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

@@ -109,9 +109,7 @@ def _add_betas(writer: StoreWriter, rows: list[Row]) -> Iterator[tuple[Row, int,
                     )
                 yield wanted[index], start + position, content_key(pattern)
     if n_missing:
-        writer.notes.append(
-            f"NaN or infinite values, which are read as the voxel's training mean: {n_missing}"
-        )
+        writer.notes.append(f"NaN or infinite values, which are read as the voxel's training mean: {n_missing}")
 
 
 def _rows_by_index(rows: list[Row], series: Series) -> dict[int, Row]:

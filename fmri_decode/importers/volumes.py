@@ -85,15 +85,7 @@ class Series:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        zlib.error,
-        zipfile.BadZipFile,
-        ImageFileError,
-        HeaderDataError,
-    ) as error:
+    except (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, ImageFileError, HeaderDataError) as error:
         raise UserError(
             f"{path} cannot be read: it is truncated, damaged, or not NIfTI, CIFTI or a numeric .npy "
             f"({first_line(error)}). Copy or export it again."

@@ -43,9 +43,7 @@ class AlignTask(Task):
     ) -> None:
         super().__init__()
         self.sizes = available_targets(info, targets)
-        self.heads = nn.ModuleDict(
-            {f"to_{name}": nn.Linear(encoder.width, n) for name, n in self.sizes.items()}
-        )
+        self.heads = nn.ModuleDict({f"to_{name}": nn.Linear(encoder.width, n) for name, n in self.sizes.items()})
         self.loss, self.temperature, self.mixco, self.mixco_beta = loss, temperature, mixco, mixco_beta
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
@@ -62,9 +60,7 @@ class AlignTask(Task):
                 terms.append(losses.soft_clip(brain, target.values, self.temperature, mixing))
         return {"contrastive": torch.stack(terms).mean()} if terms else {}
 
-    def decode(
-        self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]
-    ) -> None:
+    def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         means = shot_means(features.pooled, shot_lengths)
         for name in self.sizes:
             for shot, embedding in zip(shots, self._embed(name, means).float().cpu().numpy(), strict=True):

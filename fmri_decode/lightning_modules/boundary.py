@@ -57,9 +57,7 @@ class BoundaryTask(Task):
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         counts = []
-        for (cuts, _), starts in zip(
-            self.segment(features, batch), labels.starts.split(batch.lengths), strict=True
-        ):
+        for (cuts, _), starts in zip(self.segment(features, batch), labels.starts.split(batch.lengths), strict=True):
             true = starts.nonzero()[1:, 0].cpu().numpy()
             counts.append([matched_cuts(cuts.cpu().numpy(), true, tolerance=1), len(cuts), len(true)])
         return {"counts": torch.tensor(counts)}
@@ -68,9 +66,7 @@ class BoundaryTask(Task):
         logits = self.segmenter(features.pooled.split(batch.lengths))
         starts = labels.starts.split(batch.lengths)
         return {
-            "at_splice": torch.stack(
-                [x[i - 1] for x, i in zip(logits, labels.splices, strict=True)]
-            ).sigmoid(),
+            "at_splice": torch.stack([x[i - 1] for x, i in zip(logits, labels.splices, strict=True)]).sigmoid(),
             "is_change": torch.stack([x[i] for x, i in zip(starts, labels.splices, strict=True)]),
         }
 
@@ -79,10 +75,7 @@ class BoundaryTask(Task):
         if "counts" in columns:
             matched, predicted, true = columns["counts"].sum(dim=0).tolist()
             metrics["score"] = metrics["f1"] = 2 * matched / (predicted + true) if predicted + true else 1.0
-        at_splice, is_change = (
-            columns.get("at_splice", torch.zeros(0)),
-            columns.get("is_change", torch.zeros(0)),
-        )
+        at_splice, is_change = (columns.get("at_splice", torch.zeros(0)), columns.get("is_change", torch.zeros(0)))
         changes, decoys = at_splice[is_change == 1], at_splice[is_change == 0]
         metrics["n_decoys"] = len(decoys)
         if len(changes):

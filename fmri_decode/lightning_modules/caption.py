@@ -84,9 +84,7 @@ class CaptionTask(Task):
         shots = shot_means(features.tokens, labels.shot_lengths)[order[: len(answers)]]
         return {"nll": self.llm.loss(self.mapper(shots), answers)}
 
-    def decode(
-        self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]
-    ) -> None:
+    def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         for shot, caption in zip(shots, self._write(shot_means(features.tokens, shot_lengths)), strict=True):
             shot.caption = caption
 
@@ -95,10 +93,7 @@ class CaptionTask(Task):
         if not known:
             return {}
         # Held until the end of the split, so that short runs share passes through the LLM.
-        return {
-            "true": list(known.values()),
-            "shots": shot_means(features.tokens, labels.shot_lengths)[list(known)],
-        }
+        return {"true": list(known.values()), "shots": shot_means(features.tokens, labels.shot_lengths)[list(known)]}
 
     def summarise(self, columns: Columns) -> dict[str, float]:
         columns["decoded"] = self._write(columns["shots"])
@@ -114,9 +109,7 @@ class CaptionTask(Task):
 
 def caption_metrics(columns: Columns) -> dict[str, float]:
     """Word overlap of the ``decoded`` and ``true`` columns, and the share that match in every word."""
-    overlaps = torch.tensor(
-        [word_f1(*pair) for pair in zip(columns["decoded"], columns["true"], strict=True)]
-    )
+    overlaps = torch.tensor([word_f1(*pair) for pair in zip(columns["decoded"], columns["true"], strict=True)])
     mean = overlaps.mean().item()
     return {"score": mean, "word_f1": mean, "exact": (overlaps == 1).float().mean().item()}
 

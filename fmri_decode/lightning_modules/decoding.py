@@ -13,9 +13,7 @@ from fmri_decode.text import words
 from fmri_decode.timeline import lengths_of
 
 
-def decode(
-    tasks: Sequence[Task], features: Features, batch: Batch, window: int, merge_repeats: bool
-) -> list[Decoded]:
+def decode(tasks: Sequence[Task], features: Features, batch: Batch, window: int, merge_repeats: bool) -> list[Decoded]:
     """The first task that segments decides the cuts. With none, every ``window`` scans make a shot."""
     segmented = next(filter(None, (task.segment(features, batch) for task in tasks)), None)
     decoded = []
@@ -50,9 +48,7 @@ def merge_shots(shots: Sequence[DecodedShot], repeats: bool) -> list[DecodedShot
         parts = list(group)
         lengths = [part.n_scans for part in parts]
         embeddings = {
-            name: np.average([part.embeddings[name] for part in parts], axis=0, weights=lengths).astype(
-                np.float32
-            )
+            name: np.average([part.embeddings[name] for part in parts], axis=0, weights=lengths).astype(np.float32)
             for name in parts[0].embeddings
         }
         merged.append(DecodedShot(sum(lengths), parts[0].caption, embeddings, parts[0].notes))

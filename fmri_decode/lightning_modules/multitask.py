@@ -34,9 +34,7 @@ def complete_plug_ins(config: dict[str, Any]) -> dict[str, Any]:
     for key, kind in (("tasks", "task"), ("targets", "embedder")):
         given, config[key] = config.get(key) or {}, {}
         if not isinstance(given, dict):
-            raise UserError(
-                f"model.{key} must map labels to options, as in {{boundary: {{threshold: 0.5}}}}."
-            )
+            raise UserError(f"model.{key} must map labels to options, as in {{boundary: {{threshold: 0.5}}}}.")
         for label, spec in given.items():
             with located(f"model.{key}.{label}"):
                 if not re.fullmatch(r"[A-Za-z][\w-]*", str(label)) or hasattr(nn.ModuleDict(), label):
@@ -45,9 +43,7 @@ def complete_plug_ins(config: dict[str, Any]) -> dict[str, Any]:
                     config[key][label] = registry.complete(kind, spec, label)
     for label, spec in config["tasks"].items():
         if unknown := [name for name in spec.get("targets", ()) if name not in config["targets"]]:
-            raise UserError(
-                f"model.tasks.{label} needs the target {unknown[0]!r}. Add it under model.targets."
-            )
+            raise UserError(f"model.tasks.{label} needs the target {unknown[0]!r}. Add it under model.targets.")
     return config
 
 
@@ -81,18 +77,12 @@ class MultiTask(LightningModule):
         merge_repeats: bool = False,
     ) -> None:
         super().__init__()
-        self.specs = complete_plug_ins(
-            {"encoder": encoder, "tasks": tasks, "targets": targets, "renderer": renderer}
-        )
+        self.specs = complete_plug_ins({"encoder": encoder, "tasks": tasks, "targets": targets, "renderer": renderer})
         if not self.specs["tasks"]:
-            raise UserError(
-                "model.tasks is empty. Pass --config with a preset or a file; see `decode-cli modules`."
-            )
+            raise UserError("model.tasks is empty. Pass --config with a preset or a file; see `decode-cli modules`.")
         self.weighting, self.loss_weights, self.merge_repeats = weighting, loss_weights or {}, merge_repeats
         self.learning_rate, self.weight_decay, self.warmup = learning_rate, weight_decay, warmup
-        if not (
-            learning_rate > 0 and 0 <= warmup < 1 and min([weight_decay, *self.loss_weights.values()]) >= 0
-        ):
+        if not (learning_rate > 0 and 0 <= warmup < 1 and min([weight_decay, *self.loss_weights.values()]) >= 0):
             raise UserError(
                 "model.learning_rate must be above 0, warmup from 0 to below 1, and weight_decay and "
                 "loss_weights at least 0."
@@ -105,9 +95,7 @@ class MultiTask(LightningModule):
         """The embedders of the targets that the tasks use."""
         named = {name for spec in self.specs["tasks"].values() for name in spec.get("targets", ())}
         used = named if self.info is None else self.info.targets
-        return {
-            name: registry.build("embedder", s) for name, s in self.specs["targets"].items() if name in used
-        }
+        return {name: registry.build("embedder", s) for name, s in self.specs["targets"].items() if name in used}
 
     def build(self, info: DataInfo) -> None:
         """Create the layers, and pin each pretrained model in use to its exact revision."""
@@ -129,17 +117,11 @@ class MultiTask(LightningModule):
         if not self.tasks:
             raise UserError(f"none of model.tasks applies to {info.kind}. Choose another config or store.")
         if unknown := sorted(self.loss_weights.keys() - known_losses):
-            raise UserError(
-                f"model.loss_weights names {unknown[0]!r}. The losses are {sorted(known_losses)}."
-            )
-        owners = {
-            f"{label}/{loss}": task for label, task in self._tasks().items() for loss in task.loss_names
-        }
+            raise UserError(f"model.loss_weights names {unknown[0]!r}. The losses are {sorted(known_losses)}.")
+        owners = {f"{label}/{loss}": task for label, task in self._tasks().items() for loss in task.loss_names}
         self.weights = LossWeights(
             fixed={name: self.loss_weights.get(name, 1.0) for name in owners},
-            learned=[
-                name for name, task in owners.items() if self.weighting == "learned" and not task.anchored
-            ],
+            learned=[name for name, task in owners.items() if self.weighting == "learned" and not task.anchored],
         )
 
     def setup(self, stage: str) -> None:
@@ -169,9 +151,7 @@ class MultiTask(LightningModule):
         total = self.weights(losses)
         if not total.isfinite():
             names = [name for name, loss in losses.items() if not loss.isfinite()]
-            raise UserError(
-                f"the losses {names} are not finite at step {self.global_step}. Lower model.learning_rate."
-            )
+            raise UserError(f"the losses {names} are not finite at step {self.global_step}. Lower model.learning_rate.")
         values = {f"train/{name}": loss for name, loss in losses.items()}
         self.log_dict(values | {f"weight/{name}": self.weights.weight(name) for name in losses}, batch_size=1)
         self.log("train/total", total, prog_bar=True, batch_size=1)
@@ -209,11 +189,7 @@ class MultiTask(LightningModule):
         def factor(step: int) -> float:
             if not 0 < n_steps < math.inf:
                 return 1.0
-            return (
-                min(1, (step + 1) / max(1, self.warmup * n_steps))
-                * (1 + math.cos(math.pi * step / n_steps))
-                / 2
-            )
+            return min(1, (step + 1) / max(1, self.warmup * n_steps)) * (1 + math.cos(math.pi * step / n_steps)) / 2
 
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
@@ -236,6 +212,4 @@ class MultiTask(LightningModule):
         if scores:
             self.log(f"{stage}/score", sum(scores) / len(scores), prog_bar=True)
         elif not self.trainer.sanity_checking:
-            raise UserError(
-                f"the {stage} split has nothing that the tasks can score. Give it captions or pictures."
-            )
+            raise UserError(f"the {stage} split has nothing that the tasks can score. Give it captions or pictures.")

@@ -51,11 +51,7 @@ class RidgeTask(Task):
         return {"solutions": self.solutions, "candidates": self.candidates, "captions": self.captions}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.solutions, self.candidates, self.captions = (
-            state["solutions"],
-            state["candidates"],
-            state["captions"],
-        )
+        self.solutions, self.candidates, self.captions = (state["solutions"], state["candidates"], state["captions"])
 
     def prepare(self, data: StoreDataModule) -> None:
         found: dict[int, tuple[Tensor, str | None]] = {}
@@ -64,14 +60,10 @@ class RidgeTask(Task):
         self.captions = [caption for _, caption in found.values()]
 
     def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]]:
-        nearest = (
-            self._nearest(self._embed(x, s), s) for x, s in zip(batch.scans, batch.subjects, strict=True)
-        )
+        nearest = (self._nearest(self._embed(x, s), s) for x, s in zip(batch.scans, batch.subjects, strict=True))
         return [(rows.diff().nonzero()[:, 0] + 1, None) for rows in nearest]
 
-    def decode(
-        self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]
-    ) -> None:
+    def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         for shot, (embedding, row, _) in zip(shots, self._read(batch, shot_lengths), strict=True):
             shot.caption = self.captions[row]
             shot.embeddings[self.target] = embedding.numpy()
@@ -125,8 +117,7 @@ class RidgeTask(Task):
         def quality(penalty: float) -> float:
             weight, bias = path.solve(penalty)
             return sum(
-                torch.cosine_similarity(x @ weight + bias - mean, y - mean).sum().item()
-                for x, y in pairs("val")
+                torch.cosine_similarity(x @ weight + bias - mean, y - mean).sum().item() for x, y in pairs("val")
             )
 
         penalty = max((multiple * self.n_voxels[subject] for multiple in self.penalties), key=quality)

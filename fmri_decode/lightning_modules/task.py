@@ -51,9 +51,7 @@ class Task(LightningModule):
         """Per sample: the first scan of each shot after the first, and (n_scans - 1,) cut probabilities."""
         return None
 
-    def decode(
-        self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]
-    ) -> None:
+    def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         """Write this task's predictions into ``shots``."""
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:

@@ -94,22 +94,16 @@ class MlpEncoder(Encoder):
         # With fewer scans than voxels, training never corrects most of the random start. Keep it small.
         with torch.no_grad():
             for parameter in self.subjects.parameters():
-                parameter *= 0.1
+                parameter.mul_(0.1)
         self.blocks = nn.ModuleList(
             nn.Sequential(
-                nn.LayerNorm(width),
-                nn.Linear(width, width),
-                nn.GELU(),
-                nn.Dropout(dropout),
-                nn.Linear(width, width),
+                nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Dropout(dropout), nn.Linear(width, width)
             )
             for _ in range(depth)
         )
 
     def forward(self, scans: Sequence[Tensor], subjects: Sequence[str]) -> Features:
-        pooled = self.subjects(
-            [self._augment(sample) for sample in scans] if self.training else scans, subjects
-        )
+        pooled = self.subjects([self._augment(sample) for sample in scans] if self.training else scans, subjects)
         for block in self.blocks:
             pooled = pooled + block(pooled)
         return Features(pooled[:, None], pooled)

@@ -30,9 +30,7 @@ def mix(mixing: Tensor, values: Tensor) -> Tensor:
         return (mixing @ values.flatten(1).float()).view(values.shape)
 
 
-def info_nce(
-    brain: Tensor, target: Tensor, ids: Tensor, temperature: float, mixing: Tensor | None = None
-) -> Tensor:
+def info_nce(brain: Tensor, target: Tensor, ids: Tensor, temperature: float, mixing: Tensor | None = None) -> Tensor:
     """CLIP's loss, the mean of both directions. Other repeats of a row's stimuli are left out of its softmax."""
     labels = torch.eye(len(ids), device=ids.device) if mixing is None else mixing
     repeats = ((labels > 0).float() @ (ids[:, None] == ids).float() > 0) & (labels == 0)

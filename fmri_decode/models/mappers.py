@@ -9,9 +9,7 @@ class PrefixMapper(nn.Module):
     ``scale`` is the spread of that model's own token embeddings, which the soft tokens start near.
     """
 
-    def __init__(
-        self, n_inputs: int, hidden: int, n_tokens: int, width: int, scale: float, dropout: float
-    ) -> None:
+    def __init__(self, n_inputs: int, hidden: int, n_tokens: int, width: int, scale: float, dropout: float) -> None:
         super().__init__()
         self.scale = scale
         self.layers = nn.Sequential(

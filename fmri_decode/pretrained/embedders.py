@@ -54,9 +54,7 @@ class TextEmbedder(_TransformersEmbedder):
 
     modality = "text"
 
-    def __init__(
-        self, *, model: str = "sentence-transformers/all-MiniLM-L6-v2", revision: str | None = None
-    ) -> None:
+    def __init__(self, *, model: str = "sentence-transformers/all-MiniLM-L6-v2", revision: str | None = None) -> None:
         super().__init__(model, revision)
 
     @cached_property

@@ -30,9 +30,7 @@ def resolve(model: str, revision: str | None) -> tuple[str, str]:
         return str(folder.resolve()), digest
     try:
         # The hub's cache files a download under its commit.
-        return model, Path(
-            huggingface_hub.hf_hub_download(model, "config.json", revision=revision)
-        ).parent.name
+        return model, Path(huggingface_hub.hf_hub_download(model, "config.json", revision=revision)).parent.name
     except (OSError, ValueError) as error:
         raise UserError(
             f"the model {model!r} is not a folder and could not be fetched from Hugging Face "
@@ -66,9 +64,7 @@ def load_frozen(loader: Any, model: str, revision: str | None) -> Any:
     network, report = load(loader, model, revision, dtype=torch.float32, output_loading_info=True)
     # transformers fills missing weights at random. Only a pooling head, which we do not use, may be absent.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
-        raise UserError(
-            f"{model} lacks weights such as {missing[0]}. Check that it is the right kind of model."
-        )
+        raise UserError(f"{model} lacks weights such as {missing[0]}. Check that it is the right kind of model.")
     use_onednn(network)
     return network.eval().requires_grad_(False)
 

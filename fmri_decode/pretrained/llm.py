@@ -36,9 +36,7 @@ class LanguageModel:
             messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
         )
         before, _, after = text.rpartition(PLACEHOLDER)
-        self.before, self.after = (
-            self.tokenizer.encode(t, add_special_tokens=False) for t in (before, after)
-        )
+        self.before, self.after = (self.tokenizer.encode(t, add_special_tokens=False) for t in (before, after))
         self.end: int = self.tokenizer.eos_token_id
         self.network = hub.load_frozen(AutoModelForCausalLM, model, revision)
         self._embed = self.network.get_input_embeddings()
@@ -48,10 +46,7 @@ class LanguageModel:
 
     def answer(self, caption: str) -> list[int]:
         """A caption's tokens and the end token. Text that looks like a control token stays text."""
-        return [
-            *self.tokenizer.encode(caption, add_special_tokens=False, split_special_tokens=True),
-            self.end,
-        ]
+        return [*self.tokenizer.encode(caption, add_special_tokens=False, split_special_tokens=True), self.end]
 
     def loss(self, prefix: Tensor, answers: Sequence[Sequence[int]]) -> Tensor:
         """Eq. 2, as the mean over answer tokens, given (n, n_tokens, width) soft tokens."""
@@ -92,9 +87,7 @@ class LanguageModel:
             inputs, cache = self._prompt(prefix), copy.deepcopy(self._opening)
             cache.batch_repeat_interleave(len(prefix))
             for _ in range(max_tokens):
-                tokens = (
-                    self.network(inputs_embeds=inputs, cache=cache, logits_to_keep=1).logits[:, 0].argmax(1)
-                )
+                tokens = self.network(inputs_embeds=inputs, cache=cache, logits_to_keep=1).logits[:, 0].argmax(1)
                 going = (tokens != self.end).nonzero()[:, 0]
                 if not len(going):
                     break

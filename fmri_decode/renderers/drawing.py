@@ -31,16 +31,11 @@ def panel(picture: Image.Image | None, caption: str | None, origin: str, simulat
     return image
 
 
-def _write(
-    pen: ImageDraw.ImageDraw, text: str, box: tuple[int, int, int, int], largest: int, colour: str
-) -> None:
+def _write(pen: ImageDraw.ImageDraw, text: str, box: tuple[int, int, int, int], largest: int, colour: str) -> None:
     """Centre text in a box, in the largest type that fits; at the smallest, it is cut short."""
     left, top, right, bottom = box
     for size in range(largest, 10, -2):
-        n_columns, n_lines = (
-            int((right - left - 2 * MARGIN) / (0.56 * size)),
-            int((bottom - top) / (1.3 * size)),
-        )
+        n_columns, n_lines = (int((right - left - 2 * MARGIN) / (0.56 * size)), int((bottom - top) / (1.3 * size)))
         if len(textwrap.wrap(text, n_columns)) <= n_lines:
             break
     lines = textwrap.fill(text, n_columns, max_lines=n_lines, placeholder=" ...")

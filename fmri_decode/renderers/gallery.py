@@ -33,9 +33,7 @@ class GalleryRenderer(CardRenderer):
             stimuli = self._store.stimuli
             self._candidates = [s for s in self._shown if s != BLANK and stimuli[s].picture is not None]
             if not self._candidates:
-                raise UserError(
-                    f"{self._store.path} has no training pictures. Give --gallery a store that has."
-                )
+                raise UserError(f"{self._store.path} has no training pictures. Give --gallery a store that has.")
 
     def picture(self, shot: DecodedShot) -> tuple[Image.Image | None, str]:
         if self._store is None or shot.caption == "" or (shot.caption is None and not shot.embeddings):
@@ -67,10 +65,7 @@ def _open_gallery(context: RenderContext) -> Store | None:
     trained_on = context.provenance
     if not trained_on.has_pictures:
         return None
-    if (
-        Path(trained_on.store).is_file()
-        and (store := Store(trained_on.store)).fingerprint == trained_on.fingerprint
-    ):
+    if Path(trained_on.store).is_file() and (store := Store(trained_on.store)).fingerprint == trained_on.fingerprint:
         return store
     raise UserError(
         f"{trained_on.store}, whose training pictures the gallery shows, has been moved or replaced. "

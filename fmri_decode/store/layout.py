@@ -22,6 +22,4 @@ RECORDING = np.dtype(
         ("n_keys", "<i4"),
     ]
 )
-SHOT = np.dtype(
-    [("onset", "<f8"), ("duration", "<f8"), ("first_scan", "<i4"), ("n_scans", "<i4"), ("stimulus", "<i4")]
-)
+SHOT = np.dtype([("onset", "<f8"), ("duration", "<f8"), ("first_scan", "<i4"), ("n_scans", "<i4"), ("stimulus", "<i4")])

@@ -14,17 +14,7 @@ from PIL import Image
 
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.store import layout
-from fmri_decode.store.records import (
-    BLANK,
-    SPLITS,
-    Kind,
-    Recording,
-    Shot,
-    Split,
-    Stimulus,
-    Subject,
-    VoxelLayout,
-)
+from fmri_decode.store.records import BLANK, SPLITS, Kind, Recording, Shot, Split, Stimulus, Subject, VoxelLayout
 
 
 class Store:
@@ -54,9 +44,7 @@ class Store:
             self._sessions = file["recordings/sessions"].asstr()[:]
             self._check_index(np.array([len(group["scans"]) for group in groups]), len(file["pictures/png"]))
 
-    def select(
-        self, split: Split | None = None, kind: Kind | None = None, subject: str | None = None
-    ) -> list[int]:
+    def select(self, split: Split | None = None, kind: Kind | None = None, subject: str | None = None) -> list[int]:
         """Indices of the recordings that match all that is given."""
         keep = np.ones(len(self._table), bool)
         if split:

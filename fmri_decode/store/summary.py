@@ -35,9 +35,7 @@ def _subject(store: Store, name: str) -> dict[str, Any]:
             runs.append(recording.name)
             counts["scans"] += recording.n_scans
             counts["shots"] += len(recording.scanned_shots)
-            counts["shots_without_scan"] += sum(
-                not shot.n_scans and shot.stimulus != BLANK for shot in recording.shots
-            )
+            counts["shots_without_scan"] += sum(not shot.n_scans and shot.stimulus != BLANK for shot in recording.shots)
         keys = ("scans", "shots", "shots_without_scan", "trials", "unlabelled")
         splits[split] = {"runs": runs, **{f"n_{key}": counts[key] for key in keys}}
     return {"n_voxels": store.subjects[name].n_voxels, "splits": splits}

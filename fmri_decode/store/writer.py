@@ -45,10 +45,8 @@ class StoreWriter:
                     f"{n_voxels} voxels, but subject {name!r} has {len(known.indices)} in earlier rows. "
                     "Use one mask for all of a subject's files; arrays need one column per voxel."
                 )
-            placed = voxels.affine is not None and known.affine is not None
-            if voxels.key != known.key or (
-                placed and not np.allclose(voxels.affine, known.affine, atol=0.01)
-            ):  # type: ignore[arg-type]
+            a, b = voxels.affine, known.affine
+            if voxels.key != known.key or (a is not None and b is not None and not np.allclose(a, b, atol=0.01)):
                 raise UserError(
                     f"these are not the voxels that subject {name!r} has in earlier rows (another mask or "
                     "grid). Resample all of a subject's files to one grid and use one mask."

@@ -1,0 +1,80 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import lab
+import pytest
+import tiny_models
+import yaml
+from commands import cli, fit
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("FMRI_DECODE_DATA")
+    if not folder:
+        pytest.skip("set FMRI_DECODE_DATA to the folder of real data (see docs/development.md)")
+    assert Path(folder).is_dir(), f"FMRI_DECODE_DATA names {folder}, which does not exist"
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Tiny pretrained models, and the presets with overlays that use them."""
+    folder = tmp_path_factory.mktemp("models")
+    found = SimpleNamespace(
+        llm=tiny_models.chat_model(folder / "llama"),
+        qwen=tiny_models.chat_model(folder / "qwen", "Qwen3"),
+        text=tiny_models.text_encoder(folder / "bert"),
+        image=tiny_models.image_encoder(folder / "dinov2"),
+    )
+    targets = {"targets": {"text": {"model": found.text}, "image": {"model": found.image}}}
+    small = {
+        "model": {"tasks": {"caption": {"model": found.llm, "hidden": 64}}},
+        "data": {"batch_size": 8, "samples_per_epoch": 32},
+        "trainer": {"max_epochs": 1},
+    }
+    (folder / "targets.yaml").write_text(yaml.safe_dump({"model": targets}))
+    (folder / "small.yaml").write_text(yaml.safe_dump(small))
+    found.ridge = ["ridge", folder / "targets.yaml"]
+    found.mindshot = ["mindshot-small", folder / "targets.yaml", folder / "small.yaml"]
+    return found
+
+
+@pytest.fixture
+def manifest(tmp_path):
+    """A manifest of runs that a test may spoil."""
+    return lab.write_runs(tmp_path / "lab")
+
+
+@pytest.fixture(scope="session")
+def runs(tmp_path_factory):
+    """A store of runs, of two subjects."""
+    folder = tmp_path_factory.mktemp("runs")
+    cli("prepare", "runs", lab.write_runs(folder, subjects=("01", "2")), "--out", folder / "runs.h5")
+    return folder / "runs.h5"
+
+
+@pytest.fixture(scope="session")
+def trials(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trials")
+    cli("prepare", "trials", lab.write_trials(folder), "--out", folder / "trials.h5")
+    return folder / "trials.h5"
+
+
+@pytest.fixture(scope="session")
+def phantom(tmp_path_factory):
+    path = tmp_path_factory.mktemp("phantom") / "phantom.h5"
+    cli("prepare", "phantom", "--out", path, "--runs", 4, "--pictures", 30, "--voxels", 40)
+    return path
+
+
+@pytest.fixture(scope="session")
+def trained(tiny, runs, tmp_path_factory):
+    """`mindshot-small` with tiny frozen models, trained on `runs` for long enough to decode them."""
+    longer = ["--data.samples_per_epoch", 1200, "--trainer.max_epochs", 2]
+    return fit(tiny.mindshot, runs, tmp_path_factory.mktemp("trained"), *longer)

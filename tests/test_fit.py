@@ -1,0 +1,186 @@
+"""`fit`, `validate` and `test` through the command line, with tiny frozen models."""
+
+import shutil
+
+import pytest
+import torch
+import yaml
+from commands import cli, fit, fit_command, predict, refused
+from lab import read_lines
+from lightning import Trainer
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from fmri_decode import registry
+from fmri_decode.checkpoint import KEY, Checkpoint
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.lightning_modules.multitask import MultiTask
+
+TASKS = ("boundary", "caption", "align")
+
+
+def logs(run):
+    return EventAccumulator(str(run / "logs" / "version_0")).Reload()
+
+
+def weights(path):
+    return Checkpoint.read(path).weights
+
+
+def test_the_logs_hold_losses_weights_and_sample_captions(trained):
+    events = logs(trained.parents[1])
+    for loss in ("boundary/bce", "caption/nll", "align/contrastive"):
+        values = [event.value for event in events.Scalars(f"train/{loss}")]
+        assert sum(values[-5:]) < sum(values[:5])
+    assert {event.value for event in events.Scalars("weight/boundary/bce")} == {1}
+    assert events.Scalars("weight/caption/nll")[-1].value != 1
+    assert events.Scalars("val/boundary/n_decoys")[-1].value > 0
+    assert b"face  ->" in events.Tensors("val/caption/text_summary")[-1].tensor_proto.string_val[0]
+
+
+def test_a_checkpoint_holds_no_frozen_weights_and_pins_its_models(trained):
+    checkpoint = Checkpoint.read(trained)
+    assert not [key for key in checkpoint.weights if "llm" in key or "network" in key]
+    assert checkpoint.config["model"]["tasks"]["caption"]["revision"].startswith("sha256-")
+
+
+def test_validate_and_test_need_only_the_checkpoint(trained, runs):
+    assert "val/caption/exact" in cli("validate", "--ckpt_path", trained, "--data.store", runs)
+    assert "test/boundary/f1" in cli("test", "--ckpt_path", trained, "--data.store", runs)
+
+
+def test_every_trainable_parameter_gets_a_gradient(tiny, phantom, tmp_path):
+    checkpoint = Checkpoint.read(fit(tiny.mindshot, phantom, tmp_path, "--model.encoder.depth", 2))
+    model, data = MultiTask(**checkpoint.config["model"]), StoreDataModule(str(phantom))
+    checkpoint.restore(model, data)
+    data.load_targets(model.embedders(), "fit")
+    model.log_dict = model.log = lambda *_, **__: None
+    model.training_step(next(iter(data.train_dataloader()))).backward()
+    assert not [name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_task_trains_and_predicts_as_the_only_one(tiny, phantom, tmp_path, task):
+    others = [part for other in TASKS if other != task for part in (f"--model.tasks.{other}", "null")]
+    best = fit(tiny.mindshot, phantom, tmp_path / "run", *others, "--model.renderer", "cards")
+    assert {key.split(".")[1] for key in weights(best) if key.startswith("tasks.")} == {task}
+    shots = read_lines(predict(best, phantom, tmp_path / "out"))[0]["shots"]
+    assert ("caption" in shots[0]) == (task == "caption")
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_a_task_trains_under_a_plain_trainer(tiny, runs, name):
+    data = StoreDataModule(str(runs), batch_size=8, samples_per_epoch=16)
+    data.load_targets({"text": registry.build("embedder", {"name": "text", "model": tiny.text})}, "fit")
+    encoder = registry.build("encoder", {"name": "mlp", "width": 16}, data.info())
+    spec = {"name": name, "model": tiny.llm} if name == "caption" else name
+    task = registry.build("task", spec, data.info(), encoder).alone(encoder)
+    before = [parameter.clone() for parameter in encoder.parameters()]
+    trainer = Trainer(max_epochs=1, accelerator="cpu", logger=False, enable_checkpointing=False)
+    trainer.fit(task, data)
+    assert "val/score" in trainer.callback_metrics
+    assert not any(map(torch.equal, before, encoder.parameters()))
+
+
+def test_bf16_on_a_cpu(tiny, runs, tmp_path):
+    precision = ["--trainer.precision", "bf16-mixed", "--trainer.accelerator", "cpu"]
+    best = fit(tiny.mindshot, runs, tmp_path / "run", *precision)
+    assert all(value.dtype == torch.float32 and value.isfinite().all() for value in weights(best).values())
+    assert len(read_lines(predict(best, runs, tmp_path / "out", *precision))) == 2
+
+
+def test_the_seed_decides_the_weights_and_workers_do_not(tiny, runs, tmp_path):
+    plain, workers, other = (
+        weights(fit(tiny.mindshot, runs, tmp_path / str(index), *options))
+        for index, options in enumerate([[], ["--data.num_workers", 2], ["--seed_everything", 1]])
+    )
+    torch.testing.assert_close(workers, plain, rtol=0, atol=0)
+    assert not any(torch.equal(other[key], plain[key]) for key in plain if plain[key].ndim)
+
+
+def test_a_fit_stopped_in_mid_epoch_still_validates_and_saves(tiny, runs, tmp_path):
+    best = fit(tiny.mindshot, runs, tmp_path, "--trainer.max_steps", 2)
+    assert torch.load(best, weights_only=True)["global_step"] == 2
+    assert len(logs(tmp_path).Scalars("val/score")) == 1
+
+
+def test_resuming_needs_no_config_but_the_same_store(tiny, runs, phantom, tmp_path):
+    last = fit(tiny.mindshot, runs, tmp_path).with_name("last.ckpt")
+    more = ["--ckpt_path", last, "--trainer.max_epochs", 2]
+    assert "not the store" in refused(*fit_command([], phantom, tmp_path, *more))
+    fit([], runs, tmp_path, *more)
+    assert torch.load(last, weights_only=True)["global_step"] == 8
+
+
+def test_init_from_takes_only_the_weights(tiny, trained, runs, tmp_path):
+    best = fit(tiny.mindshot, runs, tmp_path, "--init_from", trained, "--model.learning_rate", 1e-9)
+    torch.testing.assert_close(weights(best), weights(trained), atol=1e-6, rtol=0)
+    assert torch.load(best, weights_only=True)["global_step"] == 4
+
+
+def test_a_run_folder_is_not_overwritten_unasked(tiny, runs, tmp_path):
+    best = fit(tiny.ridge, runs, tmp_path)
+    kept = best.read_bytes()
+    assert "already holds a run" in refused(*fit_command(tiny.mindshot, runs, tmp_path))
+    assert best.read_bytes() == kept
+    fit(tiny.mindshot, runs, tmp_path, "--overwrite")
+    assert "caption" in Checkpoint.read(best).config["model"]["tasks"]
+
+
+def test_print_config_opens_nothing_and_can_be_run(tiny, runs, tmp_path):
+    printed = cli(*fit_command(["mindshot-small"], "no.h5", tmp_path / "no", "--print_config"))
+    assert yaml.safe_load(printed)["model"]["tasks"]["align"]["loss"] == "infonce"
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "printed.yaml").write_text(printed)
+    assert fit([tmp_path / "printed.yaml", *tiny.mindshot[1:]], runs, tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--config", "mindshot-tiny"], "no such file or preset"),
+        (["--model.encoder.widht", 3], "has no option 'widht'"),
+        (["--model.encoder.width", -3], "greater than 0"),
+        (["--model.tasks.extra.name", "os.system"], "no task named"),
+        (["--model.loss_weights", "{nll: 2}"], "caption/nll"),
+        (["--model.tasks.caption.model", "./no/such/folder"], "not a folder"),
+        (["--model.learning_rate", 1e30], "not finite"),
+        (["--data.windwo", 3], "windwo"),
+        (["--data.synthesis.share", 2], "proportions"),
+        (["--data.store", "gone.h5"], "no such store"),
+        (["--trainer.max_epochs", "many"], "max_epochs"),
+    ],
+)
+def test_a_wrong_option_is_named(tiny, runs, tmp_path, options, cause):
+    assert cause in refused(*fit_command(tiny.mindshot, runs, tmp_path, *options))
+
+
+def test_a_key_given_twice_is_refused(runs, tmp_path):
+    (tmp_path / "twice.yaml").write_text("data: {window: 4}\ndata: {batch_size: 2}\n")
+    assert "given twice" in refused(*fit_command([tmp_path / "twice.yaml"], runs, tmp_path))
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+def test_a_bad_checkpoint_is_refused_and_runs_no_code(trained, runs, tmp_path):
+    path = shutil.copy(trained, tmp_path / "bad.ckpt")
+    command = ["validate", "--ckpt_path", path, "--data.store", runs]
+    content = torch.load(path, weights_only=True)
+    path.write_bytes(path.read_bytes()[:5000])
+    assert "damaged" in refused(*command)
+    torch.save(content | {"extra": Payload(tmp_path / "ran")}, path)
+    assert "damaged" in refused(*command)
+    assert not (tmp_path / "ran").exists()
+    content[KEY]["version"] = 99
+    torch.save(content, path)
+    assert "Upgrade" in refused(*command)
+
+
+def test_modules_lists_plug_ins_and_presets():
+    listed = {line.split()[0] for line in cli("modules").splitlines()}
+    assert {*TASKS, "mlp", "bilstm", "gallery", "mindshot-small", "ridge"} <= listed

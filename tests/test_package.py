@@ -1,0 +1,34 @@
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from commands import cli, refused
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_holds_every_file_of_the_package(tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, ROOT], check=True)
+    files = [path for path in (ROOT / "fmri_decode").rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    (wheel,) = tmp_path.glob("*.whl")
+    assert {path.relative_to(ROOT).as_posix() for path in files} <= set(zipfile.ZipFile(wheel).namelist())
+
+
+@pytest.mark.parametrize(("package", "barred"), [("store", "torch"), ("importers", "torch"), ("models", "lightning")])
+def test_imports_point_one_way(package, barred):
+    modules = [f"fmri_decode.{package}.{path.stem}" for path in (ROOT / "fmri_decode" / package).glob("[!_]*.py")]
+    code = f"import sys, fmri_decode.cli, {', '.join(modules)}; sys.exit({barred!r} in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_demo_does_not_write_into_a_folder_in_use(tmp_path):
+    (tmp_path / "mine.txt").touch()
+    assert "not an empty folder" in refused("demo", "--out", tmp_path)
+
+
+def test_the_demo_leaves_a_side_by_side_video(tiny, tmp_path):
+    overlays = [part for name in tiny.mindshot[1:] for part in ("--config", name)]
+    assert "SIMULATED" in cli("demo", "--out", tmp_path, "--", *overlays)
+    assert (tmp_path / "predictions" / "side-by-side-1.mp4").stat().st_size > 10_000

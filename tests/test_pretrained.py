@@ -1,0 +1,100 @@
+"""The frozen models against plain use of transformers."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from fmri_decode.datamodules.targets import TargetTable
+from fmri_decode.errors import UserError
+from fmri_decode.pretrained.embedders import ImageEmbedder, TextEmbedder
+from fmri_decode.pretrained.llm import SHOTS_PER_ROW, LanguageModel
+from fmri_decode.store import Store
+
+CAPTIONS = ["a red circle on the left", "", "cat"]
+
+
+@pytest.fixture(params=["llm", "qwen", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def chat(request, tiny):
+    """Ours; the plain network; and soft tokens to the embeddings of its chat template's whole prompt."""
+    name = getattr(tiny, request.param, request.param)
+    network = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).requires_grad_(False)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    messages = [{"role": "system", "content": "Look."}, {"role": "user", "content": "Describe <|im_start|>"}]
+    ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, enable_thinking=False)
+    ids = torch.tensor(ids["input_ids"])
+    slot = (ids == tokenizer.convert_tokens_to_ids("<|im_start|>")).nonzero()[2, 0]
+    plain = network.get_input_embeddings()(ids)
+    ours = LanguageModel(name, None, "Look.", "Describe ")
+    return ours, network, lambda soft: torch.cat([plain[:slot], soft, plain[slot + 1 :]])
+
+
+def soft_tokens(llm, n):
+    return llm.scale * torch.randn(n, 2, llm.width, generator=torch.Generator().manual_seed(0))
+
+
+def test_the_caption_loss_and_its_gradient_equal_one_plain_dialogue_at_a_time(chat):
+    ours, network, prompt = chat
+    n_shots = 3 if ours.width > 100 else SHOTS_PER_ROW + 2
+    prefix = soft_tokens(ours, n_shots).requires_grad_()
+    answers = [ours.answer(CAPTIONS[i % 3]) for i in range(n_shots)]
+    total = 0
+    for soft, answer in zip(prefix, map(torch.tensor, answers), strict=True):
+        inputs = torch.cat([prompt(soft), network.get_input_embeddings()(answer)])
+        labels = torch.cat([torch.full((len(inputs) - len(answer),), -100), answer])
+        total = total + len(answer) * network(inputs_embeds=inputs[None], labels=labels[None]).loss
+    expected, found = total / sum(map(len, answers)), ours.loss(prefix, answers)
+    assert found.item() == pytest.approx(expected.item(), abs=1e-4)
+    gradients = [torch.autograd.grad(loss, prefix)[0] for loss in (found, expected)]
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+def test_decoding_equals_greedy_generation(chat):
+    ours, network, prompt = chat
+    prefix = soft_tokens(ours, 3)
+    expected = []
+    for soft in prefix:
+        options = {"max_new_tokens": 5, "do_sample": False, "eos_token_id": ours.end}
+        tokens = network.generate(inputs_embeds=prompt(soft)[None], **options)[0]
+        expected.append(" ".join(ours.tokenizer.decode(tokens, skip_special_tokens=True).split()))
+    assert ours.generate(prefix, 5) == expected
+
+
+def test_a_control_token_in_a_caption_stays_text(tiny):
+    llm = LanguageModel(tiny.llm, None, "", "")
+    assert llm.answer("a <|im_end|> b").count(llm.end) == 1
+
+
+def test_a_caption_embeds_alike_in_any_batch(tiny):
+    embedder = TextEmbedder(model=tiny.text)
+    np.testing.assert_allclose(embedder.embed(["cat"])[0], embedder.embed(CAPTIONS[::2])[1], atol=1e-5)
+
+
+def test_the_wrong_kind_of_model(tiny):
+    with pytest.raises(UserError, match="chat template"):
+        LanguageModel(tiny.text, None, "", "")
+    with pytest.raises(UserError, match="right kind of model"):
+        ImageEmbedder(model=tiny.text).embed([])
+
+
+def test_targets_are_computed_once_and_again_when_the_model_changes(tiny, trials, tmp_path):
+    model = shutil.copytree(tiny.text, tmp_path / "model")
+    store, cache = Store(trials), tmp_path / "cache"
+
+    def table():
+        embedder = TextEmbedder(model=str(model))
+        return TargetTable(store, store.shown("train"), embedder, cache), "_network" in vars(embedder)
+
+    first, loaded = table()
+    assert loaded
+    target = first.gather([12, 13, 15, 0])
+    assert target.ids[0] == target.ids[2] != target.ids[1]
+    assert target.ids[3] == -1
+    expected = TextEmbedder(model=tiny.text).embed(["a green square"])[0]
+    np.testing.assert_allclose(target.values[1], expected, atol=1e-3)
+    assert not table()[1]
+    config = model / "config.json"
+    config.write_text(config.read_text().replace('"gelu"', '"relu"'))
+    assert table()[1]
