@@ -34,7 +34,7 @@ def tiny(tmp_path_factory):
     )
     targets = {"targets": {"text": {"model": found.text}, "image": {"model": found.image}}}
     small = {
-        "model": {"tasks": {"caption": {"model": found.llm, "hidden": 64}}},
+        "model": {"tasks": {"caption": {"model": found.llm, "hidden": 64, "n_tokens": 8}}},
         "data": {"batch_size": 8, "samples_per_epoch": 32},
         "trainer": {"max_epochs": 1},
     }

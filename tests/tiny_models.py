@@ -42,9 +42,8 @@ def chat_model(folder, family="Llama"):
     torch.manual_seed(0)
     words = tokenizer(chat_template=THINKING_CHAT if family == "Qwen3" else CHAT)
     # Wide initial weights let soft tokens steer a model that has learned nothing.
-    config = getattr(transformers, f"{family}Config")(
-        vocab_size=len(words), num_key_value_heads=1, head_dim=16, initializer_range=0.3, **SIZES
-    )
+    sizes = SIZES | {"hidden_size": 64, "num_key_value_heads": 1, "head_dim": 32}
+    config = getattr(transformers, f"{family}Config")(vocab_size=len(words), initializer_range=0.15, **sizes)
     # Saved in bf16, as the published chat models are.
     return save(folder, words, getattr(transformers, f"{family}ForCausalLM")(config).bfloat16())
 

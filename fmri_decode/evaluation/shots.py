@@ -37,7 +37,7 @@ class ShotMetrics(Metric):
                 else range(1, period + 1)
             )
             cases = [(np.arange(p, run.n_scans, period), run.true_cuts, run.n_scans) for run in runs for p in phases]
-            rhythms[f"a cut every {period} scans"] = _scores(cases)
+            rhythms[f"a cut every {period} scans" if period > 1 else "a cut at every scan"] = _scores(cases)
         scores = {}
         for name, protocol in PROTOCOLS.items():
             floor, rhythm = max((found[name], rhythm) for rhythm, found in rhythms.items())

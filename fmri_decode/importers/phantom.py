@@ -29,7 +29,7 @@ def prepare_phantom(
     runs: int = 24,
     pictures: int = 600,
     voxels: int = 600,
-    noise: float = 4.0,
+    noise: float = 3.0,
     seed: int = 0,
     overwrite: bool = False,
 ) -> None:

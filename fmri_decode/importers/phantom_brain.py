@@ -40,6 +40,7 @@ class Brain:
         fields = np.exp(-((axis - x) ** 2 + (axis[:, None] - y) ** 2) / (2 * width[:, None, None] ** 2))
         fields /= np.sqrt((fields**2).sum(axis=(1, 2), keepdims=True))
         tuning = rng.normal(0.2, 1, (n_voxels, sample.shape[1]))
+        tuning[:, 3:7] += 1.5  # as in V1, any edge in a voxel's field excites it
         tuning[~late, -len(SHAPES) :] = 0
         self._weights = (tuning[:, :, None, None] * fields[:, None]).reshape(n_voxels, -1).T
         self._scale = (sample.reshape(len(sample), -1) @ self._weights).std()
