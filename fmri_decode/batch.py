@@ -4,7 +4,7 @@ A sample is some scans of one subject, divided into shots; a trial is one scan a
 scans or shots run through the whole batch, sample after sample, with no padding.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ class DataInfo:
     window: int
     targets: dict[str, tuple[int, ...]]
     longest_caption: str | None
+    classes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -35,13 +36,15 @@ class Target:
 class Labels:
     """What was shown, per shot. A blank's caption is empty, and None means not known.
 
-    ``splices`` has, per sample, the first scan after the join of a synthetic clip, or 0 if it has none.
+    ``objects`` are the labels of its stimulus. ``splices`` has, per sample, the first scan after the join of a
+    synthetic clip, or 0 if it has none.
     """
 
     shot_lengths: Tensor
     captions: list[str | None]
     targets: dict[str, Target]
     splices: list[int]
+    objects: list[tuple[str, ...]] = field(default_factory=list)
 
     @property
     def starts(self) -> Tensor:

@@ -70,6 +70,8 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("--json", dest="as_json", action="store_true")
     inspect.set_defaults(handler=_inspect)
 
+    _add_annotate(commands.add_parser("annotate", help="caption a store's pictures with a vision-language model"))
+
     for name, summary in TRAINING_COMMANDS.items():
         commands.add_parser(name, help=summary)
 
@@ -77,7 +79,10 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("folder", type=Path, metavar="DIR")
     evaluate.add_argument("--store", type=Path, required=True, help="the store with the true shots")
     evaluate.add_argument(
-        "--metrics", nargs="+", default=["shots", "captions"], help="registered names, or YAML with name and options"
+        "--metrics",
+        nargs="+",
+        default=["shots", "captions", "pixels"],
+        help="registered names, or YAML with name and options",
     )
     evaluate.set_defaults(handler=_evaluate)
 
@@ -110,6 +115,26 @@ def _add_prepare(parser: argparse.ArgumentParser) -> None:
     for name in ("subjects", "runs", "pictures", "voxels"):
         phantom.add_argument(f"--{name}", type=int, help=f"how many {name}")
     phantom.add_argument("--noise", type=float, help="the noise's standard deviation over the signal's")
+
+
+def _add_annotate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("store", type=Path)
+    parser.add_argument("--method", required=True, choices=["mimevis"])
+    parser.add_argument("--model", help="a hub name or folder (default: Qwen/Qwen2-VL-2B-Instruct)")
+    parser.add_argument("--revision", help="its hub commit")
+    parser.add_argument("--words", type=int, nargs="+", help="word limits (default: 30 45 60 75)")
+    parser.add_argument("--batch_size", type=int, default=8)
+    parser.add_argument("--import", dest="source", metavar="DATASET", help="take captions that were exported before")
+    parser.add_argument("--export", type=Path, metavar="DIR", help="also save them as a Hugging Face data set")
+    parser.add_argument("--overwrite", action="store_true", help="replace the captions that are there")
+    parser.set_defaults(handler=_annotate)
+
+
+def _annotate(store: Path, **options: Any) -> None:
+    from fmri_decode.annotation.annotate import annotate
+    from fmri_decode.store import Store
+
+    annotate(Store(store), **options)
 
 
 def _prepare(source: str, **options: Any) -> None:
@@ -153,7 +178,7 @@ def _modules() -> None:
         print(f"{kind}s")
         for name, entry in registry.entries(kind).items():
             summary = (entry.load().__doc__ or entry.value).strip().splitlines()[0]
-            print(f"  {name:<16}{summary}")
+            print(f"  {name:<18}{summary}")
     print("presets")
     for name, path in config.presets().items():
-        print(f"  {name:<16}{path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")
+        print(f"  {name:<18}{path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")

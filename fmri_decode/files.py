@@ -1,12 +1,18 @@
 """Writing files without losing any, and turning users' names into safe file names."""
 
 import hashlib
+import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fmri_decode.errors import UserError
 
 
 @contextmanager
@@ -23,6 +29,18 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+@contextmanager
+def exclusive(lock: Path, if_taken: str) -> Iterator[None]:
+    """Hold ``lock`` against other processes, or refuse at once with the message ``if_taken``."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(lock).acquire(blocking=False)
+    except Timeout as error:
+        raise UserError(if_taken) from error
+    with held:
+        yield
+
+
 def safe_name(name: str) -> str:
     """One harmless path component for ``name``. Plain names are kept; others gain a hash, to stay apart."""
     if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
@@ -34,3 +52,24 @@ def safe_name(name: str) -> str:
 def file_digest(path: Path) -> bytes:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
+
+
+def append_lines(path: Path, lines: Iterable[Any]) -> None:
+    """Add JSON lines to a log of finished work, and wait until they are on the disk."""
+    with path.open("a", encoding="utf-8") as file:
+        file.writelines(f"{json.dumps(line)}\n" for line in lines)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def whole_lines(path: Path) -> list[bytes]:
+    """The lines of such a log, without a last one that was cut short by a kill. A missing log is empty."""
+    return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+
+
+def recover_lines(path: Path) -> list[Any]:
+    """Read such a log and make it ready for more. The caller must be its only writer."""
+    lines = whole_lines(path)
+    if path.exists():
+        os.truncate(path, sum(len(line) + 1 for line in lines))
+    return list(map(json.loads, lines))

@@ -1,9 +1,10 @@
 """What a model decodes, and the file `predictions.jsonl` that holds it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pydantic
@@ -12,18 +13,30 @@ from fmri_decode.errors import UserError
 
 FILE_NAME = "predictions.jsonl"
 
+Origin = Literal["card", "retrieved", "drawn", "generated"]
+RECONSTRUCTIONS = ("drawn", "generated")
+
 
 @dataclass
 class DecodedShot:
     """``caption`` is empty for a blank, and None from a model that writes no captions.
 
-    ``embeddings`` are by target name, for renderers. ``notes`` go into the shot's JSON as they are.
+    ``embeddings`` are by target name, for renderers. ``notes`` go into the shot's JSON as they are. ``seed`` is
+    for all that is sampled for this shot, and does not depend on its batch.
     """
 
     n_scans: int
     caption: str | None = None
     embeddings: dict[str, np.ndarray] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
+    seed: int = 0
+
+
+def embeddings_of(shots: Sequence[DecodedShot], target: str) -> np.ndarray:
+    """(len(shots), ...) of one target, for a renderer."""
+    if any(target not in shot.embeddings for shot in shots):
+        raise UserError(f"no task decodes the target {target!r}, which the renderer needs. Choose another renderer.")
+    return np.stack([shot.embeddings[target] for shot in shots])
 
 
 @dataclass
@@ -78,6 +91,7 @@ class Prediction(_Captioned):
     video: str | None = None
     image: str | None = None
     shots: list[PredictedShot] = []
+    origin: Origin | None = None
     seen_in_training: bool = False
 
     @pydantic.model_validator(mode="after")
@@ -85,6 +99,15 @@ class Prediction(_Captioned):
         if not (self.shots if self.run is not None else self.stimulus):
             raise ValueError("it needs `run` and `shots`, or `stimulus`")
         return self
+
+    def media_in(self, folder: Path) -> Path | None:
+        """Its video or picture. The name may have been written by anyone, so it must not lead out of the folder."""
+        if not (name := self.video or self.image):
+            return None
+        path = (folder / name).resolve()
+        if not (path.is_relative_to(folder.resolve()) and path.is_file()):
+            raise UserError(f"its file {name} is not in {folder}. Copy it there, or remove its name from the line.")
+        return path
 
     @property
     def name(self) -> str:

@@ -19,15 +19,36 @@ Spec = str | dict[str, Any]
 BUILT_IN = {
     "encoder": {"mlp": "models.encoders:MlpEncoder", "none": "models.encoders:NoEncoder"},
     "segmenter": {"bilstm": "models.segmenters:BiLstmSegmenter"},
+    "prior": {"transformer": "models.priors:TransformerPrior"},
     "task": {
         "boundary": "lightning_modules.boundary:BoundaryTask",
         "caption": "lightning_modules.caption:CaptionTask",
         "align": "lightning_modules.align:AlignTask",
+        "labels": "lightning_modules.labels:LabelsTask",
+        "semantic": "lightning_modules.semantic:SemanticTask",
+        "visual": "lightning_modules.visual:VisualTask",
         "ridge": "lightning_modules.ridge:RidgeTask",
     },
-    "embedder": {"text": "pretrained.embedders:TextEmbedder", "image": "pretrained.embedders:ImageEmbedder"},
-    "renderer": {"gallery": "renderers.gallery:GalleryRenderer", "cards": "renderers.cards:CardRenderer"},
-    "metric": {"shots": "evaluation.shots:ShotMetrics", "captions": "evaluation.captions:CaptionMetrics"},
+    "embedder": {
+        "text": "pretrained.transformers_embedders:TextEmbedder",
+        "image": "pretrained.transformers_embedders:ImageEmbedder",
+        "open_clip_text": "pretrained.open_clip_embedders:OpenClipTextEmbedder",
+        "open_clip_image": "pretrained.open_clip_embedders:OpenClipImageEmbedder",
+        "prompt": "pretrained.stable_diffusion:PromptEmbedder",
+        "vae": "pretrained.stable_diffusion:VaeEmbedder",
+        "pixels": "pretrained.embedders:PixelEmbedder",
+    },
+    "renderer": {
+        "gallery": "renderers.gallery:GalleryRenderer",
+        "cards": "renderers.cards:CardRenderer",
+        "direct": "renderers.direct:DirectRenderer",
+        "diffusion": "renderers.diffusion:DiffusionRenderer",
+    },
+    "metric": {
+        "shots": "evaluation.shots:ShotMetrics",
+        "captions": "evaluation.captions:CaptionMetrics",
+        "pixels": "evaluation.pixels:PixelMetrics",
+    },
 }
 
 
@@ -36,6 +57,11 @@ class PlugIn:
     """Marks a constructor argument as a nested spec: ``Annotated[Spec, PlugIn("segmenter")]``."""
 
     kind: str
+
+
+@dataclass(frozen=True)
+class TargetName:
+    """Marks a task's option as naming one or more of `model.targets`, which are then computed for it."""
 
 
 def entries(kind: str) -> dict[str, metadata.EntryPoint]:
@@ -83,11 +109,22 @@ def complete(kind: str, spec: object, default_name: str | None = None) -> dict[s
                 f"the {kind} {name!r} has no option {key!r}. It has: {', '.join(fields) or 'none'}."
             ) from error
         raise UserError(f"option {key} of the {kind} {name!r} is {given.get(key)!r}. {problem['msg']}.") from error
-    for key, (hint, _) in fields.items():
-        for marker in get_args(hint) if get_origin(hint) is Annotated else ():
-            if isinstance(marker, PlugIn):
-                options[key] = complete(marker.kind, options[key])
+    for key, marker in _marked(constructor, PlugIn).items():
+        if options[key] is not None:
+            options[key] = complete(marker.kind, options[key], fields[key][1])
     return {"name": name, **options}
+
+
+def target_names(task: Mapping[str, Any]) -> list[str]:
+    """The targets that a task's completed spec asks for."""
+    values = (task[key] for key in _marked(lookup("task", task["name"]).__init__, TargetName))
+    return [name for value in values for name in ([value] if isinstance(value, str) else value or ())]
+
+
+def _marked(constructor: Any, marker_class: type) -> dict[str, Any]:
+    hints = get_type_hints(constructor, include_extras=True)
+    annotated = {key: get_args(hint) for key, hint in hints.items() if get_origin(hint) is Annotated}
+    return {key: marker for key, markers in annotated.items() for marker in markers if isinstance(marker, marker_class)}
 
 
 def build(kind: str, spec: Spec, *context: Any) -> Any:

@@ -1,6 +1,7 @@
 """`fit`, `validate`, `test` and `predict`, on LightningCLI."""
 
 import argparse
+import hashlib
 import json
 import logging
 import sys
@@ -119,6 +120,8 @@ class DecodeCLI(LightningCLI):
         options = self.options
         if self.subcommand != "fit" and self._checkpoint is None:
             raise UserError(f"`{self.subcommand}` needs a model. Pass --ckpt_path RUN/checkpoints/best.ckpt.")
+        if self.subcommand == "predict":  # which reads no captions, so the store need not have been annotated
+            options.data.captions = None
         if options.data.seed is None:
             options.data.seed = int(options.seed_everything)
         if options.trainer.precision is None:
@@ -173,14 +176,17 @@ class DecodeCLI(LightningCLI):
         options, store = self.options, datamodule.store
         if not options.out:
             raise UserError("`predict` needs a folder to write into. Pass --out DIR.")
-        with prediction_folder(Path(options.out), options.overwrite) as folder:
+        with prediction_folder(Path(options.out), options.overwrite, self._job()) as folder:
             self._restore()
             datamodule.setup("predict")
             provenance = datamodule.provenance
             gallery = Path(options.gallery) if options.gallery else None
             if not gallery and provenance.has_pictures and store.fingerprint == provenance.fingerprint:
                 gallery = store.path  # the training store, wherever it now lies
-            context = RenderContext(provenance, model.embedders(), gallery, datamodule.cache_dir, store.simulated)
+            device = self.trainer.strategy.root_device
+            context = RenderContext(
+                provenance, model.embedders(device), gallery, datamodule.cache_dir, store.simulated, device
+            )
             renderer = registry.build("renderer", model.specs["renderer"], context)
             writer = PredictionWriter(folder, renderer, provenance.seen_in(store, "test"), store.simulated)
             self.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
@@ -190,6 +196,18 @@ class DecodeCLI(LightningCLI):
     def _restore(self) -> None:
         assert self._checkpoint is not None
         self._checkpoint.restore(self.model, self.datamodule)
+
+    def _job(self) -> str:
+        """A name for all that decides a prediction, so that only the same one is resumed."""
+        options, written = self.options, Path(self.options.ckpt_path).stat()
+        parts = [
+            written.st_size,
+            written.st_mtime_ns,
+            self.datamodule.store.fingerprint,
+            options.model,
+            options.gallery,
+        ]
+        return hashlib.sha256(repr([*parts, options.trainer.precision]).encode()).hexdigest()[:16]
 
     def _describe_run(self) -> dict[str, Any]:
         config = yaml.safe_load(self._parser("fit").dump(self.options, skip_none=False))

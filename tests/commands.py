@@ -7,7 +7,7 @@ import json
 from fmri_decode.cli import main
 
 
-def _call(arguments):
+def call(arguments):
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
@@ -19,14 +19,14 @@ def _call(arguments):
 
 def cli(*arguments):
     """The standard output of a command that must succeed."""
-    status, out, err = _call(arguments)
+    status, out, err = call(arguments)
     assert not status, err
     return out
 
 
 def refused(*arguments):
     """The one message of a command that must fail."""
-    status, _, err = _call(arguments)
+    status, _, err = call(arguments)
     assert status == 1, err
     assert "Traceback" not in err
     assert err.count("decode-cli: ") == 1, err
@@ -56,5 +56,5 @@ def predict(checkpoint, store, out, *options):
 def evaluate(folder, store, text_model=None):
     """The content of metrics.json."""
     captions = json.dumps({"name": "captions", "embedder": {"name": "text", "model": text_model}})
-    cli("evaluate", folder, "--store", store, *(["--metrics", "shots", captions] if text_model else []))
+    cli("evaluate", folder, "--store", store, *(["--metrics", "shots", "pixels", captions] if text_model else []))
     return json.loads((folder / "metrics.json").read_text())

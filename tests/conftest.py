@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import lab
 import pytest
 import tiny_models
+import tiny_unclip
 import yaml
 from commands import cli, fit
 from hypothesis import settings
@@ -78,3 +79,17 @@ def trained(tiny, runs, tmp_path_factory):
     """`mindshot-small` with tiny frozen models, trained on `runs` for long enough to decode them."""
     longer = ["--data.samples_per_epoch", 1200, "--trainer.max_epochs", 2]
     return fit(tiny.mindshot, runs, tmp_path_factory.mktemp("trained"), *longer)
+
+
+@pytest.fixture(scope="session")
+def painters(tmp_path_factory):
+    """Tiny generators and the embedders that go with them."""
+    folder = tmp_path_factory.mktemp("painters")
+    unet, vae = tiny_unclip.write(folder / "unclip.ckpt")
+    return SimpleNamespace(
+        sd=tiny_models.stable_diffusion(folder / "sd"),
+        vit=tiny_models.open_clip_model(folder / "vit"),
+        convnext=tiny_models.open_clip_model(folder / "convnext", convnext=True),
+        vlm=tiny_models.qwen2_vl(folder / "qwen2-vl"),
+        unclip=SimpleNamespace(path=str(folder / "unclip.ckpt"), unet=unet, vae=vae),
+    )

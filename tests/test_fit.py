@@ -52,7 +52,7 @@ def test_every_trainable_parameter_gets_a_gradient(tiny, phantom, tmp_path):
     checkpoint = Checkpoint.read(fit(tiny.mindshot, phantom, tmp_path, "--model.encoder.depth", 2))
     model, data = MultiTask(**checkpoint.config["model"]), StoreDataModule(str(phantom))
     checkpoint.restore(model, data)
-    data.load_targets(model.embedders(), "fit")
+    data.load_targets(model.embedders(torch.device("cpu")), "fit")
     model.log_dict = model.log = lambda *_, **__: None
     model.training_step(next(iter(data.train_dataloader()))).backward()
     assert not [name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()]

@@ -9,8 +9,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from fmri_decode.datamodules.targets import TargetTable
 from fmri_decode.errors import UserError
-from fmri_decode.pretrained.embedders import ImageEmbedder, TextEmbedder
 from fmri_decode.pretrained.llm import SHOTS_PER_ROW, LanguageModel
+from fmri_decode.pretrained.transformers_embedders import ImageEmbedder, TextEmbedder
 from fmri_decode.store import Store
 
 CAPTIONS = ["a red circle on the left", "", "cat"]

@@ -1,7 +1,12 @@
 """Random-weight models of the real library classes, saved to disk so that the product's own code loads them."""
 
+import json
+
+import diffusers
+import open_clip
 import torch
 import transformers
+from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 CORPUS = [
@@ -60,3 +65,106 @@ def image_encoder(folder):
     config = transformers.Dinov2Config(image_size=28, patch_size=7, initializer_range=0.2, **SIZES)
     processor = transformers.BitImageProcessor(size={"shortest_edge": 28}, crop_size={"height": 28, "width": 28})
     return save(folder, processor, transformers.Dinov2Model(config))
+
+
+def clip_tokenizer(n_tokens=77):
+    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokens = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
+    return transformers.CLIPTokenizer({token: i for i, token in enumerate(tokens)}, [], model_max_length=n_tokens)
+
+
+def clip_text_sizes(words):
+    ids = {"bos_token_id": words.bos_token_id, "eos_token_id": words.eos_token_id, "pad_token_id": words.pad_token_id}
+    return {"vocab_size": len(words), **ids, **SIZES}
+
+
+def clip(folder):
+    torch.manual_seed(0)
+    words = clip_tokenizer()
+    config = transformers.CLIPConfig(
+        text_config=clip_text_sizes(words),
+        vision_config={"image_size": 28, "patch_size": 7, **SIZES},
+        projection_dim=12,
+    )
+    processor = transformers.CLIPImageProcessor(size={"shortest_edge": 28}, crop_size={"height": 28, "width": 28})
+    return save(folder, words, processor, transformers.CLIPModel(config))
+
+
+def open_clip_model(folder, convnext=False):
+    torch.manual_seed(0)
+    vit = {"image_size": 28, "patch_size": 7, "width": 24, "head_width": 12, "layers": 2}
+    vision = {"image_size": 64, "timm_model_name": "test_convnext", "timm_pool": "", "timm_proj": "linear"}
+    config = {
+        "embed_dim": 12,
+        "vision_cfg": vision if convnext else vit,
+        "text_cfg": {"width": 8, "heads": 2, "layers": 1},
+    }
+    folder.mkdir()
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
+    return str(folder)
+
+
+VAE_SIZES = {
+    "block_out_channels": (8, 8),
+    "down_block_types": ("DownEncoderBlock2D",) * 2,
+    "up_block_types": ("UpDecoderBlock2D",) * 2,
+    "layers_per_block": 1,
+    "norm_num_groups": 4,
+}
+
+
+def stable_diffusion(folder):
+    torch.manual_seed(0)
+    words = clip_tokenizer(30)
+    unet = diffusers.UNet2DConditionModel(
+        sample_size=8,
+        block_out_channels=(8, 16),
+        down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
+        up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
+        layers_per_block=1,
+        attention_head_dim=2,
+        cross_attention_dim=32,
+        norm_num_groups=4,
+    )
+    pipeline = diffusers.StableDiffusionPipeline(
+        diffusers.AutoencoderKL(**VAE_SIZES),
+        transformers.CLIPTextModel(transformers.CLIPTextConfig(**clip_text_sizes(words))),
+        words,
+        unet,
+        diffusers.PNDMScheduler(1000, 0.00085, 0.012, "scaled_linear", skip_prk_steps=True, steps_offset=1),
+        safety_checker=None,
+        feature_extractor=None,
+        requires_safety_checker=False,
+    )
+    return save(folder, pipeline)
+
+
+VISION_CHAT = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for part in m.content %}"
+    "{% if part.type == 'image' %}<|vision_start|><|image_pad|><|vision_end|>{% else %}{{ part.text }}{% endif %}"
+    "{% endfor %}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def qwen2_vl(folder, seed=0):
+    torch.manual_seed(seed)
+    special = {
+        "image": "<|image_pad|>",
+        "video": "<|video_pad|>",
+        "vision_start": "<|vision_start|>",
+        "vision_end": "<|vision_end|>",
+    }
+    words = tokenizer(special.values())
+    rope = {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [2, 3, 3]}
+    text = {"vocab_size": len(words), "num_key_value_heads": 1, "rope_parameters": rope, "initializer_range": 0.3}
+    ends = {"bos_token_id": None, "eos_token_id": words.eos_token_id, "pad_token_id": words.pad_token_id}
+    config = transformers.Qwen2VLConfig(
+        text_config=text | ends | SIZES,
+        vision_config={"depth": 1, "embed_dim": 16, "hidden_size": 32, "num_heads": 2, "initializer_range": 0.3},
+        **{f"{name}_token_id": words.convert_tokens_to_ids(token) for name, token in special.items()},
+    )
+    processor = transformers.Qwen2VLProcessor(
+        transformers.Qwen2VLImageProcessor(), words, transformers.Qwen2VLVideoProcessor(), chat_template=VISION_CHAT
+    )
+    return save(folder, processor, transformers.Qwen2VLForConditionalGeneration(config))

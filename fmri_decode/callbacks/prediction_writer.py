@@ -1,6 +1,6 @@
 """Rendering and writing predictions as they are decoded."""
 
-import json
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,32 +8,38 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from fmri_decode.files import safe_name
+from fmri_decode.files import append_lines, recover_lines, safe_name
 from fmri_decode.predictions import FILE_NAME, Decoded
 from fmri_decode.renderers.renderer import Renderer
 
+log = logging.getLogger(__name__)
+
 
 class PredictionWriter(Callback):
-    """Fills ``folder``. ``seen`` lists the (subject, name) pairs that the model met in training."""
+    """Fills ``folder``, after the lines that it has. ``seen`` lists the (subject, name) pairs met in training."""
 
     def __init__(self, folder: Path, renderer: Renderer, seen: set[tuple[str, str]], simulated: bool) -> None:
         self._folder, self._renderer, self._seen, self._simulated = folder, renderer, seen, simulated
         self._n_pictures: Counter[str] = Counter()
+        self._done = {line.get("video") or line["image"] for line in recover_lines(folder / FILE_NAME)}
+        if self._done:
+            log.info("Resuming after the %d that are rendered.", len(self._done))
 
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Sequence[Decoded], *_: Any, **__: Any
     ) -> None:
-        for decoded in outputs:
-            media = self._media_name(decoded)
-            (self._folder / media).parent.mkdir(exist_ok=True)
-            self._renderer.render(decoded, self._folder / media)
-            line = decoded.as_json(media)
-            if self._simulated:
-                line["simulated"] = True
-            if (decoded.subject, decoded.name) in self._seen:
-                line["seen_in_training"] = True
-            with (self._folder / FILE_NAME).open("a", encoding="utf-8") as file:
-                print(json.dumps(line), file=file)
+        named = [(decoded, media) for decoded in outputs if (media := self._media_name(decoded)) not in self._done]
+        size = self._renderer.batch_size
+        for some in (named[start : start + size] for start in range(0, len(named), size)):
+            paths = [self._folder / media for _, media in some]
+            for path in paths:
+                path.parent.mkdir(exist_ok=True)
+            self._renderer.render([decoded for decoded, _ in some], paths)
+            append_lines(self._folder / FILE_NAME, [self._line(*pair) for pair in some])
+
+    def _line(self, decoded: Decoded, media: str) -> dict[str, Any]:
+        marks = {"simulated": self._simulated, "seen_in_training": (decoded.subject, decoded.name) in self._seen}
+        return decoded.as_json(media) | {key: True for key, holds in marks.items() if holds}
 
     def _media_name(self, decoded: Decoded) -> str:
         subject = safe_name(decoded.subject)

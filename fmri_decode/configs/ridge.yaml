@@ -3,9 +3,10 @@ model:
   encoder: none
   targets:
     text: {model: sentence-transformers/all-MiniLM-L6-v2}
-    image: {model: facebook/dinov2-small}
+    pixels: {size: 48}
   tasks:
-    ridge: {targets: [text, image]}
+    ridge: {targets: [text, pixels]}
+  renderer: {name: direct, target: pixels}
 data:
   average_repeats: false
   # The solution is in closed form. One empty step leads to the validation and the checkpoint.

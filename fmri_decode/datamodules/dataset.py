@@ -10,7 +10,7 @@ from fmri_decode.batch import Batch, Labels
 from fmri_decode.datamodules.normalise import Statistics, z_score
 from fmri_decode.datamodules.samples import Sample
 from fmri_decode.datamodules.targets import TargetTable
-from fmri_decode.store import Store
+from fmri_decode.store import BLANK, Store
 
 
 class Samples(Protocol):
@@ -39,6 +39,7 @@ class SampleDataset(Dataset[Batch]):
                 shot_lengths=torch.tensor(lengths),
                 captions=[self._store.caption(stimulus) for stimulus in stimuli],
                 targets={name: table.gather(stimuli) for name, table in self._targets.items()},
+                objects=[() if s == BLANK else self._store.stimuli[s].labels for s in stimuli],
                 splices=[sample.splice for sample in samples],
             )
         return batch

@@ -33,6 +33,7 @@ class StoreDataModule(LightningDataModule):
     Args:
         store: The file that `decode-cli prepare` wrote.
         prefer: What to use of a store that has both runs and trials.
+        captions: Train on a set that `decode-cli annotate` wrote, such as mimevis-45, in place of the store's own.
         window: Scans in a training window, and in each window that a whole run is decoded through.
         synthesis: Synthetic multi-shot clips among the training windows.
         average_repeats: Whether training averages the repeats of a trial. Evaluation always does.
@@ -48,6 +49,7 @@ class StoreDataModule(LightningDataModule):
         self,
         store: str | None = None,
         prefer: Literal["runs", "trials"] = "runs",
+        captions: str | None = None,
         window: int = 16,
         synthesis: Synthesis = Synthesis(),  # noqa: B008 - jsonargparse reads the nested defaults from it
         average_repeats: bool = True,
@@ -71,7 +73,7 @@ class StoreDataModule(LightningDataModule):
         ]:
             if value is not None and value < least:
                 raise UserError(f"data.{name} is {value}. It must be at least {least}.")
-        self.store = Store(store)
+        self.store = Store(store, captions)
         self.prefer, self.window, self.synthesis = prefer, window, synthesis
         self.average_repeats, self.max_val_shots = average_repeats, max_val_shots
         self.batch_size, self.samples_per_epoch = batch_size, samples_per_epoch
@@ -114,14 +116,18 @@ class StoreDataModule(LightningDataModule):
             self._targets[split] = {name: table for name, table in tables.items() if table.rows}
 
     def info(self) -> DataInfo:
-        captions = [self.store.caption(s) for s in self.store.shown("train", self.kind) if s != BLANK]
+        shown = [self.store.stimuli[s] for s in self.store.shown("train", self.kind) if s != BLANK]
         return DataInfo(
             kind=self.kind,
             n_voxels=self.provenance.n_voxels,
             window=self.window,
             targets={name: table.values.shape[1:] for name, table in self._targets.get("train", {}).items()},
-            longest_caption=max(filter(None, captions), key=len, default=None),
+            longest_caption=max((s.caption for s in shown if s.caption), key=len, default=None),
+            classes=self.store.classes or sorted({label for stimulus in shown for label in stimulus.labels}),
         )
+
+    def training_targets(self, name: str) -> TargetTable:
+        return self._targets["train"][name]
 
     def whole(self, split: Split, subject: str) -> Iterator[Batch]:
         """Each labelled run or trial of a subject once, for methods that need no gradient steps."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from fmri_decode.errors import UserError, first_line
 from fmri_decode.files import atomic
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.store import BLANK, Store
+
+log = logging.getLogger(__name__)
 
 BLANK_TEXT = "a blank screen"
 BATCH_SIZE = 16
@@ -44,6 +47,8 @@ class TargetTable:
         self._path = (folder or store.path.with_name(f"{store.path.name}.cache")) / f"{key[:32]}.npy"
         if not self._path.exists():
             self._compute(store, items, embedder)
+        if (note := self._path.with_suffix(".txt")).exists():
+            log.warning("%s", note.read_text(encoding="utf-8"))
 
     @property
     def values(self) -> np.ndarray:
@@ -78,6 +83,11 @@ class TargetTable:
             ) from error
 
     def _write(self, store: Store, items: list[Any], embedder: Embedder) -> None:
+        # Kept with the table, so that a later fit is told too without loading the model.
+        if embedder.modality == "text" and (n_truncated := embedder.n_truncated(items)):
+            name = type(embedder).__name__
+            note = f"{n_truncated} of {len(items)} captions pass the token limit of {name} and are truncated."
+            self._path.with_suffix(".txt").write_text(note, encoding="utf-8")
         starts = range(0, len(items), BATCH_SIZE)
         with atomic(self._path) as scratch, scratch.open("wb") as file:
             for start in tqdm(starts, desc=f"Embedding {len(items)} {embedder.modality}s", disable=None):

@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from fmri_decode import registry
-from fmri_decode.evaluation.metric import Metric, Pair, Score
+from fmri_decode.evaluation.metric import Metric, Pair, Reference, Score
 from fmri_decode.text import words
 
 MAX_CONSTANTS = 1000
@@ -25,7 +25,7 @@ class CaptionMetrics(Metric):
         self._embedder = registry.build("embedder", embedder)
         self._vectors: dict[str, np.ndarray] = {}
 
-    def score(self, pairs: Sequence[Pair], training_captions: Sequence[str]) -> dict[str, Score]:
+    def score(self, pairs: Sequence[Pair], reference: Reference) -> dict[str, Score]:
         counts = Counter(
             (decoded, true)
             for pair in pairs
@@ -37,7 +37,7 @@ class CaptionMetrics(Metric):
         decoded, true = map(list, zip(*counts, strict=True))
         weights = np.array(list(counts.values())) / counts.total()
         # Any answer that the model gave is a constant to try, so shuffling its answers cannot beat the floor.
-        constants = list(dict.fromkeys(["", *training_captions[:MAX_CONSTANTS], *decoded]))
+        constants = list(dict.fromkeys(["", *reference.training_captions[:MAX_CONSTANTS], *decoded]))
         unit = "scans" if pairs[0].is_run else "stimuli"
 
         shares: Counter[tuple[str, ...]] = Counter()

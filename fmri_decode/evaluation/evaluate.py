@@ -1,7 +1,6 @@
 """`decode-cli evaluate`: a folder of predictions against a store."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from fmri_decode import registry
 from fmri_decode.errors import UserError, located
-from fmri_decode.evaluation.metric import Metric, Pair
+from fmri_decode.evaluation.metric import Metric, Pair, Reference
 from fmri_decode.evaluation.pairing import match
 from fmri_decode.evaluation.report import write_report
 from fmri_decode.files import atomic
@@ -17,7 +16,7 @@ from fmri_decode.predictions import FILE_NAME, read_predictions
 from fmri_decode.store import Kind, Store
 
 
-def evaluate(folder: Path, store: Store, metrics: Sequence[registry.Spec] = ("shots", "captions")) -> dict[str, Any]:
+def evaluate(folder: Path, store: Store, metrics: Sequence[registry.Spec]) -> dict[str, Any]:
     """Write ``metrics.json`` and ``report.html`` into ``folder``, and return what the first holds."""
     predictions = read_predictions(folder)
     with located(folder / FILE_NAME):
@@ -25,16 +24,15 @@ def evaluate(folder: Path, store: Store, metrics: Sequence[registry.Spec] = ("sh
         if len(kinds) != 1:
             raise UserError("it must hold predictions of runs or of trials, and not both.")
         kind = kinds.pop()
-        matches, left_out = match(predictions, store, kind)
+        matches, left_out = match(predictions, folder, store, kind)
         if not matches:
             reasons = "; ".join(f"{len(names)} {reason}" for reason, names in left_out.items())
             raise UserError(f"nothing can be scored ({reasons}). Give --store one with labelled test {kind}.")
-    shown = Counter(store.caption(shot.stimulus) for r in store.recordings("train", kind) for shot in r.shots)
-    training_captions = [caption for caption, _ in shown.most_common() if caption]
+    reference = Reference(store, kind)
     built: list[Metric] = [registry.build("metric", spec) for spec in metrics]
 
     def scores(pairs: list[Pair]) -> dict[str, Any]:
-        return {name: asdict(s) for metric in built for name, s in metric.score(pairs, training_captions).items()}
+        return {name: asdict(s) for metric in built for name, s in metric.score(pairs, reference).items()}
 
     pairs = [item.pair for item in matches]
     subjects = list(dict.fromkeys(pair.subject for pair in pairs))

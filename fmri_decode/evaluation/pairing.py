@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation.metric import Pair
-from fmri_decode.predictions import Prediction
+from fmri_decode.predictions import RECONSTRUCTIONS, Prediction
 from fmri_decode.store import Kind, Recording, Store
 from fmri_decode.timeline import cuts_of, scans_per_shot
 
@@ -20,9 +21,12 @@ class Match:
     prediction: Prediction
     truth: Recording
     pair: Pair
+    media: Path | None
 
 
-def match(predictions: Sequence[Prediction], store: Store, kind: Kind) -> tuple[list[Match], dict[str, list[str]]]:
+def match(
+    predictions: Sequence[Prediction], folder: Path, store: Store, kind: Kind
+) -> tuple[list[Match], dict[str, list[str]]]:
     """The predictions that may be scored, and the names of the others by the reason that they may not."""
     truths = {(r.subject, r.name): r for r in store.recordings(kind=kind)}
     matches: list[Match] = []
@@ -42,7 +46,11 @@ def match(predictions: Sequence[Prediction], store: Store, kind: Kind) -> tuple[
             elif not truth.shots:
                 left_out["unlabelled"].append("/".join(key))
             else:
-                matches.append(Match(prediction, truth, _pair(prediction, truth, store)))
+                pair, media = _pair(prediction, truth, store), prediction.media_in(folder)
+                # Cards and retrieved pictures are framed with text, and are no reconstructions.
+                if kind == "trials" and prediction.origin in (None, *RECONSTRUCTIONS):
+                    pair = replace(pair, picture=media, true_picture=store.stimuli[truth.shots[0].stimulus].picture)
+                matches.append(Match(prediction, truth, pair, media))
     for key, truth in truths.items():
         if truth.split == "test" and truth.shots and key not in done:
             left_out["in the test split but not predicted"].append("/".join(key))

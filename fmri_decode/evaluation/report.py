@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from fmri_decode.evaluation.comparison import write_comparison
+from fmri_decode.evaluation.comparison import write_grid, write_side_by_side
 from fmri_decode.evaluation.pairing import Match
 from fmri_decode.files import atomic
 from fmri_decode.store import Store
@@ -21,15 +21,16 @@ def write_report(folder: Path, results: dict[str, Any], matches: Sequence[Match]
     examples = []
     for number, match in enumerate(chosen, 1):
         media = None
-        named = match.prediction.video or match.prediction.image
-        # The name comes from a file that anyone may have written, so it must not lead out of the folder.
-        if named and (decoded := (folder / named).resolve()).is_relative_to(folder.resolve()) and decoded.is_file():
-            media = f"side-by-side-{number}.{'mp4' if match.pair.is_run else 'png'}"
-            write_comparison(match, store, decoded, folder / media)
+        if match.media and match.pair.is_run:
+            media = f"side-by-side-{number}.mp4"
+            write_side_by_side(match, store, match.media, folder / media)
         true = [(shot.duration, store.caption(shot.stimulus)) for shot in match.truth.shots]
         shots = [(shot.duration, shot.text) for shot in match.prediction.shots]
         examples.append({"pair": match.pair, "media": media, "timelines": {"true": true, "decoded": shots}})
+    pictured = [match for match in chosen if match.media and not match.pair.is_run]
+    if pictured:
+        write_grid(pictured, store, folder / "grid.png")
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
-    page = environment.get_template("report.html.jinja").render(results, examples=examples)
+    page = environment.get_template("report.html.jinja").render(results, examples=examples, has_grid=bool(pictured))
     with atomic(folder / "report.html") as scratch:
         scratch.write_text(page, encoding="utf-8")

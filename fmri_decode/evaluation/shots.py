@@ -7,7 +7,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import comb
 from scipy.stats import entropy
 
-from fmri_decode.evaluation.metric import Metric, Pair, Score
+from fmri_decode.evaluation.metric import Metric, Pair, Reference, Score
 from fmri_decode.timeline import matched_cuts
 
 PROTOCOLS = {
@@ -23,7 +23,7 @@ MAX_PHASES = 4
 class ShotMetrics(Metric):
     """Boundary F1 and segmentation ACC, ARI and NMI, each beside the best fixed rhythm of cuts."""
 
-    def score(self, pairs: Sequence[Pair], training_captions: Sequence[str]) -> dict[str, Score]:
+    def score(self, pairs: Sequence[Pair], reference: Reference) -> dict[str, Score]:
         runs = [pair for pair in pairs if pair.is_run]
         if not runs:
             return {}

@@ -1,17 +1,19 @@
 """Alignment of shots to frozen image and text embeddings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import PositiveFloat
 from torch import Tensor, nn
 
-from fmri_decode.batch import Batch, DataInfo, Features, Labels, Target, shot_means
+from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
+from fmri_decode.lightning_modules.shots import Share, Shots
 from fmri_decode.lightning_modules.task import Columns, Task, available_targets
 from fmri_decode.models import losses
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.predictions import DecodedShot
+from fmri_decode.registry import TargetName
 
 ROWS_PER_PASS = 1024
 
@@ -35,10 +37,10 @@ class AlignTask(Task):
         info: DataInfo,
         encoder: Encoder,
         *,
-        targets: Sequence[str] = ("text", "image"),
+        targets: Annotated[Sequence[str], TargetName()] = ("text", "image"),
         loss: Literal["infonce", "softclip"] = "infonce",
         temperature: PositiveFloat = 0.07,
-        mixco: Annotated[float, Field(ge=0, le=1)] = 0.0,
+        mixco: Share = 0.0,
         mixco_beta: PositiveFloat = 0.15,
     ) -> None:
         super().__init__()
@@ -48,16 +50,13 @@ class AlignTask(Task):
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
         terms = []
-        for name, shots, target in self._pairs(features, labels):
-            mixing = None
-            if self.mixco and self.training:
-                mixing = losses.mixco(len(shots), self.mixco_beta, self.mixco, shots.device)
-                shots = losses.mix(mixing, shots)
-            brain = self._embed(name, shots)
+        for name, shots in self._shots(features, labels):
+            shots = shots.mixed(self.mixco, self.mixco_beta)
+            brain, true = self._embed(name, shots.vectors), shots.targets[name]
             if self.loss == "infonce":
-                terms.append(losses.info_nce(brain, target.values, target.ids, self.temperature, mixing))
+                terms.append(losses.info_nce(brain, true, shots.ids, self.temperature, shots.mixing))
             else:
-                terms.append(losses.soft_clip(brain, target.values, self.temperature, mixing))
+                terms.append(losses.soft_clip(brain, true, self.temperature, shots.mixing))
         return {"contrastive": torch.stack(terms).mean()} if terms else {}
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
@@ -68,9 +67,9 @@ class AlignTask(Task):
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         columns = {}
-        for name, shots, target in self._pairs(features, labels):
-            columns[f"{name}/brain"] = self._embed(name, shots).float()
-            columns[f"{name}/true"], columns[f"{name}/ids"] = target.values, target.ids
+        for name, shots in self._shots(features, labels):
+            columns[f"{name}/brain"] = self._embed(name, shots.vectors).float()
+            columns[f"{name}/true"], columns[f"{name}/ids"] = shots.targets[name], shots.ids
         return columns
 
     def summarise(self, columns: Columns) -> dict[str, float]:
@@ -88,12 +87,8 @@ class AlignTask(Task):
     def _embed(self, name: str, shots: Tensor) -> Tensor:
         return self.heads[f"to_{name}"](shots)
 
-    def _pairs(self, features: Features, labels: Labels) -> Iterator[tuple[str, Tensor, Target]]:
-        """Per target: its name, the mean pooled vector of each shot that has it, and those shots' targets."""
-        shots = shot_means(features.pooled, labels.shot_lengths)
-        for name in self.sizes:
-            if (target := labels.targets.get(name)) and (known := target.ids >= 0).any():
-                yield name, shots[known], Target(target.values[known], target.ids[known])
+    def _shots(self, features: Features, labels: Labels) -> list[tuple[str, Shots]]:
+        return [(name, shots) for name in self.sizes if (shots := Shots.having([name], features, labels))]
 
 
 def two_way_accuracy(brain: Tensor, true: Tensor, ids: Tensor) -> float:

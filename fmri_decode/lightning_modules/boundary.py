@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
-from fmri_decode.lightning_modules.task import Columns, Task
+from fmri_decode.lightning_modules.task import Columns, MissingData, Task
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.models.segmenters import choose_cuts, cut_probabilities
 from fmri_decode.timeline import matched_cuts
@@ -26,7 +26,6 @@ class BoundaryTask(Task):
 
     loss_names = ("bce",)
     anchored = True
-    kinds = ("runs",)
 
     def __init__(
         self,
@@ -38,6 +37,8 @@ class BoundaryTask(Task):
         peaks_only: bool = False,
     ) -> None:
         super().__init__()
+        if info.kind != "runs":
+            raise MissingData("trials have no cuts to find")
         self.segmenter = registry.build("segmenter", segmenter, encoder.width)
         self.window, self.threshold, self.peaks_only = info.window, threshold, peaks_only
 

@@ -7,8 +7,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
-from fmri_decode.errors import UserError
-from fmri_decode.lightning_modules.task import Columns, Task
+from fmri_decode.lightning_modules.task import Columns, MissingData, Task
 from fmri_decode.models.encoders import Encoder, Probability
 from fmri_decode.models.mappers import PrefixMapper
 from fmri_decode.predictions import DecodedShot
@@ -54,10 +53,7 @@ class CaptionTask(Task):
     ) -> None:
         super().__init__()
         if info.longest_caption is None:
-            raise UserError(
-                "the training data has no captions. Add a caption column to the events or trials, or leave "
-                "this task out by setting it to null."
-            )
+            raise MissingData("the training data has no captions")
         self.llm = LanguageModel(model, revision, system, instruction)
         n_inputs = encoder.n_tokens * encoder.width
         self.mapper = PrefixMapper(n_inputs, hidden, n_tokens, self.llm.width, self.llm.scale, dropout)
@@ -87,6 +83,7 @@ class CaptionTask(Task):
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         for shot, caption in zip(shots, self._write(shot_means(features.tokens, shot_lengths)), strict=True):
             shot.caption = caption
+            shot.notes.pop("caption_origin", None)
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         known = _captioned(labels)

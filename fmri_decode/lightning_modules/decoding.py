@@ -9,11 +9,14 @@ import torch
 from fmri_decode.batch import Batch, Features
 from fmri_decode.lightning_modules.task import Task
 from fmri_decode.predictions import Decoded, DecodedShot
+from fmri_decode.store import content_key
 from fmri_decode.text import words
 from fmri_decode.timeline import lengths_of
 
 
-def decode(tasks: Sequence[Task], features: Features, batch: Batch, window: int, merge_repeats: bool) -> list[Decoded]:
+def decode(
+    tasks: Sequence[Task], features: Features, batch: Batch, window: int, merge_repeats: bool, seed: int
+) -> list[Decoded]:
     """The first task that segments decides the cuts. With none, every ``window`` scans make a shot."""
     segmented = next(filter(None, (task.segment(features, batch) for task in tasks)), None)
     decoded = []
@@ -28,6 +31,9 @@ def decode(tasks: Sequence[Task], features: Features, batch: Batch, window: int,
                 cut_probabilities=None if probabilities is None else probabilities.tolist(),
             )
         )
+    for sample in decoded:
+        for number, shot in enumerate(sample.shots):
+            shot.seed = abs(content_key(f"{seed}:{sample.name}:{number}".encode()))
     shots = [shot for sample in decoded for shot in sample.shots]
     shot_lengths = torch.tensor([shot.n_scans for shot in shots], device=features.pooled.device)
     for task in tasks:
@@ -51,5 +57,5 @@ def merge_shots(shots: Sequence[DecodedShot], repeats: bool) -> list[DecodedShot
             name: np.average([part.embeddings[name] for part in parts], axis=0, weights=lengths).astype(np.float32)
             for name in parts[0].embeddings
         }
-        merged.append(DecodedShot(sum(lengths), parts[0].caption, embeddings, parts[0].notes))
+        merged.append(DecodedShot(sum(lengths), parts[0].caption, embeddings, parts[0].notes, parts[0].seed))
     return merged

@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, cast
 
 import torch
@@ -16,7 +16,7 @@ from fmri_decode.batch import Batch, DataInfo
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError, located
 from fmri_decode.lightning_modules.decoding import decode
-from fmri_decode.lightning_modules.task import Task, labels_of
+from fmri_decode.lightning_modules.task import MissingData, Task, labels_of
 from fmri_decode.models.weighting import LossWeights
 from fmri_decode.predictions import Decoded
 from fmri_decode.pretrained import hub
@@ -42,7 +42,7 @@ def complete_plug_ins(config: dict[str, Any]) -> dict[str, Any]:
                 if spec is not None:
                     config[key][label] = registry.complete(kind, spec, label)
     for label, spec in config["tasks"].items():
-        if unknown := [name for name in spec.get("targets", ()) if name not in config["targets"]]:
+        if unknown := [name for name in registry.target_names(spec) if name not in config["targets"]]:
             raise UserError(f"model.tasks.{label} needs the target {unknown[0]!r}. Add it under model.targets.")
     return config
 
@@ -54,6 +54,7 @@ class MultiTask(LightningModule):
         encoder: The shared encoder: a registered `name` and its options.
         tasks: Options by label. The label is the registered name unless `name` is given; null removes one.
         targets: Embedders by label, likewise. Only those that a task names are computed.
+        optional: Labels of the tasks that are left out, and not refused, on data that has nothing for them.
         renderer: What `predict` draws with.
         weighting: Whether loss weights are learned (by uncertainty) or stay fixed.
         loss_weights: Multipliers by loss name, such as `align/contrastive`. The default is 1.
@@ -61,6 +62,7 @@ class MultiTask(LightningModule):
         weight_decay: AdamW's, on matrices only.
         warmup: Proportion of the steps spent reaching the peak rate.
         merge_repeats: Whether decoding joins neighbouring shots that get the same caption.
+        decoding_seed: With a stimulus's or run's name, seeds the priors and generators in `predict`.
     """
 
     def __init__(
@@ -68,6 +70,7 @@ class MultiTask(LightningModule):
         encoder: dict[str, Any] | None = None,
         tasks: dict[str, Any] | None = None,
         targets: dict[str, Any] | None = None,
+        optional: Sequence[str] = ("boundary", "labels"),
         renderer: dict[str, Any] | None = None,
         weighting: Literal["learned", "fixed"] = "learned",
         loss_weights: dict[str, float] | None = None,
@@ -75,12 +78,14 @@ class MultiTask(LightningModule):
         weight_decay: float = 0.01,
         warmup: float = 0.05,
         merge_repeats: bool = False,
+        decoding_seed: int = 0,
     ) -> None:
         super().__init__()
         self.specs = complete_plug_ins({"encoder": encoder, "tasks": tasks, "targets": targets, "renderer": renderer})
         if not self.specs["tasks"]:
             raise UserError("model.tasks is empty. Pass --config with a preset or a file; see `decode-cli modules`.")
         self.weighting, self.loss_weights, self.merge_repeats = weighting, loss_weights or {}, merge_repeats
+        self.optional, self.decoding_seed = optional, decoding_seed
         self.learning_rate, self.weight_decay, self.warmup = learning_rate, weight_decay, warmup
         if not (learning_rate > 0 and 0 <= warmup < 1 and min([weight_decay, *self.loss_weights.values()]) >= 0):
             raise UserError(
@@ -91,11 +96,14 @@ class MultiTask(LightningModule):
         self.on_built: Callable[[], None] = lambda: None
         """Called in a new fit once the layers exist, before the tasks prepare."""
 
-    def embedders(self) -> dict[str, Embedder]:
+    def embedders(self, device: torch.device) -> dict[str, Embedder]:
         """The embedders of the targets that the tasks use."""
-        named = {name for spec in self.specs["tasks"].values() for name in spec.get("targets", ())}
+        named = {name for spec in self.specs["tasks"].values() for name in registry.target_names(spec)}
         used = named if self.info is None else self.info.targets
-        return {name: registry.build("embedder", s) for name, s in self.specs["targets"].items() if name in used}
+        built = {name: registry.build("embedder", s) for name, s in self.specs["targets"].items() if name in used}
+        for embedder in built.values():
+            embedder.device = device
+        return built
 
     def build(self, info: DataInfo) -> None:
         """Create the layers, and pin each pretrained model in use to its exact revision."""
@@ -108,12 +116,14 @@ class MultiTask(LightningModule):
         for label, spec in self.specs["tasks"].items():
             task_class = registry.lookup("task", spec["name"])
             known_losses |= {f"{label}/{loss}" for loss in task_class.loss_names}
-            if info.kind not in task_class.kinds:
-                log.info("The task %s does not apply to %s and is left out.", label, info.kind)
-                continue
             with located(f"model.tasks.{label}"):
                 self.specs["tasks"][label] = hub.pinned(spec)
-                self.tasks[label] = registry.build("task", self.specs["tasks"][label], info, self.encoder)
+                try:
+                    self.tasks[label] = registry.build("task", self.specs["tasks"][label], info, self.encoder)
+                except MissingData as error:
+                    if label not in self.optional:
+                        raise UserError(f"{error}. Add them, or leave this task out by setting it to null.") from error
+                    log.info("The task %s is left out: %s.", label, error)
         if not self.tasks:
             raise UserError(f"none of model.tasks applies to {info.kind}. Choose another config or store.")
         if unknown := sorted(self.loss_weights.keys() - known_losses):
@@ -129,10 +139,7 @@ class MultiTask(LightningModule):
         if self.trainer.world_size > 1:
             raise UserError("training on several devices is not supported yet. Pass --trainer.devices 1.")
         if stage != "predict":
-            embedders = self.embedders()
-            for embedder in embedders.values():
-                embedder.device = self.trainer.strategy.root_device
-            data.load_targets(embedders, stage)
+            data.load_targets(self.embedders(self.trainer.strategy.root_device), stage)
         if self.info is None:
             self.build(data.info())
             self.on_built()
@@ -173,7 +180,7 @@ class MultiTask(LightningModule):
     def predict_step(self, batch: Batch) -> list[Decoded]:
         features = self.encoder(batch.scans, batch.subjects)
         window = cast(DataInfo, self.info).window
-        return decode(list(self._tasks().values()), features, batch, window, self.merge_repeats)
+        return decode(list(self._tasks().values()), features, batch, window, self.merge_repeats, self.decoding_seed)
 
     def configure_optimizers(self) -> Any:
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]

@@ -11,24 +11,29 @@ from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.caption import caption_metrics
-from fmri_decode.lightning_modules.task import Columns, Task, available_targets, labels_of
+from fmri_decode.lightning_modules.task import Columns, Task, available_targets, cosine_metrics, labels_of
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.models.losses import similarities
 from fmri_decode.models.precision import full_precision
 from fmri_decode.models.ridge import RidgePath
 from fmri_decode.predictions import DecodedShot
+from fmri_decode.registry import TargetName
 from fmri_decode.store import Split
+
+PENALTIES = (0.01, 0.1, 0.3, 1, 3, 10, 30, 100)
 
 
 class RidgeTask(Task):
-    """Ridge regression from each subject's voxels to an embedding, read out as the nearest training stimulus.
+    """Ridge regression from each subject's voxels to each target, such as a caption's embedding and the pixels.
 
-    A run is decoded scan by scan, and cut wherever the nearest stimulus changes. Nearness is the cosine
-    about the training mean, so the shrinkage of a strong penalty does not favour the commonest stimulus.
+    The first target that the data has is also read out as the nearest training stimulus, which gives the caption.
+    A run is decoded scan by scan, and cut wherever that stimulus changes. Nearness is the cosine about the
+    training mean, so the shrinkage of a strong penalty does not favour the commonest stimulus.
 
     Args:
-        targets: Names under `model.targets`. The first that the data has is used.
-        penalties: Multiples of the number of voxels. Each subject gets the best on its validation data.
+        targets: Names under `model.targets`.
+        penalties: Multiples of the number of voxels. Each subject and target gets the best on validation data: by
+            squared error for pictures, and by that cosine for others.
     """
 
     def __init__(
@@ -36,14 +41,15 @@ class RidgeTask(Task):
         info: DataInfo,
         encoder: Encoder,
         *,
-        targets: Sequence[str] = ("text", "image"),
-        penalties: Annotated[list[PositiveFloat], Field(min_length=1)] = [0.01, 0.1, 0.3, 1, 3, 10, 30, 100],  # noqa: B006
+        targets: Annotated[Sequence[str], TargetName()] = ("text", "pixels"),
+        penalties: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = PENALTIES,
     ) -> None:
         super().__init__()
-        self.target = next(iter(available_targets(info, targets)))
+        self.shapes = {name: info.targets[name] for name in available_targets(info, targets)}
+        self.first = next(iter(self.shapes))
         self.n_voxels, self.penalties = info.n_voxels, penalties
-        # Per subject: weight, bias, mean and penalty. The candidates' number is not known until `prepare`.
-        self.solutions: dict[str, dict[str, Tensor]] = {}
+        # By target and subject: weight, bias, mean and penalty. The candidates' number is not known until `prepare`.
+        self.solutions: dict[str, dict[str, dict[str, Tensor]]] = {}
         self.candidates = torch.zeros(0)
         self.captions: list[str | None] = []
 
@@ -51,63 +57,59 @@ class RidgeTask(Task):
         return {"solutions": self.solutions, "candidates": self.candidates, "captions": self.captions}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.solutions, self.candidates, self.captions = (state["solutions"], state["candidates"], state["captions"])
+        self.solutions, self.candidates, self.captions = state["solutions"], state["candidates"], state["captions"]
 
     def prepare(self, data: StoreDataModule) -> None:
-        found: dict[int, tuple[Tensor, str | None]] = {}
-        self.solutions = {subject: self._fit(data, subject, found) for subject in self.n_voxels}
-        self.candidates = torch.stack([embedding for embedding, _ in found.values()])
-        self.captions = [caption for _, caption in found.values()]
+        self.solutions = {name: {s: self._fit(data, name, s) for s in self.n_voxels} for name in self.shapes}
+        table = data.training_targets(self.first)
+        captions = {row: data.store.caption(stimulus) for stimulus, row in table.rows.items()}
+        self.candidates = torch.tensor(table.values).flatten(1)
+        self.captions = [captions[row] for row in range(len(self.candidates))]
 
     def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]]:
-        nearest = (self._nearest(self._embed(x, s), s) for x, s in zip(batch.scans, batch.subjects, strict=True))
-        return [(rows.diff().nonzero()[:, 0] + 1, None) for rows in nearest]
+        nearest = self._nearest(*self._read(self.first, batch, torch.ones(sum(batch.lengths), dtype=torch.long)))
+        return [(rows.diff().nonzero()[:, 0] + 1, None) for rows in nearest.split(batch.lengths)]
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
-        for shot, (embedding, row, _) in zip(shots, self._read(batch, shot_lengths), strict=True):
-            shot.caption = self.captions[row]
-            shot.embeddings[self.target] = embedding.numpy()
+        for name, shape in self.shapes.items():
+            decoded, means = self._read(name, batch, shot_lengths)
+            for shot, values in zip(shots, decoded.view(-1, *shape).numpy(), strict=True):
+                shot.embeddings[name] = values
+            if name == self.first and any(self.captions):
+                for shot, row in zip(shots, self._nearest(decoded, means).tolist(), strict=True):
+                    shot.caption, shot.notes["caption_origin"] = self.captions[row], "retrieved"
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
-        columns: Columns = {"cosine": [], "true": [], "decoded": []}
-        target = labels.targets.get(self.target)
-        for shot, (embedding, row, mean) in enumerate(self._read(batch, labels.shot_lengths)):
-            if target and target.ids[shot] >= 0:
-                true = target.values[shot].flatten().cpu()
-                columns["cosine"].append(torch.cosine_similarity(embedding - mean, true - mean, dim=0).item())
-            if labels.captions[shot] is not None and self.captions[row] is not None:
-                columns["true"].append(labels.captions[shot])
-                columns["decoded"].append(self.captions[row])
-        return {name: values for name, values in columns.items() if values}
+        columns: Columns = {}
+        for name in self.shapes:
+            decoded, means = self._read(name, batch, labels.shot_lengths)
+            if (target := labels.targets.get(name)) and (known := target.ids.cpu() >= 0).any():
+                cosines = torch.cosine_similarity(decoded - means, target.values.flatten(1).cpu() - means)
+                columns[f"cosines/{name}"] = cosines[known]
+            if name == self.first:
+                written = (self.captions[row] for row in self._nearest(decoded, means).tolist())
+                if pairs := [pair for pair in zip(labels.captions, written, strict=True) if None not in pair]:
+                    columns["true"], columns["decoded"] = map(list, zip(*pairs, strict=True))
+        return columns
 
     def summarise(self, columns: Columns) -> dict[str, float]:
-        metrics = caption_metrics(columns) if "true" in columns else {}
-        if "cosine" in columns:
-            metrics["cosine"] = sum(columns["cosine"]) / len(columns["cosine"])
-            metrics["score"] = (1 + metrics["cosine"]) / 2
-        return metrics
+        cosines = {name: columns[f"cosines/{name}"] for name in self.shapes if f"cosines/{name}" in columns}
+        return (caption_metrics(columns) if "true" in columns else {}) | (cosine_metrics(cosines) if cosines else {})
 
-    def _fit(
-        self, data: StoreDataModule, subject: str, found: dict[int, tuple[Tensor, str | None]]
-    ) -> dict[str, Tensor]:
-        """Solve for one subject, and add each training target met, with its caption, to ``found``."""
-
+    def _fit(self, data: StoreDataModule, name: str, subject: str) -> dict[str, Tensor]:
         def pairs(split: Split) -> Iterator[tuple[Tensor, Tensor]]:
             n_rows = 0
             for batch in data.whole(split, subject):
                 labels = labels_of(batch)
-                if (target := labels.targets.get(self.target)) is None:
+                if (target := labels.targets.get(name)) is None:
                     break
-                values = target.values.flatten(1)
-                for shot, row in enumerate(target.ids.tolist()):
-                    if split == "train" and row >= 0 and row not in found:
-                        found[row] = values[shot].clone(), labels.captions[shot]
                 known = (target.ids >= 0).repeat_interleave(labels.shot_lengths)
                 n_rows += int(known.sum())
-                yield torch.cat(batch.scans)[known], values.repeat_interleave(labels.shot_lengths, 0)[known]
+                values = target.values.flatten(1).repeat_interleave(labels.shot_lengths, 0)
+                yield torch.cat(batch.scans)[known], values[known]
             if not n_rows and (split == "train" or len(self.penalties) > 1):
                 raise UserError(
-                    f"{data.store.path}: subject {subject!r} has no {self.target} target in {split}, which "
+                    f"{data.store.path}: subject {subject!r} has no {name} target in {split}, which "
                     "ridge needs to fit it and choose its penalty. Add such rows for this subject."
                 )
 
@@ -116,29 +118,27 @@ class RidgeTask(Task):
 
         def quality(penalty: float) -> float:
             weight, bias = path.solve(penalty)
-            return sum(
-                torch.cosine_similarity(x @ weight + bias - mean, y - mean).sum().item() for x, y in pairs("val")
-            )
+            results = ((x @ weight + bias, y) for x, y in pairs("val"))
+            if len(self.shapes[name]) == 3:  # a picture is shown as it is, so its contrast matters
+                return -sum((found - y).square().sum().item() for found, y in results)
+            return sum(torch.cosine_similarity(found - mean, y - mean).sum().item() for found, y in results)
 
         penalty = max((multiple * self.n_voxels[subject] for multiple in self.penalties), key=quality)
         weight, bias = path.solve(penalty)
         return {"weight": weight, "bias": bias, "mean": mean, "penalty": torch.tensor(penalty)}
 
-    def _embed(self, scans: Tensor, subject: str) -> Tensor:
-        scans = scans.cpu()
-        with full_precision(scans):
-            return scans @ self.solutions[subject]["weight"] + self.solutions[subject]["bias"]
-
-    def _nearest(self, embeddings: Tensor, subject: str) -> Tensor:
-        mean = self.solutions[subject]["mean"]
-        return similarities(embeddings - mean, self.candidates - mean).argmax(dim=1)
-
-    def _read(self, batch: Batch, shot_lengths: Tensor) -> list[tuple[Tensor, int, Tensor]]:
-        """Per shot: its embedding, its nearest candidate, and its subject's training mean."""
-        shot_lengths = shot_lengths.cpu()
-        scans = torch.cat([self._embed(x, s) for x, s in zip(batch.scans, batch.subjects, strict=True)])
-        embeddings = shot_means(scans, shot_lengths)
+    def _read(self, name: str, batch: Batch, shot_lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Two (n_shots, n_values): each shot's decoded target, and the training mean of its subject."""
+        solutions, shot_lengths = [self.solutions[name][subject] for subject in batch.subjects], shot_lengths.cpu()
+        with full_precision(shot_lengths):
+            scans = [x.cpu() @ own["weight"] + own["bias"] for x, own in zip(batch.scans, solutions, strict=True)]
         samples = torch.repeat_interleave(torch.tensor(batch.lengths))[shot_lengths.cumsum(0) - 1]
-        subjects = [batch.subjects[sample] for sample in samples.tolist()]
-        nearest = {subject: self._nearest(embeddings, subject).tolist() for subject in set(subjects)}
-        return [(embeddings[i], nearest[s][i], self.solutions[s]["mean"]) for i, s in enumerate(subjects)]
+        return shot_means(torch.cat(scans), shot_lengths), torch.stack([own["mean"] for own in solutions])[samples]
+
+    def _nearest(self, decoded: Tensor, means: Tensor) -> Tensor:
+        """(n_shots,) rows of the candidates."""
+        nearest = torch.zeros(len(decoded), dtype=torch.long)
+        for mean in means.unique(dim=0):
+            own = (means == mean).all(dim=1)
+            nearest[own] = similarities(decoded[own] - mean, self.candidates - mean).argmax(dim=1)
+        return nearest

@@ -23,18 +23,20 @@ Columns = dict[str, Any]
 """Per-item observations by name: tensors or lists, which are joined over batches."""
 
 
+class MissingData(UserError):
+    """Raised by a task's constructor when the training data has nothing for it to learn from."""
+
+
 class Task(LightningModule):
     """Plug-in kind `task`, constructed with a `DataInfo` and the encoder whose sizes it should fit.
 
     A task overrides the hooks that it has a use for. `MultiTask` runs several on one encoder; `alone` lets a
-    plain ``Trainer`` fit one by itself. Its ``targets`` option, if it has one, names the targets it needs.
+    plain ``Trainer`` fit one by itself. Options marked with `registry.TargetName` name the targets it needs.
     """
 
     loss_names: ClassVar[tuple[str, ...]] = ()
     anchored: ClassVar[bool] = False
     """Whether its losses keep their fixed weight when the others are learned."""
-    kinds: ClassVar[tuple[str, ...]] = ("runs", "trials")
-    """The data that it applies to. Among other tasks, it is left out on any other."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -118,8 +120,20 @@ def available_targets(info: DataInfo, wanted: Sequence[str]) -> dict[str, int]:
     """The flattened size of each wanted target that the training data has. There must be one."""
     sizes = {name: math.prod(info.targets[name]) for name in wanted if name in info.targets}
     if not sizes:
-        raise UserError(
-            f"the training data has none of the targets {list(wanted)}. Add captions or pictures to it, or "
-            "leave this task out by setting it to null."
-        )
+        raise MissingData(f"the training data has no captions or pictures for the targets {list(wanted)}")
     return sizes
+
+
+def target_shape(info: DataInfo, name: str, n_axes: int) -> tuple[int, ...]:
+    """The shape of a target that must be tokens (2 axes) or a picture (3)."""
+    available_targets(info, [name])
+    if len(shape := info.targets[name]) != n_axes:
+        remedy = "Set its `output` to tokens" if n_axes == 2 else "Name a `pixels` or `vae` target"
+        raise UserError(f"the target {name!r} has shape {shape}, where {n_axes} axes are needed. {remedy}.")
+    return shape
+
+
+def cosine_metrics(columns: Columns) -> dict[str, float]:
+    """The mean of each column of cosines, and of them all as a score from 0 to 1."""
+    metrics = {f"{name}_cosine": values.mean().item() for name, values in columns.items()}
+    return metrics | {"score": (1 + sum(metrics.values()) / len(metrics)) / 2}

@@ -1,4 +1,4 @@
-"""Contrastive losses between brain embeddings and frozen targets, and MixCo.
+"""Losses between brain embeddings and frozen targets, and MixCo.
 
 ``brain`` and ``target`` are (n, ...), flattened and L2-normalised here. ``ids`` is (n,), equal for repeats of
 a stimulus. ``mixing`` is (n, n): row i holds the share of each sample in brain embedding i.
@@ -38,16 +38,22 @@ def info_nce(brain: Tensor, target: Tensor, ids: Tensor, temperature: float, mix
     return _both_ways(logits, labels, labels.T)
 
 
-def soft_clip(brain: Tensor, target: Tensor, temperature: float, mixing: Tensor | None = None) -> Tensor:
-    """SoftCLIP, the mean of both directions: the labels are the targets' similarities to each other.
+def soft_clip(
+    brain: Tensor, target: Tensor, temperature: float, mixing: Tensor | None = None, both_ways: bool = True
+) -> Tensor:
+    """SoftCLIP: the labels are the targets' similarities to each other. SynMind's eq. 3 is its one direction.
 
     Repeats have equal targets, so they share a label equally and are not pushed apart.
     """
     labels = (similarities(target, target) / temperature).softmax(dim=1)
     logits = similarities(brain, target) / temperature
-    if mixing is None:
-        return _both_ways(logits, labels, labels)
-    return _both_ways(logits, mix(mixing, labels), mix(mixing, labels.T).T)
+    forward, backward = (labels, labels) if mixing is None else (mix(mixing, labels), mix(mixing, labels.T).T)
+    return _both_ways(logits, forward, backward) if both_ways else functional.cross_entropy(logits, forward)
+
+
+def multi_label(logits: Tensor, present: Tensor) -> Tensor:
+    """SynMind's eq. 2 for (n, n_classes): binary cross-entropy summed over classes, averaged over samples."""
+    return functional.binary_cross_entropy_with_logits(logits.float(), present.float(), reduction="sum") / len(logits)
 
 
 def _both_ways(logits: Tensor, forward: Tensor, backward: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """From a shot's tokens to the input of a frozen model."""
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 
@@ -25,3 +27,42 @@ class PrefixMapper(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         """(n_shots, encoder tokens, encoder width) to (n_shots, n_tokens, width)."""
         return self.scale * self.layers(tokens)
+
+
+class ResidualMlp(nn.Module):
+    """``depth`` fully connected layers of one width, each added to its input."""
+
+    def __init__(self, width: int, depth: int, dropout: float) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Dropout(dropout))
+            for _ in range(depth)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = x + layer(x)
+        return x
+
+
+class TargetMean(nn.Module):
+    """A target's mean over the training stimuli: where its regression starts, and what a score must improve on."""
+
+    value: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("value", torch.zeros(shape))
+
+    def fit(self, values: np.ndarray) -> None:
+        """A mean that came with a parent's weights is kept, because they were trained around it."""
+        if not self.value.any():
+            self.value.copy_(torch.from_numpy(values.mean(axis=0, dtype=np.float64)))
+
+    def forward(self, deviations: Tensor) -> Tensor:
+        """(n, ...) with as many values as the target has, to (n, *shape) in fp32."""
+        return self.value + deviations.float().view(-1, *self.value.shape)
+
+    def cosines(self, decoded: Tensor, true: Tensor) -> Tensor:
+        """(n,) cosines about the mean. Without brain data they average 0."""
+        return torch.cosine_similarity((decoded - self.value).flatten(1), (true - self.value).flatten(1))

@@ -1,17 +1,18 @@
-"""Frozen models that turn captions or pictures into training targets."""
+"""What turns captions or pictures into training targets."""
 
+import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from PIL import Image
-from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
+from pydantic import PositiveInt
+from torch import Tensor
 
-from fmri_decode.errors import UserError
-from fmri_decode.models.precision import full_precision
 from fmri_decode.pretrained import hub
+
+Output = Literal["pooled", "tokens"]
 
 
 class Embedder:
@@ -28,58 +29,67 @@ class Embedder:
         """(len(items), ...) float32, for strings or PIL pictures. No item may affect another's result."""
         raise NotImplementedError
 
+    def n_truncated(self, items: Sequence[Any]) -> int:
+        """How many of the items are too long to be embedded whole."""
+        return 0
 
-class _TransformersEmbedder(Embedder):
-    def __init__(self, model: str, revision: str | None) -> None:
-        self.model, self.revision = model, revision
+
+class PretrainedEmbedder(Embedder):
+    """One whose output depends on a model and ``options`` alone. The revision covers its preprocessing files too."""
+
+    def __init__(self, model: str, revision: str | None, **options: Any) -> None:
+        self.model, self.revision, self._options = model, revision, options
 
     def identity(self) -> dict[str, Any]:
-        # The revision covers the tokenizer's and the image processor's files too.
-        return {"embedder": self.modality, "source": hub.resolve(self.model, self.revision)}
-
-    @cached_property
-    def _network(self) -> Any:
-        return hub.load_frozen(AutoModel, self.model, self.revision)
-
-    @torch.no_grad()
-    def _hidden_states(self, inputs: Any) -> torch.Tensor:
-        if self._network.main_input_name not in inputs or hasattr(self._network, "get_text_features"):
-            raise UserError(f"{self.model} is not a plain {self.modality} encoder. Name one that is.")
-        with full_precision(torch.empty(0, device=self.device)):
-            return self._network.to(self.device)(**inputs.to(self.device)).last_hidden_state
+        return {"embedder": type(self).__name__, "source": hub.resolve(self.model, self.revision), **self._options}
 
 
-class TextEmbedder(_TransformersEmbedder):
-    """A transformers text encoder's last layer, averaged over tokens and L2-normalised."""
-
-    modality = "text"
-
-    def __init__(self, *, model: str = "sentence-transformers/all-MiniLM-L6-v2", revision: str | None = None) -> None:
-        super().__init__(model, revision)
-
-    @cached_property
-    def _tokenizer(self) -> Any:
-        return hub.load(AutoTokenizer, self.model, self.revision)
-
-    def embed(self, items: Sequence[str]) -> np.ndarray:
-        inputs = self._tokenizer(list(items), padding=True, truncation=True, return_tensors="pt")
-        summed = (self._hidden_states(inputs) * inputs["attention_mask"][..., None]).sum(dim=1)
-        return torch.nn.functional.normalize(summed).cpu().numpy()
-
-
-class ImageEmbedder(_TransformersEmbedder):
-    """A transformers vision encoder's class token (of a convolutional one, its mean map), L2-normalised."""
+class Drawable(Embedder):
+    """An embedder of pictures that can be run backwards."""
 
     modality = "image"
 
-    def __init__(self, *, model: str = "facebook/dinov2-small", revision: str | None = None) -> None:
-        super().__init__(model, revision)
+    def draw(self, values: np.ndarray) -> list[Image.Image]:
+        """The pictures of (n, ...) embeddings."""
+        raise NotImplementedError
 
-    @cached_property
-    def _processor(self) -> Any:
-        return hub.load(AutoImageProcessor, self.model, self.revision)
+
+class PixelEmbedder(Drawable):
+    """The picture itself, as (3, size, size) values from 0 to 1."""
+
+    def __init__(self, *, size: PositiveInt = 48) -> None:
+        self.size = size
+
+    def identity(self) -> dict[str, Any]:
+        return {"embedder": "pixels", "size": self.size}
 
     def embed(self, items: Sequence[Image.Image]) -> np.ndarray:
-        states = self._hidden_states(self._processor(list(items), return_tensors="pt"))
-        pooled = states[:, 0] if states.ndim == 3 else states.mean(dim=(2, 3))
-        return torch.nn.functional.normalize(pooled).cpu().numpy()
+        return pixels_of(items, self.size, Image.Resampling.BOX).numpy()
+
+    def draw(self, values: np.ndarray) -> list[Image.Image]:
+        return pictures_of(torch.from_numpy(values))
+
+
+def pixels_of(pictures: Sequence[Image.Image], size: int, resampling: Image.Resampling) -> Tensor:
+    """(n, 3, size, size) from 0 to 1. A picture that is not square is stretched, so that none of it is lost."""
+    resized = np.stack([np.asarray(picture.resize((size, size), resampling)) for picture in pictures])
+    return torch.from_numpy(resized).permute(0, 3, 1, 2) / 255
+
+
+def pictures_of(pixels: Tensor) -> list[Image.Image]:
+    """The inverse of `pixels_of`, clipping to its range."""
+    levels = (pixels.float().clamp(0, 1) * 255).round().byte()
+    return [Image.fromarray(picture) for picture in levels.permute(0, 2, 3, 1).cpu().numpy()]
+
+
+def patch_tokens(states: Tensor, grid: int | None) -> Tensor:
+    """(n, side x side, width) from a (n, width, side, side) map, or from tokens that start with class tokens.
+
+    ``grid`` averages the map down to that side.
+    """
+    if states.ndim == 3:
+        side = math.isqrt(states.shape[1])
+        states = states[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+    if grid:
+        states = torch.nn.functional.adaptive_avg_pool2d(states, grid)
+    return states.flatten(2).transpose(1, 2)

@@ -2,40 +2,47 @@
 
 import functools
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 import torch
 import transformers
+from safetensors import SafetensorError
 
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.files import file_digest
 from fmri_decode.pretrained.onednn import use_onednn
 
+PIPELINE = "model_index.json"
 MODEL_FILES = {".json", ".jinja", ".txt", ".model", ".safetensors", ".bin"}
 
 
 def resolve(model: str, revision: str | None) -> tuple[str, str]:
     """A hub name with its commit, or an absolute folder with a digest of its files."""
     folder = Path(model).expanduser()
-    if folder.is_dir():
-        files = sorted(path for path in folder.iterdir() if path.suffix in MODEL_FILES)
-        digest = _digest(tuple((path, path.stat().st_mtime_ns) for path in files))
-        if revision not in (None, digest):
-            raise UserError(
-                f"the files in {folder} are not those of revision {revision}, which the config or checkpoint "
-                "asks for. Restore them or, if this is the model meant, set its `revision` to null."
-            )
-        return str(folder.resolve()), digest
-    try:
-        # The hub's cache files a download under its commit.
-        return model, Path(huggingface_hub.hf_hub_download(model, "config.json", revision=revision)).parent.name
-    except (OSError, ValueError) as error:
+    if not folder.is_dir():
+        return model, _commit(model, revision)
+    # A diffusers pipeline keeps each of its parts in a folder.
+    files = sorted(p for p in folder.glob("*/*" if (folder / PIPELINE).exists() else "*") if p.suffix in MODEL_FILES)
+    digest = _digest(tuple((path, path.stat().st_mtime_ns) for path in files))
+    if revision not in (None, digest):
         raise UserError(
-            f"the model {model!r} is not a folder and could not be fetched from Hugging Face "
-            f"({first_line(error)}). Check the name and the connection, or give a folder that holds it."
-        ) from error
+            f"the files in {folder} are not those of revision {revision}, which the config or checkpoint "
+            "asks for. Restore them or, if this is the model meant, set its `revision` to null."
+        )
+    return str(folder.resolve()), digest
+
+
+def snapshot(model: str, revision: str | None, patterns: list[str]) -> Path:
+    """A folder with the model's files that match ``patterns``."""
+    model, revision = resolve(model, revision)
+    if Path(model).is_dir():
+        return Path(model)
+    with loading(model, "huggingface_hub"):
+        return Path(huggingface_hub.snapshot_download(model, revision=revision, allow_patterns=patterns))
 
 
 def pinned(spec: dict[str, Any]) -> dict[str, Any]:
@@ -46,22 +53,28 @@ def pinned(spec: dict[str, Any]) -> dict[str, Any]:
     return {**spec, "model": model, "revision": revision}
 
 
-def load(loader: Any, model: str, revision: str | None, **options: Any) -> Any:
-    """``loader.from_pretrained`` at the resolved revision."""
-    model, revision = resolve(model, revision)
-    transformers.utils.logging.disable_progress_bar()
+@contextmanager
+def loading(model: str, loader: str) -> Iterator[None]:
     try:
-        return loader.from_pretrained(model, revision=revision, trust_remote_code=False, **options)
-    except (OSError, ValueError) as error:
+        yield
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise UserError(
-            f"{model} cannot be loaded with {loader.__name__} ({first_line(error)}). "
+            f"{model} cannot be loaded with {loader} ({first_line(error)}). "
             "Check that it is the right kind of model, and that its download is complete."
         ) from error
 
 
-def load_frozen(loader: Any, model: str, revision: str | None) -> Any:
+def load(loader: Any, model: str, revision: str | None, **options: Any) -> Any:
+    """``loader.from_pretrained`` at the resolved revision."""
+    model, revision = resolve(model, revision)
+    transformers.utils.logging.disable_progress_bar()
+    with loading(model, loader.__name__):
+        return loader.from_pretrained(model, revision=revision, trust_remote_code=False, **options)
+
+
+def load_frozen(loader: Any, model: str, revision: str | None, **options: Any) -> Any:
     """A network in eval mode with no trainable weight. In fp32: most CPUs are hundreds of times slower in bf16."""
-    network, report = load(loader, model, revision, dtype=torch.float32, output_loading_info=True)
+    network, report = load(loader, model, revision, dtype=torch.float32, output_loading_info=True, **options)
     # transformers fills missing weights at random. Only a pooling head, which we do not use, may be absent.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise UserError(f"{model} lacks weights such as {missing[0]}. Check that it is the right kind of model.")
@@ -73,3 +86,18 @@ def load_frozen(loader: Any, model: str, revision: str | None) -> Any:
 def _digest(files: tuple[tuple[Path, int], ...]) -> str:
     content = b"".join(path.name.encode() + file_digest(path) for path, _ in files)
     return f"sha256-{hashlib.sha256(content).hexdigest()[:32]}"
+
+
+@functools.cache
+def _commit(model: str, revision: str | None) -> str:
+    errors = []
+    for name in ("config.json", PIPELINE, "open_clip_config.json"):
+        try:
+            # The hub's cache files a download under its commit.
+            return Path(huggingface_hub.hf_hub_download(model, name, revision=revision)).parent.name
+        except (OSError, ValueError) as error:
+            errors.append(error)
+    raise UserError(
+        f"the model {model!r} is not a folder and could not be fetched from Hugging Face "
+        f"({first_line(errors[0])}). Check the name and the connection, or give a folder that holds it."
+    ) from errors[0]

@@ -1,5 +1,7 @@
 """Caption cards."""
 
+from collections.abc import Sequence
+
 from PIL import Image
 
 from fmri_decode.predictions import DecodedShot
@@ -9,5 +11,7 @@ from fmri_decode.renderers.renderer import StillRenderer
 class CardRenderer(StillRenderer):
     """Shows each decoded caption as text."""
 
-    def picture(self, shot: DecodedShot) -> tuple[Image.Image | None, str]:
-        return None, "DECODED"
+    origin = "card"
+
+    def pictures(self, shots: Sequence[DecodedShot]) -> Sequence[Image.Image | None]:
+        return [None] * len(shots)

@@ -5,6 +5,12 @@ import textwrap
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 SIZE = (448, 448)
+HEADINGS = {
+    "card": "DECODED",
+    "retrieved": "RETRIEVED training picture",
+    "drawn": "DECODED pixels",
+    "generated": "GENERATED from the decoding",
+}
 HEADER, FOOTER, MARGIN = 32, 72, 12
 
 

@@ -1,5 +1,6 @@
 """Showing the nearest training picture, where no generator is at hand."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,17 +9,19 @@ from PIL import Image
 from fmri_decode.datamodules.targets import TargetTable
 from fmri_decode.errors import UserError
 from fmri_decode.predictions import DecodedShot
-from fmri_decode.pretrained.embedders import Embedder, TextEmbedder
-from fmri_decode.renderers.cards import CardRenderer
-from fmri_decode.renderers.renderer import RenderContext
+from fmri_decode.pretrained.embedders import Embedder
+from fmri_decode.pretrained.transformers_embedders import TextEmbedder
+from fmri_decode.renderers.renderer import RenderContext, StillRenderer
 from fmri_decode.store import BLANK, Store
 
 # The decoded caption chooses the picture. Aligned embeddings only choose among pictures that share a caption.
 TIE_BREAK = 1e-3
 
 
-class GalleryRenderer(CardRenderer):
+class GalleryRenderer(StillRenderer):
     """Shows the nearest training picture, marked as retrieved; caption cards if training had no pictures."""
+
+    origin = "retrieved"
 
     def __init__(self, context: RenderContext) -> None:
         super().__init__(context)
@@ -35,9 +38,12 @@ class GalleryRenderer(CardRenderer):
             if not self._candidates:
                 raise UserError(f"{self._store.path} has no training pictures. Give --gallery a store that has.")
 
-    def picture(self, shot: DecodedShot) -> tuple[Image.Image | None, str]:
-        if self._store is None or shot.caption == "" or (shot.caption is None and not shot.embeddings):
-            return super().picture(shot)
+    def pictures(self, shots: Sequence[DecodedShot]) -> Sequence[Image.Image | None]:
+        return [self._nearest(shot) for shot in shots]
+
+    def _nearest(self, shot: DecodedShot) -> Image.Image | None:
+        if self._store is None or (shot.caption is None and not shot.embeddings):
+            return None
         scores = np.zeros(len(self._candidates))
         if shot.caption:
             scores += self._cosines(self._store, self._text, self._text.embed([shot.caption])[0])
@@ -46,7 +52,7 @@ class GalleryRenderer(CardRenderer):
         stimulus = self._store.stimuli[self._candidates[scores.argmax()]]
         assert stimulus.picture is not None
         shot.notes["retrieved"] = stimulus.name
-        return self._store.picture(stimulus.picture), "RETRIEVED training picture"
+        return self._store.picture(stimulus.picture)
 
     def _cosines(self, store: Store, embedder: Embedder, query: np.ndarray) -> np.ndarray:
         """The query against each candidate; -1 for one without the caption that the embedder needs."""

@@ -1,14 +1,18 @@
 """What every renderer provides."""
 
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
-from PIL import Image
+import torch
+from PIL import Image, PngImagePlugin
 
 from fmri_decode.datamodules.provenance import Provenance
-from fmri_decode.predictions import Decoded, DecodedShot
+from fmri_decode.predictions import RECONSTRUCTIONS, Decoded, DecodedShot, Origin
 from fmri_decode.pretrained.embedders import Embedder
-from fmri_decode.renderers.drawing import panel
+from fmri_decode.renderers.drawing import HEADINGS, panel
 from fmri_decode.renderers.video import stills, write_video
 
 
@@ -21,33 +25,49 @@ class RenderContext:
     gallery: Path | None
     cache_dir: Path | None
     simulated: bool
+    device: torch.device
 
 
 class Renderer:
     """Plug-in kind `renderer`, constructed with a `RenderContext`."""
 
-    def render(self, decoded: Decoded, path: Path) -> None:
-        """Write a run as an MP4, or a trial as a PNG. What a shot's ``notes`` gain is published with it."""
+    batch_size = 1
+
+    def render(self, samples: Sequence[Decoded], paths: Sequence[Path]) -> None:
+        """Write up to `batch_size` runs as MP4 or trials as PNG. What a shot's ``notes`` gain is published too."""
         raise NotImplementedError
 
 
 class StillRenderer(Renderer):
-    """Shows one still per shot, for the shot's decoded duration."""
+    """Shows one still per shot, for the shot's decoded duration. A trial's reconstruction is saved bare."""
+
+    origin: ClassVar[Origin]
 
     def __init__(self, context: RenderContext) -> None:
         self._simulated = context.simulated
 
-    def picture(self, shot: DecodedShot) -> tuple[Image.Image | None, str]:
-        """The shot's picture (None for a caption card), and a few words on where it is from."""
+    def pictures(self, shots: Sequence[DecodedShot]) -> Sequence[Image.Image | None]:
+        """For up to `batch_size` shots, none of them blank: a picture each, or None for a caption card."""
         raise NotImplementedError
 
-    def render(self, decoded: Decoded, path: Path) -> None:
-        panels = (self._panel(shot) for shot in decoded.shots)
-        if decoded.tr is None:
-            next(panels).save(path)
-        else:
-            write_video(path, stills(panels, [shot.n_scans * decoded.tr for shot in decoded.shots]))
+    def render(self, samples: Sequence[Decoded], paths: Sequence[Path]) -> None:
+        shown = (shot for sample in samples for shot in sample.shots if shot.caption != "")
+        batches = iter(lambda: list(itertools.islice(shown, self.batch_size)), [])
+        pictures = itertools.chain.from_iterable(map(self.pictures, batches))
+        for sample, path in zip(samples, paths, strict=True):
+            frames = self._frames(sample, pictures)
+            if sample.tr is None:
+                text = PngImagePlugin.PngInfo()
+                text.add_text("Description", f"Decoded from {'SIMULATED ' * self._simulated}fMRI")
+                next(frames).save(path, pnginfo=text)
+            else:
+                write_video(path, stills(frames, [shot.n_scans * sample.tr for shot in sample.shots]))
 
-    def _panel(self, shot: DecodedShot) -> Image.Image:
-        picture, origin = self.picture(shot)
-        return panel(picture, shot.caption, origin, self._simulated)
+    def _frames(self, sample: Decoded, pictures: Iterator[Image.Image | None]) -> Iterator[Image.Image]:
+        for shot in sample.shots:
+            picture = None if shot.caption == "" else next(pictures)
+            origin = shot.notes["origin"] = self.origin if picture else "card"
+            if picture and sample.tr is None and origin in RECONSTRUCTIONS:
+                yield picture
+            else:
+                yield panel(picture, shot.caption, HEADINGS[origin], self._simulated)

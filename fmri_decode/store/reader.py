@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,17 @@ from PIL import Image
 
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.store import layout
+from fmri_decode.store.annotations import read_annotations
 from fmri_decode.store.records import BLANK, SPLITS, Kind, Recording, Shot, Split, Stimulus, Subject, VoxelLayout
 
 
 class Store:
-    """A validated, read-only store, safe to hand to forked or spawned loader workers."""
+    """A validated, read-only store, safe to hand to forked or spawned loader workers.
 
-    def __init__(self, path: str | Path) -> None:
+    ``captions`` names a set that `decode-cli annotate` wrote, to be read in place of the pictures' own captions.
+    """
+
+    def __init__(self, path: str | Path, captions: str | None = None) -> None:
         self.path = Path(path)
         self._handles: dict[str, h5py.Dataset] = {}
         self._pid = -1
@@ -31,6 +36,7 @@ class Store:
             self.fingerprint: str = file.attrs["fingerprint"]
             self.simulated = bool(file.attrs["simulated"])
             self.settings: dict[str, Any] = json.loads(file.attrs["settings"])
+            self.classes: list[str] = json.loads(file.attrs["classes"])
             self.notes: list[str] = json.loads(file.attrs["notes"])
             groups = [file[f"subjects/{index}"] for index in range(len(file["subjects"]))]
             self.subjects = {group.attrs["name"]: _subject(group) for group in groups}
@@ -43,6 +49,8 @@ class Store:
             self._names = file["recordings/names"].asstr()[:]
             self._sessions = file["recordings/sessions"].asstr()[:]
             self._check_index(np.array([len(group["scans"]) for group in groups]), len(file["pictures/png"]))
+        if captions:
+            self._use_captions(captions)
 
     def select(self, split: Split | None = None, kind: Kind | None = None, subject: str | None = None) -> list[int]:
         """Indices of the recordings that match all that is given."""
@@ -82,6 +90,10 @@ class Store:
         """The caption of a stimulus index: empty for `BLANK`, None where the stimulus has none."""
         return "" if stimulus == BLANK else self.stimuli[stimulus].caption
 
+    def to_annotate(self) -> dict[tuple[int, str], Stimulus]:
+        """One stimulus for each pair of picture key and given caption."""
+        return {self._annotation_key(s): s for s in self.stimuli if s.picture is not None}
+
     def scans(self, subject: str, start: int, n_scans: int) -> np.ndarray:
         """(n_scans, n_voxels) float32 rows of a subject. Runs are z-scored; trials are as imported."""
         with self._reading():
@@ -94,6 +106,24 @@ class Store:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_handles": {}, "_pid": -1}
+
+    def _annotation_key(self, stimulus: Stimulus) -> tuple[int, str]:
+        return int(self.picture_keys[stimulus.picture]), stimulus.caption or ""
+
+    def _use_captions(self, name: str) -> None:
+        method, wanted = name.partition("-")[0], self.to_annotate()
+        annotations = read_annotations(self.path, method)
+        found = {key: a.captions[name] for key, a in annotations.items() if key in wanted and name in a.captions}
+        if not found or len(found) < len(wanted):
+            others = ", ".join(sorted({other for a in annotations.values() for other in a.captions})) or "none"
+            raise UserError(
+                f"{self.path}: {len(found)} of {len(wanted)} pictures have the captions {name!r} (sets begun: "
+                f"{others}). Run `decode-cli annotate {self.path} --method mimevis`, or pass --data.captions null "
+                "for the store's own."
+            )
+        self.stimuli = [
+            s if s.picture is None else replace(s, captions=(found[self._annotation_key(s)],)) for s in self.stimuli
+        ]
 
     def _dataset(self, name: str) -> h5py.Dataset:
         # An HDF5 handle inherited through fork misreads, so each process opens its own.

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from fmri_decode.store import layout
+from fmri_decode.store.annotations import METHODS, read_annotations
 from fmri_decode.store.reader import Store
 from fmri_decode.store.records import BLANK, SPLITS
 
@@ -18,8 +19,19 @@ def summarise(store: Store) -> dict[str, Any]:
         "n_stimuli": len(store.stimuli),
         "n_captions": len({caption for stimulus in store.stimuli for caption in stimulus.captions}),
         "n_pictures": len(store.picture_keys),
+        "model_labelled": _caption_sets(store),
         "notes": store.notes,
     }
+
+
+def _caption_sets(store: Store) -> dict[str, Any]:
+    """Each set that `annotate` has written: its model, and how many of this store's pictures it covers."""
+    wanted, sets = store.to_annotate(), {}
+    for method in METHODS:
+        own = [a for key, a in read_annotations(store.path, method).items() if key in wanted]
+        for name in own[0].captions if own else ():
+            sets[name] = {"model": own[0].model, "revision": own[0].revision, "n_pictures": len(own)}
+    return sets
 
 
 def _subject(store: Store, name: str) -> dict[str, Any]:
@@ -55,4 +67,6 @@ def describe(store: Store) -> str:
             parts = [f"runs {', '.join(counts['runs'])}"] if counts["runs"] else []
             parts += [f"{n} {key[2:].replace('_', ' ')}" for key, n in counts.items() if n and key != "runs"]
             lines.append(f"  {split:<5} {'; '.join(parts) or 'none'}")
+    for name, found in summary["model_labelled"].items():
+        lines.append(f"captions {name}: {found['n_pictures']} pictures, model-labelled by {found['model']}")
     return "\n".join(lines + [f"note: {note}" for note in store.notes])

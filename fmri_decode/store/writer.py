@@ -22,12 +22,16 @@ CHUNK_BYTES = 1 << 16
 
 
 class StoreWriter:
-    """Made by `create_store`. The importer fills ``stimuli``, ``recordings`` and ``notes``."""
+    """Made by `create_store`. The importer fills ``stimuli``, ``recordings`` and ``notes``.
+
+    It sets ``classes`` where the data set has a fixed list of labels.
+    """
 
     def __init__(self, file: h5py.File) -> None:
         self.stimuli: list[Stimulus] = []
         self.recordings: list[Recording] = []
         self.notes: list[str] = []
+        self.classes: list[str] = []
         self.picture_keys: list[int] = []
         self._file = file
         self._subjects: dict[str, tuple[VoxelLayout, h5py.Dataset]] = {}
@@ -107,12 +111,13 @@ class StoreWriter:
         self._write_text("recordings/names", [r.name for r in self.recordings])
         self._write_text("recordings/sessions", [r.session for r in self.recordings])
         self._write_text("stimuli", [json.dumps(asdict(stimulus)) for stimulus in self.stimuli])
-        self._fingerprint.update(json.dumps(list(subjects)).encode())
+        self._fingerprint.update(json.dumps([list(subjects), self.classes]).encode())
         self._file.attrs.update(
             format=layout.FORMAT,
             version=layout.VERSION,
             simulated=simulated,
             settings=json.dumps(settings),
+            classes=json.dumps(self.classes),
             notes=json.dumps(self.notes),
             fingerprint=self._fingerprint.hexdigest(),
         )

@@ -1,0 +1,1 @@
+"""`decode-cli annotate`: captions written by a vision-language model."""

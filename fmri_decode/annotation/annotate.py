@@ -1,0 +1,110 @@
+"""Captioning a store's pictures in batches, each on the disk before the next begins."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import cast
+
+from tqdm import tqdm
+
+from fmri_decode.annotation import mimevis
+from fmri_decode.annotation.exchange import export_annotations, import_annotations
+from fmri_decode.errors import UserError
+from fmri_decode.files import append_lines, exclusive, recover_lines
+from fmri_decode.store import Stimulus, Store
+from fmri_decode.store.annotations import Annotation, annotation_file, read_annotations
+
+log = logging.getLogger(__name__)
+
+MAX_WORDS = 300
+
+
+def annotate(
+    store: Store,
+    method: str,
+    *,
+    model: str | None = None,
+    revision: str | None = None,
+    words: Sequence[int] | None = None,
+    batch_size: int = 8,
+    source: str | None = None,
+    export: Path | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write the captions that are missing, or take them from the data set ``source``; then ``export`` them all.
+
+    The model and the word limits default to those of the captions that are there.
+    """
+    if batch_size < 1 or not all(1 <= n <= MAX_WORDS for n in words or ()):
+        raise UserError(f"--batch_size must be at least 1, and --words from 1 to {MAX_WORDS}.")
+    if export and export.exists():
+        raise UserError(f"{export} already exists. Choose another --export.")
+    wanted = store.to_annotate()
+    if not wanted:
+        raise UserError(f"{store.path} has no pictures to caption. Prepare it with images, stim_file or video.")
+    if ungrounded := [stimulus.name for (_, given), stimulus in wanted.items() if not given]:
+        raise UserError(
+            f"{store.path}: {len(ungrounded)} pictures, such as {ungrounded[0]!r}, have no caption for MimeVis to be "
+            "grounded in. Add captions to the manifest."
+        )
+    path = annotation_file(store.path, method)
+    with exclusive(path.with_suffix(".lock"), f"another job is writing {path}. Wait for it."):
+        done = {} if overwrite else {k: a for k, a in read_annotations(store.path, method).items() if k in wanted}
+        recover_lines(path)
+        batches: Iterator[list[Annotation]]
+        if source:
+            batches = iter([import_annotations(source, method, wanted, done)])
+        else:
+            batches = _compute(store, wanted, done, model, revision, words, batch_size)
+        for index, batch in enumerate(batches):
+            if overwrite and index == 0:  # only once there is something to put in their place
+                path.unlink(missing_ok=True)
+            append_lines(path, [annotation.model_dump() for annotation in batch])
+            done |= {annotation.key: annotation for annotation in batch}
+    log.info("%d of %d pictures have model-labelled captions in %s", len(done), len(wanted), path)
+    if export:
+        export_annotations(list(done.values()), export)
+
+
+def _compute(
+    store: Store,
+    wanted: dict[tuple[int, str], Stimulus],
+    done: dict[tuple[int, str], Annotation],
+    model: str | None,
+    revision: str | None,
+    words: Sequence[int] | None,
+    batch_size: int,
+) -> Iterator[list[Annotation]]:
+    earlier = next(iter(done.values()), None)
+    missing = [key for key in wanted if key not in done]
+    if not missing and model is None and words is None:
+        return
+    from fmri_decode.pretrained import hub, vlm
+
+    if earlier and model is None:
+        model, revision = earlier.model, earlier.revision
+    model, revision = hub.resolve(model or mimevis.MODEL, revision)
+    words = sorted(set(words or (mimevis.word_limits(earlier.captions) if earlier else mimevis.WORDS)))
+    if earlier and (earlier.revision, mimevis.word_limits(earlier.captions)) != (revision, words):
+        raise UserError(
+            f"{store.path} has the captions {', '.join(earlier.captions)} from {earlier.model} at {earlier.revision}. "
+            "Leave out --model and --words to go on with those, or pass --overwrite to replace them."
+        )
+    if not missing:
+        return
+    network = vlm.VisionLanguageModel(model, revision)
+    for start in tqdm(range(0, len(missing), batch_size), desc="Captioning", unit="batch", disable=None):
+        keys = missing[start : start + batch_size]
+        pictures = [store.picture(cast(int, wanted[key].picture)) for key in keys]
+        captions = mimevis.mimevis(network, pictures, [given for _, given in keys], words)
+        yield [
+            Annotation(
+                stimulus=wanted[key].name,
+                picture_key=key[0],
+                given=key[1],
+                captions=own,
+                model=model,
+                revision=revision,
+            )
+            for key, own in zip(keys, captions, strict=True)
+        ]

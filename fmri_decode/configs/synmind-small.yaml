@@ -1,0 +1,37 @@
+# SynMind sized for a laptop CPU. It draws its pictures itself, with no generator.
+model:
+  encoder: {name: mlp, width: 128, depth: 0, voxel_dropout: 0.3, scan_noise: 0.5}
+  targets:
+    text: {model: sentence-transformers/all-MiniLM-L6-v2, output: tokens, n_tokens: 16}
+    image: {model: facebook/dinov2-small, output: tokens, grid: 2}
+    pixels: {size: 48}
+  tasks:
+    labels: {}
+    semantic:
+      target: text
+      depth: 1
+      temperature: 0.05
+      prior: &prior {name: transformer, depth: 1, heads: 4, head_width: 32, ratio: 1, timesteps: 100, sampling_steps: 5}
+    visual:
+      tokens: image
+      latent: pixels
+      features: image
+      depth: 1
+      prior: *prior
+      channels: []
+      projector_width: 64
+  optional: [labels, semantic]
+  renderer: {name: direct, target: pixels}
+  weighting: fixed
+  loss_weights: {labels/bce: 0.05, semantic/softclip: 0.1, semantic/prior: 0.5, visual/latent: 10, visual/features: 0.033}
+  learning_rate: 0.002
+  weight_decay: 0.1
+data:
+  prefer: trials
+  average_repeats: false
+  batch_size: 32
+  samples_per_epoch: 6400
+  max_val_shots: 512
+trainer:
+  max_epochs: 4
+  gradient_clip_val: 1.0

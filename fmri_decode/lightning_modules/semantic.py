@@ -1,0 +1,112 @@
+"""SynMind's subject-shared semantic encoder."""
+
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import NonNegativeInt, PositiveFloat
+from torch import Tensor, nn
+
+from fmri_decode import registry
+from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.lightning_modules.shots import Share, Shots
+from fmri_decode.lightning_modules.task import Columns, Task, cosine_metrics, target_shape
+from fmri_decode.models import losses
+from fmri_decode.models.encoders import Encoder, Probability
+from fmri_decode.models.mappers import ResidualMlp, TargetMean
+from fmri_decode.predictions import DecodedShot
+
+MAX_CAPTIONS = 10_000
+
+
+class SemanticTask(Task):
+    """Regresses each shot on its caption's tokens, and refines them with a diffusion prior (SynMind eq. 3 to 6).
+
+    A shot that no other task captions gets the nearest training caption, marked as retrieved.
+
+    Args:
+        target: A name under `model.targets`, whose embedder gives tokens.
+        depth: Residual layers before the one that gives the tokens.
+        dropout: In those layers.
+        prior: The diffusion prior. With null, the regressed tokens are the output.
+        temperature: SoftCLIP's.
+        mixco: Proportion of shots blended with another, with their targets blended alike.
+        mixco_beta: The blend is drawn from Beta(mixco_beta, mixco_beta).
+    """
+
+    loss_names = ("softclip", "mse", "prior")
+
+    def __init__(
+        self,
+        info: DataInfo,
+        encoder: Encoder,
+        *,
+        target: Annotated[str, registry.TargetName()] = "text",
+        depth: NonNegativeInt = 3,
+        dropout: Probability = 0.15,
+        prior: Annotated[registry.Spec | None, registry.PlugIn("prior")] = "transformer",
+        temperature: PositiveFloat = 0.006,
+        mixco: Share = 0.5,
+        mixco_beta: PositiveFloat = 1.0,
+    ) -> None:
+        super().__init__()
+        n_tokens, width = target_shape(info, target, n_axes=2)
+        self.target, self.temperature, self.mixco = target, temperature, (mixco, mixco_beta)
+        self.mean = TargetMean((n_tokens, width))
+        self.mlp = nn.Sequential(ResidualMlp(encoder.width, depth, dropout), nn.Linear(encoder.width, n_tokens * width))
+        self.prior = prior and registry.build("prior", prior, n_tokens, width)
+        self.captions: list[str] = []
+        self.caption_vectors = torch.zeros(0, width, device="cpu")
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"captions": self.captions, "vectors": self.caption_vectors}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.captions, self.caption_vectors = state["captions"], state["vectors"]
+
+    def prepare(self, data: StoreDataModule) -> None:
+        table = data.training_targets(self.target)
+        self.mean.fit(table.values)
+        rows = {c: row for stimulus, row in table.rows.items() if (c := data.store.caption(stimulus)) is not None}
+        self.captions = list(rows)[:MAX_CAPTIONS]
+        vectors = np.array([table.values[rows[caption]].mean(axis=0) for caption in self.captions])
+        self.caption_vectors = torch.from_numpy(vectors).half()
+
+    def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
+        if not (shots := Shots.having([self.target], features, labels)):
+            return {}
+        shots = shots.mixed(*self.mixco)
+        tokens, true = self.mean(self.mlp(shots.vectors)), shots.blended(self.target)
+        found = {
+            "softclip": losses.soft_clip(tokens, shots.targets[self.target], self.temperature, shots.mixing, False),
+            "mse": nn.functional.mse_loss(tokens, true),
+        }
+        return found | ({"prior": self.prior.loss(tokens, true)} if self.prior else {})
+
+    def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
+        regressed = self.mean(self.mlp(shot_means(features.pooled, shot_lengths)))
+        tokens = self.prior.sample(regressed, [shot.seed for shot in shots]) if self.prior else regressed
+        for shot, own, caption in zip(shots, tokens.cpu().numpy(), self._nearest_captions(regressed), strict=True):
+            shot.embeddings[self.target] = own
+            if shot.caption is None and caption is not None:
+                shot.caption, shot.notes["caption_origin"] = caption, "retrieved"
+
+    def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
+        if not (shots := Shots.having([self.target], features, labels)):
+            return {}
+        tokens, true = self.mean(self.mlp(shots.vectors)), shots.targets[self.target]
+        columns = {"regressed": self.mean.cosines(tokens, true)}
+        if self.prior:
+            columns["sampled"] = self.mean.cosines(self.prior.sample(tokens, shots.ids.tolist()), true)
+        return columns
+
+    def summarise(self, columns: Columns) -> dict[str, float]:
+        return cosine_metrics(columns)
+
+    def _nearest_captions(self, tokens: Tensor) -> list[str | None]:
+        if not self.captions:
+            return [None] * len(tokens)
+        centre = self.mean.value.mean(dim=0).cpu()
+        cosines = losses.similarities(tokens.mean(dim=1).cpu() - centre, self.caption_vectors - centre)
+        return [self.captions[row] for row in cosines.argmax(dim=1).tolist()]

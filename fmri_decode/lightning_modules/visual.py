@@ -1,0 +1,139 @@
+"""SynMind's subject-shared visual encoder."""
+
+import math
+from typing import Annotated
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from fmri_decode import registry
+from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.errors import UserError
+from fmri_decode.lightning_modules.shots import Share, Shots
+from fmri_decode.lightning_modules.task import Columns, Task, cosine_metrics, target_shape
+from fmri_decode.models import losses
+from fmri_decode.models.assist import MapProjector, assist_stem, upsampler
+from fmri_decode.models.encoders import Encoder, Probability
+from fmri_decode.models.mappers import ResidualMlp, TargetMean
+from fmri_decode.predictions import DecodedShot
+
+OptionalTarget = Annotated[str | None, registry.TargetName()]
+
+
+class VisualTask(Task):
+    """An MLP that feeds VisionPrior (image tokens) and VisionAssist (a picture and a feature map; SynMind eq. 7).
+
+    Each branch is named by its target under `model.targets`, and is left out with null.
+
+    Args:
+        tokens: What VisionPrior samples.
+        latent: The pixels or VAE latent that VisionAssist draws, under L1.
+        features: The square feature map that VisionAssist predicts, under SoftCLIP.
+        depth: Fully connected layers of the MLP.
+        dropout: In those layers.
+        prior: The diffusion prior.
+        channels: Of the upsampling stages. With none, the picture is a linear map of the MLP's output.
+        projector_width: Between the convolutions that give the feature map.
+        assist_dropout: On VisionAssist's first layer.
+        temperature: SoftCLIP's.
+        mixco: Proportion of shots blended with another, with their targets blended alike.
+        mixco_beta: The blend is drawn from Beta(mixco_beta, mixco_beta).
+    """
+
+    loss_names = ("prior", "latent", "features")
+
+    def __init__(
+        self,
+        info: DataInfo,
+        encoder: Encoder,
+        *,
+        tokens: OptionalTarget = None,
+        latent: OptionalTarget = None,
+        features: OptionalTarget = None,
+        depth: NonNegativeInt = 8,
+        dropout: Probability = 0.15,
+        prior: Annotated[registry.Spec, registry.PlugIn("prior")] = "transformer",
+        channels: tuple[PositiveInt, ...] = (128, 64, 32),
+        projector_width: PositiveInt = 512,
+        assist_dropout: Probability = 0.3,
+        temperature: PositiveFloat = 0.2,
+        mixco: Share = 0.5,
+        mixco_beta: PositiveFloat = 1.0,
+    ) -> None:
+        super().__init__()
+        if not (tokens or latent):
+            raise UserError("it would decode nothing. Name a target as `tokens` or `latent`.")
+        self.tokens, self.latent, self.features = tokens, latent, features
+        self.names = [name for name in (tokens, latent, features) if name]
+        self.temperature, self.mixco, self.is_linear = temperature, (mixco, mixco_beta), not channels
+        width = encoder.width
+        self.mlp = ResidualMlp(width, depth, dropout)
+        self.stem = assist_stem(width, assist_dropout) if features or (latent and channels) else None
+        if tokens:
+            shape = target_shape(info, tokens, n_axes=2)
+            self.token_mean, self.token_head = TargetMean(shape), nn.Linear(width, math.prod(shape))
+            self.prior = registry.build("prior", prior, *shape)
+        if latent:
+            shape = target_shape(info, latent, n_axes=3)
+            self.latent_mean = TargetMean(shape)
+            self.latent_head = upsampler(shape, channels) if channels else nn.Linear(width, math.prod(shape))
+        if features:
+            n_tokens, n_features = target_shape(info, features, n_axes=2)
+            if math.isqrt(n_tokens) ** 2 != n_tokens:
+                raise UserError(f"the {n_tokens} tokens of {features!r} are no square map. Name an image model's.")
+            self.projector = MapProjector(n_tokens, n_features, projector_width)
+
+    def prepare(self, data: StoreDataModule) -> None:
+        if self.tokens:
+            self.token_mean.fit(data.training_targets(self.tokens).values)
+        if self.latent:
+            self.latent_mean.fit(data.training_targets(self.latent).values)
+
+    def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
+        if not (shots := Shots.having(self.names, features, labels)):
+            return {}
+        shots = shots.mixed(*self.mixco)
+        hidden, stem = self._trunk(shots.vectors)
+        found = {}
+        if self.tokens:
+            found["prior"] = self.prior.loss(self.token_mean(self.token_head(hidden)), shots.blended(self.tokens))
+        if self.latent:
+            found["latent"] = nn.functional.l1_loss(self._picture(hidden, stem), shots.blended(self.latent))
+        if self.features:
+            true = shots.targets[self.features]
+            found["features"] = losses.soft_clip(self.projector(stem), true, self.temperature, shots.mixing)
+        return found
+
+    def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
+        decoded = self._decode(shot_means(features.pooled, shot_lengths), [shot.seed for shot in shots])
+        for name, values in decoded.items():
+            for shot, own in zip(shots, values.cpu().numpy(), strict=True):
+                shot.embeddings[name] = own
+
+    def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
+        if not (shots := Shots.having(self.names, features, labels)):
+            return {}
+        return {
+            name: (self.token_mean if name == self.tokens else self.latent_mean).cosines(values, shots.targets[name])
+            for name, values in self._decode(shots.vectors, shots.ids.tolist()).items()
+        }
+
+    def summarise(self, columns: Columns) -> dict[str, float]:
+        return cosine_metrics(columns)
+
+    def _trunk(self, vectors: Tensor) -> tuple[Tensor, Tensor | None]:
+        hidden = self.mlp(vectors)
+        return hidden, None if self.stem is None else self.stem(hidden)
+
+    def _picture(self, hidden: Tensor, stem: Tensor | None) -> Tensor:
+        return self.latent_mean(self.latent_head(hidden if self.is_linear else stem))
+
+    def _decode(self, vectors: Tensor, seeds: list[int]) -> dict[str, Tensor]:
+        hidden, stem = self._trunk(vectors)
+        decoded = {}
+        if self.tokens:
+            decoded[self.tokens] = self.prior.sample(self.token_mean(self.token_head(hidden)), seeds)
+        if self.latent:
+            decoded[self.latent] = self._picture(hidden, stem)
+        return decoded

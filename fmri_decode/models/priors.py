@@ -1,0 +1,107 @@
+"""Diffusion priors: from tokens regressed on the brain to a sample of the frozen model's own (SynMind eq. 5)."""
+
+from collections.abc import Sequence
+
+import torch
+from diffusers import DDIMScheduler
+from diffusers.models.embeddings import Timesteps
+from diffusers.utils.torch_utils import randn_tensor
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from fmri_decode.errors import UserError
+from fmri_decode.models.encoders import Probability
+from fmri_decode.models.prior_layers import PriorTransformer
+
+
+class Prior(nn.Module):
+    """Plug-in kind `prior`, constructed with the target's number of tokens and their width."""
+
+    def loss(self, condition: Tensor, target: Tensor) -> Tensor:
+        """Both are (n, n_tokens, width)."""
+        raise NotImplementedError
+
+    def sample(self, condition: Tensor, seeds: Sequence[int]) -> Tensor:
+        """One target per row, which depends on that row and its seed alone."""
+        raise NotImplementedError
+
+
+class TransformerPrior(Prior):
+    """Reads the brain's tokens, a time token and the noisy target, and predicts the clean target.
+
+    Args:
+        depth: Transformer layers.
+        heads: Query heads.
+        head_width: Size of each.
+        ratio: Width of the feed-forward layers over the tokens'.
+        causal: Whether a token sees only those before it. The brain's tokens come first.
+        positions: Whether learned positions are added to the noisy tokens.
+        dropout: How often the brain's tokens and, separately, the noisy ones are swapped for learned nulls.
+        timesteps: Steps of the cosine noise schedule.
+        sampling_steps: DDIM steps, with eta 1.
+    """
+
+    def __init__(
+        self,
+        n_tokens: int,
+        width: int,
+        *,
+        depth: PositiveInt = 4,
+        heads: PositiveInt = 8,
+        head_width: PositiveInt = 64,
+        ratio: PositiveInt = 4,
+        causal: bool = False,
+        positions: bool = False,
+        dropout: Probability = 0.0,
+        timesteps: PositiveInt = 1000,
+        sampling_steps: PositiveInt = 50,
+    ) -> None:
+        super().__init__()
+        if sampling_steps > timesteps:
+            raise UserError(f"the prior cannot sample in {sampling_steps} of {timesteps} steps. Lower sampling_steps.")
+        self.dropout = dropout
+        self.time = nn.Sequential(
+            Timesteps(width, flip_sin_to_cos=False, downscale_freq_shift=1),
+            nn.Linear(width, 2 * width),
+            nn.SiLU(),
+            nn.Linear(2 * width, 2 * width),
+            nn.SiLU(),
+            nn.Linear(2 * width, width),
+        )
+        self.positions = nn.Parameter(torch.randn(n_tokens, width) * width**-0.5) if positions else None
+        self.nulls = nn.Parameter(torch.randn(2, n_tokens, width)) if dropout else None
+        self.transformer = PriorTransformer(width, depth, heads, head_width, ratio, causal)
+        with torch.device("cpu"):  # the schedule needs values even when the layers are built without any
+            self.scheduler = DDIMScheduler(
+                timesteps,
+                beta_schedule="squaredcos_cap_v2",
+                prediction_type="sample",
+                clip_sample=False,
+                timestep_spacing="trailing",
+            )
+            self.scheduler.set_timesteps(sampling_steps)
+
+    def forward(self, condition: Tensor, noisy: Tensor, timesteps: Tensor) -> Tensor:
+        """The clean target, from two (n, n_tokens, width) tensors and (n,) steps of the schedule."""
+        if self.nulls is not None and self.training:
+            dropped = torch.rand(2, len(noisy), 1, 1, device=noisy.device) < self.dropout
+            condition = torch.where(dropped[0], self.nulls[0], condition)
+            noisy = torch.where(dropped[1], self.nulls[1], noisy)
+        if self.positions is not None:
+            noisy = noisy + self.positions
+        tokens = torch.cat([condition.float(), self.time(timesteps)[:, None].float(), noisy], dim=1)
+        return self.transformer(tokens, noisy.shape[1]).float()
+
+    def loss(self, condition: Tensor, target: Tensor) -> Tensor:
+        timesteps = torch.randint(len(self.scheduler), (len(target),), device=target.device)
+        noisy = self.scheduler.add_noise(target, torch.randn_like(target), timesteps)
+        return nn.functional.mse_loss(self(condition, noisy, timesteps), target)
+
+    @torch.no_grad()
+    def sample(self, condition: Tensor, seeds: Sequence[int]) -> Tensor:
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        noisy = clean = randn_tensor(condition.shape, generators, condition.device, torch.float32)
+        for timestep in self.scheduler.timesteps.tolist():
+            clean = self(condition, noisy, torch.full((len(noisy),), timestep, device=noisy.device))
+            noisy = self.scheduler.step(clean, timestep, noisy, eta=1.0, generator=generators).prev_sample
+        return clean

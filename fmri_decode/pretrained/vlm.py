@@ -1,0 +1,57 @@
+"""A frozen vision-language model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from PIL import Image
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from fmri_decode.errors import UserError
+from fmri_decode.pretrained import hub
+
+
+class VisionLanguageModel:
+    """Answers greedily, on a GPU if there is one."""
+
+    def __init__(self, model: str, revision: str | None) -> None:
+        self._name = model
+        self._processor = hub.load(AutoProcessor, model, revision)
+        self._network = hub.load_frozen(AutoModelForImageTextToText, model, revision)
+        if torch.cuda.is_available():
+            has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+            self._network.to("cuda", torch.bfloat16 if has_bf16 else torch.float32)
+
+    def chat(self, pictures: Sequence[Image.Image], dialogues: Sequence[Sequence[str]], max_tokens: int) -> list[str]:
+        """The next answer in each dialogue, whose turns alternate from the user's. The first comes with the picture."""
+        if not getattr(self._processor, "chat_template", None):
+            raise UserError(f"{self._name} has no chat template. Name an instruction-tuned vision-language model.")
+        prompts = [
+            self._processor.apply_chat_template(self._messages(turns), add_generation_prompt=True)
+            for turns in dialogues
+        ]
+        inputs = self._processor(
+            images=[[picture] for picture in pictures],
+            text=prompts,
+            padding=True,
+            padding_side="left",
+            return_tensors="pt",
+        )
+        return self._generate(inputs, max_tokens)
+
+    def _messages(self, turns: Sequence[str]) -> list[dict[str, Any]]:
+        messages: list[dict[str, Any]] = []
+        for index, text in enumerate(turns):
+            # The processor would take a control token in a caption for the real thing.
+            for token in self._processor.tokenizer.get_added_vocab():
+                text = text.replace(token, " ") if token.startswith("<") else text
+            content = [{"type": "image"}] * (index == 0) + [{"type": "text", "text": text}]
+            messages.append({"role": "assistant" if index % 2 else "user", "content": content})
+        return messages
+
+    @torch.no_grad()
+    def _generate(self, inputs: Any, max_tokens: int) -> list[str]:
+        inputs = inputs.to(self._network.device, self._network.dtype)
+        tokens = self._network.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)
+        answers = self._processor.batch_decode(tokens[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+        return [" ".join(answer.split()) for answer in answers]

@@ -1,0 +1,81 @@
+"""SynMind's semantic-aware renderer."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from PIL import Image
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from fmri_decode.errors import UserError
+from fmri_decode.predictions import DecodedShot, embeddings_of
+from fmri_decode.pretrained.embedders import Drawable
+from fmri_decode.pretrained.stable_diffusion import PromptEmbedder, StableDiffusion
+from fmri_decode.pretrained.unclip import UnClip
+from fmri_decode.renderers.renderer import RenderContext, StillRenderer
+
+
+class DiffusionRenderer(StillRenderer):
+    """Generates with Stable Diffusion from the decoded text tokens, from noise or from a decoded first picture.
+
+    Args:
+        target: A name under `model.targets`, whose embedder is `prompt`. Its pipeline is the generator.
+        start: The target that gives the first picture: `pixels` or a `vae` latent are drawn, and image tokens go
+            through MindEye2's unCLIP model. With null there is none, as in SynMind*.
+        steps: Denoising steps.
+        guidance: Classifier-free guidance scale.
+        strength: How much of the first picture is noised away.
+        negative_prompt: What guidance leads away from.
+        batch_size: Pictures generated together. Each has its own seed, so this changes no result.
+        unclip: The path of MindEye2's unCLIP checkpoint. With null it is downloaded.
+        unclip_unet: Overrides of its UNet's diffusers config, for a checkpoint of other sizes.
+        unclip_vae: The same for its VAE.
+    """
+
+    origin = "generated"
+
+    def __init__(
+        self,
+        context: RenderContext,
+        *,
+        target: str = "prompt",
+        start: str | None = None,
+        steps: PositiveInt = 50,
+        guidance: NonNegativeFloat = 7.5,
+        strength: Annotated[float, Field(gt=0, le=1)] = 0.75,
+        negative_prompt: str = "",
+        batch_size: PositiveInt = 4,
+        unclip: str | None = None,
+        unclip_unet: dict[str, Any] | None = None,
+        unclip_vae: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(context)
+        known = f"The model's targets are {list(context.embedders)}."
+        if not isinstance(prompt := context.embedders.get(target), PromptEmbedder):
+            raise UserError(f"the renderer's target {target!r} must come from the embedder `prompt`. {known}")
+        if start is not None and start not in context.embedders:
+            raise UserError(f"the renderer cannot start from {start!r}. {known}")
+        if start is not None and steps * strength < 1:
+            raise UserError("the renderer's steps times its strength must be at least 1. Raise one of them.")
+        self.batch_size, self._target, self._start = batch_size, target, start
+        self._options: dict[str, Any] = {
+            "steps": steps,
+            "guidance": guidance,
+            "strength": strength,
+            "negative_prompt": negative_prompt,
+        }
+        self._first: Drawable | UnClip | None = None
+        if start is not None:
+            embedder = context.embedders[start]
+            is_drawn = isinstance(embedder, Drawable)
+            self._first = embedder if is_drawn else UnClip(unclip, unclip_unet or {}, unclip_vae or {}, context.device)  # type: ignore[assignment]
+        self._generator = StableDiffusion(prompt.model, prompt.revision, context.device)
+
+    def pictures(self, shots: Sequence[DecodedShot]) -> Sequence[Image.Image]:
+        seeds = [shot.seed for shot in shots]
+        starts = None
+        if self._first and self._start:
+            values = embeddings_of(shots, self._start)
+            starts = (
+                self._first.draw(values) if isinstance(self._first, Drawable) else self._first.generate(values, seeds)
+            )
+        return self._generator.generate(embeddings_of(shots, self._target), seeds, starts, **self._options)
