@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 KEY = "fmri_decode"
 VERSION = 1
+FREE_ON_RESUME = ("data.store", "data.cache_dir", "data.num_workers", "model.renderer", "model.decoding_seed")
 
 
 def describe_run(config: dict[str, Any], model: MultiTask, data: StoreDataModule) -> dict[str, Any]:
@@ -89,6 +91,16 @@ class Checkpoint:
         self.restore(model, data)
         data.provenance.store = str(data.store.path.resolve())
 
+    def check_unchanged(self, config: dict[str, Any]) -> None:
+        """Refuse to resume with other options, some of which the restored optimiser would ignore."""
+        old, new = (dict(_flattened({key: c[key] for key in ("model", "data")})) for c in (self.config, config))
+        for key in sorted(old.keys() | new.keys()):
+            if old.get(key) != new.get(key) and not key.startswith(FREE_ON_RESUME):
+                raise UserError(
+                    f"{self.path} was trained with {key} {old.get(key)!r}, not {new.get(key)!r}. Resume without "
+                    "changing it, or start a new fit with --init_from."
+                )
+
     def initialise(self, model: MultiTask, data: StoreDataModule) -> None:
         """Copy the weights that a newly built model shares with this one. Other tasks and subjects start anew."""
         own = model.state_dict()
@@ -103,5 +115,9 @@ class Checkpoint:
                 )
         model.load_state_dict(shared, strict=False)
         log.info("Took %d of this model's %d tensors from %s.", len(shared), len(own), self.path)
-        # What the parent was trained on is no test data for this model either.
-        data.provenance.seen = torch.cat([data.provenance.seen, self.provenance.seen]).unique()
+        data.provenance.inherit(self.provenance)
+
+
+def _flattened(options: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in options.items():
+        yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]

@@ -7,6 +7,12 @@ from pathlib import Path
 
 from fmri_decode.errors import UserError
 
+# By output folder. The video's fit is cut short so that the demo stays within ten minutes on a slow laptop.
+FITS = {
+    "video": ["--config", "mindshot-small", "--trainer.max_epochs", "3"],
+    "pictures": ["--config", "synmind-small"],
+}
+
 
 def demo(out: Path | None, fit_options: Sequence[str], run: Callable[[list[str]], None]) -> None:
     """With no ``out``, writes into the first of demo, demo-2, demo-3... that does not exist."""
@@ -15,14 +21,18 @@ def demo(out: Path | None, fit_options: Sequence[str], run: Callable[[list[str]]
         out = next(path for path in map(Path, names) if not path.exists())
     if out.is_file() or (out.is_dir() and any(out.iterdir())):
         raise UserError(f"{out} is not an empty folder. Choose another --out.")
-    store, fit, decoded = (str(out / name) for name in ("phantom.h5", "run", "predictions"))
-    best = str(out / "run" / "checkpoints" / "best.ckpt")
-    for command in (
-        ["prepare", "phantom", "--out", store],
-        ["fit", "--config", "mindshot-small", "--data.store", store, "--trainer.default_root_dir", fit, *fit_options],
-        ["predict", "--ckpt_path", best, "--data.store", store, "--out", decoded],
-        ["evaluate", decoded, "--store", store],
-    ):
+
+    def show(*arguments: object) -> None:
+        command = list(map(str, arguments))
         print(f"\n$ decode-cli {shlex.join(command)}", flush=True)
         run(command)
-    print(f"\nTrue beside decoded, on SIMULATED fMRI: {Path(decoded, 'side-by-side-1.mp4')}")
+
+    store = out / "phantom.h5"
+    show("prepare", "phantom", "--out", store)
+    for name, preset in FITS.items():
+        fit = out / f"{name}-run"
+        show("fit", *preset, "--data.store", store, "--trainer.default_root_dir", fit, *fit_options)
+        show("predict", "--ckpt_path", fit / "checkpoints" / "best.ckpt", "--data.store", store, "--out", out / name)
+        show("evaluate", out / name, "--store", store)
+    print("\nTrue beside decoded, on SIMULATED fMRI, each with a report.html beside it:")
+    print(f"  {out / 'video' / 'side-by-side-1.mp4'}\n  {out / 'pictures' / 'grid.png'}")

@@ -13,6 +13,11 @@ SCRATCH = ".partial"
 EVALUATION_FILES = ("metrics.json", "report.html", "grid.png", "side-by-side-*.mp4", "side-by-side-*.png")
 
 
+def run_folder_of(checkpoint: Path) -> Path | None:
+    """The run that a checkpoint still lies in, if any."""
+    return checkpoint.absolute().parents[1] if checkpoint.absolute().parent.name == "checkpoints" else None
+
+
 @contextmanager
 def claim_run_folder(checkpoints: Path, resumed: Path | None, overwrite: bool) -> Iterator[None]:
     """Hold a run's checkpoint folder for one fit. It may have checkpoints only if the fit resumes one of them."""
@@ -45,6 +50,8 @@ def prediction_folder(out: Path, overwrite: bool, job: str) -> Iterator[Path]:
         scratch.mkdir(exist_ok=True)
         try:
             yield scratch
+            if not (scratch / FILE_NAME).exists():
+                raise UserError("nothing was predicted. Remove the trainer's limit on batches.")
             for path in stale:
                 path.unlink(missing_ok=True)
             # The predictions file goes last: where it exists, all that it names does.

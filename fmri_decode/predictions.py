@@ -91,6 +91,7 @@ class Prediction(_Captioned):
     video: str | None = None
     image: str | None = None
     shots: list[PredictedShot] = []
+    signal: str | None = None
     origin: Origin | None = None
     seen_in_training: bool = False
 

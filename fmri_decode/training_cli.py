@@ -5,6 +5,7 @@ import hashlib
 import json
 import logging
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,7 +27,7 @@ from fmri_decode.callbacks.prediction_writer import PredictionWriter
 from fmri_decode.checkpoint import Checkpoint, describe_run
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
-from fmri_decode.folders import claim_run_folder, prediction_folder
+from fmri_decode.folders import claim_run_folder, prediction_folder, run_folder_of
 from fmri_decode.lightning_modules.multitask import MultiTask, complete_plug_ins
 from fmri_decode.renderers.renderer import RenderContext
 
@@ -58,11 +59,17 @@ def run(command: str, arguments: Sequence[str]) -> None:
             inherited = dict(checkpoint.config)
             if command != "fit":  # limits such as limit_val_batches must not carry over into a score
                 del inherited["trainer"]
+            elif folder := run_folder_of(checkpoint.path):
+                inherited["trainer"] = inherited["trainer"] | {"default_root_dir": str(folder)}
             config = configs.merge(inherited, config)
         config["model"] = complete_plug_ins(config.get("model") or {})
         with _quiet_lightning():
             DecodeCLI([command, "--config", json.dumps(config, default=str), *others], checkpoint)
-    except (argparse.ArgumentError, MisconfigurationException) as error:
+    except (argparse.ArgumentError, MisconfigurationException, ValueError, RuntimeError) as error:
+        # Lightning refuses many a wrong trainer option with a plain ValueError or RuntimeError.
+        *_, (raiser, _) = traceback.walk_tb(error.__traceback__)
+        if isinstance(error, ValueError | RuntimeError) and not raiser.f_globals["__name__"].startswith("lightning."):
+            raise
         cause = " ".join(str(error).split())[:600]
         raise UserError(f"{cause} (see `decode-cli {command} --help`)") from error
 
@@ -137,8 +144,10 @@ class DecodeCLI(LightningCLI):
             extra.append(TQDMProgressBar(refresh_rate=1 if sys.stdout.isatty() else 50))
         if self.subcommand == "fit":
             folder = Path(trainer.default_root_dir or "run")
-            self._checkpoints = RunCheckpoints(folder / "checkpoints", self._describe_run)
-            extra.append(self._checkpoints)
+            resumed = self._checkpoint.path if self._checkpoint else None
+            self._checkpoints = RunCheckpoints(folder / "checkpoints", self._describe_run, resumed)
+            if not trainer.fast_dev_run:
+                extra.append(self._checkpoints)
             if trainer.logger in (None, True):
                 kwargs["logger"] = TensorBoardLogger(folder, name="logs", default_hp_metric=False)
         else:
@@ -156,12 +165,15 @@ class DecodeCLI(LightningCLI):
         with claim_run_folder(self._checkpoints.best.parent, resumed, options.overwrite):
             if self._checkpoint:
                 self._checkpoint.resume(model, datamodule)
+                self._checkpoint.check_unchanged(self._describe_run()["config"])
             elif options.init_from:
                 parent = Checkpoint.read(Path(options.init_from))
                 model.on_built = lambda: parent.initialise(model, datamodule)
             trainer.fit(model, datamodule=datamodule, ckpt_path=ckpt_path, weights_only=True)
-        if not self._checkpoints.best.exists():
-            raise UserError(f"{ckpt_path} has finished its fit. Raise --trainer.max_epochs to go on.")
+        if options.trainer.fast_dev_run:
+            return
+        if not self._checkpoints.has_saved:
+            raise UserError(f"{ckpt_path} has finished its fit. Raise --trainer.max_epochs and max_steps to go on.")
         log.info("Best %s %.3f: %s", MONITOR, self._checkpoints.best_score, self._checkpoints.best)
 
     def validate(self, model: MultiTask, datamodule: StoreDataModule, verbose: bool, **_: Any) -> None:
@@ -188,7 +200,7 @@ class DecodeCLI(LightningCLI):
                 provenance, model.embedders(device), gallery, datamodule.cache_dir, store.simulated, device
             )
             renderer = registry.build("renderer", model.specs["renderer"], context)
-            writer = PredictionWriter(folder, renderer, provenance.seen_in(store, "test"), store.simulated)
+            writer = PredictionWriter(folder, renderer, store, provenance.seen_in(store, "test"))
             self.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
             self.trainer.predict(model, datamodule=datamodule, return_predictions=False)
         log.info("Wrote %s", options.out)

@@ -67,7 +67,7 @@ def test_a_task_trains_and_predicts_as_the_only_one(tiny, phantom, tmp_path, tas
     assert ("caption" in shots[0]) == (task == "caption")
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", [*TASKS, "ridge"])
 def test_a_task_trains_under_a_plain_trainer(tiny, runs, name):
     data = StoreDataModule(str(runs), batch_size=8, samples_per_epoch=16)
     data.load_targets({"text": registry.build("embedder", {"name": "text", "model": tiny.text})}, "fit")
@@ -78,7 +78,7 @@ def test_a_task_trains_under_a_plain_trainer(tiny, runs, name):
     trainer = Trainer(max_epochs=1, accelerator="cpu", logger=False, enable_checkpointing=False)
     trainer.fit(task, data)
     assert "val/score" in trainer.callback_metrics
-    assert not any(map(torch.equal, before, encoder.parameters()))
+    assert name == "ridge" or not any(map(torch.equal, before, encoder.parameters()))
 
 
 def test_bf16_on_a_cpu(tiny, runs, tmp_path):
@@ -109,6 +109,31 @@ def test_resuming_needs_no_config_but_the_same_store(tiny, runs, phantom, tmp_pa
     assert "not the store" in refused(*fit_command([], phantom, tmp_path, *more))
     fit([], runs, tmp_path, *more)
     assert torch.load(last, weights_only=True)["global_step"] == 8
+
+
+def test_resuming_stays_in_its_run_and_refuses_other_options(tiny, runs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    last = fit(tiny.mindshot, runs, tmp_path / "mine").with_name("last.ckpt")
+    assert "has finished" in refused("fit", "--ckpt_path", last)
+    more = ["fit", "--ckpt_path", last, "--trainer.max_epochs", 2]
+    assert "model.learning_rate 0.003, not 0.1" in refused(*more, "--model.learning_rate", 0.1)
+    cli(*more)
+    assert torch.load(last, weights_only=True)["global_step"] == 8
+    fit(tiny.mindshot, runs, tmp_path / "mine", "--ckpt_path", last, "--trainer.max_epochs", 3)
+    assert [path.name for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_resuming_over_another_run_brings_its_own_best(tiny, runs, tmp_path):
+    best, other = fit(tiny.mindshot, runs, tmp_path / "a"), fit(tiny.ridge, runs, tmp_path / "b")
+    content = torch.load(best, weights_only=True)
+    content["callbacks"]["RunCheckpoints"]["best_score"] = 2.0
+    torch.save(content, last := best.with_name("last.ckpt"))
+    fit([], runs, tmp_path / "b", "--ckpt_path", last, "--trainer.max_epochs", 2, "--overwrite")
+    assert other.read_bytes() == best.read_bytes()
+
+
+def test_a_trial_run_saves_nothing(tiny, runs, tmp_path):
+    assert not fit(tiny.mindshot, runs, tmp_path, "--trainer.fast_dev_run", "true").exists()
 
 
 def test_init_from_takes_only_the_weights(tiny, trained, runs, tmp_path):
@@ -148,6 +173,8 @@ def test_print_config_opens_nothing_and_can_be_run(tiny, runs, tmp_path):
         (["--data.synthesis.share", 2], "proportions"),
         (["--data.store", "gone.h5"], "no such store"),
         (["--trainer.max_epochs", "many"], "max_epochs"),
+        (["--trainer.accelerator", "gup"], "gup"),
+        (["--trainer.val_check_interval", 500], "val_check_interval"),
     ],
 )
 def test_a_wrong_option_is_named(tiny, runs, tmp_path, options, cause):

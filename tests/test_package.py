@@ -28,7 +28,8 @@ def test_the_demo_does_not_write_into_a_folder_in_use(tmp_path):
     assert "not an empty folder" in refused("demo", "--out", tmp_path)
 
 
-def test_the_demo_leaves_a_side_by_side_video(tiny, tmp_path):
+def test_the_demo_leaves_a_side_by_side_video_and_a_grid(tiny, tmp_path):
     overlays = [part for name in tiny.mindshot[1:] for part in ("--config", name)]
-    assert "SIMULATED" in cli("demo", "--out", tmp_path, "--", *overlays)
-    assert (tmp_path / "predictions" / "side-by-side-1.mp4").stat().st_size > 10_000
+    assert "SIMULATED" in cli("demo", "--out", tmp_path, "--", *overlays, "--data.max_val_shots", 16)
+    assert (tmp_path / "video" / "side-by-side-1.mp4").stat().st_size > 10_000
+    assert (tmp_path / "pictures" / "grid.png").stat().st_size > 10_000

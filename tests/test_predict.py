@@ -4,6 +4,7 @@ import shutil
 
 import av
 import lab
+import nibabel as nib
 import numpy as np
 import pytest
 from commands import cli, evaluate, fit, predict, predict_command, refused
@@ -63,12 +64,39 @@ def test_scans_that_the_model_cannot_read(trained, manifest, tmp_path, cells, ca
     assert not list(tmp_path.glob("*out*"))
 
 
+def test_the_same_voxels_on_another_grid_are_refused(trained, manifest, tmp_path):
+    for name in ("s0-5.nii.gz", "mask0.nii.gz"):
+        lab.write_nifti(
+            manifest.parent / name, nib.load(manifest.parent / name).get_fdata(), affine=np.diag([-3, 3, 3, 1])
+        )
+    store = new_store(manifest, lab.read_table(manifest)[4:])
+    assert "another grid" in refused(*predict_command(trained, store, tmp_path / "out"))
+
+
+def test_trials_in_other_units_are_refused(tiny, trials, tmp_path):
+    manifest = lab.write_trials(tmp_path)
+    np.save(tmp_path / "betas.npy", 300 * np.load(tmp_path / "betas.npy"))
+    cli("prepare", "trials", manifest, "--out", store := tmp_path / "scaled.h5")
+    assert "same units" in refused(*predict_command(fit(tiny.ridge, trials, tmp_path / "run"), store, tmp_path / "out"))
+
+
+def test_evaluating_against_other_scans(decoded, tiny, tmp_path):
+    out = shutil.copytree(decoded, tmp_path / "out")
+    rows = lab.read_table(manifest := lab.write_runs(tmp_path / "a", subjects=("01", "2")))
+    rows[3]["bold"], rows[4]["bold"] = rows[4]["bold"], rows[3]["bold"]
+    assert "calls '04'" in refused("evaluate", out, "--store", new_store(manifest, rows))
+    manifest = lab.write_runs(tmp_path / "b", subjects=("01", "2"), seed=1)
+    results = evaluate(out, new_store(manifest, lab.read_table(manifest)), tiny.text)
+    assert results["decoded_from_other_scans"] == ["01/05", "2/05"]
+
+
 def test_a_training_run_passed_off_as_test_is_not_scored(trained, manifest, tiny, tmp_path):
     rows = lab.read_table(manifest)
-    store = new_store(manifest, [rows[0] | {"split": "test", "run": "new"}, rows[4]])
+    store = new_store(manifest, [rows[0] | {"split": "test", "run": "new"}, rows[1] | {"split": "val"}, rows[4]])
     results = evaluate(predict(trained, store, tmp_path / "out"), store, tiny.text)
     assert (results["n_scored"], results["left_out"]) == (1, {"used in training or validation": ["01/new"]})
-    assert "trained or validated on" in refused("test", "--ckpt_path", trained, "--data.store", store)
+    for command in ("test", "validate"):
+        assert "trained or validated on" in refused(command, "--ckpt_path", trained, "--data.store", store)
 
 
 def test_names_never_leave_the_output_folder(tiny, manifest, tmp_path):
@@ -110,7 +138,7 @@ def test_trials_give_one_line_and_picture_per_stimulus(tiny, trials, tmp_path, p
 
 def test_the_gallery_shows_training_pictures_and_never_falls_back_silently(tiny, phantom, tmp_path):
     trained_on = shutil.copy(phantom, tmp_path / "first.h5")
-    best = fit(tiny.ridge, trained_on, tmp_path / "run")
+    best = fit(tiny.ridge, trained_on, tmp_path / "run", "--model.renderer", "gallery")
     other = tmp_path / "other.h5"
     cli("prepare", "phantom", "--out", other, "--runs", 3, "--pictures", 3, "--voxels", 40, "--seed", 1)
     trained_on.unlink()

@@ -1,7 +1,7 @@
 """`prepare runs` through the command line: right results from awkward files, one message from bad ones."""
 
+import gzip
 import json
-import shutil
 
 import lab
 import nibabel as nib
@@ -136,6 +136,7 @@ def test_messy_tables_read_like_clean_ones(manifest, spoil):
         ({"events": ""}, "nothing says what was shown"),
         ({"mask": ""}, "voxels"),
         ({"vidoe": "film.mp4"}, "'video'"),
+        ({"video_path": "film.mp4"}, "'video'"),
     ],
 )
 def test_a_bad_row_is_named(manifest, cells, cause):
@@ -178,15 +179,49 @@ def test_a_header_without_a_usable_tr(manifest, tr, cause):
     assert cause in refusal(manifest)
 
 
-def test_censored_scans(manifest):
+def test_a_flipped_bit_in_a_compressed_run(manifest):
+    path = manifest.parent / "s0-4.nii.gz"
+    content = bytearray(gzip.compress(gzip.decompress(path.read_bytes()), compresslevel=0))
+    content[3000] ^= 1
+    path.write_bytes(content)
+    assert "CRC" in refusal(manifest)
+
+
+@pytest.mark.parametrize(
+    ("events", "cause"),
+    [
+        ("", "no event"),
+        ("10\t0\tface\n", "no event"),
+        ('0\t9\t"a face\n10\t9\ta cat\n20\t9\ta ruler of 12"\n', "swallows"),
+    ],
+)
+def test_events_that_would_leave_a_run_blank_or_merge(manifest, events, cause):
+    (manifest.parent / "s0-1.tsv").write_text(f"onset\tduration\tcaption\n{events}")
+    assert cause in refusal(manifest)
+
+
+def test_splits_under_another_name_are_refused_and_other_columns_listed(manifest):
+    assert "ignored columns: age" in prepare(lab.edit_table(manifest, 0, age=30), name="noted.h5").notes
+    manifest.write_text(manifest.read_text().replace("split", "set"))
+    assert "looks like the split" in refusal(manifest)
+
+
+def test_overwrite_replaces_nothing_but_a_store(manifest):
+    assert "is not a store" in refused("prepare", "runs", manifest, "--out", manifest, "--overwrite")
+    assert len(lab.read_table(manifest)) == 5
+
+
+@pytest.mark.parametrize("filler", [np.nan, 0])
+def test_censored_scans(manifest, filler):
     bold = first_bold(manifest)
-    bold[..., 9] = np.nan
+    bold[..., 9] = filler
     lab.write_nifti(manifest.parent / "s0-1.nii.gz", bold)
     assert "scan 9" in refusal(manifest)
 
 
-def test_a_copy_of_a_recording_cannot_be_in_another_split(manifest):
-    shutil.copy(manifest.parent / "s0-1.nii.gz", manifest.parent / "s0-5.nii.gz")
+@pytest.mark.parametrize("n_dropped", [0, 3])
+def test_a_copy_of_a_recording_cannot_be_in_another_split(manifest, n_dropped):
+    lab.write_nifti(manifest.parent / "s0-5.nii.gz", first_bold(manifest)[..., n_dropped:])
     assert "is in two splits" in refusal(manifest)
 
 

@@ -11,6 +11,7 @@ from lightning import Callback, LightningModule, Trainer
 from fmri_decode.files import append_lines, recover_lines, safe_name
 from fmri_decode.predictions import FILE_NAME, Decoded
 from fmri_decode.renderers.renderer import Renderer
+from fmri_decode.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -18,8 +19,9 @@ log = logging.getLogger(__name__)
 class PredictionWriter(Callback):
     """Fills ``folder``, after the lines that it has. ``seen`` lists the (subject, name) pairs met in training."""
 
-    def __init__(self, folder: Path, renderer: Renderer, seen: set[tuple[str, str]], simulated: bool) -> None:
-        self._folder, self._renderer, self._seen, self._simulated = folder, renderer, seen, simulated
+    def __init__(self, folder: Path, renderer: Renderer, store: Store, seen: set[tuple[str, str]]) -> None:
+        self._folder, self._renderer, self._seen, self._simulated = folder, renderer, seen, store.simulated
+        self._signals = {(run.subject, run.name): run.signal for run in store.recordings("test", "runs")}
         self._n_pictures: Counter[str] = Counter()
         self._done = {line.get("video") or line["image"] for line in recover_lines(folder / FILE_NAME)}
         if self._done:
@@ -39,7 +41,8 @@ class PredictionWriter(Callback):
 
     def _line(self, decoded: Decoded, media: str) -> dict[str, Any]:
         marks = {"simulated": self._simulated, "seen_in_training": (decoded.subject, decoded.name) in self._seen}
-        return decoded.as_json(media) | {key: True for key, holds in marks.items() if holds}
+        signal = {"signal": self._signals[decoded.subject, decoded.name]} if decoded.tr else {}
+        return decoded.as_json(media) | signal | {key: True for key, holds in marks.items() if holds}
 
     def _media_name(self, decoded: Decoded) -> str:
         subject = safe_name(decoded.subject)

@@ -19,18 +19,19 @@ model:
       depth: 1
       prior: *prior
       channels: []
+      latent_loss: mse
       projector_width: 64
   optional: [labels, semantic]
   renderer: {name: direct, target: pixels}
   weighting: fixed
-  loss_weights: {labels/bce: 0.05, semantic/softclip: 0.1, semantic/prior: 0.5, visual/latent: 10, visual/features: 0.033}
+  loss_weights: {labels/bce: 0.05, semantic/softclip: 0.1, semantic/prior: 0.5, visual/latent: 50, visual/features: 0.033}
   learning_rate: 0.002
   weight_decay: 0.1
 data:
   prefer: trials
   average_repeats: false
   batch_size: 32
-  samples_per_epoch: 6400
+  samples_per_epoch: 3200
   max_val_shots: 512
 trainer:
   max_epochs: 4

@@ -1,20 +1,25 @@
 """What a model was trained on, kept in its checkpoint so that other data can be checked against it."""
 
+import itertools
 import logging
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
-from fmri_decode.datamodules.normalise import Statistics, trial_statistics
+from fmri_decode.datamodules.normalise import Statistics, trial_statistics, z_score
 from fmri_decode.errors import UserError
 from fmri_decode.store import BLANK, Kind, Split, Store
 
 log = logging.getLogger(__name__)
 
+N_SCALE_TRIALS = 100
+MAX_TYPICAL_Z = 5
+
 
 @dataclass
 class Provenance:
-    """Plain values and tensors only. ``seen`` holds the keys of all that trained or chose the weights."""
+    """Plain values and tensors only. The last two hold the keys of the recordings in those splits."""
 
     store: str
     fingerprint: str
@@ -25,14 +30,14 @@ class Provenance:
     trs: list[float]
     n_voxels: dict[str, int]
     layouts: dict[str, int | None]
+    affines: dict[str, list[list[float]] | None]
     statistics: Statistics
-    seen: torch.Tensor
+    trained_on: torch.Tensor
+    validated_on: torch.Tensor
 
     @classmethod
     def of(cls, store: Store, kind: Kind) -> "Provenance":
         subjects = [subject for name, subject in store.subjects.items() if store.select("train", kind, name)]
-        splits: tuple[Split, ...] = ("train", "val")
-        keys = {key for split in splits for recording in store.recordings(split, kind) for key in recording.keys}
         return cls(
             store=str(store.path.resolve()),
             fingerprint=store.fingerprint,
@@ -43,8 +48,10 @@ class Provenance:
             trs=sorted({run.tr for run in store.recordings("train", kind) if run.tr}),
             n_voxels={subject.name: subject.n_voxels for subject in subjects},
             layouts={subject.name: subject.layout_key for subject in subjects},
+            affines={subject.name: subject.affine for subject in subjects},
             statistics=trial_statistics(store) if kind == "trials" else {},
-            seen=torch.tensor(sorted(keys), dtype=torch.int64),
+            trained_on=_keys(store, "train", kind),
+            validated_on=_keys(store, "val", kind),
         )
 
     def check(self, store: Store, split: Split) -> None:
@@ -68,13 +75,46 @@ class Provenance:
                     f"{store.path}: subject {name!r} has as many voxels as in training, but at other places. "
                     "Prepare the store with the mask and grid used in training."
                 )
+            now, then = subject.affine, self.affines[name]
+            if now and then and not np.allclose(now, then, atol=0.01):
+                raise UserError(
+                    f"{store.path}: subject {name!r} lies on another grid than in training (the affines differ). "
+                    "Resample the scans to the training grid."
+                )
+            if self.kind == "trials" and store.fingerprint != self.fingerprint:
+                self._check_scale(store, split, name)
         trs = sorted({run.tr for run in store.recordings(split, self.kind) if run.tr})
         lag = store.settings.get("lag")
         if trs and (lag != self.lag or not set(trs) <= set(self.trs)):
-            timings = (store.path, lag, trs, self.lag, self.trs)
-            log.warning("%s has a lag of %s s and TRs of %s s; training had %s and %s.", *timings)
+            log.warning(
+                f"{store.path} has a lag of {lag} s and TRs of {trs} s; training had {self.lag} and {self.trs}. "
+                "Unless that is meant, prepare it again with the same --lag."
+            )
 
     def seen_in(self, store: Store, split: Split) -> set[tuple[str, str]]:
-        """(subject, name) of a split's recordings whose signal, pictures or clips the model has met."""
-        seen = set(self.seen.tolist())
+        """(subject, name) of a split's recordings whose signal, pictures or clips the model met too early."""
+        seen = {*self.trained_on.tolist(), *(self.validated_on.tolist() if split == "test" else ())}
         return {(r.subject, r.name) for r in store.recordings(split, self.kind) if not seen.isdisjoint(r.keys)}
+
+    def inherit(self, parent: "Provenance") -> None:
+        """What a parent model met is no test data for this one either."""
+        self.trained_on = torch.cat([self.trained_on, parent.trained_on]).unique()
+        self.validated_on = torch.cat([self.validated_on, parent.validated_on]).unique()
+
+    def _check_scale(self, store: Store, split: Split, subject: str) -> None:
+        trials = itertools.islice(store.recordings(split, "trials", subject), N_SCALE_TRIALS)
+        scores = torch.cat(
+            [
+                z_score(torch.from_numpy(store.scans(subject, t.start, 1)), self.statistics[subject], t.session)
+                for t in trials
+            ]
+        )
+        if (typical := scores[scores != 0].abs().median()) > MAX_TYPICAL_Z:
+            raise UserError(
+                f"{store.path}: the trials of {subject!r} lie {typical:.0f} standard deviations from those in "
+                "training. Give them in the same units, with the same preprocessing."
+            )
+
+
+def _keys(store: Store, split: Split, kind: Kind) -> torch.Tensor:
+    return torch.tensor(sorted({key for r in store.recordings(split, kind) for key in r.keys}), dtype=torch.int64)

@@ -96,16 +96,18 @@ class StoreDataModule(LightningDataModule):
         return self.provenance.kind
 
     def setup(self, stage: str) -> None:
+        if stage == self._stage:
+            return
         self._stage = stage
         for split in SPLITS_OF_STAGE[stage]:
             if not any(stage == "predict" or r.shots for r in self.store.recordings(split, self.kind)):
                 raise UserError(self._why_empty(stage, split))
             self.provenance.check(self.store, split)
-        if stage == "test" and (seen := self.provenance.seen_in(self.store, "test")):
+        if stage in ("validate", "test") and (seen := self.provenance.seen_in(self.store, split)):
             subject, name = min(seen)
             raise UserError(
-                f"{self.store.path}: {len(seen)} of the test {self.kind}, such as {name!r} of {subject!r}, "
-                "hold recordings or stimuli that this model was trained or validated on. Take them out of test."
+                f"{self.store.path}: {len(seen)} of the {split} {self.kind}, such as {name!r} of {subject!r}, "
+                f"hold recordings or stimuli that this model was trained or validated on. Take them out of {split}."
             )
 
     def load_targets(self, embedders: Mapping[str, Embedder], stage: str) -> None:

@@ -27,17 +27,17 @@ class CaptionMetrics(Metric):
 
     def score(self, pairs: Sequence[Pair], reference: Reference) -> dict[str, Score]:
         counts = Counter(
-            (decoded, true)
+            (decoded or "", true)  # where others have a caption, none is a blank
             for pair in pairs
             for decoded, true in zip(pair.captions, pair.true_captions, strict=True)
-            if decoded is not None and true is not None
+            if true is not None
         )
-        if not counts:
+        if not counts or all(caption is None for pair in pairs for caption in pair.captions):
             return {}
         decoded, true = map(list, zip(*counts, strict=True))
         weights = np.array(list(counts.values())) / counts.total()
         # Any answer that the model gave is a constant to try, so shuffling its answers cannot beat the floor.
-        constants = list(dict.fromkeys(["", *reference.training_captions[:MAX_CONSTANTS], *decoded]))
+        constants = list(dict.fromkeys(["", *reference.training_captions[:MAX_CONSTANTS], *decoded, *true]))
         unit = "scans" if pairs[0].is_run else "stimuli"
 
         shares: Counter[tuple[str, ...]] = Counter()

@@ -36,13 +36,18 @@ def evaluate(folder: Path, store: Store, metrics: Sequence[registry.Spec]) -> di
 
     pairs = [item.pair for item in matches]
     subjects = list(dict.fromkeys(pair.subject for pair in pairs))
-    overall = scores(pairs)
+    if not (overall := scores(pairs)):
+        raise UserError(f"none of the metrics applies to the predictions in {folder}. Choose other --metrics.")
     results = {
         "store": {"name": store.path.name, "fingerprint": store.fingerprint},
         "simulated": store.simulated,
         "kind": kind,
         "n_scored": len(pairs),
         "left_out": left_out,
+        # As in a control with shuffled scans, or by mistake.
+        "decoded_from_other_scans": [
+            f"{m.pair.subject}/{m.pair.name}" for m in matches if m.prediction.signal not in (None, m.truth.signal)
+        ],
         "overall": overall,
         "subjects": {
             subject: overall if len(subjects) == 1 else scores([p for p in pairs if p.subject == subject])
@@ -57,9 +62,12 @@ def evaluate(folder: Path, store: Store, metrics: Sequence[registry.Spec]) -> di
 
 def describe(results: dict[str, Any]) -> str:
     """The overall scores as lines for a person."""
-    lines = [f"{results['n_scored']} test {results['kind']}{' of SIMULATED data' * results['simulated']}"]
+    unit = "runs" if results["kind"] == "runs" else "stimuli"
+    lines = [f"{results['n_scored']} test {unit}{' of SIMULATED data' * results['simulated']}"]
     lines.append(f"{'':<20} {'score':>6} {'floor':>6}")
     for name, score in results["overall"].items():
         lines.append(f"{name:<20} {score['value']:>6.3f} {score['floor']:>6.3f}  ({score['floor_method']})")
     lines += [f"not scored, {reason}: {len(names)}" for reason, names in results["left_out"].items()]
+    if others := results["decoded_from_other_scans"]:
+        lines.append(f"decoded from other scans than this store holds: {', '.join(others)}")
     return "\n".join(lines)

@@ -29,6 +29,7 @@ def match(
 ) -> tuple[list[Match], dict[str, list[str]]]:
     """The predictions that may be scored, and the names of the others by the reason that they may not."""
     truths = {(r.subject, r.name): r for r in store.recordings(kind=kind)}
+    signals = {truth.signal: truth for truth in truths.values() if truth.signal}
     matches: list[Match] = []
     left_out = defaultdict(list)
     done = set()
@@ -41,6 +42,11 @@ def match(
                 raise UserError("it is predicted twice. Delete one line.")
             done.add(key)
             truth = truths[key]
+            if prediction.signal != truth.signal and (other := signals.get(prediction.signal or "")):
+                raise UserError(
+                    f"it was decoded from the scans that {store.path} calls {other.name!r} of {other.subject!r}. "
+                    "Evaluate against the store that was decoded."
+                )
             if truth.split != "test" or prediction.seen_in_training:
                 left_out["used in training or validation"].append("/".join(key))
             elif not truth.shots:

@@ -10,7 +10,7 @@ import jinja2
 from fmri_decode.evaluation.comparison import write_grid, write_side_by_side
 from fmri_decode.evaluation.pairing import Match
 from fmri_decode.files import atomic
-from fmri_decode.store import Store
+from fmri_decode.store import BLANK, Store
 
 N_EXAMPLES = {"runs": 2, "trials": 12}
 
@@ -26,7 +26,15 @@ def write_report(folder: Path, results: dict[str, Any], matches: Sequence[Match]
             write_side_by_side(match, store, match.media, folder / media)
         true = [(shot.duration, store.caption(shot.stimulus)) for shot in match.truth.shots]
         shots = [(shot.duration, shot.text) for shot in match.prediction.shots]
-        examples.append({"pair": match.pair, "media": media, "timelines": {"true": true, "decoded": shots}})
+        first_onset = next((shot.onset for shot in match.truth.shots if shot.stimulus != BLANK), 0)
+        examples.append(
+            {
+                "pair": match.pair,
+                "media": media,
+                "first_onset": first_onset,
+                "timelines": {"true": true, "decoded": shots},
+            }
+        )
     pictured = [match for match in chosen if match.media and not match.pair.is_run]
     if pictured:
         write_grid(pictured, store, folder / "grid.png")

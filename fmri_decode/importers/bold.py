@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fmri_decode.errors import UserError
+from fmri_decode.store import content_key
 
 MIN_SCANS = 3
 VOXELS_PER_BLOCK = 4096
@@ -25,6 +26,7 @@ def clean_run(bold: np.ndarray, tr: float, lag: float) -> tuple[np.ndarray, int]
             "--lag; for one response pattern per trial, use `prepare trials`."
         )
     _check_missing_scans(np.isfinite(bold))
+    _check_zeroed_scans(bold)
     time = np.linspace(-1, 1, n_scans)[:, None]
     cleaned = np.zeros((n_scans, bold.shape[1]), np.float32)
     n_dead = 0
@@ -54,3 +56,23 @@ def _check_missing_scans(finite: np.ndarray) -> None:
             f"most voxels are NaN or infinite in some scans, such as scan {finite.sum(axis=1).argmin()} "
             "(from 0). Interpolate censored scans before importing."
         )
+
+
+def _check_zeroed_scans(bold: np.ndarray) -> None:
+    """Refuse scans censored to 0 in a signal that lies far from 0, whose spread they would swamp."""
+    is_zero = np.array([not np.nan_to_num(scan).any() for scan in bold])
+    if is_zero.any() and not is_zero.all():
+        others = np.nan_to_num(bold[~is_zero, :: 1 + bold.shape[1] // VOXELS_PER_BLOCK], posinf=0, neginf=0)
+        others = others[:, others.any(axis=0)]
+        if 2 * (np.abs(others.mean(axis=0)) > 5 * others.std(axis=0)).sum() > others.shape[1]:
+            raise UserError(
+                f"{is_zero.sum()} scans are 0 in every voxel, such as scan {is_zero.argmax()} (from 0). "
+                "Interpolate censored scans before importing."
+            )
+
+
+def signal_keys(bold: np.ndarray) -> list[int]:
+    """Hashes of the raw run and then of each scan, by which even a trimmed copy is recognised."""
+    scans = [content_key(scan) for scan in bold]
+    # Scans repeat only in noise-free simulations, where they say nothing of which recording they are from.
+    return [content_key(bold), *(scans if len(set(scans)) == len(scans) else [])]

@@ -22,6 +22,11 @@ def read_manifest(path: Path, required: Sequence[str], optional: Sequence[str]) 
     rows = read_table(path, ["subject", *required], ["split", "mask", *optional])
     if not rows:
         raise UserError(f"{path} has a header but no rows. Add a row for each recording.")
+    for name in rows[0].ignored if "split" not in rows[0].cells else ():
+        if {row.ignored[name].lower() for row in rows} - {""} <= SPLIT_NAMES.keys() and any(
+            r.ignored[name] for r in rows
+        ):
+            raise UserError(f"{path}: the column {name!r} looks like the split. Rename it to 'split', or delete it.")
     spellings: dict[str, str] = {}
     for row in rows:
         first = spellings.setdefault(row["subject"].casefold(), row["subject"])
@@ -31,6 +36,12 @@ def read_manifest(path: Path, required: Sequence[str], optional: Sequence[str]) 
                 "Spell them alike if they are one person, or rename one."
             )
     return rows
+
+
+def manifest_notes(rows: Sequence[Row]) -> list[str]:
+    """What was decided for the user."""
+    notes = [] if "split" in rows[0].cells else ["the manifest has no split column, so the splits were drawn"]
+    return notes + [f"ignored columns: {', '.join(rows[0].ignored)}"] * bool(rows[0].ignored)
 
 
 def declared_split(row: Row, labelled: bool) -> Split | None:

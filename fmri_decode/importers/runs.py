@@ -9,9 +9,9 @@ from tqdm import tqdm
 
 from fmri_decode.errors import UserError, located
 from fmri_decode.files import file_digest
-from fmri_decode.importers.bold import clean_run
+from fmri_decode.importers.bold import clean_run, signal_keys
 from fmri_decode.importers.events import JITTER_SECONDS, Event, read_events, tile_run
-from fmri_decode.importers.manifest import declared_split, read_manifest
+from fmri_decode.importers.manifest import declared_split, manifest_notes, read_manifest
 from fmri_decode.importers.media import keyframes
 from fmri_decode.importers.splits import Candidate, assign_splits
 from fmri_decode.importers.stimuli import StimulusFiles
@@ -40,7 +40,7 @@ def prepare_runs(manifest: Path, out: Path, *, lag: float = 4.0, seed: int = 0, 
                 imported.append(importer.add(row))
         splits = assign_splits([candidate for _, candidate in imported], seed)
         writer.recordings = [replace(r, split=split) for (r, _), split in zip(imported, splits, strict=True)]
-        writer.notes = [f"{what}: {count}" for what, count in importer.counts.items() if count]
+        writer.notes = manifest_notes(rows) + [f"{what}: {count}" for what, count in importer.counts.items() if count]
 
 
 def _check_rows(rows: list[Row]) -> None:
@@ -67,6 +67,7 @@ class _RunImporter:
         self.writer = writer
         self.lag = lag
         self.counts: Counter[str] = Counter()
+        self._signals: set[int] = set()
         self._files = StimulusFiles(writer)
         self._stimuli: dict[tuple[str, int | None], int] = {}
 
@@ -84,12 +85,22 @@ class _RunImporter:
             self.writer.add_subject(row["subject"], series.voxels)
             scans, n_dead = clean_run(bold, tr, self.lag)
         self.counts["voxels set to 0 because they were constant or NaN, summed over runs"] += n_dead
-        keys = {content_key(bold): f"the recording {row['bold']}"}
+        keys = dict.fromkeys(signal_keys(bold), f"the recording {row['bold']}, or a part of it,")
+        self.counts["runs that repeat an earlier row's recording"] += (whole := next(iter(keys))) in self._signals
+        self._signals.add(whole)
         start = self.writer.add_scans(row["subject"], scans)
         recording = Recording(row["subject"], row["run"], "test", start, len(scans), tr)
         if events is not None:
             shots = tile_run(self._spans(row, events, keys), len(scans), tr)
+            if not any(shot.n_scans for shot in shots if shot.stimulus != BLANK):
+                raise UserError(
+                    f"no event in {row['events']} covers most of a scan of {tr:g} s. List what was shown, with its "
+                    "duration in seconds; to leave the run unlabelled, name no events file."
+                )
             recording = replace(recording, shots=shots)
+            self.counts[
+                "runs whose events end in their first half (is the TR right, and the array time x voxels?)"
+            ] += events[-1].end < len(scans) * tr / 2
             self.counts["events cut short at the end of their run"] += sum(
                 event.end > series.n_rows * tr + JITTER_SECONDS for event in events
             )

@@ -20,11 +20,12 @@ MISSING = {"", "n/a", "#n/a"}
 
 @dataclass(frozen=True)
 class Row:
-    """A line of a table. ``cells`` has every known column of the header, as text; missing values are ''."""
+    """A line of a table. ``cells`` has the known columns and ``ignored`` the others; missing values are ''."""
 
     file: Path
     line: int
     cells: dict[str, str]
+    ignored: dict[str, str]
 
     def __str__(self) -> str:
         return f"{self.file}, line {self.line}"
@@ -69,6 +70,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str]) -> 
     start, delimiter, header = _find_header(path, lines, required)
     _check_header(path, header, [*required, *optional])
     known = {column: header.index(column) for column in (*required, *optional) if column in header}
+    others = {name: index for index, name in enumerate(header) if name and name not in known}
     width = max(index for index, name in enumerate(header) if name) + 1
     reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
     rows = []
@@ -77,10 +79,15 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str]) -> 
         for raw in reader:
             cells = ["" if cell.strip().lower() in MISSING else cell.strip() for cell in raw]
             cells += [""] * (width - len(cells))
-            row = Row(path, line, {column: cells[index] for column, index in known.items()})
+            row = Row(path, line, *({name: cells[i] for name, i in some.items()} for some in (known, others)))
             line = start + 2 + reader.line_num
             if not any(cells) or [_column_name(cell) for cell in raw] == header:
                 continue
+            if any(part.count(delimiter) >= max(1, width - 1) for cell in raw for part in cell.split("\n")[1:]):
+                raise UserError(
+                    f"{row}: a quotation mark opens a cell that swallows the next lines. Remove the mark, or put "
+                    "the whole cell in quotation marks and double those inside it."
+                )
             if any(cells[width:]):
                 raise UserError(f"{row}: more cells than the header has. Quote text that holds {delimiter!r}.")
             if empty := [column for column in required if not row[column]]:
@@ -131,7 +138,9 @@ def _check_header(path: Path, header: list[str], known: list[str]) -> None:
         if name in known and header.count(name) > 1:
             raise UserError(f"{path} has two columns named {name}. Delete or rename one.")
         # Other columns are ignored, so a misspelt `split` or `mask` would otherwise change the result.
-        if name not in known and (close := difflib.get_close_matches(name, absent, n=1, cutoff=0.8)):
+        close = difflib.get_close_matches(name, absent, n=1, cutoff=0.8)
+        close += [column for column in absent if re.fullmatch(rf"{column}_?(file|path|name|id)+s?", name)]
+        if name not in known and close:
             raise UserError(
                 f"{path} has a column {name!r} but none named {close[0]!r}. Rename it to {close[0]!r} "
                 "if that is meant, or else to something less alike."

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from fmri_decode.errors import UserError, located
-from fmri_decode.importers.manifest import declared_split, read_manifest
+from fmri_decode.importers.manifest import declared_split, manifest_notes, read_manifest
 from fmri_decode.importers.splits import Candidate, assign_splits
 from fmri_decode.importers.stimuli import StimulusFiles
 from fmri_decode.importers.table import Row
@@ -24,6 +24,9 @@ def prepare_trials(manifest: Path, out: Path, *, seed: int = 0, overwrite: bool 
     rows = read_manifest(manifest, ["betas", "row"], ["image", "caption", "labels", "stimulus", "session"])
     settings = {"importer": "trials", "manifest": manifest.name, "split_seed": seed}
     with create_store(out, settings, overwrite=overwrite) as writer:
+        writer.notes += manifest_notes(rows)
+        if n_unnamed := sum(not (row["image"] or row["stimulus"]) for row in rows):
+            writer.notes.append(f"trials with no image or stimulus column to group their repeats: {n_unnamed}")
         stimuli, picture_keys = _add_stimuli(writer, rows)
         placed = {row.line: (start, key) for row, start, key in _add_betas(writer, rows)}
         recordings, candidates = [], []

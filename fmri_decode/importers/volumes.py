@@ -1,5 +1,6 @@
 """NIfTI, CIFTI and NumPy files as (time or trials) x voxels, read a block at a time."""
 
+import gzip
 import math
 import zipfile
 import zlib
@@ -10,6 +11,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from nibabel.arrayproxy import ArrayProxy
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
@@ -73,6 +75,8 @@ class Series:
                 else:
                     block = self._data[start : start + step][:, self.voxels.indices]
             yield start, np.ascontiguousarray(block, np.float32)
+        with _reading(self.path):
+            _verify(self._data)
 
     def read(self) -> np.ndarray:
         values = np.empty((self.n_rows, len(self.voxels.indices)), np.float32)
@@ -103,14 +107,24 @@ def _open(path: Path) -> tuple[Any, Any]:
                     raise UserError(f"{path} holds {len(data.files)} arrays. Save the one meant as a .npy.")
                 data = data[data.files[0]]
         else:
-            # Kept open, or each block of a .gz file would be unpacked from the start.
-            image = nib.load(path, keep_file_open=True)
+            image = nib.load(path)
             if not hasattr(image, "dataobj"):
                 raise ValueError(f"it is a {type(image).__name__}")
             data = image.dataobj
+            if isinstance(data, ArrayProxy) and str(data.file_like).lower().endswith((".gz", ".mgz")):
+                # One stream, so that blocks are unpacked once and `_verify` can go on to the checksum.
+                spec = (data.shape, data.dtype, data.offset, data.slope, data.inter)
+                data = ArrayProxy(gzip.GzipFile(data.file_like), spec, mmap=False, order=data.order)
         if data.dtype.kind not in "biuf":
             raise ValueError(f"it holds {data.dtype} values")
     return data, image
+
+
+def _verify(data: Any) -> None:
+    """Read a compressed file to its end, where gzip checks it. Damage elsewhere can unpack to plausible numbers."""
+    if isinstance(stream := getattr(data, "file_like", None), gzip.GzipFile):
+        while stream.read(1 << 20):
+            pass
 
 
 def _affine(image: Any) -> np.ndarray | None:
@@ -135,6 +149,7 @@ def _read_mask(path: Path, series: Path, grid: tuple[int, ...], affine: np.ndarr
             )
     with _reading(path):
         selected = np.flatnonzero(np.asarray(data) > 0)
+        _verify(data)
     if not len(selected):
         raise UserError(f"the mask {path} is empty. It must be above 0 at the voxels to keep.")
     return selected

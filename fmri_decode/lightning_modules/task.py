@@ -92,6 +92,10 @@ class Task(LightningModule):
         self.encoder, self._learning_rate = encoder, learning_rate
         return self
 
+    def setup(self, stage: str) -> None:
+        if stage == "fit":
+            self.prepare(self.trainer.datamodule)  # type: ignore[attr-defined]
+
     def training_step(self, batch: Batch) -> Tensor | None:
         losses = self.losses(self.encoder(batch.scans, batch.subjects), batch, labels_of(batch))
         self._log_all("train", losses)
@@ -103,8 +107,8 @@ class Task(LightningModule):
     def on_validation_epoch_end(self) -> None:
         self._log_all("val", self.finish()[0])
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.parameters(), self._learning_rate)
+    def configure_optimizers(self) -> torch.optim.Optimizer | None:
+        return torch.optim.AdamW(self.parameters(), self._learning_rate) if list(self.parameters()) else None
 
     def _log_all(self, stage: str, values: Mapping[str, Any]) -> None:
         self.log_dict({f"{stage}/{name}": value for name, value in values.items()}, batch_size=1)

@@ -1,7 +1,7 @@
 """SynMind's subject-shared visual encoder."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
@@ -28,11 +28,13 @@ class VisualTask(Task):
 
     Args:
         tokens: What VisionPrior samples.
-        latent: The pixels or VAE latent that VisionAssist draws, under L1.
+        latent: The pixels or VAE latent that VisionAssist draws.
         features: The square feature map that VisionAssist predicts, under SoftCLIP.
         depth: Fully connected layers of the MLP.
         dropout: In those layers.
         prior: The diffusion prior.
+        latent_loss: L1, as in the paper, gives each pixel's median, which erases a small object whose place is
+            uncertain. MSE gives its mean.
         channels: Of the upsampling stages. With none, the picture is a linear map of the MLP's output.
         projector_width: Between the convolutions that give the feature map.
         assist_dropout: On VisionAssist's first layer.
@@ -54,6 +56,7 @@ class VisualTask(Task):
         depth: NonNegativeInt = 8,
         dropout: Probability = 0.15,
         prior: Annotated[registry.Spec, registry.PlugIn("prior")] = "transformer",
+        latent_loss: Literal["l1", "mse"] = "l1",
         channels: tuple[PositiveInt, ...] = (128, 64, 32),
         projector_width: PositiveInt = 512,
         assist_dropout: Probability = 0.3,
@@ -67,6 +70,7 @@ class VisualTask(Task):
         self.tokens, self.latent, self.features = tokens, latent, features
         self.names = [name for name in (tokens, latent, features) if name]
         self.temperature, self.mixco, self.is_linear = temperature, (mixco, mixco_beta), not channels
+        self.distance = nn.L1Loss() if latent_loss == "l1" else nn.MSELoss()
         width = encoder.width
         self.mlp = ResidualMlp(width, depth, dropout)
         self.stem = assist_stem(width, assist_dropout) if features or (latent and channels) else None
@@ -99,7 +103,7 @@ class VisualTask(Task):
         if self.tokens:
             found["prior"] = self.prior.loss(self.token_mean(self.token_head(hidden)), shots.blended(self.tokens))
         if self.latent:
-            found["latent"] = nn.functional.l1_loss(self._picture(hidden, stem), shots.blended(self.latent))
+            found["latent"] = self.distance(self._picture(hidden, stem), shots.blended(self.latent))
         if self.features:
             true = shots.targets[self.features]
             found["features"] = losses.soft_clip(self.projector(stem), true, self.temperature, shots.mixing)

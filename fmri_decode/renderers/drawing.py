@@ -1,7 +1,10 @@
 """The frame that stills and caption cards are shown in."""
 
+import functools
 import textwrap
+from pathlib import Path
 
+import matplotlib
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 SIZE = (448, 448)
@@ -9,7 +12,7 @@ HEADINGS = {
     "card": "DECODED",
     "retrieved": "RETRIEVED training picture",
     "drawn": "DECODED pixels",
-    "generated": "GENERATED from the decoding",
+    "generated": "GENERATED",
 }
 HEADER, FOOTER, MARGIN = 32, 72, 12
 
@@ -19,7 +22,7 @@ def panel(picture: Image.Image | None, caption: str | None, origin: str, simulat
     width, height = SIZE
     image = Image.new("RGB", SIZE, (16, 16, 20))
     pen = ImageDraw.Draw(image)
-    font = ImageFont.load_default(16)
+    font = _font(16)
     pen.text((MARGIN, HEADER / 2), origin, "white", font, anchor="lm")
     if simulated:
         pen.text((width - MARGIN, HEADER / 2), "SIMULATED fMRI", (255, 190, 70), font, anchor="rm")
@@ -37,13 +40,19 @@ def panel(picture: Image.Image | None, caption: str | None, origin: str, simulat
     return image
 
 
+@functools.cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    # Pillow's own font has no accented, Greek or Cyrillic letters.
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
+
+
 def _write(pen: ImageDraw.ImageDraw, text: str, box: tuple[int, int, int, int], largest: int, colour: str) -> None:
     """Centre text in a box, in the largest type that fits; at the smallest, it is cut short."""
     left, top, right, bottom = box
     for size in range(largest, 10, -2):
-        n_columns, n_lines = (int((right - left - 2 * MARGIN) / (0.56 * size)), int((bottom - top) / (1.3 * size)))
+        n_columns, n_lines = (int((right - left - 2 * MARGIN) / (0.6 * size)), int((bottom - top) / (1.3 * size)))
         if len(textwrap.wrap(text, n_columns)) <= n_lines:
             break
     lines = textwrap.fill(text, n_columns, max_lines=n_lines, placeholder=" ...")
     centre = ((left + right) / 2, (top + bottom) / 2)
-    pen.multiline_text(centre, lines, colour, ImageFont.load_default(size), anchor="mm", align="center")
+    pen.multiline_text(centre, lines, colour, _font(size), anchor="mm", align="center")

@@ -178,7 +178,9 @@ def _subject(group: h5py.Group) -> Subject:
     voxels = VoxelLayout(tuple(group.attrs["grid"]), group["voxels"][:], group.attrs.get("affine"))
     if group["scans"].shape[1:] != voxels.indices.shape:
         raise ValueError("its scans do not match its voxels")
-    return Subject(group.attrs["name"], len(voxels.indices), voxels.key)
+    return Subject(
+        group.attrs["name"], len(voxels.indices), voxels.key, None if voxels.affine is None else voxels.affine.tolist()
+    )
 
 
 def _stimulus(text: str) -> Stimulus:

@@ -40,6 +40,7 @@ class Subject:
     name: str
     n_voxels: int
     layout_key: int | None
+    affine: list[list[float]] | None
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Recording:
 
     Scan i of a run answers to seconds ``i * tr`` to ``(i + 1) * tr`` of the stimulus. ``start`` is the
     first row among the subject's scans. ``shots`` is empty where the recording is unlabelled. ``keys``
-    identify the signal and each picture or clip shown, none of which may be in two splits.
+    identify the whole signal, then its scans and each picture or clip shown, none of which may be in two splits.
     """
 
     subject: str
@@ -85,6 +86,11 @@ class Recording:
     shots: tuple[Shot, ...] = ()
     keys: tuple[int, ...] = ()
     session: str = ""
+
+    @property
+    def signal(self) -> str | None:
+        """The hash of the raw scans, as text."""
+        return f"{self.keys[0] % 2**64:016x}" if self.keys else None
 
     @property
     def scanned_shots(self) -> list[Shot]:

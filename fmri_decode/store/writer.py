@@ -94,7 +94,14 @@ class StoreWriter:
         rows: list[tuple] = []
         shots: list[tuple] = []
         keys: list[int] = []
+        splits: dict[int, Recording] = {}
         for r in self.recordings:
+            for other in (splits.setdefault(key, r) for key in r.keys):
+                if other.split != r.split:
+                    raise UserError(
+                        f"{r.name!r} in {r.split} shares a recording, picture or clip with {other.name!r} in "
+                        f"{other.split}, which would inflate the scores. Check the files for copies."
+                    )
             place = (subjects[r.subject], SPLITS.index(r.split), r.start, r.n_scans, r.tr or 0)
             rows.append((*place, len(shots), len(r.shots), len(keys), len(r.keys)))
             shots.extend(map(astuple, r.shots))
@@ -136,7 +143,18 @@ def create_store(
         raise UserError(f"{path} is a folder. A store is one file: name it, as in {path / 'store.h5'}.")
     if path.exists() and not overwrite:
         raise UserError(f"{path} already exists. Choose another --out, or pass --overwrite to replace it.")
+    if path.exists() and not _is_replaceable(path):
+        raise UserError(f"{path} is not a store, so --overwrite will not replace it. Choose another --out.")
     with atomic(path) as scratch, h5py.File(scratch, "w", locking=False) as file:
         writer = StoreWriter(file)
         yield writer
         writer._finish(settings, simulated)
+
+
+def _is_replaceable(path: Path) -> bool:
+    """A store, a damaged HDF5 file or an empty file. Never the user's own data, named by mistake."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return file.attrs.get("format") == layout.FORMAT
+    except OSError:
+        return h5py.is_hdf5(path) or not path.stat().st_size

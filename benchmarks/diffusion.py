@@ -1,0 +1,61 @@
+"""Does meaning survive the diffusion path? SynMind* on the phantom, with a tiny generator that has learned it.
+
+Usage: python benchmarks/diffusion.py OUT
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import yaml
+from common import cli, fit, scores
+from phantom_generator import train_generator
+
+from fmri_decode.store import Store, VoxelLayout, create_store
+
+NARROW = {
+    "model": {
+        "encoder": {"width": 128, "voxel_dropout": 0.3, "scan_noise": 0.5},
+        "tasks": {"semantic": {"temperature": 0.05, "prior": {"depth": 2, "head_width": 8, "sampling_steps": 10}}},
+        "renderer": {"steps": 20, "guidance": 2.0, "negative_prompt": "", "batch_size": 24},
+        "learning_rate": 0.002,
+    },
+    "data": {"captions": None, "samples_per_epoch": 9600},
+    "trainer": {"max_epochs": 5},
+}
+
+
+def shuffled_store(store: Store, path: Path) -> Path:
+    """The test trials, in which each stimulus has the responses to another."""
+    with create_store(path, {"shuffled": True}, simulated=True) as writer:
+        writer.stimuli = store.stimuli
+        for index in range(len(store.picture_keys)):
+            writer.add_picture(store.picture(index))
+        for name, subject in store.subjects.items():
+            writer.add_subject(name, VoxelLayout((subject.n_voxels,), np.arange(subject.n_voxels)))
+            trials = list(store.recordings("test", "trials", name))
+            # Stimuli were drawn independently, so moving on by a whole stimulus is a random pairing.
+            step = sum(trial.name == trials[0].name for trial in trials)
+            for trial, other in zip(trials, trials[step:] + trials[:step], strict=True):
+                writer.recordings.append(
+                    replace(trial, start=writer.add_scans(name, store.scans(name, other.start, 1)))
+                )
+    return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    out = parser.parse_args().out
+    cli("prepare", "phantom", "--out", store := out / "phantom.h5", log=out / "log.txt")
+    train_generator(Store(store), out / "generator")
+    (out / "narrow.yaml").write_text(yaml.safe_dump(NARROW))
+    options = ["--config", out / "narrow.yaml", "--model.targets.prompt.model", out / "generator"]
+    best = fit("synmind-semantic", store, out / "run", *options)
+    scores(best, store, out / "decoded")
+    scores(best, shuffled_store(Store(store), out / "shuffled.h5"), out / "shuffled")
+
+
+if __name__ == "__main__":
+    main()
