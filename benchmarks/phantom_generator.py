@@ -12,7 +12,7 @@ from fmri_decode.pretrained.embedders import pixels_of
 from fmri_decode.store import BLANK, Store
 
 SIZE, N_TOKENS, WIDTH = 32, 8, 32
-VAE_STEPS, UNET_STEPS = 600, 1200
+VAE_STEPS, UNET_STEPS = 800, 2500
 
 
 def word_tokenizer(captions: list[str]) -> transformers.CLIPTokenizer:
@@ -28,8 +28,8 @@ def word_tokenizer(captions: list[str]) -> transformers.CLIPTokenizer:
     return transformers.CLIPTokenizer(vocabulary, list(dict.fromkeys(merges)), model_max_length=N_TOKENS)
 
 
-def train(networks: list[torch.nn.Module], loss, n_steps: int) -> None:
-    parameters = [parameter for network in networks for parameter in network.parameters()]
+def train(network: torch.nn.Module, loss, n_steps: int) -> None:
+    parameters = list(network.parameters())
     optimizer = torch.optim.AdamW(parameters, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, n_steps, pct_start=0.1)
     for _ in range(n_steps):
@@ -52,9 +52,12 @@ def train_vae(pixels: torch.Tensor) -> diffusers.AutoencoderKL:
     def loss() -> torch.Tensor:
         some = pixels[torch.randint(len(pixels), (16,))]
         posterior = vae.encode(some).latent_dist
-        return mse_loss(vae.decode(posterior.sample()).sample, some) + 1e-6 * posterior.kl().mean()
+        latents = posterior.mean + 0.05 * torch.randn_like(posterior.mean)
+        # The pipeline samples from the posterior, so it is trained to be narrow.
+        regular = 1e-4 * posterior.mean.square().mean() + 1e-3 * (posterior.logvar + 8).square().mean()
+        return mse_loss(vae.decode(latents).sample, some) + regular
 
-    train([vae], loss, VAE_STEPS)
+    train(vae, loss, VAE_STEPS)
     with torch.no_grad():
         vae.register_to_config(scaling_factor=1 / vae.encode(pixels).latent_dist.mode().std().item())
     return vae.requires_grad_(False)
@@ -72,6 +75,8 @@ def train_generator(store: Store, folder: Path) -> None:
     text = transformers.CLIPTextModel(
         transformers.CLIPTextConfig(vocab_size=len(words), bos_token_id=0, eos_token_id=1, **sizes)
     )
+    # Left as it was drawn: one that is trained with the UNet keeps the colour and forgets the other words.
+    tokens = text.requires_grad_(False).eval()(ids).last_hidden_state
     unet = diffusers.UNet2DConditionModel(
         sample_size=SIZE // 4,
         block_out_channels=(32, 48),
@@ -91,14 +96,15 @@ def train_generator(store: Store, folder: Path) -> None:
     )
 
     def loss() -> torch.Tensor:
-        rows, times = torch.randint(len(latents), (32,)), torch.randint(1000, (32,))
+        # Mostly high noise, where the caption decides the layout.
+        rows, times = torch.randint(len(latents), (32,)), (1000 * torch.rand(32).sqrt()).long()
         # One caption in ten is left empty, for classifier-free guidance.
-        tokens = text(ids[(rows + 1) * (torch.rand(32) > 0.1)]).last_hidden_state
+        prompts = tokens[(rows + 1) * (torch.rand(32) > 0.1)]
         noise = torch.randn_like(latents[rows])
-        predicted = unet(scheduler.add_noise(latents[rows], noise, times), times, tokens).sample
+        predicted = unet(scheduler.add_noise(latents[rows], noise, times), times, prompts).sample
         return mse_loss(predicted, scheduler.get_velocity(latents[rows], noise, times))
 
-    train([unet, text], loss, UNET_STEPS)
+    train(unet, loss, UNET_STEPS)
     diffusers.StableDiffusionPipeline(vae, text, words, unet, scheduler, None, None, None, False).save_pretrained(
         folder
     )

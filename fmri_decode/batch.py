@@ -37,7 +37,7 @@ class Labels:
     """What was shown, per shot. A blank's caption is empty, and None means not known.
 
     ``objects`` are the labels of its stimulus. ``splices`` has, per sample, the first scan after the join of a
-    synthetic clip, or 0 if it has none.
+    validation probe, and 0 for any other sample.
     """
 
     shot_lengths: Tensor

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fmri_decode.errors import UserError
+from fmri_decode.prepare_cli import add_prepare
 
 TRAINING_COMMANDS = {
     "fit": "train a model: --config PRESET_OR_FILE --data.store STORE --trainer.default_root_dir RUN",
@@ -63,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("fit_options", nargs="*", help="after --, further options for the fit")
     demo.set_defaults(handler=_demo)
 
-    _add_prepare(commands.add_parser("prepare", help="import data into a store"))
+    add_prepare(commands.add_parser("prepare", help="import data into a store"))
 
     inspect = commands.add_parser("inspect", help="show what a store holds")
     inspect.add_argument("store", type=Path)
@@ -84,43 +85,17 @@ def _parser() -> argparse.ArgumentParser:
         default=["shots", "captions", "pixels"],
         help="registered names, or YAML with name and options",
     )
+    evaluate.add_argument("--captions", help="score against a set that `annotate` wrote, such as keyframe")
     evaluate.set_defaults(handler=_evaluate)
 
     commands.add_parser("modules", help="list the plug-ins and the presets").set_defaults(handler=_modules)
     return parser
 
 
-def _add_prepare(parser: argparse.ArgumentParser) -> None:
-    sources = parser.add_subparsers(required=True, metavar="SOURCE", dest="source")
-    parser.set_defaults(handler=_prepare)
-
-    def add(name: str, summary: str, seeds: str) -> argparse.ArgumentParser:
-        # Options that are not given are left to the importer's own defaults.
-        source = sources.add_parser(name, help=summary, argument_default=argparse.SUPPRESS)
-        source.add_argument("--out", type=Path, required=True, metavar="STORE")
-        source.add_argument("--seed", type=int, help=f"draws {seeds} (default 0)")
-        source.add_argument("--overwrite", action="store_true", help="replace STORE if it exists")
-        return source
-
-    runs = add("runs", "continuous BOLD with events", "the splits")
-    runs.add_argument("manifest", type=Path, help="TSV or CSV: subject, run, bold [split, events, mask, video, tr]")
-    runs.add_argument("--lag", type=float, metavar="SECONDS", help="haemodynamic delay (default 4)")
-    trials = add("trials", "one response pattern per trial", "the splits")
-    trials.add_argument(
-        "manifest",
-        type=Path,
-        help="TSV or CSV: subject, betas, row [split, image, caption, labels, stimulus, session, mask]",
-    )
-    phantom = add("phantom", "simulated subjects, with runs and trials", "the stimuli, brains and noise")
-    for name in ("subjects", "runs", "pictures", "voxels"):
-        phantom.add_argument(f"--{name}", type=int, help=f"how many {name}")
-    phantom.add_argument("--noise", type=float, help="the noise's standard deviation over the signal's")
-
-
 def _add_annotate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("store", type=Path)
-    parser.add_argument("--method", required=True, choices=["mimevis"])
-    parser.add_argument("--model", help="a hub name or folder (default: Qwen/Qwen2-VL-2B-Instruct)")
+    parser.add_argument("--method", required=True, choices=["keyframe", "mimevis"])
+    parser.add_argument("--model", help="a hub name or folder (default: BLIP-2 for keyframe, Qwen2-VL-2B for mimevis)")
     parser.add_argument("--revision", help="its hub commit")
     parser.add_argument("--words", type=int, nargs="+", help="word limits (default: 30 45 60 75)")
     parser.add_argument("--batch_size", type=int, default=8)
@@ -132,36 +107,23 @@ def _add_annotate(parser: argparse.ArgumentParser) -> None:
 
 def _annotate(store: Path, **options: Any) -> None:
     from fmri_decode.annotation.annotate import annotate
-    from fmri_decode.store import Store
 
-    annotate(Store(store), **options)
-
-
-def _prepare(source: str, **options: Any) -> None:
-    from fmri_decode.importers import phantom, runs, trials
-
-    importers: dict[str, Any] = {
-        "runs": runs.prepare_runs,
-        "trials": trials.prepare_trials,
-        "phantom": phantom.prepare_phantom,
-    }
-    importers[source](**options)
-    _inspect(options["out"], as_json=False)
+    annotate(store, **options)
 
 
 def _inspect(store: Path, as_json: bool) -> None:
-    from fmri_decode.store import Store, summary
+    from fmri_decode.store import OWN_CAPTIONS, Store, summary
 
-    opened = Store(store)
+    opened = Store(store, OWN_CAPTIONS)
     print(json.dumps(summary.summarise(opened), indent=2) if as_json else summary.describe(opened))
 
 
-def _evaluate(folder: Path, store: Path, metrics: list[str]) -> None:
+def _evaluate(folder: Path, store: Path, metrics: list[str], captions: str | None) -> None:
     from fmri_decode.config import parse_yaml
     from fmri_decode.evaluation.evaluate import describe, evaluate
     from fmri_decode.store import Store
 
-    print(describe(evaluate(folder, Store(store), [parse_yaml(metric, "--metrics") for metric in metrics])))
+    print(describe(evaluate(folder, Store(store, captions), [parse_yaml(metric, "--metrics") for metric in metrics])))
     print(f"Wrote {folder / 'metrics.json'} and {folder / 'report.html'}")
 
 

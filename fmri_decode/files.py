@@ -22,11 +22,15 @@ def atomic(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield scratch
-        with scratch.open("r+b") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
+        move_into_place(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def move_into_place(scratch: Path, path: Path) -> None:
+    with scratch.open("r+b") as file:
+        os.fsync(file.fileno())
+    scratch.replace(path)
 
 
 @contextmanager

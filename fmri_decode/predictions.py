@@ -82,6 +82,14 @@ class PredictedShot(_Captioned):
     duration: pydantic.PositiveFloat
 
 
+class Part(pydantic.BaseModel, coerce_numbers_to_str=True):
+    """Scans of a stored run that a clip is made of."""
+
+    run: str
+    first_scan: pydantic.NonNegativeInt
+    n_scans: pydantic.PositiveInt
+
+
 class Prediction(_Captioned):
     """A line of a predictions file, from `predict` or from anyone else."""
 
@@ -91,6 +99,8 @@ class Prediction(_Captioned):
     video: str | None = None
     image: str | None = None
     shots: list[PredictedShot] = []
+    parts: list[Part] = []
+    tr: pydantic.PositiveFloat | None = None
     signal: str | None = None
     origin: Origin | None = None
     seen_in_training: bool = False

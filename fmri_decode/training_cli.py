@@ -193,14 +193,15 @@ class DecodeCLI(LightningCLI):
             datamodule.setup("predict")
             provenance = datamodule.provenance
             gallery = Path(options.gallery) if options.gallery else None
-            if not gallery and provenance.has_pictures and store.fingerprint == provenance.fingerprint:
+            if not gallery and provenance.picture_size and store.fingerprint == provenance.fingerprint:
                 gallery = store.path  # the training store, wherever it now lies
             device = self.trainer.strategy.root_device
             context = RenderContext(
                 provenance, model.embedders(device), gallery, datamodule.cache_dir, store.simulated, device
             )
             renderer = registry.build("renderer", model.specs["renderer"], context)
-            writer = PredictionWriter(folder, renderer, store, provenance.seen_in(store, "test"))
+            samples = datamodule.held_out("test", labelled_only=False)
+            writer = PredictionWriter(folder, renderer, samples, provenance.seen_in(store, "test"), store.simulated)
             self.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
             self.trainer.predict(model, datamodule=datamodule, return_predictions=False)
         log.info("Wrote %s", options.out)
@@ -219,7 +220,9 @@ class DecodeCLI(LightningCLI):
             options.model,
             options.gallery,
         ]
-        return hashlib.sha256(repr([*parts, options.trainer.precision]).encode()).hexdigest()[:16]
+        return hashlib.sha256(
+            repr([*parts, options.data.clip, options.data.synthesis, options.trainer.precision]).encode()
+        ).hexdigest()[:16]
 
     def _describe_run(self) -> dict[str, Any]:
         config = yaml.safe_load(self._parser("fit").dump(self.options, skip_none=False))

@@ -90,6 +90,7 @@ def painters(tmp_path_factory):
         sd=tiny_models.stable_diffusion(folder / "sd"),
         vit=tiny_models.open_clip_model(folder / "vit"),
         convnext=tiny_models.open_clip_model(folder / "convnext", convnext=True),
+        blip=tiny_models.blip2(folder / "blip2"),
         vlm=tiny_models.qwen2_vl(folder / "qwen2-vl"),
         unclip=SimpleNamespace(path=str(folder / "unclip.ckpt"), unet=unet, vae=vae),
     )

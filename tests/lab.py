@@ -6,6 +6,7 @@ import json
 import nibabel as nib
 import numpy as np
 from PIL import Image
+from scipy import signal, stats
 
 GRID = (4, 3, 2)
 AFFINE = np.diag([3.0, 3.0, 3.0, 1.0])
@@ -37,6 +38,11 @@ def edit_table(path, index, **cells):
 
 def read_lines(folder):
     return [json.loads(line) for line in (folder / "predictions.jsonl").read_text().splitlines()]
+
+
+def cleaned(scans):
+    """What a run of (n_scans, n_voxels) should become."""
+    return stats.zscore(signal.detrend(scans, axis=0))
 
 
 def write_nifti(path, values, tr=TR, unit="sec", affine=AFFINE):

@@ -4,8 +4,10 @@ import json
 import shutil
 
 import datasets
+import lab
 import pytest
 import tiny_models
+import transformers
 from commands import call, cli, fit, fit_command, predict, refused
 from hypothesis import given
 from hypothesis import strategies as st
@@ -117,3 +119,32 @@ def test_a_level_is_the_training_target_and_truncation_is_reported(painters, tin
 
 def test_a_store_without_pictures(runs):
     assert "no pictures" in refused(*command(runs))
+
+
+def test_keyframe_captions_are_blip2s_own(painters, store):
+    cli("annotate", store, "--method", "keyframe", "--model", painters.blip)
+    processor = transformers.AutoProcessor.from_pretrained(painters.blip)
+    network = transformers.Blip2ForConditionalGeneration.from_pretrained(painters.blip)
+    pictures = [Store(store).picture(index) for index in range(8)]
+    tokens = network.generate(**processor(images=pictures, return_tensors="pt"), max_new_tokens=40)
+    expected = [
+        " ".join(text.split()) or "a picture" for text in processor.batch_decode(tokens, skip_special_tokens=True)
+    ]
+    assert captions(store, "keyframe")[:8] == expected
+    assert len(set(expected)) > 2
+    assert captions(store, None)[9] == "a red square"
+
+
+def test_keyframe_captions_fill_gaps_once_they_are_complete_and_ground_mimevis(painters, tmp_path):
+    manifest = lab.write_trials(tmp_path)
+    lab.write_table(manifest, [row | {"caption": ""} for row in lab.read_table(manifest)])
+    cli("prepare", "trials", manifest, "--out", store := tmp_path / "bare.h5")
+    assert "--method keyframe" in refused(*command(store))
+    cli("annotate", store, "--method", "keyframe", "--model", painters.vlm)
+    assert all(captions(store, None))
+    cli(*command(store, "--model", painters.vlm, "--words", 2))
+    assert all(captions(store, "mimevis-2"))
+    path = tmp_path / "bare.h5.annotations" / "keyframe.jsonl"
+    path.write_text("".join(path.read_text().splitlines(True)[:8]))
+    assert "8 of 30 pictures" in refused(*fit_command(["ridge"], store, tmp_path / "run"))
+    assert "8 pictures, model-labelled" in cli("inspect", store)

@@ -18,7 +18,8 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
 
 @pytest.mark.parametrize(("package", "barred"), [("store", "torch"), ("importers", "torch"), ("models", "lightning")])
 def test_imports_point_one_way(package, barred):
-    modules = [f"fmri_decode.{package}.{path.stem}" for path in (ROOT / "fmri_decode" / package).glob("[!_]*.py")]
+    files = (ROOT / "fmri_decode" / package).rglob("[!_]*.py")
+    modules = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in files]
     code = f"import sys, fmri_decode.cli, {', '.join(modules)}; sys.exit({barred!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from commands import cli, refused
 from PIL import Image
-from scipy import signal, stats
 
 from fmri_decode.renderers.video import stills, write_video
 from fmri_decode.store import Store
@@ -43,7 +42,7 @@ def test_scans_are_shifted_detrended_and_z_scored(manifest, lag):
     times = np.arange(lab.N_SCANS) * lab.TR
     wanted = times[times + lag <= times[-1]] + lag
     shifted = np.stack([np.interp(wanted, times, voxel) for voxel in masked], axis=1)
-    expected = stats.zscore(signal.detrend(shifted, axis=0))
+    expected = lab.cleaned(shifted)
     np.testing.assert_allclose(scans_of(prepare(manifest, "--lag", lag)), expected, atol=1e-4)
 
 

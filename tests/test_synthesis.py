@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fmri_decode.datamodules.store_data import StoreDataModule
-from fmri_decode.datamodules.streams import RunStream
 from fmri_decode.datamodules.synthesis import Synthesis
 from fmri_decode.errors import UserError
 from fmri_decode.store import Store
@@ -18,7 +17,7 @@ def store(runs):
 
 
 def stream(store, seed=0, **options):
-    return RunStream(store, 8, Synthesis(**options), seed)
+    return StoreDataModule(str(store.path), window=8, synthesis=Synthesis(**options), seed=seed).training_stream()
 
 
 @given(st.integers(0, 1000), st.floats(0, 1))
@@ -31,7 +30,9 @@ def test_every_scan_is_from_training_and_shows_what_its_label_says(store, seed, 
     }
     samples = stream(store, seed, share=share)
     for sample in (samples[index] for index in range(20)):
-        rows = [piece.start + scan for piece in sample.pieces for scan in range(piece.n_scans)]
+        rows = [
+            piece.take.first.start + piece.first_scan + scan for piece in sample.pieces for scan in range(piece.n_scans)
+        ]
         labels = [stimulus for n_scans, stimulus in sample.shots for _ in range(n_scans)]
         assert [shown[sample.subject, row] for row in rows] == labels
         assert len(set(rows)) == len(rows)

@@ -168,3 +168,20 @@ def qwen2_vl(folder, seed=0):
         transformers.Qwen2VLImageProcessor(), words, transformers.Qwen2VLVideoProcessor(), chat_template=VISION_CHAT
     )
     return save(folder, processor, transformers.Qwen2VLForConditionalGeneration(config))
+
+
+def blip2(folder):
+    torch.manual_seed(0)
+    words = tokenizer(["<image>"])
+    ids = {"bos_token_id": 1, "eos_token_id": words.eos_token_id, "pad_token_id": words.pad_token_id}
+    text = {"model_type": "opt", "vocab_size": len(words), "ffn_dim": 32, "word_embed_proj_dim": 32, "init_std": 0.3}
+    config = transformers.Blip2Config(
+        vision_config={"image_size": 28, "patch_size": 7, "initializer_range": 0.3, **SIZES},
+        qformer_config={"encoder_hidden_size": 32, "initializer_range": 0.3, **SIZES},
+        text_config=text | ids | SIZES,
+        num_query_tokens=4,
+        initializer_range=0.3,
+        image_token_index=words.convert_tokens_to_ids("<image>"),
+    )
+    processor = transformers.Blip2Processor(transformers.BlipImageProcessor(size={"height": 28, "width": 28}), words, 4)
+    return save(folder, processor, transformers.Blip2ForConditionalGeneration(config))

@@ -7,11 +7,11 @@ from typing import cast
 
 from tqdm import tqdm
 
-from fmri_decode.annotation import mimevis
+from fmri_decode.annotation import methods
 from fmri_decode.annotation.exchange import export_annotations, import_annotations
 from fmri_decode.errors import UserError
 from fmri_decode.files import append_lines, exclusive, recover_lines
-from fmri_decode.store import Stimulus, Store
+from fmri_decode.store import OWN_CAPTIONS, Stimulus, Store
 from fmri_decode.store.annotations import Annotation, annotation_file, read_annotations
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ MAX_WORDS = 300
 
 
 def annotate(
-    store: Store,
+    store_path: Path,
     method: str,
     *,
     model: str | None = None,
@@ -39,13 +39,16 @@ def annotate(
         raise UserError(f"--batch_size must be at least 1, and --words from 1 to {MAX_WORDS}.")
     if export and export.exists():
         raise UserError(f"{export} already exists. Choose another --export.")
-    wanted = store.to_annotate()
+    if words and method != "mimevis":
+        raise UserError("--words is for --method mimevis. Leave it out.")
+    store = Store(store_path, OWN_CAPTIONS if method == "keyframe" else None)
+    wanted = store.to_annotate(method)
     if not wanted:
         raise UserError(f"{store.path} has no pictures to caption. Prepare it with images, stim_file or video.")
-    if ungrounded := [stimulus.name for (_, given), stimulus in wanted.items() if not given]:
+    if ungrounded := [stimulus.name for (_, given), stimulus in wanted.items() if method == "mimevis" and not given]:
         raise UserError(
             f"{store.path}: {len(ungrounded)} pictures, such as {ungrounded[0]!r}, have no caption for MimeVis to be "
-            "grounded in. Add captions to the manifest."
+            "grounded in. Add captions to the manifest, or run --method keyframe first."
         )
     path = annotation_file(store.path, method)
     with exclusive(path.with_suffix(".lock"), f"another job is writing {path}. Wait for it."):
@@ -55,7 +58,7 @@ def annotate(
         if source:
             batches = iter([import_annotations(source, method, wanted, done)])
         else:
-            batches = _compute(store, wanted, done, model, revision, words, batch_size)
+            batches = _compute(store, method, wanted, done, model, revision, words, batch_size)
         for index, batch in enumerate(batches):
             if overwrite and index == 0:  # only once there is something to put in their place
                 path.unlink(missing_ok=True)
@@ -68,6 +71,7 @@ def annotate(
 
 def _compute(
     store: Store,
+    method: str,
     wanted: dict[tuple[int, str], Stimulus],
     done: dict[tuple[int, str], Annotation],
     model: str | None,
@@ -83,9 +87,9 @@ def _compute(
 
     if earlier and model is None:
         model, revision = earlier.model, earlier.revision
-    model, revision = hub.resolve(model or mimevis.MODEL, revision)
-    words = sorted(set(words or (mimevis.word_limits(earlier.captions) if earlier else mimevis.WORDS)))
-    if earlier and (earlier.revision, mimevis.word_limits(earlier.captions)) != (revision, words):
+    model, revision = hub.resolve(model or methods.DEFAULT_MODELS[method], revision)
+    names = list(earlier.captions) if earlier and not words else methods.set_names(method, words)
+    if earlier and (earlier.revision, set(earlier.captions)) != (revision, set(names)):
         raise UserError(
             f"{store.path} has the captions {', '.join(earlier.captions)} from {earlier.model} at {earlier.revision}. "
             "Leave out --model and --words to go on with those, or pass --overwrite to replace them."
@@ -96,7 +100,7 @@ def _compute(
     for start in tqdm(range(0, len(missing), batch_size), desc="Captioning", unit="batch", disable=None):
         keys = missing[start : start + batch_size]
         pictures = [store.picture(cast(int, wanted[key].picture)) for key in keys]
-        captions = mimevis.mimevis(network, pictures, [given for _, given in keys], words)
+        captions = methods.write_captions(network, pictures, [given for _, given in keys], names)
         yield [
             Annotation(
                 stimulus=wanted[key].name,

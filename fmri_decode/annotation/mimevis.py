@@ -9,7 +9,6 @@ from PIL import Image
 if TYPE_CHECKING:
     from fmri_decode.pretrained.vlm import VisionLanguageModel
 
-MODEL = "Qwen/Qwen2-VL-2B-Instruct"
 WORDS = (30, 45, 60, 75)
 FIRST_ROUND = (
     "Someone looks at this picture for three seconds. What do they take in? Cover brightness, colours, textures, "

@@ -8,20 +8,22 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
+from fmri_decode.datamodules.samples import Sample
 from fmri_decode.files import append_lines, recover_lines, safe_name
 from fmri_decode.predictions import FILE_NAME, Decoded
 from fmri_decode.renderers.renderer import Renderer
-from fmri_decode.store import Store
 
 log = logging.getLogger(__name__)
 
 
 class PredictionWriter(Callback):
-    """Fills ``folder``, after the lines that it has. ``seen`` lists the (subject, name) pairs met in training."""
+    """Fills ``folder``, after the lines that it has. ``seen`` names the recordings met in training."""
 
-    def __init__(self, folder: Path, renderer: Renderer, store: Store, seen: set[tuple[str, str]]) -> None:
-        self._folder, self._renderer, self._seen, self._simulated = folder, renderer, seen, store.simulated
-        self._signals = {(run.subject, run.name): run.signal for run in store.recordings("test", "runs")}
+    def __init__(
+        self, folder: Path, renderer: Renderer, samples: Sequence[Sample], seen: set[tuple[str, str]], simulated: bool
+    ) -> None:
+        self._folder, self._renderer, self._seen, self._simulated = folder, renderer, seen, simulated
+        self._samples = {(sample.subject, sample.name): sample for sample in samples}
         self._n_pictures: Counter[str] = Counter()
         self._done = {line.get("video") or line["image"] for line in recover_lines(folder / FILE_NAME)}
         if self._done:
@@ -40,9 +42,18 @@ class PredictionWriter(Callback):
             append_lines(self._folder / FILE_NAME, [self._line(*pair) for pair in some])
 
     def _line(self, decoded: Decoded, media: str) -> dict[str, Any]:
-        marks = {"simulated": self._simulated, "seen_in_training": (decoded.subject, decoded.name) in self._seen}
-        signal = {"signal": self._signals[decoded.subject, decoded.name]} if decoded.tr else {}
-        return decoded.as_json(media) | signal | {key: True for key, holds in marks.items() if holds}
+        line, sample = decoded.as_json(media), self._samples[decoded.subject, decoded.name]
+        sources = [piece.take.first for piece in sample.pieces]
+        if not sample.is_whole:
+            spans = zip(sources, sample.pieces, strict=True)
+            line["parts"] = [{"run": run.name, "first_scan": p.first_scan, "n_scans": p.n_scans} for run, p in spans]
+        if sample.tr:
+            line["signal"] = sources[0].signal
+        marks = {
+            "simulated": self._simulated,
+            "seen_in_training": any((r.subject, r.name) in self._seen for r in sources),
+        }
+        return line | {key: True for key, holds in marks.items() if holds}
 
     def _media_name(self, decoded: Decoded) -> str:
         subject = safe_name(decoded.subject)

@@ -16,7 +16,7 @@ model:
       tokens: image
       latent: pixels
       features: image
-      depth: 1
+      depth: 0
       prior: *prior
       channels: []
       latent_loss: mse

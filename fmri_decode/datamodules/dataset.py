@@ -1,20 +1,16 @@
 """Reading samples from a store into batches."""
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch.utils.data import Dataset
 
 from fmri_decode.batch import Batch, Labels
 from fmri_decode.datamodules.normalise import Statistics, z_score
-from fmri_decode.datamodules.samples import Sample
+from fmri_decode.datamodules.samples import PROBE, Piece, Sample
+from fmri_decode.datamodules.streams import Samples
 from fmri_decode.datamodules.targets import TargetTable
 from fmri_decode.store import BLANK, Store
-
-
-class Samples(Protocol):
-    def __getitem__(self, index: int, /) -> Sample: ...
 
 
 class SampleDataset(Dataset[Batch]):
@@ -40,14 +36,16 @@ class SampleDataset(Dataset[Batch]):
                 captions=[self._store.caption(stimulus) for stimulus in stimuli],
                 targets={name: table.gather(stimuli) for name, table in self._targets.items()},
                 objects=[() if s == BLANK else self._store.stimuli[s].labels for s in stimuli],
-                splices=[sample.splice for sample in samples],
+                splices=[sample.splice if sample.name == PROBE else 0 for sample in samples],
             )
         return batch
 
     def _scans(self, sample: Sample) -> torch.Tensor:
-        parts = [torch.from_numpy(self._store.scans(sample.subject, p.start, p.n_scans)) for p in sample.pieces]
-        if sample.tr:
-            return torch.cat(parts)
-        sessions = self._statistics[sample.subject]
-        repeats = [z_score(part, sessions, p.session) for part, p in zip(parts, sample.pieces, strict=True)]
-        return torch.stack(repeats).mean(dim=0)
+        return torch.cat(
+            [sum(self._repeats(piece), torch.zeros(())) / len(piece.take.repeats) for piece in sample.pieces]
+        )
+
+    def _repeats(self, piece: Piece) -> Iterator[torch.Tensor]:
+        for r in piece.take.repeats:
+            scans = torch.from_numpy(self._store.scans(r.subject, r.start + piece.first_scan, piece.n_scans))
+            yield scans if r.tr else z_score(scans, self._statistics[r.subject], r.session)

@@ -3,29 +3,34 @@
 import itertools
 import logging
 from dataclasses import dataclass
+from statistics import multimode
 
 import numpy as np
 import torch
 
 from fmri_decode.datamodules.normalise import Statistics, trial_statistics, z_score
 from fmri_decode.errors import UserError
-from fmri_decode.store import BLANK, Kind, Split, Store
+from fmri_decode.store import Kind, Split, Store
 
 log = logging.getLogger(__name__)
 
+N_SIZE_PICTURES = 20
 N_SCALE_TRIALS = 100
 MAX_TYPICAL_Z = 5
 
 
 @dataclass
 class Provenance:
-    """Plain values and tensors only. The last two hold the keys of the recordings in those splits."""
+    """Plain values and tensors only. ``picture_size`` is the commonest in training, if it had pictures.
+
+    The last two hold the keys of the recordings in those splits.
+    """
 
     store: str
     fingerprint: str
     kind: Kind
     simulated: bool
-    has_pictures: bool
+    picture_size: tuple[int, int] | None
     lag: float | None
     trs: list[float]
     n_voxels: dict[str, int]
@@ -38,12 +43,14 @@ class Provenance:
     @classmethod
     def of(cls, store: Store, kind: Kind) -> "Provenance":
         subjects = [subject for name, subject in store.subjects.items() if store.select("train", kind, name)]
+        pictures = store.pictures_in("train", kind)
+        sizes = [store.picture(index).size for index in pictures[:: 1 + len(pictures) // N_SIZE_PICTURES]]
         return cls(
             store=str(store.path.resolve()),
             fingerprint=store.fingerprint,
             kind=kind,
             simulated=store.simulated,
-            has_pictures=any(s != BLANK and store.stimuli[s].picture is not None for s in store.shown("train", kind)),
+            picture_size=multimode(sizes)[0] if sizes else None,
             lag=store.settings.get("lag"),
             trs=sorted({run.tr for run in store.recordings("train", kind) if run.tr}),
             n_voxels={subject.name: subject.n_voxels for subject in subjects},

@@ -1,24 +1,41 @@
-"""Samples as indices into a store: whole runs, windows of runs, and trials."""
+"""Samples as indices into a store: whole runs, windows and clips of runs, and trials."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from fmri_decode.store import Recording
+from fmri_decode.store import BLANK, Recording
+
+Clip = int | Literal["shots"]
+"""How runs are cut into fixed clips: every so many scans, or one for each shot that is not blank."""
+PROBE = "probe"
+
+
+@dataclass(frozen=True)
+class Take:
+    """A run or trial, or several repeats of one that are averaged on reading."""
+
+    repeats: tuple[Recording, ...]
+
+    @property
+    def first(self) -> Recording:
+        """The one whose name and shots stand for all."""
+        return self.repeats[0]
 
 
 @dataclass(frozen=True)
 class Piece:
-    """Consecutive rows of a subject's scans."""
+    """Consecutive scans of a take."""
 
-    start: int
+    take: Take
+    first_scan: int
     n_scans: int
-    session: str = ""
 
 
 @dataclass(frozen=True)
 class Sample:
-    """``pieces`` are joined in time or, for a trial (no TR), averaged. ``shots`` are (n_scans, stimulus)."""
+    """``pieces`` are joined in time. ``shots`` are (n_scans, stimulus). A trial has no TR."""
 
     subject: str
     name: str
@@ -29,30 +46,35 @@ class Sample:
     @property
     def splice(self) -> int:
         """The first scan after the join of a synthetic clip, or 0."""
-        return self.pieces[0].n_scans if self.tr and len(self.pieces) > 1 else 0
+        return self.pieces[0].n_scans if len(self.pieces) > 1 else 0
+
+    @property
+    def is_whole(self) -> bool:
+        return self.name == self.pieces[0].take.first.name
 
 
-def window(run: Recording, first: int, n_scans: int) -> Sample:
-    """Scans ``first`` to ``first + n_scans`` of a run, with its shots cut to fit."""
-    shots = []
-    for shot in run.scanned_shots:
-        inside = min(shot.first_scan + shot.n_scans, first + n_scans) - max(shot.first_scan, first)
-        if inside > 0:
-            shots.append((inside, shot.stimulus))
-    return Sample(run.subject, run.name, run.tr, (Piece(run.start + first, n_scans),), tuple(shots))
-
-
-def whole_samples(recordings: Iterable[Recording], average_repeats: bool = True) -> list[Sample]:
-    """One sample per run, and one per trial or, averaging, per subject and stimulus."""
-    samples = []
+def takes(recordings: Iterable[Recording], average_repeats: bool = True) -> list[Take]:
+    """Recordings of a subject that share a name are repeats."""
     repeats = defaultdict(list)
     for recording in recordings:
-        if recording.tr:
-            samples.append(window(recording, 0, recording.n_scans))
-        else:
-            repeats[recording.subject, recording.name if average_repeats else recording.start].append(recording)
-    for trials in repeats.values():
-        pieces = tuple(Piece(trial.start, 1, trial.session) for trial in trials)
-        shots = tuple((1, shot.stimulus) for shot in trials[0].shots)
-        samples.append(Sample(trials[0].subject, trials[0].name, None, pieces, shots))
-    return samples
+        repeats[recording.subject, recording.name if average_repeats else recording.start].append(recording)
+    return [Take(tuple(own)) for own in repeats.values()]
+
+
+def window(take: Take, first: int, n_scans: int) -> Sample:
+    """Scans ``first`` to ``first + n_scans``, with the shots cut to fit."""
+    run = take.first
+    shots = tuple((shot.n_scans, shot.stimulus) for shot in run.shots_within(first, n_scans))
+    return Sample(run.subject, run.name, run.tr, (Piece(take, first, n_scans),), shots)
+
+
+def samples_of(take: Take, clip: Clip | None) -> list[Sample]:
+    """The whole take or, of a run, its fixed clips. Scans left over at the end make none."""
+    run = take.first
+    if clip is None or run.tr is None or (clip == "shots" and not run.shots):
+        return [window(take, 0, run.n_scans)]
+    if clip == "shots":
+        spans = [(shot.first_scan, shot.n_scans) for shot in run.scanned_shots if shot.stimulus != BLANK]
+    else:
+        spans = [(first, clip) for first in range(0, run.n_scans - clip + 1, clip)]
+    return [replace(window(take, *span), name=f"{run.name}-{number:03d}") for number, span in enumerate(spans)]

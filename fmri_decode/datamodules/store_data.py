@@ -9,13 +9,23 @@ from lightning import LightningDataModule
 from torch.utils.data import BatchSampler, DataLoader
 
 from fmri_decode.batch import Batch, DataInfo
-from fmri_decode.datamodules.dataset import SampleDataset, Samples
+from fmri_decode.datamodules.dataset import SampleDataset
 from fmri_decode.datamodules.provenance import Provenance
-from fmri_decode.datamodules.samples import Sample, whole_samples
-from fmri_decode.datamodules.streams import EpochSampler, RunStream, ShuffledStream, limit_shots, splice_probes
+from fmri_decode.datamodules.samples import Clip, Sample, Take, samples_of, takes
+from fmri_decode.datamodules.streams import (
+    EpochSampler,
+    MixedStream,
+    Samples,
+    ShuffledStream,
+    Stream,
+    WindowStream,
+    held_out_clips,
+    limit_shots,
+    splice_probes,
+)
 from fmri_decode.datamodules.synthesis import Splicer, Synthesis
 from fmri_decode.datamodules.targets import TargetTable
-from fmri_decode.errors import UserError
+from fmri_decode.errors import UserError, located
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.store import BLANK, Kind, Split, Store
 
@@ -28,15 +38,17 @@ SPLITS_OF_STAGE: dict[str, tuple[Split, ...]] = {
 
 
 class StoreDataModule(LightningDataModule):
-    """Windows, synthetic clips or trials for training; whole runs or averaged trials for everything else.
+    """Windows, clips or trials for training; whole runs, clips or trials, with repeats averaged, for all else.
 
     Args:
         store: The file that `decode-cli prepare` wrote.
         prefer: What to use of a store that has both runs and trials.
         captions: Train on a set that `decode-cli annotate` wrote, such as mimevis-45, in place of the store's own.
-        window: Scans in a training window, and in each window that a whole run is decoded through.
+        clip: Cuts runs into fixed clips: of this many scans, or one for each of the `shots`. With `runs` they stay
+            whole, and `store` follows the protocol that the store was prepared for, if any.
+        window: Without clips: scans in a training window, and in each that a whole run is decoded through.
         synthesis: Synthetic multi-shot clips among the training windows.
-        average_repeats: Whether training averages the repeats of a trial. Evaluation always does.
+        average_repeats: Whether training averages the repeats of a trial or run. Evaluation always does.
         batch_size: Samples in a step.
         samples_per_epoch: Training samples between validations. By default, about one pass.
         max_val_shots: Validate on at most this many shots during a fit. `validate` always uses all.
@@ -50,6 +62,7 @@ class StoreDataModule(LightningDataModule):
         store: str | None = None,
         prefer: Literal["runs", "trials"] = "runs",
         captions: str | None = None,
+        clip: int | Literal["store", "shots", "runs"] = "store",
         window: int = 16,
         synthesis: Synthesis = Synthesis(),  # noqa: B008 - jsonargparse reads the nested defaults from it
         average_repeats: bool = True,
@@ -65,6 +78,7 @@ class StoreDataModule(LightningDataModule):
             raise UserError("no store is named. Pass --data.store, a file made by `decode-cli prepare`.")
         for name, value, least in [
             ("window", window, 2),
+            ("clip", clip if isinstance(clip, int) else None, 1),
             ("batch_size", batch_size, 1),
             ("samples_per_epoch", samples_per_epoch, 1),
             ("max_val_shots", max_val_shots, 1),
@@ -74,6 +88,9 @@ class StoreDataModule(LightningDataModule):
             if value is not None and value < least:
                 raise UserError(f"data.{name} is {value}. It must be at least {least}.")
         self.store = Store(store, captions)
+        self.clip: Clip | None = (
+            self.store.settings.get("clip") if clip == "store" else None if clip == "runs" else clip
+        )
         self.prefer, self.window, self.synthesis = prefer, window, synthesis
         self.average_repeats, self.max_val_shots = average_repeats, max_val_shots
         self.batch_size, self.samples_per_epoch = batch_size, samples_per_epoch
@@ -122,7 +139,7 @@ class StoreDataModule(LightningDataModule):
         return DataInfo(
             kind=self.kind,
             n_voxels=self.provenance.n_voxels,
-            window=self.window,
+            window=self._longest_sample(),
             targets={name: table.values.shape[1:] for name, table in self._targets.get("train", {}).items()},
             longest_caption=max((s.caption for s in shown if s.caption), key=len, default=None),
             classes=self.store.classes or sorted({label for stimulus in shown for label in stimulus.labels}),
@@ -133,16 +150,32 @@ class StoreDataModule(LightningDataModule):
 
     def whole(self, split: Split, subject: str) -> Iterator[Batch]:
         """Each labelled run or trial of a subject once, for methods that need no gradient steps."""
-        samples = self._labelled(split, subject)
+        samples = self._samples(split, subject)
         yield from self._loader(samples, self._in_batches(samples), split)
 
+    def training_stream(self) -> Stream:
+        stream: Stream
+        if self.kind == "runs" and self.clip is None:
+            stream = WindowStream(self._takes("train"), self.window, self.seed)
+        else:
+            samples = self._samples("train")
+            stream = ShuffledStream(samples, len(samples), self.seed)
+        if self.kind == "runs" and self.synthesis.share:
+            with located(self.store.path):
+                stream = MixedStream(stream, self._splicer("train"), self.synthesis, self.seed)
+            if self.synthesis.n_train:
+                stream = ShuffledStream(stream, self.synthesis.n_train, self.seed)
+        return stream
+
+    def held_out(self, split: Split, labelled_only: bool = True) -> list[Sample]:
+        """What is validated, tested or predicted."""
+        if self.kind == "runs" and self.synthesis.n_test:
+            with located(self.store.path):
+                return held_out_clips(self._splicer(split), self.synthesis.n_test)
+        return self._samples(split, labelled_only=labelled_only)
+
     def train_dataloader(self) -> DataLoader:
-        stream = (
-            RunStream(self.store, self.window, self.synthesis, self.seed)
-            if self.kind == "runs"
-            else ShuffledStream(self._labelled("train"), self.seed)
-        )
-        epoch = self.trainer.current_epoch if self.trainer else 0
+        stream, epoch = self.training_stream(), self.trainer.current_epoch if self.trainer else 0
         sampler = EpochSampler(self.samples_per_epoch or stream.one_pass, epoch)
         return self._loader(stream, BatchSampler(sampler, self.batch_size, drop_last=False), "train")
 
@@ -153,26 +186,42 @@ class StoreDataModule(LightningDataModule):
         return self._scoring_loader("test", None)
 
     def predict_dataloader(self) -> DataLoader:
-        samples = whole_samples(self.store.recordings("test", self.kind))
+        samples = self.held_out("test", labelled_only=False)
         return self._loader(samples, self._in_batches(samples), targets_of=None)
 
     def _scoring_loader(self, split: Split, max_shots: int | None) -> DataLoader:
-        samples = self._labelled(split)
+        samples = self.held_out(split)
         if max_shots:
             samples = limit_shots(samples, max_shots)
         batches = list(self._in_batches(samples))
         if self.kind == "runs":
             first_probe = len(samples)
-            samples += splice_probes(Splicer(self.store, self.store.recordings(split, "runs"), self.synthesis.ratios))
+            samples += splice_probes(self._splicer(split))
             batches += BatchSampler(range(first_probe, len(samples)), self.batch_size, drop_last=False)
         return self._loader(samples, batches, split)
 
-    def _labelled(self, split: Split, subject: str | None = None) -> list[Sample]:
-        recordings = (r for r in self.store.recordings(split, self.kind, subject) if r.shots)
-        return whole_samples(recordings, self.average_repeats or split != "train")
+    def _takes(self, split: Split, subject: str | None = None) -> list[Take]:
+        return takes(self.store.recordings(split, self.kind, subject), self.average_repeats or split != "train")
+
+    def _samples(self, split: Split, subject: str | None = None, labelled_only: bool = True) -> list[Sample]:
+        chosen = [take for take in self._takes(split, subject) if take.first.shots or not labelled_only]
+        samples = [sample for take in chosen for sample in samples_of(take, self.clip)]
+        if chosen and not samples:
+            raise UserError(f"{self.store.path}: the {split} runs give no clip of {self.clip}. Change --data.clip.")
+        return samples
+
+    def _splicer(self, split: Split) -> Splicer:
+        return Splicer(self.store, self._takes(split), self.synthesis, blanks=self.clip != "shots")
+
+    def _longest_sample(self) -> int:
+        """A model trained on clips must see a whole run through windows no longer than they were."""
+        if self.kind != "runs" or self.clip is None:
+            return self.window
+        spliced = map(sum, self.synthesis.ratios) if self.synthesis.share else ()
+        return max(2, *spliced, *(sample.pieces[0].n_scans for sample in self._samples("train")))
 
     def _in_batches(self, samples: Sequence[Sample]) -> BatchSampler:
-        size = 1 if self.kind == "runs" else self.batch_size
+        size = 1 if any(sample.tr and sample.is_whole for sample in samples) else self.batch_size
         return BatchSampler(range(len(samples)), size, drop_last=False)
 
     def _loader(self, samples: Samples, batches: Iterable[list[int]], targets_of: Split | None) -> DataLoader:

@@ -4,62 +4,79 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 from torch.utils.data import Sampler
 
-from fmri_decode.datamodules.samples import Piece, Sample, window
+from fmri_decode.datamodules.samples import PROBE, Sample, Take, window
 from fmri_decode.datamodules.synthesis import Splicer, Synthesis, spread
 from fmri_decode.errors import UserError
-from fmri_decode.store import Store
 
 log = logging.getLogger(__name__)
 
 N_PROBES = 256
 
 
-class RunStream:
-    """Endless windows of the training runs at random offsets, with synthetic clips spread among them."""
+class Samples(Protocol):
+    def __getitem__(self, index: int, /) -> Sample: ...
 
-    def __init__(self, store: Store, n_scans: int, synthesis: Synthesis, seed: int) -> None:
-        self._store, self._window, self._synthesis, self._seed = store, n_scans, synthesis, seed
-        self._runs = store.select("train", "runs")
-        self._ends = np.cumsum([run.n_scans for run in store.recordings("train", "runs")])
+
+class Stream(Samples, Protocol):
+    """Endless samples, of which ``one_pass`` show the data about once."""
+
+    one_pass: int
+
+
+class WindowStream:
+    """Windows of runs at random offsets."""
+
+    def __init__(self, runs: Sequence[Take], n_scans: int, seed: int) -> None:
+        self._runs, self._window, self._seed = runs, n_scans, seed
+        self._ends = np.cumsum([run.first.n_scans for run in runs])
         self.one_pass = max(1, int(self._ends[-1]) // n_scans)
-        ratios = synthesis.ratios if synthesis.share else []
-        self._splicer = Splicer(store, store.recordings("train", "runs"), ratios)
-        if missing := [ratio for ratio in ratios if tuple(ratio) not in self._splicer.ratios]:
-            problem = f"{store.path}: the training shots are too short or too alike for the ratios {missing}"
-            if synthesis.share == 1 and not self._splicer.ratios:
-                raise UserError(f"{problem}. Give smaller data.synthesis.ratios, or a share below 1.")
-            log.warning("%s, which are left out of synthesis.", problem)
-        if self._splicer.ratios and synthesis.decoys and not self._splicer.decoy_ratios:
-            log.warning("%s: the training runs allow no decoy splices.", store.path)
 
     def __getitem__(self, index: int) -> Sample:
-        rng = np.random.default_rng([self._seed, index])
-        is_synthetic, n_before = spread(index, self._synthesis.share)
-        if is_synthetic and self._splicer.ratios:
-            return self._splicer.draw(n_before, self._synthesis.decoys, rng)
-        run = self._store.recording(self._runs[np.searchsorted(self._ends, rng.integers(self._ends[-1]), "right")])
-        n_scans = min(self._window, run.n_scans)
-        return window(run, int(rng.integers(run.n_scans - n_scans + 1)), n_scans)
+        rng = np.random.default_rng([self._seed, 0, index])
+        run = self._runs[np.searchsorted(self._ends, rng.integers(self._ends[-1]), "right")]
+        n_scans = min(self._window, run.first.n_scans)
+        return window(run, int(rng.integers(run.first.n_scans - n_scans + 1)), n_scans)
 
 
 class ShuffledStream:
-    """Endless passes over ``samples``, each in a new order."""
+    """Passes over the first ``length`` of ``samples``, each in a new order."""
 
-    def __init__(self, samples: Sequence[Sample], seed: int) -> None:
-        self._samples, self._seed = samples, seed
-        self.one_pass = len(samples)
+    def __init__(self, samples: Samples, length: int, seed: int) -> None:
+        self._samples, self._seed, self.one_pass = samples, seed, length
         self._turn, self._order = -1, np.empty(0, int)
 
     def __getitem__(self, index: int) -> Sample:
         turn, position = divmod(index, self.one_pass)
         if turn != self._turn:
             self._turn = turn
-            self._order = np.random.default_rng([self._seed, turn]).permutation(self.one_pass)
-        return self._samples[self._order[position]]
+            self._order = np.random.default_rng([self._seed, 1, turn]).permutation(self.one_pass)
+        return self._samples[int(self._order[position])]
+
+
+class MixedStream:
+    """``real`` samples with synthetic clips spread evenly among them."""
+
+    def __init__(self, real: Stream, splicer: Splicer, synthesis: Synthesis, seed: int) -> None:
+        self._real, self._splicer, self._synthesis, self._seed = real, splicer, synthesis, seed
+        self.one_pass = real.one_pass
+        if splicer.missing_ratios:
+            problem = f"the training shots are too short or too alike for the ratios {splicer.missing_ratios}"
+            if synthesis.n_train or (synthesis.share == 1 and not splicer.ratios):
+                raise UserError(f"{problem}. Give smaller data.synthesis.ratios.")
+            log.warning("%s, which are left out of synthesis.", problem.capitalize())
+        if splicer.ratios and synthesis.decoys and not splicer.decoy_ratios:
+            log.warning("The training runs allow no decoy splices.")
+
+    def __getitem__(self, index: int) -> Sample:
+        is_synthetic, n_before = spread(index, self._synthesis.share if self._splicer.ratios else 0)
+        if not is_synthetic:
+            return self._real[index - n_before]
+        return self._splicer.draw(n_before, self._synthesis.decoys, np.random.default_rng([self._seed, 2, index]))
 
 
 class EpochSampler(Sampler[int]):
@@ -78,12 +95,23 @@ class EpochSampler(Sampler[int]):
         return iter(range(self._epoch * self._length, (self._epoch + 1) * self._length))
 
 
+def held_out_clips(splicer: Splicer, n_clips: int) -> list[Sample]:
+    """A synthetic validation or test set, balanced over the ratios, without decoys, and the same for every seed."""
+    if splicer.missing_ratios:
+        raise UserError(
+            f"the held-out shots are unlabelled, too short or too alike for the ratios {splicer.missing_ratios}. "
+            "To use the real clips, pass --data.synthesis.n_test null."
+        )
+    rng = np.random.default_rng(0)
+    return [replace(splicer.draw(index, 0, rng), name=f"synthetic-{index:04d}") for index in range(n_clips)]
+
+
 def splice_probes(splicer: Splicer) -> list[Sample]:
     """Real changes and decoys, the same for every seed, to see whether a model finds cuts or only splices."""
     rng = np.random.default_rng(0)
     two_shots = [ratio for ratio in splicer.ratios if all(ratio)]
     return [
-        make(ratios[index % len(ratios)], rng)
+        replace(make(ratios[index % len(ratios)], rng), name=PROBE)
         for make, ratios in ((splicer.change, two_shots), (splicer.decoy, splicer.decoy_ratios))
         for index in range(N_PROBES if ratios else 0)
     ]
@@ -98,10 +126,8 @@ def limit_shots(samples: Sequence[Sample], max_shots: int) -> list[Sample]:
     for own in by_subject.values():
         room = max(2, max_shots // len(by_subject))
         for sample in own:
-            if len(sample.shots) > room:
-                shots = sample.shots[:room]
-                piece = Piece(sample.pieces[0].start, sum(n_scans for n_scans, _ in shots))
-                sample = replace(sample, pieces=(piece,), shots=shots)
+            if len(sample.shots) > room and sample.is_whole:
+                sample = window(sample.pieces[0].take, 0, sum(n_scans for n_scans, _ in sample.shots[:room]))
             kept.append(sample)
             room -= len(sample.shots)
             if room <= 0:

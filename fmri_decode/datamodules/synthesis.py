@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from fmri_decode.datamodules.samples import Piece, Sample
+from fmri_decode.datamodules.samples import Piece, Sample, Take
 from fmri_decode.errors import UserError
-from fmri_decode.store import BLANK, Recording, Store
+from fmri_decode.store import BLANK, Store
 
 # Scans skipped between two parts of one long shot. Any closer, and the join would be no splice at all.
 DECOY_GAP = 3
@@ -25,15 +25,23 @@ class Synthesis:
         share: Proportion of training samples that are synthetic, from 0 (real windows only) to 1.
         ratios: Scans in the first and the second shot, used equally often. A 0 gives a clip of one shot.
         decoys: Proportion of two-part clips that join the same content and are labelled as no cut.
+        seconds: A clip's duration, which its shots share in proportion to their scans. By default, its scans' own.
+        n_train: Train on one fixed set of this many samples, in place of new ones throughout.
+        n_test: Validate, test and predict on this many fixed clips from that split, in place of the real ones.
     """
 
     share: float = 0.0
     ratios: list[list[int]] = field(default_factory=lambda: [[0, 5], [2, 3], [3, 2]])
     decoys: float = 0.5
+    seconds: float | None = None
+    n_train: int | None = None
+    n_test: int | None = None
 
     def __post_init__(self) -> None:
         if not (0 <= self.share <= 1 and 0 <= self.decoys <= 1):
             raise UserError("data.synthesis.share and .decoys are proportions. Give 0 to 1.")
+        if any(value is not None and not value > 0 for value in (self.seconds, self.n_train, self.n_test)):
+            raise UserError("data.synthesis.seconds, .n_train and .n_test must be above 0, or null.")
         if not self.ratios or any(len(r) != 2 or min(r) < 0 or sum(r) < 2 for r in self.ratios):
             raise UserError("data.synthesis.ratios must be pairs that add up to 2 or more, as in [[0, 5], [2, 3]].")
 
@@ -44,13 +52,12 @@ def spread(index: int, share: float) -> tuple[bool, int]:
     return int((index + 1) * share + 1e-9) > before, before
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class _Source:
     """A shot to cut pieces from. Shots with equal ``content`` show the same thing."""
 
-    subject: str
-    tr: float
-    start: int
+    take: Take
+    first_scan: int
     n_scans: int
     stimulus: int
     content: Hashable
@@ -80,21 +87,17 @@ class Splicer:
 
     ``ratios`` keeps those asked for that the shots are long enough to make, and ``decoy_ratios`` those for
     which a decoy exists: another showing of the stimulus or caption, or distant parts of one long shot.
+    Blank shots are used only with ``blanks``.
     """
 
-    def __init__(self, store: Store, runs: Iterable[Recording], ratios: Sequence[Sequence[int]]) -> None:
+    def __init__(self, store: Store, runs: Iterable[Take], synthesis: Synthesis, blanks: bool) -> None:
+        self._seconds, ratios = synthesis.seconds, synthesis.ratios
         groups = defaultdict(list)
         for run in runs:
-            for shot in run.scanned_shots:
-                source = _Source(
-                    run.subject,
-                    run.tr or 0,
-                    run.start + shot.first_scan,
-                    shot.n_scans,
-                    shot.stimulus,
-                    _content(store, shot.stimulus),
-                )
-                groups[run.subject, run.tr].append(source)
+            for shot in run.first.scanned_shots:
+                if blanks or shot.stimulus != BLANK:
+                    source = _Source(run, shot.first_scan, shot.n_scans, shot.stimulus, _content(store, shot.stimulus))
+                    groups[run.first.subject, run.first.tr].append(source)
         # Per ratio, each possible first shot with the pool that its partner comes from.
         self._changes: dict[tuple[int, int], list[tuple[_Source, _Pool]]] = {}
         self._decoys: dict[tuple[int, int], list[tuple[_Source, _Pool]]] = {}
@@ -107,6 +110,7 @@ class Splicer:
                 pools = [_Pool(sources, 0, first + second) for sources in groups.values()]
                 self._changes[first, second] = [(s, pool) for pool in pools for s in pool.seconds]
         self.ratios = [(a, b) for a, b in ratios if self._changes[a, b]]
+        self.missing_ratios = [[a, b] for a, b in ratios if not self._changes[a, b]]
         self.decoy_ratios = [ratio for ratio in self.ratios if self._decoys.get(ratio)]
 
     def draw(self, index: int, decoys: float, rng: np.random.Generator) -> Sample:
@@ -120,12 +124,12 @@ class Splicer:
         """Two shots of different content or, where the ratio has a 0, one shot."""
         a, pool = _choose(self._changes[ratio], rng)
         if not all(ratio):
-            return _clip(a, [_cut(a, sum(ratio), rng)], [(sum(ratio), a.stimulus)])
+            return self._clip([_cut(a, sum(ratio), rng)], [(sum(ratio), a.stimulus)])
         b = a
         while b.content == a.content:
             b = _choose(pool.seconds, rng)
         pieces = [_cut(a, ratio[0], rng), _cut(b, ratio[1], rng)]
-        return _clip(a, pieces, [(ratio[0], a.stimulus), (ratio[1], b.stimulus)])
+        return self._clip(pieces, [(ratio[0], a.stimulus), (ratio[1], b.stimulus)])
 
     def decoy(self, ratio: tuple[int, int], rng: np.random.Generator) -> Sample:
         """A splice with no change of content: one shot."""
@@ -135,10 +139,18 @@ class Splicer:
             b = _choose(pool.alike[a.content], rng)
         if b is a:
             early, late = sorted(rng.integers(a.n_scans - sum(ratio) - DECOY_GAP + 1, size=2).tolist())
-            pieces = [Piece(a.start + early, ratio[0]), Piece(a.start + late + ratio[0] + DECOY_GAP, ratio[1])]
+            pieces = [
+                Piece(a.take, a.first_scan + early, ratio[0]),
+                Piece(a.take, a.first_scan + late + ratio[0] + DECOY_GAP, ratio[1]),
+            ]
         else:
             pieces = [_cut(a, ratio[0], rng), _cut(b, ratio[1], rng)]
-        return _clip(a, pieces, [(sum(ratio), a.stimulus)])
+        return self._clip(pieces, [(sum(ratio), a.stimulus)])
+
+    def _clip(self, pieces: list[Piece], shots: list[tuple[int, int]]) -> Sample:
+        run = pieces[0].take.first
+        tr = self._seconds / sum(piece.n_scans for piece in pieces) if self._seconds else run.tr
+        return Sample(run.subject, "synthetic", tr, tuple(pieces), tuple(shots))
 
 
 def _content(store: Store, stimulus: int) -> Hashable:
@@ -150,8 +162,4 @@ def _choose(options: Sequence[T], rng: np.random.Generator) -> T:
 
 
 def _cut(source: _Source, n_scans: int, rng: np.random.Generator) -> Piece:
-    return Piece(source.start + int(rng.integers(source.n_scans - n_scans + 1)), n_scans)
-
-
-def _clip(source: _Source, pieces: list[Piece], shots: list[tuple[int, int]]) -> Sample:
-    return Sample(source.subject, "synthetic", source.tr, tuple(pieces), tuple(shots))
+    return Piece(source.take, source.first_scan + int(rng.integers(source.n_scans - n_scans + 1)), n_scans)

@@ -42,6 +42,8 @@ def evaluate(folder: Path, store: Store, metrics: Sequence[registry.Spec]) -> di
         "store": {"name": store.path.name, "fingerprint": store.fingerprint},
         "simulated": store.simulated,
         "kind": kind,
+        "unit": "stimuli" if kind == "trials" else "clips" if matches[0].prediction.parts else "runs",
+        "captions_model_labelled_by": store.captioned_by,
         "n_scored": len(pairs),
         "left_out": left_out,
         # As in a control with shuffled scans, or by mistake.
@@ -62,8 +64,7 @@ def evaluate(folder: Path, store: Store, metrics: Sequence[registry.Spec]) -> di
 
 def describe(results: dict[str, Any]) -> str:
     """The overall scores as lines for a person."""
-    unit = "runs" if results["kind"] == "runs" else "stimuli"
-    lines = [f"{results['n_scored']} test {unit}{' of SIMULATED data' * results['simulated']}"]
+    lines = [f"{results['n_scored']} test {results['unit']}{' of SIMULATED data' * results['simulated']}"]
     lines.append(f"{'':<20} {'score':>6} {'floor':>6}")
     for name, score in results["overall"].items():
         lines.append(f"{name:<20} {score['value']:>6.3f} {score['floor']:>6.3f}  ({score['floor_method']})")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fmri_decode.store import BLANK, Kind, Store
+from fmri_decode.store import Kind, Store
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,7 @@ class Reference:
 
     @cached_property
     def training_pictures(self) -> list[int]:
-        shown = (self.store.stimuli[s].picture for s in self.store.shown("train", self.kind) if s != BLANK)
-        return sorted({picture for picture in shown if picture is not None})
+        return self.store.pictures_in("train", self.kind)
 
 
 @dataclass(frozen=True)

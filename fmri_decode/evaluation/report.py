@@ -12,12 +12,12 @@ from fmri_decode.evaluation.pairing import Match
 from fmri_decode.files import atomic
 from fmri_decode.store import BLANK, Store
 
-N_EXAMPLES = {"runs": 2, "trials": 12}
+N_EXAMPLES = {"runs": 2, "clips": 8, "stimuli": 12}
 
 
 def write_report(folder: Path, results: dict[str, Any], matches: Sequence[Match], store: Store) -> None:
     """The examples are drawn at random with a fixed seed, never for their quality."""
-    chosen = random.Random(0).sample(matches, min(len(matches), N_EXAMPLES[results["kind"]]))
+    chosen = random.Random(0).sample(matches, min(len(matches), N_EXAMPLES[results["unit"]]))
     examples = []
     for number, match in enumerate(chosen, 1):
         media = None

@@ -1,5 +1,6 @@
 """How well runs were divided into shots."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -67,7 +68,11 @@ def _scores(cases: Sequence[tuple[np.ndarray, np.ndarray, int]]) -> dict[str, fl
         2 * sum(matched_cuts(cuts, true, tolerance) for cuts, true, _ in cases) / n_cuts if n_cuts else 1.0
         for tolerance in (1, 0)
     ]
-    partition = np.mean([partition_scores(*case) for case in cases], axis=0).tolist()
+    # Thousands of short clips have only a few distinct divisions.
+    distinct = Counter((tuple(cuts), tuple(true), n_scans) for cuts, true, n_scans in cases)
+    partition = np.average(
+        [partition_scores(np.array(a), np.array(b), n) for a, b, n in distinct], 0, list(distinct.values())
+    ).tolist()
     return dict(zip(PROTOCOLS, f1 + partition, strict=True))
 
 

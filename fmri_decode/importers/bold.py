@@ -8,11 +8,17 @@ from fmri_decode.errors import UserError
 from fmri_decode.store import content_key
 
 MIN_SCANS = 3
+MAX_LAG = 30.0
 VOXELS_PER_BLOCK = 4096
 
 
-def clean_run(bold: np.ndarray, tr: float, lag: float) -> tuple[np.ndarray, int]:
-    """Shift (n_scans, n_voxels) BOLD back by ``lag`` seconds, detrend it linearly and z-score it.
+def check_lag(lag: float) -> None:
+    if not 0 <= lag <= MAX_LAG:
+        raise UserError(f"--lag is {lag:g}. Give it in seconds, from 0 to {MAX_LAG:g}.")
+
+
+def clean_run(bold: np.ndarray, tr: float, lag: float, order: int = 1) -> tuple[np.ndarray, int]:
+    """Shift (n_scans, n_voxels) BOLD back by ``lag`` seconds, remove a polynomial of ``order`` and z-score it.
 
     Row i of the result is the signal at ``i * tr + lag``, interpolated linearly; rows past the last scan are
     dropped. Voxels that are constant or not finite throughout become 0, and their number is returned.
@@ -27,7 +33,7 @@ def clean_run(bold: np.ndarray, tr: float, lag: float) -> tuple[np.ndarray, int]
         )
     _check_missing_scans(np.isfinite(bold))
     _check_zeroed_scans(bold)
-    time = np.linspace(-1, 1, n_scans)[:, None]
+    trends = np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, n_scans), order))[0]
     cleaned = np.zeros((n_scans, bold.shape[1]), np.float32)
     n_dead = 0
     for start in range(0, bold.shape[1], VOXELS_PER_BLOCK):
@@ -37,7 +43,7 @@ def clean_run(bold: np.ndarray, tr: float, lag: float) -> tuple[np.ndarray, int]
         if part:
             signal = (1 - part) * signal + part * block[whole + 1 : whole + 1 + n_scans]
         signal = signal - signal.mean(axis=0)
-        signal -= time * (time * signal).sum(axis=0) / (time**2).sum()
+        signal -= trends @ (trends.T @ signal)
         spread = signal.std(axis=0)
         # What remains of a constant or a pure trend is float32 rounding, which must not be scaled up.
         alive = spread > 1e-7 * np.abs(block).max(axis=0)

@@ -14,6 +14,9 @@ from fmri_decode.timeline import scans_per_shot
 # Presentation logs jitter by a screen refresh or two.
 JITTER_SECONDS = 0.05
 
+Span = tuple[float, float, int]
+"""Onset and end in seconds, and a stimulus index."""
+
 
 @dataclass(frozen=True)
 class Event:
@@ -51,8 +54,8 @@ def read_events(path: Path, run_seconds: float) -> list[Event]:
     return events
 
 
-def tile_run(spans: Sequence[tuple[float, float, int]], n_scans: int, tr: float) -> tuple[Shot, ...]:
-    """Shots from ordered (onset, end, stimulus) spans, cut to the run, with blanks in the time between."""
+def tile_run(spans: Sequence[Span], n_scans: int, tr: float) -> tuple[Shot, ...]:
+    """Shots from ordered spans, cut to the run, with blanks in the time between."""
     run_end = n_scans * tr
     edges, stimuli = [0.0], []
     for onset, end, stimulus in spans:

@@ -56,6 +56,6 @@ def declared_split(row: Row, labelled: bool) -> Split | None:
     if not labelled and split != "test":
         raise UserError(
             f"nothing says what was shown, so this row cannot be in {split}. "
-            "Add its events (for a trial: its image, caption or labels), or set its split to test."
+            "Add its events or video (for a trial: its image, caption or labels), or set its split to test."
         )
     return split

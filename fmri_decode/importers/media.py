@@ -1,6 +1,7 @@
 """Stimulus pictures and keyframes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import av
@@ -22,44 +23,61 @@ def is_clip(path: Path) -> bool:
 def read_picture(path: Path) -> Image.Image:
     """An upright RGB picture no larger than `MAX_SIDE`; of a clip, its middle frame."""
     if is_clip(path):
-        return keyframes(path, None)[0]
+        return next(keyframes(path, [video_seconds(path) / 2]))
     try:
         with Image.open(path) as image:
-            return _as_stimulus(ImageOps.exif_transpose(image))
+            return as_stimulus(ImageOps.exif_transpose(image))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UserError(
             f"{path} cannot be read as a picture ({first_line(error)}). Copy it again, or save it as PNG."
         ) from error
 
 
-def keyframes(path: Path, times: Sequence[float] | None) -> list[Image.Image]:
-    """The frames on screen at rising ``times``, in seconds from the first frame; None asks for the middle."""
-    frames: list[Image.Image] = []
+def keyframes(path: Path, times: Sequence[float]) -> Iterator[Image.Image]:
+    """The frames on screen at rising ``times``, in seconds from the first frame."""
+    frames = timed_frames(path)
+    shown, following = next(frames, None), next(frames, None)
+    for time in times:
+        while following and following[0] <= time:
+            shown, following = following, next(frames, None)
+        if shown is None or (following is None and time > max(shown[0] + LAST_FRAME_SECONDS, video_seconds(path))):
+            raise UserError(
+                f"{path} ends before {time:g} s, the middle of a shot. "
+                "The video must start with the run and cover its events."
+            )
+        yield as_stimulus(shown[1].to_image())
+
+
+def timed_frames(path: Path) -> Iterator[tuple[float, av.VideoFrame]]:
+    """Each frame, with its seconds from the first."""
+    with _opened(path) as container:
+        origin = None
+        for frame in container.decode(video=0):
+            origin = frame.time if origin is None else origin
+            yield frame.time - origin, frame
+
+
+def video_seconds(path: Path) -> float:
+    """From the first frame's start to the last one's end. A container's own figure may include longer sound."""
+    with _opened(path) as container:
+        spans = [(p.pts, p.pts + (p.duration or 0)) for p in container.demux(video=0) if p.pts is not None]
+        unit = float(container.streams.video[0].time_base or 0)
+        return unit * (max(end for _, end in spans) - min(start for start, _ in spans))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[av.container.InputContainer]:
     try:
         with av.open(str(path.absolute())) as container:
-            if times is None:
-                times = [(container.duration or 0) / av.time_base / 2]
-            shown, origin = None, 0.0
-            for frame in container.decode(video=0):
-                origin = frame.time if shown is None else origin
-                while shown and len(frames) < len(times) and frame.time - origin > times[len(frames)]:
-                    frames.append(_as_stimulus(shown.to_image()))
-                if len(frames) == len(times):
-                    return frames
-                shown = frame
-    except (av.FFmpegError, IndexError, TypeError) as error:
+            yield container
+    except (av.FFmpegError, IndexError, TypeError, ValueError) as error:
         raise UserError(
             f"{path} cannot be read as a video ({first_line(error)}). Copy it again, or save it as MP4."
         ) from error
-    if shown is None or times[-1] > shown.time - origin + LAST_FRAME_SECONDS:
-        raise UserError(
-            f"{path} ends before {times[-1]:g} s, the middle of an event. "
-            "The video must start with the run and cover its events."
-        )
-    return frames + [_as_stimulus(shown.to_image())] * (len(times) - len(frames))
 
 
-def _as_stimulus(image: Image.Image) -> Image.Image:
+def as_stimulus(image: Image.Image) -> Image.Image:
+    """RGB, and no larger than `MAX_SIDE`."""
     if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:  # experiments show cut-outs on grey
@@ -67,3 +85,12 @@ def _as_stimulus(image: Image.Image) -> Image.Image:
     image = image.convert("RGB")
     image.thumbnail((MAX_SIDE, MAX_SIDE))
     return image
+
+
+def array_picture(values: np.ndarray, white: float) -> Image.Image:
+    """From (height, width, 3) or (3, height, width) values between 0 and ``white``."""
+    values = np.asarray(values, np.float32) * (255 / white)
+    if not (values.ndim == 3 and 3 in (values.shape[0], values.shape[2]) and values.min() > -26 and values.max() < 281):
+        raise UserError(f"a picture of shape {values.shape} is not RGB from 0 to {white:g}. Download the file again.")
+    values = values if values.shape[2] == 3 else values.transpose(1, 2, 0)
+    return as_stimulus(Image.fromarray(values.round().clip(0, 255).astype(np.uint8)))

@@ -1,41 +1,46 @@
-"""`prepare runs`: continuous BOLD with BIDS events."""
+"""`prepare runs`: continuous BOLD with BIDS events or the film that was shown."""
 
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
 
-from tqdm import tqdm
+import numpy as np
 
 from fmri_decode.errors import UserError, located
 from fmri_decode.files import file_digest
-from fmri_decode.importers.bold import clean_run, signal_keys
-from fmri_decode.importers.events import JITTER_SECONDS, Event, read_events, tile_run
+from fmri_decode.importers.bold import check_lag, clean_run, signal_keys
+from fmri_decode.importers.downloads import progress
+from fmri_decode.importers.events import JITTER_SECONDS, Event, Span, read_events, tile_run
+from fmri_decode.importers.films import film_shots
 from fmri_decode.importers.manifest import declared_split, manifest_notes, read_manifest
 from fmri_decode.importers.media import keyframes
 from fmri_decode.importers.splits import Candidate, assign_splits
 from fmri_decode.importers.stimuli import StimulusFiles
 from fmri_decode.importers.table import Row
 from fmri_decode.importers.volumes import Series
-from fmri_decode.store import BLANK, Recording, Stimulus, StoreWriter, content_key, create_store
+from fmri_decode.store import BLANK, Recording, Shot, Stimulus, StoreWriter, content_key, create_store
+from fmri_decode.store.work import Arrays
 
+FILE_COLUMNS = ("bold", "events", "mask", "video")
 TR_RANGE = (0.05, 30.0)
-MAX_LAG = 30.0
 MAX_SCANS = 50_000
 MAX_VALUES = 2_000_000_000
 
 
-def prepare_runs(manifest: Path, out: Path, *, lag: float = 4.0, seed: int = 0, overwrite: bool = False) -> None:
+def prepare_runs(
+    manifest: Path, out: Path, *, lag: float = 4.0, flat_map: bool = False, seed: int = 0, overwrite: bool = False
+) -> None:
     """Import a manifest of runs. ``lag`` is the haemodynamic delay in seconds; ``seed`` draws the splits."""
-    if not 0 <= lag <= MAX_LAG:
-        raise UserError(f"--lag is {lag:g}. Give it in seconds, from 0 to {MAX_LAG:g}.")
+    check_lag(lag)
     rows = read_manifest(manifest, ["run", "bold"], ["events", "video", "tr"])
     _check_rows(rows)
-    settings = {"importer": "runs", "manifest": manifest.name, "lag": lag, "split_seed": seed}
+    settings = {"importer": "runs", "manifest": manifest.name, "lag": lag, "flat_map": flat_map, "split_seed": seed}
     with create_store(out, settings, overwrite=overwrite) as writer:
-        importer = _RunImporter(writer, lag)
+        writer.work.add_sources(manifest, *(row.path(c) for row in rows for c in FILE_COLUMNS if row[c]))
+        importer = _RunImporter(writer, lag, flat_map)
         imported = []
-        for row in tqdm(rows, desc="Importing", unit="run", disable=None):
+        for row in progress(rows, "Importing", "run"):
             with located(row):
                 imported.append(importer.add(row))
         splits = assign_splits([candidate for _, candidate in imported], seed)
@@ -54,25 +59,22 @@ def _check_rows(rows: list[Row]) -> None:
                     f"subject {row['subject']!r} already has a run {row['run']!r}, on line {first.line}. "
                     "Give each run its own name."
                 )
-            for column in ("bold", "events", "mask", "video"):
+            for column in FILE_COLUMNS:
                 if row[column]:
                     row.path(column)
-            if row["video"] and not row["events"]:
-                raise UserError("a video needs an events file that lists its shots. Add one.")
-            declared_split(row, labelled=bool(row["events"]))
+            declared_split(row, labelled=bool(row["events"] or row["video"]))
 
 
 class _RunImporter:
-    def __init__(self, writer: StoreWriter, lag: float) -> None:
-        self.writer = writer
-        self.lag = lag
+    def __init__(self, writer: StoreWriter, lag: float, flat_map: bool) -> None:
+        self.writer, self.lag, self.flat_map = writer, lag, flat_map
         self.counts: Counter[str] = Counter()
         self._signals: set[int] = set()
         self._files = StimulusFiles(writer)
         self._stimuli: dict[tuple[str, int | None], int] = {}
 
     def add(self, row: Row) -> tuple[Recording, Candidate]:
-        series = Series(row.path("bold"), row.path("mask") if row["mask"] else None)
+        series = Series(row.path("bold"), row.path("mask") if row["mask"] else None, flat_map=self.flat_map)
         if series.n_rows > MAX_SCANS or series.n_rows * len(series.voxels.indices) > MAX_VALUES:
             raise UserError(
                 f"{series.path} has {series.n_rows:,} scans of {len(series.voxels.indices):,} voxels; a run "
@@ -80,38 +82,49 @@ class _RunImporter:
             )
         tr = self._tr(row, series)
         events = read_events(row.path("events"), series.n_rows * tr) if row["events"] else None
-        bold = series.read()
         with located(series.path):
             self.writer.add_subject(row["subject"], series.voxels)
-            scans, n_dead = clean_run(bold, tr, self.lag)
-        self.counts["voxels set to 0 because they were constant or NaN, summed over runs"] += n_dead
-        keys = dict.fromkeys(signal_keys(bold), f"the recording {row['bold']}, or a part of it,")
-        self.counts["runs that repeat an earlier row's recording"] += (whole := next(iter(keys))) in self._signals
-        self._signals.add(whole)
+        step = [series.voxels.key, tr, self.lag]
+        found = self.writer.work.once([series.path], step, lambda: self._clean(series, tr))
+        scans, signal = found["scans"], found["signal"].tolist()
+        self.counts["voxels set to 0 because they were constant or NaN, summed over runs"] += int(found["n_dead"])
+        self.counts["runs that repeat an earlier row's recording"] += signal[0] in self._signals
+        self._signals.add(signal[0])
+        keys = dict.fromkeys(signal, f"the recording {row['bold']}, or a part of it,")
+        if row["video"]:
+            keys[content_key(file_digest(row.path("video")))] = f"the video {row['video']}"
+        shots: tuple[Shot, ...] = ()
+        if events is not None or row["video"]:
+            spans = self._film_spans(row, series.n_rows * tr) if events is None else self._spans(row, events, keys)
+            shots = tile_run(spans, len(scans), tr)
+            self._check_shots(row, spans, shots, series.n_rows * tr)
         start = self.writer.add_scans(row["subject"], scans)
-        recording = Recording(row["subject"], row["run"], "test", start, len(scans), tr)
-        if events is not None:
-            shots = tile_run(self._spans(row, events, keys), len(scans), tr)
-            if not any(shot.n_scans for shot in shots if shot.stimulus != BLANK):
-                raise UserError(
-                    f"no event in {row['events']} covers most of a scan of {tr:g} s. List what was shown, with its "
-                    "duration in seconds; to leave the run unlabelled, name no events file."
-                )
-            recording = replace(recording, shots=shots)
-            self.counts[
-                "runs whose events end in their first half (is the TR right, and the array time x voxels?)"
-            ] += events[-1].end < len(scans) * tr / 2
-            self.counts["events cut short at the end of their run"] += sum(
-                event.end > series.n_rows * tr + JITTER_SECONDS for event in events
-            )
-            self.counts["shots too short to own a scan"] += sum(
-                not shot.n_scans and shot.stimulus != BLANK for shot in shots
-            )
+        recording = Recording(row["subject"], row["run"], "test", start, len(scans), tr, shots, tuple(keys))
         # Under another mask the values differ, but the file is the same recording.
         exclusive: dict[Hashable, str] = {series.path.resolve(): f"the recording {row['bold']}"}
         exclusive.update(keys.items())
-        split = declared_split(row, labelled=events is not None)
-        return replace(recording, keys=tuple(keys)), Candidate(row["subject"], row["run"], split, exclusive, str(row))
+        return recording, Candidate(row["subject"], row["run"], declared_split(row, bool(shots)), exclusive, str(row))
+
+    def _clean(self, series: Series, tr: float) -> Arrays:
+        bold = series.read()
+        with located(series.path):
+            scans, n_dead = clean_run(bold, tr, self.lag)
+        return {"scans": scans, "n_dead": np.array(n_dead), "signal": np.array(signal_keys(bold))}
+
+    def _check_shots(self, row: Row, spans: list[Span], shots: tuple[Shot, ...], run_seconds: float) -> None:
+        shown = [shot for shot in shots if shot.stimulus != BLANK]
+        if not any(shot.n_scans for shot in shown):
+            raise UserError(
+                f"no event in {row['events'] or row['video']} covers most of a scan. List what was shown, with its "
+                "duration in seconds; to leave the run unlabelled, name no events file."
+            )
+        ends = [end for _, end, _ in spans]
+        counts = self.counts
+        counts["shots too short to own a scan"] += sum(not shot.n_scans for shot in shown)
+        counts["events cut short at the end of their run"] += sum(end > run_seconds + JITTER_SECONDS for end in ends)
+        counts["runs whose second half is all blank (is the TR right, and the array time x voxels?)"] += (
+            max(ends) < run_seconds / 2
+        )
 
     def _tr(self, row: Row, series: Series) -> float:
         tr = row.number("tr") if row["tr"] else series.header_tr
@@ -129,14 +142,16 @@ class _RunImporter:
         )
         return tr
 
-    def _spans(self, row: Row, events: list[Event], keys: dict[int, str]) -> list[tuple[float, float, int]]:
-        """(onset, end, stimulus) of each event. Adds the pictures and clips that they show to ``keys``."""
-        frames = []
-        if row["video"]:
-            frames = keyframes(row.path("video"), [max(0, (e.onset + e.end) / 2) for e in events])
-            keys[content_key(file_digest(row.path("video")))] = f"the video {row['video']}"
+    def _film_spans(self, row: Row, run_seconds: float) -> list[Span]:
+        shots = [shot for shot in film_shots(self.writer, row.path("video")) if shot.onset < run_seconds]
+        return [(s.onset, s.end, self._stimulus(f"{row['video']}@{s.onset:g}", "", s.picture)) for s in shots]
+
+    def _spans(self, row: Row, events: list[Event], keys: dict[int, str]) -> list[Span]:
+        """Adds the pictures and clips that the events show to ``keys``."""
+        times = [max(0, (event.onset + event.end) / 2) for event in events]
+        frames = keyframes(row.path("video"), times) if row["video"] else [None] * len(events)
         spans = []
-        for index, event in enumerate(events):
+        for event, frame in zip(events, frames, strict=True):
             picture, name = None, event.caption
             if event.row["stim_file"]:
                 # BIDS keeps stimuli in a folder at the root of the data set.
@@ -145,8 +160,8 @@ class _RunImporter:
                     picture, key = self._files.add(event.row.path("stim_file", also_in=folders))
                 name = event.row["stim_file"]
                 keys[key] = f"the stimulus {name}"
-            elif frames:
-                picture, name = self.writer.add_picture(frames[index]), f"{row['video']}@{event.onset:g}"
+            elif frame:
+                picture, name = self.writer.add_picture(frame), f"{row['video']}@{event.onset:g}"
             self.counts["events with no caption or trial_type"] += not event.caption
             spans.append((event.onset, event.end, self._stimulus(name, event.caption, picture)))
         return spans

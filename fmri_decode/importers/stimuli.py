@@ -18,6 +18,7 @@ class StimulusFiles:
         """The index of the file's picture in the store, and the key that may be in one split only."""
         path = path.resolve()
         if path not in self._known:
+            self._writer.work.add_sources(path)
             picture = self._writer.add_picture(read_picture(path))
             # Different clips can share a middle frame, such as a black one.
             key = content_key(file_digest(path)) if is_clip(path) else self._writer.picture_keys[picture]

@@ -19,16 +19,18 @@ from fmri_decode.importers.volumes import Series
 from fmri_decode.store import Recording, Shot, Stimulus, StoreWriter, content_key, create_store
 
 
-def prepare_trials(manifest: Path, out: Path, *, seed: int = 0, overwrite: bool = False) -> None:
+def prepare_trials(
+    manifest: Path, out: Path, *, flat_map: bool = False, seed: int = 0, overwrite: bool = False
+) -> None:
     """Import a manifest of trials, with their values as they are. ``seed`` draws the splits."""
     rows = read_manifest(manifest, ["betas", "row"], ["image", "caption", "labels", "stimulus", "session"])
-    settings = {"importer": "trials", "manifest": manifest.name, "split_seed": seed}
+    settings = {"importer": "trials", "manifest": manifest.name, "flat_map": flat_map, "split_seed": seed}
     with create_store(out, settings, overwrite=overwrite) as writer:
         writer.notes += manifest_notes(rows)
         if n_unnamed := sum(not (row["image"] or row["stimulus"]) for row in rows):
             writer.notes.append(f"trials with no image or stimulus column to group their repeats: {n_unnamed}")
         stimuli, picture_keys = _add_stimuli(writer, rows)
-        placed = {row.line: (start, key) for row, start, key in _add_betas(writer, rows)}
+        placed = {row.line: (start, key) for row, start, key in _add_betas(writer, rows, flat_map)}
         recordings, candidates = [], []
         for row in rows:
             name, (start, key) = _stimulus_name(row), placed[row.line]
@@ -84,7 +86,7 @@ def _add_stimuli(writer: StoreWriter, rows: list[Row]) -> tuple[dict[str, int], 
     return indices, picture_keys
 
 
-def _add_betas(writer: StoreWriter, rows: list[Row]) -> Iterator[tuple[Row, int, int]]:
+def _add_betas(writer: StoreWriter, rows: list[Row], flat_map: bool) -> Iterator[tuple[Row, int, int]]:
     """Read each file once, front to back. Yields each row with its place in the store and its content key."""
     by_file = defaultdict(list)
     for row in rows:
@@ -93,7 +95,8 @@ def _add_betas(writer: StoreWriter, rows: list[Row]) -> Iterator[tuple[Row, int,
     for group in tqdm(by_file.values(), desc="Importing", unit="file", disable=None):
         first = group[0]
         with located(first):
-            series = Series(first.path("betas"), first.path("mask") if first["mask"] else None)
+            series = Series(first.path("betas"), first.path("mask") if first["mask"] else None, flat_map=flat_map)
+            writer.work.add_sources(first.file, series.path)
             with located(series.path):
                 writer.add_subject(first["subject"], series.voxels)
         wanted = _rows_by_index(group, series)

@@ -4,7 +4,7 @@ import gzip
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from nibabel.arrayproxy import ArrayProxy
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
-from fmri_decode.errors import UserError, first_line
+from fmri_decode.errors import UserError, first_line, located
+from fmri_decode.importers.flat_map import FlatMap, cifti_map
 from fmri_decode.store import VoxelLayout
 
 MAX_VOXELS = 2_000_000
@@ -25,9 +26,14 @@ SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6, "unknown": 1.0}
 
 
 class Series:
-    """A 4-D NIfTI, a CIFTI or a 2-D array, seen through an optional mask (voxels above 0 are kept)."""
+    """A 4-D NIfTI, a CIFTI or a 2-D array, seen through an optional mask or as a ``flat_map``.
 
-    def __init__(self, path: Path, mask: Path | None) -> None:
+    The mask keeps the voxels that have one of ``labels`` or, by default, any value above 0.
+    """
+
+    def __init__(
+        self, path: Path, mask: Path | None, *, labels: Sequence[int] | None = None, flat_map: bool = False
+    ) -> None:
         self.path = path
         self._data, self._image = _open(path)
         shape = self._data.shape
@@ -41,11 +47,30 @@ class Series:
         self.n_rows: int = shape[3] if self._is_volume else shape[0]
         grid = tuple(map(int, shape[:3] if self._is_volume else shape[1:]))
         n_voxels = math.prod(grid)
-        selected = _read_mask(mask, path, grid, affine) if mask else None
+        selected = _read_mask(mask, path, grid, affine, labels) if mask else None
         n_voxels = n_voxels if selected is None else len(selected)
         if not 0 < n_voxels <= MAX_VOXELS:
             raise UserError(f"{path} has {n_voxels:,} voxels. Give a mask that keeps 1 to {MAX_VOXELS:,}.")
         self.voxels = VoxelLayout(grid, np.arange(n_voxels) if selected is None else selected, affine)
+        self._columns = self.voxels
+        self.flat_map: FlatMap | None = None
+        if flat_map:
+            with located(path):
+                if mask:
+                    raise UserError("--flat_map chooses visual cortex itself. Leave out the mask.")
+                self.flat_map = cifti_map(self._brain_models())
+            self.voxels = self.flat_map.layout
+
+    def cortex(self) -> np.ndarray:
+        """The columns of a CIFTI that lie on the cortical surface."""
+        with located(self.path):
+            return np.flatnonzero(self._brain_models().surface_mask)
+
+    def _brain_models(self) -> Any:
+        axis = self._image.header.get_axis(1) if isinstance(self._image, nib.Cifti2Image) else None
+        if not isinstance(axis, nib.cifti2.BrainModelAxis):
+            raise UserError("it is not a dense CIFTI, which is needed here. Give a .dtseries.nii or .dscalar.nii.")
+        return axis
 
     @property
     def header_tr(self) -> float | None:
@@ -66,15 +91,15 @@ class Series:
 
     def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
         """Yield (first row, float32 (rows, n_voxels)) over the whole file, in order."""
-        step = max(1, BLOCK_VALUES // math.prod(self.voxels.grid))
-        where = np.unravel_index(self.voxels.indices, self.voxels.grid)
+        step = max(1, BLOCK_VALUES // math.prod(self._columns.grid))
+        where = np.unravel_index(self._columns.indices, self._columns.grid)
         for start in range(0, self.n_rows, step):
             with _reading(self.path):
                 if self._is_volume:
                     block = self._data[..., start : start + step][where].T
                 else:
-                    block = self._data[start : start + step][:, self.voxels.indices]
-            yield start, np.ascontiguousarray(block, np.float32)
+                    block = self._data[start : start + step][:, self._columns.indices]
+            yield start, self.flat_map(block) if self.flat_map else np.ascontiguousarray(block, np.float32)
         with _reading(self.path):
             _verify(self._data)
 
@@ -83,6 +108,12 @@ class Series:
         for start, block in self.blocks():
             values[start : start + len(block)] = block
         return values
+
+
+def mask_layout(path: Path, labels: Sequence[int] | None) -> VoxelLayout:
+    """The voxels that a `Series` keeps under this mask."""
+    data, image = _open(path)
+    return VoxelLayout(tuple(map(int, data.shape)), _select(path, data, labels), _affine(image))
 
 
 @contextmanager
@@ -131,7 +162,9 @@ def _affine(image: Any) -> np.ndarray | None:
     return getattr(image, "affine", None)
 
 
-def _read_mask(path: Path, series: Path, grid: tuple[int, ...], affine: np.ndarray | None) -> np.ndarray:
+def _read_mask(
+    path: Path, series: Path, grid: tuple[int, ...], affine: np.ndarray | None, labels: Sequence[int] | None
+) -> np.ndarray:
     data, image = _open(path)
     shape = tuple(data.shape)
     if shape not in (grid, (*grid, 1), (1, *grid)):
@@ -147,9 +180,13 @@ def _read_mask(path: Path, series: Path, grid: tuple[int, ...], affine: np.ndarr
                 f"the mask {path} is on another grid than {series}: their affines differ by up to "
                 f"{offset:.3g} mm. Resample the mask to the data."
             )
+    return _select(path, data, labels)
+
+
+def _select(path: Path, data: Any, labels: Sequence[int] | None) -> np.ndarray:
     with _reading(path):
-        selected = np.flatnonzero(np.asarray(data) > 0)
+        selected = np.flatnonzero(np.isin(np.asarray(data), labels) if labels else np.asarray(data) > 0)
         _verify(data)
     if not len(selected):
-        raise UserError(f"the mask {path} is empty. It must be above 0 at the voxels to keep.")
+        raise UserError(f"the mask {path} is empty. It must be {labels or 'above 0'} at the voxels to keep.")
     return selected

@@ -43,8 +43,10 @@ class BoundaryTask(Task):
         self.window, self.threshold, self.peaks_only = info.window, threshold, peaks_only
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
-        logits = self.segmenter(features.pooled.split(batch.lengths))
-        cuts = [starts[1:] for starts in labels.starts.split(batch.lengths)]
+        cuts = [starts[1:] for starts in labels.starts.split(batch.lengths) if len(starts) > 1]
+        if not cuts:
+            return {}
+        logits = self.segmenter([scans for scans in features.pooled.split(batch.lengths) if len(scans) > 1])
         each = torch.nn.functional.binary_cross_entropy_with_logits(
             torch.cat(logits), torch.cat(cuts).float(), reduction="none"
         )

@@ -1,11 +1,12 @@
 """A frozen vision-language model."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
 from PIL import Image
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
 
 from fmri_decode.errors import UserError
 from fmri_decode.pretrained import hub
@@ -15,12 +16,24 @@ class VisionLanguageModel:
     """Answers greedily, on a GPU if there is one."""
 
     def __init__(self, model: str, revision: str | None) -> None:
-        self._name = model
+        self._name, self._revision = model, revision
         self._processor = hub.load(AutoProcessor, model, revision)
         self._network = hub.load_frozen(AutoModelForImageTextToText, model, revision)
         if torch.cuda.is_available():
             has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
             self._network.to("cuda", torch.bfloat16 if has_bf16 else torch.float32)
+
+    def caption(self, pictures: Sequence[Image.Image], question: str, max_tokens: int) -> list[str]:
+        """A chat model is asked ``question``. A plain captioner, such as BLIP-2, is given the picture alone."""
+        if getattr(self._processor, "chat_template", None):
+            return self.chat(pictures, [[question]] * len(pictures), max_tokens)
+        images, words = self._parts
+        pixels = images(list(pictures), return_tensors="pt").to(self._network.device, self._network.dtype)
+        return _decoded(words, self._network.generate(**pixels, max_new_tokens=max_tokens, do_sample=False))
+
+    @cached_property
+    def _parts(self) -> list[Any]:
+        return [hub.load(loader, self._name, self._revision) for loader in (AutoImageProcessor, AutoTokenizer)]
 
     def chat(self, pictures: Sequence[Image.Image], dialogues: Sequence[Sequence[str]], max_tokens: int) -> list[str]:
         """The next answer in each dialogue, whose turns alternate from the user's. The first comes with the picture."""
@@ -53,5 +66,8 @@ class VisionLanguageModel:
     def _generate(self, inputs: Any, max_tokens: int) -> list[str]:
         inputs = inputs.to(self._network.device, self._network.dtype)
         tokens = self._network.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)
-        answers = self._processor.batch_decode(tokens[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
-        return [" ".join(answer.split()) for answer in answers]
+        return _decoded(self._processor, tokens[:, inputs["input_ids"].shape[1] :])
+
+
+def _decoded(tokenizer: Any, tokens: torch.Tensor) -> list[str]:
+    return [" ".join(answer.split()) for answer in tokenizer.batch_decode(tokens, skip_special_tokens=True)]

@@ -11,7 +11,7 @@ from fmri_decode.renderers.renderer import RenderContext, StillRenderer
 
 
 class DirectRenderer(StillRenderer):
-    """Shows the decoded pixels or VAE latent, with no generator; caption cards if training had no pictures.
+    """Shows the decoded pixels or VAE latent, at the training pictures' size; caption cards if there were none.
 
     Args:
         target: A name under `model.targets`, whose embedder is `pixels` or `vae`.
@@ -21,17 +21,18 @@ class DirectRenderer(StillRenderer):
 
     def __init__(self, context: RenderContext, *, target: str = "pixels") -> None:
         super().__init__(context)
-        self._target = target
-        self._embedder = drawable(context, target) if context.provenance.has_pictures else None
+        self._target, self._size = target, context.provenance.picture_size
+        self._embedder = context.embedders.get(target)
+        if self._size and not isinstance(self._embedder, Drawable):
+            raise UserError(
+                f"the model has no `pixels` or `vae` target named {target!r} to draw. Its targets are "
+                f"{list(context.embedders)}. Name one in the renderer, or pass --model.renderer gallery."
+            )
 
     def pictures(self, shots: Sequence[DecodedShot]) -> Sequence[Image.Image | None]:
-        return self._embedder.draw(embeddings_of(shots, self._target)) if self._embedder else [None] * len(shots)
-
-
-def drawable(context: RenderContext, target: str) -> Drawable:
-    if not isinstance(embedder := context.embedders.get(target), Drawable):
-        raise UserError(
-            f"the model has no `pixels` or `vae` target named {target!r} to draw. Its targets are "
-            f"{list(context.embedders)}. Name one in the renderer, or pass --model.renderer gallery."
-        )
-    return embedder
+        if not (self._size and isinstance(self._embedder, Drawable)):
+            return [None] * len(shots)
+        drawn = self._embedder.draw(embeddings_of(shots, self._target))
+        # Shrinking undoes the embedder's own enlarging of a small picture.
+        resampling = Image.Resampling.BOX if self._size[0] < drawn[0].width else Image.Resampling.BICUBIC
+        return [picture.resize(self._size, resampling) for picture in drawn]

@@ -69,7 +69,7 @@ def _open_gallery(context: RenderContext) -> Store | None:
     if context.gallery:
         return Store(context.gallery)
     trained_on = context.provenance
-    if not trained_on.has_pictures:
+    if not trained_on.picture_size:
         return None
     if Path(trained_on.store).is_file() and (store := Store(trained_on.store)).fingerprint == trained_on.fingerprint:
         return store

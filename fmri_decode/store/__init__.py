@@ -1,6 +1,7 @@
 """The HDF5 store. No code outside this package knows its layout."""
 
-from fmri_decode.store.reader import Store
+from fmri_decode.store.pictures import encode_pictures
+from fmri_decode.store.reader import OWN_CAPTIONS, Store
 from fmri_decode.store.records import (
     BLANK,
     SPLITS,
@@ -17,6 +18,7 @@ from fmri_decode.store.writer import StoreWriter, create_store
 
 __all__ = [
     "BLANK",
+    "OWN_CAPTIONS",
     "SPLITS",
     "Kind",
     "Recording",
@@ -29,4 +31,5 @@ __all__ = [
     "VoxelLayout",
     "content_key",
     "create_store",
+    "encode_pictures",
 ]

@@ -8,7 +8,7 @@ import pydantic
 from fmri_decode.errors import UserError
 from fmri_decode.files import whole_lines
 
-METHODS = ("mimevis",)
+METHODS = ("keyframe", "mimevis")
 
 
 class Annotation(pydantic.BaseModel, frozen=True):

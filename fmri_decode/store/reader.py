@@ -15,14 +15,17 @@ from PIL import Image
 
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.store import layout
-from fmri_decode.store.annotations import read_annotations
+from fmri_decode.store.annotations import METHODS, read_annotations
 from fmri_decode.store.records import BLANK, SPLITS, Kind, Recording, Shot, Split, Stimulus, Subject, VoxelLayout
+
+OWN_CAPTIONS = "own"
 
 
 class Store:
     """A validated, read-only store, safe to hand to forked or spawned loader workers.
 
     ``captions`` names a set that `decode-cli annotate` wrote, to be read in place of the pictures' own captions.
+    By default, keyframe captions go to the pictures that have none. With `OWN_CAPTIONS`, no set is read.
     """
 
     def __init__(self, path: str | Path, captions: str | None = None) -> None:
@@ -49,8 +52,11 @@ class Store:
             self._names = file["recordings/names"].asstr()[:]
             self._sessions = file["recordings/sessions"].asstr()[:]
             self._check_index(np.array([len(group["scans"]) for group in groups]), len(file["pictures/png"]))
-        if captions:
-            self._use_captions(captions)
+        self.captioned_by: str | None = None
+        if captions != OWN_CAPTIONS:
+            self._use_captions("keyframe", only_uncaptioned=captions != "keyframe")
+        if captions not in (None, OWN_CAPTIONS, "keyframe"):
+            self._use_captions(str(captions), only_uncaptioned=False)
 
     def select(self, split: Split | None = None, kind: Kind | None = None, subject: str | None = None) -> list[int]:
         """Indices of the recordings that match all that is given."""
@@ -86,13 +92,23 @@ class Store:
         """Sorted indices of the stimuli that own a scan in a split, `BLANK` among them if it does."""
         return sorted({s.stimulus for r in self.recordings(split, kind) for s in r.shots if s.n_scans})
 
+    def pictures_in(self, split: Split, kind: Kind | None = None) -> list[int]:
+        """Sorted indices of the pictures of those stimuli."""
+        pictures = (self.stimuli[stimulus].picture for stimulus in self.shown(split, kind) if stimulus != BLANK)
+        return sorted({picture for picture in pictures if picture is not None})
+
     def caption(self, stimulus: int) -> str | None:
         """The caption of a stimulus index: empty for `BLANK`, None where the stimulus has none."""
         return "" if stimulus == BLANK else self.stimuli[stimulus].caption
 
-    def to_annotate(self) -> dict[tuple[int, str], Stimulus]:
+    def to_annotate(self, method: str) -> dict[tuple[int, str], Stimulus]:
         """One stimulus for each pair of picture key and given caption."""
-        return {self._annotation_key(s): s for s in self.stimuli if s.picture is not None}
+        return {self._annotation_key(s, method): s for s in self.stimuli if s.picture is not None}
+
+    def sources(self) -> dict[str, int]:
+        """The size in bytes of each file that was imported."""
+        with self._reading():
+            return json.loads(self._dataset("sources")[()])
 
     def scans(self, subject: str, start: int, n_scans: int) -> np.ndarray:
         """(n_scans, n_voxels) float32 rows of a subject. Runs are z-scored; trials are as imported."""
@@ -107,23 +123,30 @@ class Store:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_handles": {}, "_pid": -1}
 
-    def _annotation_key(self, stimulus: Stimulus) -> tuple[int, str]:
-        return int(self.picture_keys[stimulus.picture]), stimulus.caption or ""
+    def _annotation_key(self, stimulus: Stimulus, method: str) -> tuple[int, str]:
+        return int(self.picture_keys[stimulus.picture]), "" if method == "keyframe" else stimulus.caption or ""
 
-    def _use_captions(self, name: str) -> None:
-        method, wanted = name.partition("-")[0], self.to_annotate()
-        annotations = read_annotations(self.path, method)
-        found = {key: a.captions[name] for key, a in annotations.items() if key in wanted and name in a.captions}
+    def _use_captions(self, name: str, only_uncaptioned: bool) -> None:
+        method = name.partition("-")[0]
+        chosen = {
+            index: self._annotation_key(s, method)
+            for index, s in enumerate(self.stimuli)
+            if s.picture is not None and not (only_uncaptioned and s.captions)
+        }
+        annotations, wanted = read_annotations(self.path, method), set(chosen.values())
+        found = {key: a for key, a in annotations.items() if key in wanted and name in a.captions}
+        if only_uncaptioned and not found:
+            return
         if not found or len(found) < len(wanted):
-            others = ", ".join(sorted({other for a in annotations.values() for other in a.captions})) or "none"
+            begun = ", ".join(sorted({other for a in annotations.values() for other in a.captions})) or "none"
             raise UserError(
-                f"{self.path}: {len(found)} of {len(wanted)} pictures have the captions {name!r} (sets begun: "
-                f"{others}). Run `decode-cli annotate {self.path} --method mimevis`, or pass --data.captions null "
-                "for the store's own."
+                f"{self.path}: {len(found)} of {len(wanted)} pictures have the captions {name!r} (begun: {begun}). "
+                f"Run `decode-cli annotate {self.path} --method {method if method in METHODS else 'METHOD'}`, or "
+                f"choose the captions {OWN_CAPTIONS!r}, as with --data.captions."
             )
-        self.stimuli = [
-            s if s.picture is None else replace(s, captions=(found[self._annotation_key(s)],)) for s in self.stimuli
-        ]
+        for index, key in chosen.items():
+            self.stimuli[index] = replace(self.stimuli[index], captions=(found[key].captions[name],))
+            self.captioned_by = found[key].model
 
     def _dataset(self, name: str) -> h5py.Dataset:
         # An HDF5 handle inherited through fork misreads, so each process opens its own.

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -72,6 +73,8 @@ class Shot:
 class Recording:
     """A run, or a trial: one scan and one shot, with no TR, named after its stimulus.
 
+    A subject's recordings with one name are repeats, and have the same shots.
+
     Scan i of a run answers to seconds ``i * tr`` to ``(i + 1) * tr`` of the stimulus. ``start`` is the
     first row among the subject's scans. ``shots`` is empty where the recording is unlabelled. ``keys``
     identify the whole signal, then its scans and each picture or clip shown, none of which may be in two splits.
@@ -92,7 +95,7 @@ class Recording:
         """The hash of the raw scans, as text."""
         return f"{self.keys[0] % 2**64:016x}" if self.keys else None
 
-    @property
+    @cached_property
     def scanned_shots(self) -> list[Shot]:
         """The shots as the scans show them: those without a scan dropped, blanks that then meet joined."""
         kept: list[Shot] = []
@@ -104,4 +107,13 @@ class Recording:
                 duration = shot.onset + shot.duration - last.onset
                 shot = replace(last, duration=duration, n_scans=last.n_scans + shot.n_scans)
             kept.append(shot)
+        return kept
+
+    def shots_within(self, first: int, n_scans: int) -> list[Shot]:
+        """The `scanned_shots` of scans ``first`` to ``first + n_scans``, cut to fit and counted from there."""
+        kept, tr = [], self.tr or 0
+        for shot in self.scanned_shots:
+            start, end = max(shot.first_scan - first, 0), min(shot.first_scan + shot.n_scans - first, n_scans)
+            if end > start:
+                kept.append(Shot(start * tr, (end - start) * tr, start, end - start, shot.stimulus))
         return kept

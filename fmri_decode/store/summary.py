@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Any
 
-from fmri_decode.store import layout
+from fmri_decode.store import layout, quality
 from fmri_decode.store.annotations import METHODS, read_annotations
 from fmri_decode.store.reader import Store
-from fmri_decode.store.records import BLANK, SPLITS
+from fmri_decode.store.records import BLANK, SPLITS, Kind
 
 
 def summarise(store: Store) -> dict[str, Any]:
@@ -16,19 +16,22 @@ def summarise(store: Store) -> dict[str, Any]:
         "simulated": store.simulated,
         "settings": store.settings,
         "subjects": {name: _subject(store, name) for name in store.subjects},
+        "shot_seconds": quality.shot_seconds(store),
+        "split_overlap": quality.split_overlap(store),
         "n_stimuli": len(store.stimuli),
         "n_captions": len({caption for stimulus in store.stimuli for caption in stimulus.captions}),
         "n_pictures": len(store.picture_keys),
         "model_labelled": _caption_sets(store),
         "notes": store.notes,
+        "sources": store.sources(),
     }
 
 
 def _caption_sets(store: Store) -> dict[str, Any]:
     """Each set that `annotate` has written: its model, and how many of this store's pictures it covers."""
-    wanted, sets = store.to_annotate(), {}
+    pictures, sets = set(store.picture_keys.tolist()), {}
     for method in METHODS:
-        own = [a for key, a in read_annotations(store.path, method).items() if key in wanted]
+        own = [a for key, a in read_annotations(store.path, method).items() if key[0] in pictures]
         for name in own[0].captions if own else ():
             sets[name] = {"model": own[0].model, "revision": own[0].revision, "n_pictures": len(own)}
     return sets
@@ -49,8 +52,14 @@ def _subject(store: Store, name: str) -> dict[str, Any]:
             counts["shots"] += len(recording.scanned_shots)
             counts["shots_without_scan"] += sum(not shot.n_scans and shot.stimulus != BLANK for shot in recording.shots)
         keys = ("scans", "shots", "shots_without_scan", "trials", "unlabelled")
-        splits[split] = {"runs": runs, **{f"n_{key}": counts[key] for key in keys}}
-    return {"n_voxels": store.subjects[name].n_voxels, "splits": splits}
+        splits[split] = {
+            "runs": list(dict.fromkeys(runs)),
+            "n_repeated_runs": len(runs) - len(set(runs)),
+            **{f"n_{key}": counts[key] for key in keys},
+        }
+    kinds: tuple[Kind, ...] = ("runs", "trials")
+    reliability = {kind: found for kind in kinds if (found := quality.repeat_reliability(store, name, kind))}
+    return {"n_voxels": store.subjects[name].n_voxels, "splits": splits, "repeat_reliability": reliability}
 
 
 def describe(store: Store) -> str:
@@ -59,7 +68,7 @@ def describe(store: Store) -> str:
     lines = [
         f"{store.path}{' (SIMULATED data)' if store.simulated else ''}: {summary['n_stimuli']} stimuli, "
         f"{summary['n_captions']} distinct captions, {summary['n_pictures']} pictures",
-        ", ".join(f"{key}: {value}" for key, value in store.settings.items()),
+        ", ".join(f"{key}: {value}" for key, value in store.settings.items() if value is not None),
     ]
     for name, subject in summary["subjects"].items():
         lines.append(f"subject {name}: {subject['n_voxels']} voxels")
@@ -67,6 +76,14 @@ def describe(store: Store) -> str:
             parts = [f"runs {', '.join(counts['runs'])}"] if counts["runs"] else []
             parts += [f"{n} {key[2:].replace('_', ' ')}" for key, n in counts.items() if n and key != "runs"]
             lines.append(f"  {split:<5} {'; '.join(parts) or 'none'}")
+        for kind, found in subject["repeat_reliability"].items():
+            lines.append(
+                f"  repeated {kind}: mean voxel r {found['mean_r']:.2f}, a tenth above {found['best_tenth_r']:.2f}"
+            )
+    if seconds := summary["shot_seconds"]:
+        lines.append("shots last {min:g} to {max:g} s, with a median of {median:g} s".format(**seconds))
+    shared = (f"{pair} {n['pictures']} and {n['captions']}" for pair, n in summary["split_overlap"].items())
+    lines.append(f"pictures and captions in two splits: {', '.join(shared)}")
     for name, found in summary["model_labelled"].items():
         lines.append(f"captions {name}: {found['n_pictures']} pictures, model-labelled by {found['model']}")
     return "\n".join(lines + [f"note: {note}" for note in store.notes])

@@ -1,7 +1,6 @@
 """Writing a store: scans and pictures stream to disk, and the index follows at the end."""
 
 import hashlib
-import io
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,9 +13,11 @@ import numpy as np
 from PIL import Image
 
 from fmri_decode.errors import UserError
-from fmri_decode.files import atomic
+from fmri_decode.files import move_into_place
 from fmri_decode.store import layout
-from fmri_decode.store.records import SPLITS, Recording, Stimulus, VoxelLayout, content_key
+from fmri_decode.store.pictures import encode_pictures
+from fmri_decode.store.records import SPLITS, Recording, Stimulus, VoxelLayout
+from fmri_decode.store.work import Arrays, WorkFolder, working_on
 
 CHUNK_BYTES = 1 << 16
 
@@ -27,7 +28,8 @@ class StoreWriter:
     It sets ``classes`` where the data set has a fixed list of labels.
     """
 
-    def __init__(self, file: h5py.File) -> None:
+    def __init__(self, file: h5py.File, settings: dict[str, Any], work: WorkFolder) -> None:
+        self.settings, self.work = settings, work
         self.stimuli: list[Stimulus] = []
         self.recordings: list[Recording] = []
         self.notes: list[str] = []
@@ -79,17 +81,20 @@ class StoreWriter:
 
     def add_picture(self, picture: Image.Image) -> int:
         """Return the index of an RGB picture. The same pixels are stored once."""
-        key = content_key(repr(picture.size).encode() + picture.tobytes())
-        if key not in self._picture_index:
-            index = self._picture_index[key] = len(self.picture_keys)
-            self.picture_keys.append(key)
-            png = io.BytesIO()
-            picture.save(png, "PNG", compress_level=3)
-            self._pictures.resize(index + 1, axis=0)
-            self._pictures[index] = np.frombuffer(png.getvalue(), np.uint8)
-        return self._picture_index[key]
+        return self.add_pictures(encode_pictures([picture]))[0]
 
-    def _finish(self, settings: dict[str, Any], simulated: bool) -> None:
+    def add_pictures(self, encoded: Arrays) -> list[int]:
+        """The same, for what `encode_pictures` gave."""
+        keys = encoded["keys"].tolist()
+        for key, png in zip(keys, np.split(encoded["png"], encoded["ends"]), strict=False):
+            if key not in self._picture_index:
+                index = self._picture_index[key] = len(self.picture_keys)
+                self.picture_keys.append(key)
+                self._pictures.resize(index + 1, axis=0)
+                self._pictures[index] = png
+        return [self._picture_index[key] for key in keys]
+
+    def _finish(self, simulated: bool) -> None:
         subjects = {name: index for index, name in enumerate(self._subjects)}
         rows: list[tuple] = []
         shots: list[tuple] = []
@@ -119,11 +124,12 @@ class StoreWriter:
         self._write_text("recordings/sessions", [r.session for r in self.recordings])
         self._write_text("stimuli", [json.dumps(asdict(stimulus)) for stimulus in self.stimuli])
         self._fingerprint.update(json.dumps([list(subjects), self.classes]).encode())
+        self._file["sources"] = json.dumps(self.work.list_sources())
         self._file.attrs.update(
             format=layout.FORMAT,
             version=layout.VERSION,
             simulated=simulated,
-            settings=json.dumps(settings),
+            settings=json.dumps(self.settings),
             classes=json.dumps(self.classes),
             notes=json.dumps(self.notes),
             fingerprint=self._fingerprint.hexdigest(),
@@ -136,19 +142,24 @@ class StoreWriter:
 
 @contextmanager
 def create_store(
-    path: Path, settings: dict[str, Any], *, overwrite: bool = False, simulated: bool = False
+    path: Path, settings: dict[str, Any], *, overwrite: bool = False, simulated: bool = False, keep_work: bool = False
 ) -> Iterator[StoreWriter]:
-    """Yield a writer. ``path`` appears, whole, only if the block succeeds. ``settings`` records the import."""
+    """Yield a writer. ``path`` appears, whole, only if the block succeeds. ``settings`` records the import.
+
+    The slow steps that are done outlive an interruption and, with ``keep_work``, a fault in the user's files.
+    """
     if path.is_dir():
         raise UserError(f"{path} is a folder. A store is one file: name it, as in {path / 'store.h5'}.")
     if path.exists() and not overwrite:
         raise UserError(f"{path} already exists. Choose another --out, or pass --overwrite to replace it.")
     if path.exists() and not _is_replaceable(path):
         raise UserError(f"{path} is not a store, so --overwrite will not replace it. Choose another --out.")
-    with atomic(path) as scratch, h5py.File(scratch, "w", locking=False) as file:
-        writer = StoreWriter(file)
-        yield writer
-        writer._finish(settings, simulated)
+    with working_on(path, keep_work) as work:
+        with h5py.File(work.store_file, "w", locking=False) as file:
+            writer = StoreWriter(file, settings, work)
+            yield writer
+            writer._finish(simulated)
+        move_into_place(work.store_file, path)
 
 
 def _is_replaceable(path: Path) -> bool:

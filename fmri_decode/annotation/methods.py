@@ -1,0 +1,31 @@
+"""The ways of captioning a picture."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from PIL import Image
+
+from fmri_decode.annotation import mimevis
+
+if TYPE_CHECKING:
+    from fmri_decode.pretrained.vlm import VisionLanguageModel
+
+DEFAULT_MODELS = {"keyframe": "Salesforce/blip2-opt-2.7b", "mimevis": "Qwen/Qwen2-VL-2B-Instruct"}
+KEYFRAME_QUESTION = "Describe this picture in one short sentence."
+KEYFRAME_TOKENS = 40
+# An empty caption would mean a blank screen.
+NO_ANSWER = "a picture"
+
+
+def set_names(method: str, words: Sequence[int] | None) -> list[str]:
+    """The caption sets that a method writes."""
+    return ["keyframe"] if method == "keyframe" else [mimevis.set_name(n) for n in sorted(set(words or mimevis.WORDS))]
+
+
+def write_captions(
+    vlm: "VisionLanguageModel", pictures: Sequence[Image.Image], given: Sequence[str], names: list[str]
+) -> list[dict[str, str]]:
+    """Per picture, a caption for each of the sets ``names``."""
+    if names == ["keyframe"]:
+        return [{"keyframe": text or NO_ANSWER} for text in vlm.caption(pictures, KEYFRAME_QUESTION, KEYFRAME_TOKENS)]
+    return mimevis.mimevis(vlm, pictures, given, mimevis.word_limits(names))

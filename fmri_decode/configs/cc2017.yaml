@@ -1,0 +1,6 @@
+# Data settings, to follow a method: CC2017's real clips, with repeats averaged.
+data:
+  clip: store
+  synthesis: {share: 0}
+  average_repeats: true
+  samples_per_epoch: null

@@ -1,0 +1,5 @@
+# Data settings, to follow a method: fMRI-WebVid's real 4 s clips.
+data:
+  clip: shots
+  synthesis: {share: 0}
+  samples_per_epoch: null

@@ -1,0 +1,1 @@
+"""`prepare cc2017`: the film data of Wen et al. (2018)."""

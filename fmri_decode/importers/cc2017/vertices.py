@@ -1,0 +1,28 @@
+"""Choosing the vertices that respond alike to two viewings of a film."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import stats
+
+from fmri_decode.errors import UserError
+
+ALPHA = 0.05
+
+
+def reliable_vertices(correlations: Sequence[np.ndarray]) -> np.ndarray:
+    """Indices at which the (n_vertices,) correlations of the training segments are above 0.
+
+    A one-sided t-test of Fisher's z over segments, at `ALPHA` after Bonferroni's correction.
+    """
+    chosen = np.zeros(0, int)
+    if len(correlations) > 1:
+        z = np.arctanh(np.clip(np.array(correlations, float), -0.999999, 0.999999))
+        t = z.mean(axis=0) / np.maximum(stats.sem(z), 1e-12)
+        chosen = np.flatnonzero(stats.t.sf(t, len(z) - 1) < ALPHA / len(t))
+    if not len(chosen):
+        raise UserError(
+            f"no vertex responds reliably over {len(correlations)} training segments. "
+            "Download more segments, or pass --vertices cortex or flat_map."
+        )
+    return chosen

@@ -1,0 +1,61 @@
+"""What the importers of published data sets have in common."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+from tqdm import tqdm
+
+from fmri_decode.errors import UserError, first_line
+from fmri_decode.importers.splits import Candidate, assign_splits
+from fmri_decode.store import Split
+
+MAX_NAMED = 8
+
+
+def require(root: Path, files_by_origin: Mapping[str, Iterable[Path]]) -> None:
+    """Refuse an incomplete download before any work, naming the missing files and where each comes from."""
+    lines = []
+    for origin, files in files_by_origin.items():
+        if missing := [file for file in dict.fromkeys(files) if not file.is_file()]:
+            names = (file.relative_to(root) if file.is_relative_to(root) else file for file in missing)
+            lines.append(f"  from {origin}: {some_of(list(names))}")
+    if lines:
+        raise UserError("\n".join([f"{root} is incomplete. Download these, and keep their folders:", *lines]))
+
+
+def some_of(names: Sequence[object]) -> str:
+    more = f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
+    return ", ".join(map(str, names[:MAX_NAMED])) + more
+
+
+def chosen_subjects(wanted: Sequence[int] | None, present: Iterable[int], n_subjects: int) -> list[int]:
+    """Those asked for, or else those with any file. With none, the first: its files are then named as missing."""
+    if not all(1 <= number <= n_subjects for number in wanted or ()):
+        raise UserError(f"--subjects are numbers from 1 to {n_subjects}.")
+    return sorted(set(wanted or present)) or [1]
+
+
+def draw_val(training_runs: Sequence[str], seed: int) -> dict[str, Split]:
+    """Train or val for each run, which all subjects share."""
+    splits = assign_splits([Candidate("", name, "train", {}, name) for name in training_runs], seed)
+    return dict(zip(training_runs, splits, strict=True))
+
+
+def progress(items: Iterable[Any], what: str, unit: str) -> Iterable[Any]:
+    """A bar on a terminal, and an occasional line in a job's log."""
+    return tqdm(items, desc=what, unit=unit, mininterval=0.1 if sys.stderr.isatty() else 30, delay=1)
+
+
+@contextmanager
+def hdf5_dataset(path: Path, key: str, n_axes: int) -> Iterator[h5py.Dataset]:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            if file[key].ndim != n_axes:
+                raise ValueError(f"its {key} have shape {file[key].shape}, where {n_axes} axes are expected")
+            yield file[key]
+    except (OSError, KeyError, ValueError, IndexError) as error:
+        raise UserError(f"{path} is truncated or not as published ({first_line(error)}). Download it again.") from error

@@ -1,0 +1,72 @@
+"""Stimulus video: its shots, found with PySceneDetect, and the middle frame of each."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fmri_decode.importers.media import keyframes, timed_frames, video_seconds
+from fmri_decode.store import StoreWriter, encode_pictures
+from fmri_decode.store.work import Arrays
+
+DETECTION_SIZE = (256, 144)
+MIN_SHOT_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class FilmShot:
+    """Seconds from the film's first frame, and the store's index of the middle frame."""
+
+    onset: float
+    end: float
+    picture: int
+
+
+def detect_cuts(frames: Iterable[tuple[float, np.ndarray]]) -> list[float]:
+    """When each shot but the first starts, from rising (seconds, (height, width, 3) uint8 RGB) frames."""
+    from scenedetect import AdaptiveDetector, FrameTimecode
+
+    # Adaptive, because a fixed threshold takes fast motion for cuts. It is given frame numbers, since rates vary.
+    detector = AdaptiveDetector(min_scene_len=1)
+    times: list[float] = []
+    cuts = [0.0]
+    for number, (time, frame) in enumerate(frames):
+        times.append(time)
+        for cut in detector.process_frame(FrameTimecode(number, 1.0), np.ascontiguousarray(frame[..., ::-1])):
+            if times[cut.frame_num] - cuts[-1] >= MIN_SHOT_SECONDS:
+                cuts.append(times[cut.frame_num])
+    return cuts[1:]
+
+
+def regular_edges(seconds: float, step: float) -> list[float]:
+    return [*(np.arange(max(1, math.ceil(seconds / step - 0.5))) * step).tolist(), seconds]
+
+
+def film_shots(writer: StoreWriter, path: Path, every: float | None = None) -> list[FilmShot]:
+    """The shots that tile a video file: as detected or, with ``every``, of that many seconds each."""
+
+    def compute() -> Arrays:
+        seconds = video_seconds(path)
+        edges = regular_edges(seconds, every) if every else [0.0, *detect_cuts(_small_frames(path)), seconds]
+        return {"edges": np.array(edges), **encode_pictures(keyframes(path, middles(edges)))}
+
+    return shots_of(writer, writer.work.once([path], ["shots", every], compute))
+
+
+def shots_of(writer: StoreWriter, found: Arrays) -> list[FilmShot]:
+    """From ``edges`` and the encoded keyframes between them."""
+    spans = itertools.pairwise(found["edges"].tolist())
+    return [FilmShot(*span, picture) for span, picture in zip(spans, writer.add_pictures(found), strict=True)]
+
+
+def middles(edges: Sequence[float]) -> list[float]:
+    return [(onset + end) / 2 for onset, end in itertools.pairwise(edges)]
+
+
+def _small_frames(path: Path) -> Iterator[tuple[float, np.ndarray]]:
+    width, height = DETECTION_SIZE
+    for time, frame in timed_frames(path):
+        yield time, frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")

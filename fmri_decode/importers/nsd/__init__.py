@@ -1,0 +1,1 @@
+"""`prepare nsd`: the Natural Scenes Dataset."""

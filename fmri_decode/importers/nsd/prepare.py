@@ -1,0 +1,140 @@
+"""Choosing NSD's trials and splits, and writing them to a store."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fmri_decode.errors import UserError, located
+from fmri_decode.importers.downloads import hdf5_dataset, progress
+from fmri_decode.importers.media import array_picture
+from fmri_decode.importers.nsd.download import Download, Session, TestSet
+from fmri_decode.importers.nsd.mindeye2 import is_mindeye2, open_mindeye2
+from fmri_decode.importers.nsd.native import STIMULI, open_native
+from fmri_decode.store import Recording, Shot, Split, Stimulus, StoreWriter, content_key, create_store, encode_pictures
+from fmri_decode.store.work import Arrays
+
+VAL_SHARE = 0.05
+PICTURES_PER_STEP = 250
+
+
+def prepare_nsd(
+    root: Path,
+    out: Path,
+    *,
+    subjects: Sequence[int] | None = None,
+    sessions: int | None = None,
+    test: TestSet | None = None,
+    betas: str | None = None,
+    roi: str | None = None,
+    roi_labels: Sequence[int] | None = None,
+    coco: Path | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> None:
+    """Import the subjects and scan sessions that ``root`` has. ``sessions`` limits training to the first few."""
+    if sessions is not None and sessions < 1:
+        raise UserError("--sessions must be at least 1.")
+    with create_store(out, {"importer": "nsd"}, overwrite=overwrite, keep_work=True) as writer:
+        if (root / "nsddata_betas").is_dir() or not is_mindeye2(root):
+            choices = (betas or "betas_fithrf_GLMdenoise_RR", roi or "nsdgeneral", roi_labels)
+            coco = coco or root / STIMULI / "annotations"
+            download = open_native(root, writer.work, subjects, test or "shared982", coco, *choices)
+        elif betas or roi or roi_labels:
+            raise UserError(f"{root} is MindEye2's packaging, which has only nsdgeneral. Leave out --betas and --roi.")
+        else:
+            download = open_mindeye2(root, writer.work, subjects, test, coco)
+        writer.settings |= download.settings | {"sessions": sessions, "split_seed": seed}
+        used = [(session, _used_trials(session, download, sessions)) for session in download.sessions]
+        stimuli = _add_stimuli(writer, download, sorted({int(i) for s, rows in used for i in s.images[rows]}))
+        splits = _splits(writer, stimuli, download.test, used, seed)
+        for session, rows in progress(used, "Importing betas", "session"):
+            if rows := [row for row in rows if session.images[row] in splits]:
+                _add_session(writer, session, rows, stimuli, splits)
+        writer.notes += _notes(writer, download)
+
+
+def _used_trials(session: Session, download: Download, n_sessions: int | None) -> list[int]:
+    """A shared image outside the test set is not trained on either, as in the papers that use the 982."""
+    trains = n_sessions is None or session.number <= n_sessions
+    images = enumerate(session.images.tolist())
+    return [row for row, image in images if image in download.test or (trains and image not in download.shared)]
+
+
+def _add_stimuli(writer: StoreWriter, download: Download, images: list[int]) -> dict[int, int]:
+    """The store's index of each image."""
+    found = download.describe(images)
+    writer.classes = found.classes
+    path, key, white = download.pictures
+    for start in progress(range(0, len(images), PICTURES_PER_STEP), "Importing pictures", "batch"):
+        some = images[start : start + PICTURES_PER_STEP]
+
+        def encode(some: list[int] = some) -> Arrays:
+            with hdf5_dataset(path, key, 4) as pictures:
+                return encode_pictures(array_picture(pictures[image], white) for image in some)
+
+        for image, picture in zip(some, writer.add_pictures(writer.work.once([path], some, encode)), strict=True):
+            captions, labels = (tuple(table.get(image, ())) for table in (found.captions, found.labels))
+            writer.stimuli.append(Stimulus(f"nsd-{image:05d}", captions, picture, labels))
+    return {image: index for index, image in enumerate(images)}
+
+
+def _splits(
+    writer: StoreWriter, stimuli: dict[int, int], test: set[int], used: list[tuple[Session, list[int]]], seed: int
+) -> dict[int, Split]:
+    """Val is decided by an image's id alone, so it is the same whichever subjects and sessions are present."""
+
+    def draw(image: int) -> float:
+        return int.from_bytes(hashlib.sha256(f"{seed}:{image}".encode()).digest()[:6]) / 2**48
+
+    splits: dict[int, Split] = {i: "test" if i in test else "val" if draw(i) < VAL_SHARE else "train" for i in stimuli}
+    seen: dict[str, set[int]] = defaultdict(set)
+    for session, rows in used:
+        seen[session.subject] |= set(session.images[rows].tolist()) - test
+    for own in seen.values():
+        if len(own) > 1:  # changes nothing unless a subject has only a few images
+            splits[min(own, key=draw)], splits[max(own, key=draw)] = "val", "train"
+    # COCO holds some pictures twice. Of such a pair in two splits, the one nearer to test stays.
+    owners: dict[int | None, Split] = {}
+    kept: dict[int, Split] = {}
+    for image in sorted(splits, key=lambda image: ("test", "val", "train").index(splits[image])):
+        if owners.setdefault(writer.stimuli[stimuli[image]].picture, splits[image]) == splits[image]:
+            kept[image] = splits[image]
+    if len(kept) < len(splits):
+        writer.notes.append(f"images left out as copies of one in another split: {len(splits) - len(kept)}")
+    return kept
+
+
+def _add_session(
+    writer: StoreWriter, session: Session, rows: list[int], stimuli: dict[int, int], splits: dict[int, Split]
+) -> None:
+    step = [session.number, session.images.tolist(), session.voxels.key, rows]
+    betas = writer.work.once(session.files, step, lambda: {"betas": session.read()[rows]})["betas"]
+    with located(session.files[0]):
+        writer.add_subject(session.subject, session.voxels)
+        if not np.nan_to_num(betas).any(axis=1).all():
+            raise UserError("a trial is 0 or NaN in every voxel. Check the ROI, or download the file again.")
+    start = writer.add_scans(session.subject, np.where(np.isfinite(betas), betas, np.nan))
+    for offset, image in enumerate(session.images[rows].tolist()):
+        stimulus = writer.stimuli[stimuli[image]]
+        keys = (content_key(betas[offset]), writer.picture_keys[stimulus.picture or 0])
+        place = (session.subject, stimulus.name, splits[image], start + offset)
+        writer.recordings.append(
+            Recording(*place, 1, None, (Shot(0, 0, 0, 1, stimuli[image]),), keys, str(session.number))
+        )
+
+
+def _notes(writer: StoreWriter, download: Download) -> list[str]:
+    notes = []
+    for subject in dict.fromkeys(session.subject for session in download.sessions):
+        own = [r for r in writer.recordings if r.subject == subject]
+        n_sessions = len({r.session for r in own if r.split != "test"})
+        n_tested = len({r.name for r in own if r.split == "test"})
+        notes.append(
+            f"{subject} trains on {n_sessions} scan sessions, and saw {n_tested} of {len(download.test)} test images"
+        )
+    if not any(stimulus.captions for stimulus in writer.stimuli):
+        notes.append("no captions were found: pass --coco, or run `decode-cli annotate --method keyframe`")
+    return notes

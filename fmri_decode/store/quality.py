@@ -1,0 +1,65 @@
+"""What `inspect` measures of a store: shot lengths, repeat reliability and overlap between splits."""
+
+import itertools
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from fmri_decode.store.reader import Store
+from fmri_decode.store.records import BLANK, SPLITS, Kind
+
+# Enough for two decimals, and read in a moment whatever the store's size.
+MAX_SCANS, MAX_VOXELS = 600, 20_000
+MIN_SCANS = 4
+
+
+def shot_seconds(store: Store) -> dict[str, float] | None:
+    """Of the shots in runs, blanks aside."""
+    seconds = [s.duration for run in store.recordings(kind="runs") for s in run.shots if s.stimulus != BLANK]
+    if not seconds:
+        return None
+    return dict(zip(("min", "median", "max"), np.quantile(seconds, [0, 0.5, 1]).round(3).tolist(), strict=True))
+
+
+def repeat_reliability(store: Store, subject: str, kind: Kind) -> dict[str, float] | None:
+    """Each voxel's correlation between the first two showings of the same runs or stimuli, summarised."""
+    showings = defaultdict(list)
+    for recording in store.recordings(kind=kind, subject=subject):
+        showings[recording.name].append(recording)
+    step = 1 + store.subjects[subject].n_voxels // MAX_VOXELS
+    parts: list[np.ndarray] = []
+    room = MAX_SCANS
+    for repeats in showings.values():
+        if len(repeats) > 1 and room:
+            n_scans = min(repeats[0].n_scans, room)
+            parts.append(np.stack([store.scans(subject, r.start, n_scans)[:, ::step] for r in repeats[:2]]))
+            room -= n_scans
+    if MAX_SCANS - room < MIN_SCANS:
+        return None
+    both = np.concatenate(parts, axis=1)
+    both = both[..., np.isfinite(both).all(axis=(0, 1)) & (np.ptp(both, axis=1) > 0).all(axis=0)]
+    if not both.size:
+        return None
+    first, second = (both - both.mean(axis=1, keepdims=True)) / both.std(axis=1, keepdims=True)
+    r = (first * second).mean(axis=0)
+    return {
+        "mean_r": round(float(r.mean()), 3),
+        "best_tenth_r": round(float(np.quantile(r, 0.9)), 3),
+        "n_scans": len(first),
+    }
+
+
+def split_overlap(store: Store) -> dict[str, dict[str, Any]]:
+    """Per pair of splits, how many pictures (keyframes included) and captions are in both."""
+    content: dict[str, dict[str, set[Any]]] = {}
+    for split in SPLITS:
+        shown = [store.stimuli[index] for index in store.shown(split) if index != BLANK]
+        content[split] = {
+            "pictures": {stimulus.picture for stimulus in shown} - {None},
+            "captions": {stimulus.caption for stimulus in shown} - {None},
+        }
+    return {
+        f"{a}/{b}": {what: len(content[a][what] & content[b][what]) for what in content[a]}
+        for a, b in itertools.combinations(SPLITS, 2)
+    }

@@ -1,0 +1,66 @@
+"""The folder in which a store is built, and which lets a killed import go on where it stopped."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fmri_decode.errors import UserError
+from fmri_decode.files import atomic, exclusive
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class WorkFolder:
+    """Keeps the result of each slow step, and the list of the files that the import has read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.store_file = path, path / "store"
+        self._sources: dict[Path, int] = {}
+        self._release = metadata.version("fmri-decode")
+
+    def add_sources(self, *files: Path) -> None:
+        self._sources |= {Path(os.path.abspath(file)): file.stat().st_size for file in files}
+
+    def list_sources(self) -> dict[str, int]:
+        """Bytes by file, named from the folder that holds them all, so that a shared store gives no home away."""
+        root = os.path.commonpath([file.parent for file in self._sources] or [Path()])
+        return {file.relative_to(root).as_posix(): size for file, size in sorted(self._sources.items())}
+
+    def once(self, files: Sequence[Path], settings: Sequence[Any], compute: Callable[[], Arrays]) -> Arrays:
+        """``compute()``, or what it gave before for these very ``files`` and ``settings`` (JSON values)."""
+        self.add_sources(*files)
+        states = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        name = hashlib.sha256(json.dumps([self._release, states, settings]).encode()).hexdigest()[:32]
+        path = self.path / f"{name}.npz"
+        if path.exists():
+            with np.load(path) as saved:
+                return dict(saved)
+        arrays = compute()
+        with atomic(path) as scratch, scratch.open("wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+        return arrays
+
+
+@contextmanager
+def working_on(store: Path, keep_on_fault: bool) -> Iterator[WorkFolder]:
+    """Hold the work folder beside ``store``. It is removed at the end, unless it has steps worth resuming."""
+    work = WorkFolder(store.with_name(f".{store.name}.partial"))
+    with exclusive(work.path / "lock", f"another import is writing {store}. Choose another --out."):
+        keep = False
+        try:
+            yield work
+        except BaseException as error:
+            keep = (keep_on_fault or not isinstance(error, UserError)) and any(work.path.glob("*.npz"))
+            raise
+        finally:
+            work.store_file.unlink(missing_ok=True)
+            if not keep:
+                shutil.rmtree(work.path, ignore_errors=True)
