@@ -22,7 +22,7 @@ def stills(pictures: Iterable[Image.Image], durations: Sequence[float]) -> Itera
 def write_video(path: Path, frames: Iterable[Image.Image]) -> None:
     """Encode frames of one even size, holding only one in memory."""
     with av.open(str(path.absolute()), "w", "mp4", options={"movflags": "+faststart"}) as container:
-        stream = container.add_stream("libx264", FPS, options={"preset": "superfast", "crf": "23"})
+        stream = container.add_stream("libx264", FPS, options={"preset": "ultrafast", "crf": "23"})
         stream.pix_fmt = "yuv420p"
         shown = None
         for index, picture in enumerate(frames):
