@@ -4,7 +4,9 @@ A sample is some scans of one subject, divided into shots; a trial is one scan a
 scans or shots run through the whole batch, sample after sample, with no padding.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -14,7 +16,10 @@ from fmri_decode.store import Kind
 
 @dataclass(frozen=True)
 class DataInfo:
-    """Sizes that come from the training data. ``targets`` has the shape of each target that it could supply."""
+    """Sizes that come from the training data. ``targets`` has the shape of each target that it could supply.
+
+    ``flat_maps`` has, for each subject whose values are pixels, the picture's size and their C-order indices in it.
+    """
 
     kind: Kind
     n_voxels: dict[str, int]
@@ -22,6 +27,7 @@ class DataInfo:
     targets: dict[str, tuple[int, ...]]
     longest_caption: str | None
     classes: list[str] = field(default_factory=list)
+    flat_maps: dict[str, tuple[tuple[int, ...], Tensor]] = field(default_factory=dict)
 
 
 @dataclass
@@ -37,7 +43,7 @@ class Labels:
     """What was shown, per shot. A blank's caption is empty, and None means not known.
 
     ``objects`` are the labels of its stimulus. ``splices`` has, per sample, the first scan after the join of a
-    validation probe, and 0 for any other sample.
+    validation probe, and 0 for any other sample. Samples with equal ``pairing`` are one clip seen by several subjects.
     """
 
     shot_lengths: Tensor
@@ -45,6 +51,7 @@ class Labels:
     targets: dict[str, Target]
     splices: list[int]
     objects: list[tuple[str, ...]] = field(default_factory=list)
+    pairing: list[int | None] = field(default_factory=list)
 
     @property
     def starts(self) -> Tensor:
@@ -52,6 +59,18 @@ class Labels:
         starts = torch.zeros(int(self.shot_lengths.sum()), dtype=torch.bool, device=self.shot_lengths.device)
         starts[self.shot_lengths.cumsum(0) - self.shot_lengths] = True
         return starts
+
+    def undivided(self, piece_lengths: list[int]) -> "Labels":
+        """With consecutive pieces of these lengths as the shots, each labelled as the shot that covers most of it."""
+        owners = torch.repeat_interleave(self.shot_lengths.cpu()).split(piece_lengths)
+        kept = [int(piece.bincount().argmax()) for piece in owners]
+        return replace(
+            self,
+            shot_lengths=self.shot_lengths.new_tensor(piece_lengths),
+            captions=[self.captions[shot] for shot in kept],
+            targets={name: Target(t.values[kept], t.ids[kept]) for name, t in self.targets.items()},
+            objects=[self.objects[shot] for shot in kept],
+        )
 
 
 @dataclass
@@ -71,13 +90,9 @@ class Batch:
     def lengths(self) -> list[int]:
         return [len(scans) for scans in self.scans]
 
-
-@dataclass
-class Features:
-    """An encoder's output: ``tokens`` (n_scans, n_tokens, width) and ``pooled`` (n_scans, width)."""
-
-    tokens: Tensor
-    pooled: Tensor
+    def samples_of(self, shot_lengths: Tensor) -> list[int]:
+        """The sample that each shot lies in."""
+        return torch.repeat_interleave(torch.tensor(self.lengths))[shot_lengths.cpu().cumsum(0) - 1].tolist()
 
 
 def shot_means(per_scan: Tensor, shot_lengths: Tensor) -> Tensor:
@@ -85,3 +100,32 @@ def shot_means(per_scan: Tensor, shot_lengths: Tensor) -> Tensor:
     shot = torch.repeat_interleave(shot_lengths, output_size=len(per_scan))
     sums = per_scan.new_zeros((len(shot_lengths), *per_scan.shape[1:]), dtype=torch.float32)
     return sums.index_add(0, shot, per_scan.float()) / shot_lengths.view(-1, *[1] * (per_scan.ndim - 1))
+
+
+class Features:
+    """An encoder's output: ``tokens`` (n_scans, n_tokens, width) and ``pooled`` (n_scans, width).
+
+    ``pooled`` may be a function, if it is costly and not always needed. ``to_shots`` turns the tokens and the shots'
+    lengths into each shot's tokens. ``extras`` are for tasks that know the encoder.
+    """
+
+    def __init__(
+        self,
+        tokens: Tensor,
+        pooled: Tensor | Callable[[], Tensor],
+        to_shots: Callable[[Tensor, Tensor], Tensor] = shot_means,
+        extras: dict[str, Tensor] | None = None,
+    ) -> None:
+        self.tokens, self.extras = tokens, extras or {}
+        self._pooled, self._to_shots = pooled, to_shots
+        self._shots: dict[tuple[int, ...], Tensor] = {}
+
+    @cached_property
+    def pooled(self) -> Tensor:
+        return self._pooled if isinstance(self._pooled, Tensor) else self._pooled()
+
+    def shots(self, shot_lengths: Tensor) -> Tensor:
+        """(n_shots, *encoder.shot_shape), computed once however many tasks ask."""
+        if (key := tuple(shot_lengths.tolist())) not in self._shots:
+            self._shots[key] = self._to_shots(self.tokens, shot_lengths)
+        return self._shots[key]

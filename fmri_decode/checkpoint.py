@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import uuid
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,7 +20,14 @@ log = logging.getLogger(__name__)
 
 KEY = "fmri_decode"
 VERSION = 1
-FREE_ON_RESUME = ("data.store", "data.cache_dir", "data.num_workers", "model.renderer", "model.decoding_seed")
+FREE_ON_RESUME = (
+    "data.store",
+    "data.cache_dir",
+    "data.num_workers",
+    "model.renderer",
+    "model.encoder.checkpointing",
+    "model.decoding_seed",
+)
 
 
 def describe_run(config: dict[str, Any], model: MultiTask, data: StoreDataModule) -> dict[str, Any]:
@@ -29,6 +37,7 @@ def describe_run(config: dict[str, Any], model: MultiTask, data: StoreDataModule
     trainer = {key: value for key, value in config["trainer"].items() if type(value) in (int, float)}
     return {
         "version": VERSION,
+        "identity": uuid.uuid4().hex[:16],
         "config": {
             "seed_everything": config["seed_everything"],
             "model": config["model"] | model.specs,
@@ -47,6 +56,8 @@ class Checkpoint:
     info: DataInfo
     provenance: Provenance
     weights: dict[str, Any]
+    identity: str
+    """Names these very weights, wherever the file is copied."""
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -61,7 +72,7 @@ class Checkpoint:
                     f"{VERSION}. Upgrade fmri-decode."
                 )
             info, provenance = DataInfo(**entry["info"]), Provenance(**entry["provenance"])
-            return cls(path, entry["config"], info, provenance, content["state_dict"])
+            return cls(path, entry["config"], info, provenance, content["state_dict"], entry["identity"])
         except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError, ValueError) as error:
             raise UserError(
                 f"{path} is damaged or is not a checkpoint of fmri-decode ({type(error).__name__}). "
@@ -70,6 +81,10 @@ class Checkpoint:
 
     def restore(self, model: MultiTask, data: StoreDataModule) -> None:
         """Give the model these layers and weights, and the data the normalisation that it was trained with."""
+        self.restore_weights(model)
+        data.provenance = self.provenance
+
+    def restore_weights(self, model: MultiTask) -> None:
         model.build(self.info)
         try:
             model.load_state_dict(self.weights)
@@ -79,7 +94,6 @@ class Checkpoint:
                 f"{self.path} does not fit the model as configured ({cause}). "
                 "Leave out the options that change its layers, or start a new fit with --init_from."
             ) from error
-        data.provenance = self.provenance
 
     def resume(self, model: MultiTask, data: StoreDataModule) -> None:
         """Restore for more training, which must be on the same data."""

@@ -46,7 +46,9 @@ def dispatch(argv: list[str]) -> None:
 
         training_cli.run(argv[0], argv[1:])
     else:
-        options = vars(_parser().parse_args(argv))
+        known, others = _parser().parse_known_args(argv)
+        options = vars(known if argv[0] == "render" else _parser().parse_args(argv))
+        options |= {"options": others} if argv[0] == "render" else {}
         options.pop("handler")(**options)
 
 
@@ -75,6 +77,15 @@ def _parser() -> argparse.ArgumentParser:
 
     for name, summary in TRAINING_COMMANDS.items():
         commands.add_parser(name, help=summary)
+
+    summary = "draw predictions again without decoding; takes --config and --model.renderer as `predict` does"
+    render = commands.add_parser("render", help=summary, description=summary, allow_abbrev=False)
+    render.add_argument("folder", type=Path, metavar="DIR", help="what `predict` wrote")
+    render.add_argument("--ckpt_path", type=Path, required=True, help="the checkpoint that it was given")
+    render.add_argument("--out", type=Path, required=True)
+    render.add_argument("--gallery", type=Path, help="the store to retrieve training pictures from")
+    render.add_argument("--overwrite", action="store_true", help="replace the predictions in --out")
+    render.set_defaults(handler=_render)
 
     evaluate = commands.add_parser("evaluate", help="score predictions: DIR/metrics.json and DIR/report.html")
     evaluate.add_argument("folder", type=Path, metavar="DIR")
@@ -111,6 +122,12 @@ def _annotate(store: Path, **options: Any) -> None:
     annotate(store, **options)
 
 
+def _render(**options: Any) -> None:
+    from fmri_decode.rendering import render
+
+    render(**options)
+
+
 def _inspect(store: Path, as_json: bool) -> None:
     from fmri_decode.store import OWN_CAPTIONS, Store, summary
 
@@ -140,7 +157,7 @@ def _modules() -> None:
         print(f"{kind}s")
         for name, entry in registry.entries(kind).items():
             summary = (entry.load().__doc__ or entry.value).strip().splitlines()[0]
-            print(f"  {name:<18}{summary}")
+            print(f"  {name:<26}{summary}")
     print("presets")
     for name, path in config.presets().items():
-        print(f"  {name:<18}{path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")
+        print(f"  {name:<26}{path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")

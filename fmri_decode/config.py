@@ -28,14 +28,15 @@ class _Loader(yaml.SafeLoader):
 
 
 def presets() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
+    paths = sorted(PRESETS.glob("*.yaml")) + sorted(PRESETS.glob("*/*.yaml"))
+    return {path.relative_to(PRESETS).with_suffix("").as_posix(): path for path in paths}
 
 
 def read_config(name: str) -> dict[str, Any]:
     """A preset by name, or else a YAML file."""
     path = presets().get(name, Path(name))
     if not path.is_file():
-        raise UserError(f"--config {name}: no such file or preset. The presets are {', '.join(presets())}.")
+        raise UserError(f"--config {name}: no such file or preset. `decode-cli modules` lists them.")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is larger than the {MAX_BYTES >> 20} MB that a config may be. Check the path.")
     config = parse_yaml(path.read_bytes(), str(path))

@@ -72,5 +72,8 @@ def _results_in(out: Path) -> list[Path]:
     found = [path for pattern in EVALUATION_FILES for path in out.glob(pattern)]
     if (out / FILE_NAME).is_file():
         named = [(out / (p.video or p.image or FILE_NAME)).resolve() for p in read_predictions(out)]
-        found += [out / FILE_NAME, *(path for path in named if path.is_relative_to(out))]
+        found += [
+            out / FILE_NAME,
+            *(own for path in named for own in (path, path.with_suffix(".npz")) if own.is_relative_to(out)),
+        ]
     return found

@@ -1,6 +1,7 @@
 """What a model decodes, and the file `predictions.jsonl` that holds it."""
 
 import json
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,10 @@ FILE_NAME = "predictions.jsonl"
 
 Origin = Literal["card", "retrieved", "drawn", "generated"]
 RECONSTRUCTIONS = ("drawn", "generated")
+SYNTHETIC = "synthetic-"
+"""How the names of held-out synthetic clips start."""
+CONDITION, NEGATIVE = "noise/condition", "noise/negative"
+"""Among a shot's embeddings: the tokens for a video UNet, and those that guidance leads away from."""
 
 
 @dataclass
@@ -48,6 +53,27 @@ class Decoded:
     tr: float | None
     shots: list[DecodedShot]
     cut_probabilities: list[float] | None = None
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        """All that a renderer is given, so that another can be run without decoding again."""
+        plain = vars(self) | {"shots": [vars(shot) | {"embeddings": list(shot.embeddings)} for shot in self.shots]}
+        arrays = {
+            f"{n}/{name}": values for n, shot in enumerate(self.shots) for name, values in shot.embeddings.items()
+        }
+        np.savez(path, allow_pickle=False, decoded=json.dumps(plain), **arrays)
+
+    @classmethod
+    def load(cls, media: Path | None) -> "Decoded":
+        """What was saved beside a video or picture."""
+        try:
+            with np.load(Path(media or "").with_suffix(".npz")) as saved:
+                plain = json.loads(saved["decoded"].item())
+                for number, shot in enumerate(plain["shots"]):
+                    shot["embeddings"] = {name: saved[f"{number}/{name}"] for name in shot["embeddings"]}
+            return cls(**plain | {"shots": [DecodedShot(**shot) for shot in plain["shots"]]})
+        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            raise UserError(f"the .npz beside {media} is missing or damaged. Run `predict` again.") from error
 
     def as_json(self, media: str | None) -> dict[str, Any]:
         """The line of the predictions file. ``media`` is the relative path of the video or picture."""
@@ -61,7 +87,7 @@ class Decoded:
             {"onset": round(float(onset), 6), "duration": round(float(duration), 6)}
             for onset, duration in zip(edges, np.diff(edges), strict=False)
         ]
-        line = {"subject": self.subject, "run": self.name, "video": media, "tr": self.tr}
+        line = {"subject": self.subject, "run": self.name, "video": media, "tr": self.tr, **self.notes}
         line["shots"] = [time | shot for time, shot in zip(times, shots, strict=True)]  # type: ignore[assignment]
         if self.cut_probabilities is not None:
             line["cut_probabilities"] = [round(p, 4) for p in self.cut_probabilities]  # type: ignore[assignment]
@@ -101,6 +127,9 @@ class Prediction(_Captioned):
     shots: list[PredictedShot] = []
     parts: list[Part] = []
     tr: pydantic.PositiveFloat | None = None
+    fps: pydantic.PositiveInt | None = None
+    model: str | None = None
+    simulated: bool = False
     signal: str | None = None
     origin: Origin | None = None
     seen_in_training: bool = False

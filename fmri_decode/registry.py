@@ -17,13 +17,21 @@ from fmri_decode.errors import UserError
 Spec = str | dict[str, Any]
 
 BUILT_IN = {
-    "encoder": {"mlp": "models.encoders:MlpEncoder", "none": "models.encoders:NoEncoder"},
+    "encoder": {
+        "mlp": "models.encoders:MlpEncoder",
+        "glfa": "models.glfa:GlfaEncoder",
+        "mindvideo": "models.mindvideo:MindVideoEncoder",
+        "none": "models.encoders:NoEncoder",
+    },
     "segmenter": {"bilstm": "models.segmenters:BiLstmSegmenter"},
     "prior": {"transformer": "models.priors:TransformerPrior"},
     "task": {
         "boundary": "lightning_modules.boundary:BoundaryTask",
         "caption": "lightning_modules.caption:CaptionTask",
         "align": "lightning_modules.align:AlignTask",
+        "noise": "lightning_modules.noise:NoiseTask",
+        "functional": "lightning_modules.functional:FunctionalTask",
+        "masked": "lightning_modules.masked:MaskedTask",
         "labels": "lightning_modules.labels:LabelsTask",
         "semantic": "lightning_modules.semantic:SemanticTask",
         "visual": "lightning_modules.visual:VisualTask",
@@ -36,6 +44,7 @@ BUILT_IN = {
         "open_clip_image": "pretrained.open_clip_embedders:OpenClipImageEmbedder",
         "prompt": "pretrained.stable_diffusion:PromptEmbedder",
         "vae": "pretrained.stable_diffusion:VaeEmbedder",
+        "video_latent": "pretrained.video_diffusion:VideoLatentEmbedder",
         "pixels": "pretrained.embedders:PixelEmbedder",
     },
     "renderer": {
@@ -43,6 +52,8 @@ BUILT_IN = {
         "cards": "renderers.cards:CardRenderer",
         "direct": "renderers.direct:DirectRenderer",
         "diffusion": "renderers.diffusion:DiffusionRenderer",
+        "video": "renderers.films:VideoRenderer",
+        "pipeline": "renderers.films:PipelineRenderer",
     },
     "metric": {
         "shots": "evaluation.shots:ShotMetrics",

@@ -197,28 +197,39 @@ class DecodeCLI(LightningCLI):
                 gallery = store.path  # the training store, wherever it now lies
             device = self.trainer.strategy.root_device
             context = RenderContext(
-                provenance, model.embedders(device), gallery, datamodule.cache_dir, store.simulated, device
+                provenance,
+                model.embedders(device),
+                model.named_tasks(),
+                gallery,
+                datamodule.cache_dir,
+                store.simulated,
+                device,
             )
             renderer = registry.build("renderer", model.specs["renderer"], context)
+            common = {"model": self._trained.identity, "simulated": store.simulated}
             samples = datamodule.held_out("test", labelled_only=False)
-            writer = PredictionWriter(folder, renderer, samples, provenance.seen_in(store, "test"), store.simulated)
+            writer = PredictionWriter(folder, renderer, samples, provenance.seen_in(store, "test"), common)
             self.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
             self.trainer.predict(model, datamodule=datamodule, return_predictions=False)
         log.info("Wrote %s", options.out)
 
-    def _restore(self) -> None:
+    @property
+    def _trained(self) -> Checkpoint:
         assert self._checkpoint is not None
-        self._checkpoint.restore(self.model, self.datamodule)
+        return self._checkpoint
+
+    def _restore(self) -> None:
+        self._trained.restore(self.model, self.datamodule)
 
     def _job(self) -> str:
         """A name for all that decides a prediction, so that only the same one is resumed."""
-        options, written = self.options, Path(self.options.ckpt_path).stat()
+        options, checkpoint = self.options, self._trained
         parts = [
-            written.st_size,
-            written.st_mtime_ns,
+            checkpoint.identity,
             self.datamodule.store.fingerprint,
             options.model,
             options.gallery,
+            options.data.subjects,
         ]
         return hashlib.sha256(
             repr([*parts, options.data.clip, options.data.synthesis, options.trainer.precision]).encode()

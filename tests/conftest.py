@@ -91,6 +91,7 @@ def painters(tmp_path_factory):
         vit=tiny_models.open_clip_model(folder / "vit"),
         convnext=tiny_models.open_clip_model(folder / "convnext", convnext=True),
         blip=tiny_models.blip2(folder / "blip2"),
+        video=tiny_models.text_to_video(folder / "modelscope"),
         vlm=tiny_models.qwen2_vl(folder / "qwen2-vl"),
         unclip=SimpleNamespace(path=str(folder / "unclip.ckpt"), unet=unet, vae=vae),
     )

@@ -102,6 +102,9 @@ def test_export_and_import(painters, store, phantom, tmp_path):
     elsewhere, unrelated = shutil.copy(store, tmp_path / "b.h5"), shutil.copy(phantom, tmp_path / "c.h5")
     cli(*command(elsewhere, "--import", tmp_path / "shared"))
     assert captions(elsewhere, "mimevis-3") == captions(store, "mimevis-3")
+    table.select(range(5)).save_to_disk(tmp_path / "few")
+    assert "lacks 25 pictures" in refused(*command(elsewhere, "--import", tmp_path / "few", "--overwrite"))
+    assert "Leave out" in refused(*command(elsewhere, "--import", tmp_path / "shared", "--words", 75))
     assert "none of this store's pictures" in refused(*command(unrelated, "--import", tmp_path / "shared"))
     assert "already exists" in refused(*command(store, "--export", tmp_path / "shared"))
 

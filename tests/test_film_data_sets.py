@@ -132,6 +132,19 @@ def test_webvid_is_preprocessed_as_its_authors_do(webvid, subject, run, videos, 
     assert shots == [(5, "video 504"), (5, "video 504"), (3, ""), (5, "video 505"), (5, "video 505"), (3, "")]
 
 
+def test_a_shots_frames_are_kept_at_three_a_second(webvid):
+    stimulus = next(stimulus for stimulus in webvid.stimuli if stimulus.name == "504b")
+    seen = [frame.getpixel((4, 4)) for frame in webvid.motion(stimulus.motion)]
+    np.testing.assert_allclose(seen, [mini.halves(504)[1]] * 12, atol=8)
+
+
+def test_a_batch_can_hold_the_same_clips_for_every_subject(webvid):
+    stream = published.WebVidSynDataModule(str(webvid.path), same_clips=True).training_stream()
+    for a, b in ((stream[index], stream[index + 1]) for index in range(0, 20, 2)):
+        assert (a.subject, b.subject, a.shots, a.pairing) == ("sub-0001", "sub-0002", b.shots, b.pairing)
+        assert {piece.take.first.subject for piece in b.pieces} == {"sub-0002"}
+
+
 def test_webvid_decodes_under_both_schemes_with_stimuli_stored_once(webvid):
     assert len(webvid.stimuli) == 2 * 6 * mini.VIDEOS_PER_LIST
     assert colour_correlation(webvid.path, "sub-0001") > 0.95
@@ -143,11 +156,17 @@ def test_webvid_decodes_under_both_schemes_with_stimuli_stored_once(webvid):
     }
 
 
-def test_a_short_webvid_run_is_padded_and_a_missing_video_named(webvid, tmp_path):
+def test_a_short_webvid_run_is_padded_and_worse_damage_named(webvid, tmp_path):
     root = copy_of(webvid, tmp_path)
     with h5py.File(mini.webvid_file(root, 2, 5), "w") as file:
         file["images"] = mini.webvid_run([200, 201], 0)[:-4]
     assert prepare("webvid", root, "--subjects", 2).notes[-1].endswith(": 2")
+    with h5py.File(mini.webvid_file(root, 2, 5), "w") as file:
+        file["images"] = mini.webvid_run([200], 0)[:-2]
+    assert "run-5_space" in refused(*command("webvid", root, "--subjects", 2))
+    (short := next(root.rglob("run2.txt"))).write_text("200\n201\n202\n203\n")
+    assert "run2.txt lists fewer" in refused(*command("webvid", root))
+    short.unlink()
     next(root.rglob("703.mp4")).unlink()
     assert "stimuli/703.mp4" in refused(*command("webvid", root))
 

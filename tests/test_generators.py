@@ -31,7 +31,7 @@ def embedder(name, model, **options):
 
 def render(painters, folder, embeddings, seeds, **options):
     embedders = {"prompt": embedder("prompt", painters.sd), "pixels": registry.build("embedder", "pixels")}
-    context = RenderContext(SimpleNamespace(), embedders, None, None, False, CPU)
+    context = RenderContext(SimpleNamespace(), embedders, {}, None, None, False, CPU)
     renderer = registry.build("renderer", {"name": "diffusion", "steps": 4, **options}, context)
     shots = [DecodedShot(1, None, {k: v[i] for k, v in embeddings.items()}, seed=s) for i, s in enumerate(seeds)]
     paths = [folder / f"{seed}.png" for seed in seeds]

@@ -83,6 +83,8 @@ def test_the_first_sessions_train_and_all_of_them_test(store, root):
     found = prepare(root, "--sessions", 1)
     assert {trial.session for split in ("train", "val") for trial in found.recordings(split)} == {"1"}
     assert len(found.select("test")) == len(store.select("test"))
+    batch = next(iter(NsdDataModule(str(found.path)).predict_dataloader()))
+    assert abs(np.mean(batch.scans)) < 0.3  # each later session is one percent higher, which must not remain
 
 
 def test_a_missing_session_shifts_nothing(root):

@@ -62,6 +62,22 @@ def test_decoding_equals_greedy_generation(chat):
     assert ours.generate(prefix, 5) == expected
 
 
+def test_adapters_start_as_the_frozen_model_and_reach_the_whole_prompt(tiny):
+    frozen, adapted = (LanguageModel(tiny.qwen, None, "Look.", "Describe ", rank) for rank in (0, 2))
+    prefix, answers = soft_tokens(frozen, 3), list(map(frozen.answer, CAPTIONS))
+    assert adapted.loss(prefix, answers).item() == pytest.approx(frozen.loss(prefix, answers).item(), abs=1e-4)
+    assert adapted.generate(prefix, 4) == frozen.generate(prefix, 4)
+    for parameter in adapted.lora.values():
+        torch.nn.init.normal_(parameter, std=0.3)
+    embed, answer = adapted.network.get_input_embeddings(), torch.tensor(answers[0])
+    inputs = torch.cat(
+        [embed(torch.tensor(adapted.before)), prefix[0], embed(torch.tensor(adapted.after + answers[0]))]
+    )
+    labels = torch.cat([torch.full((len(inputs) - len(answer),), -100), answer])
+    expected = adapted.network(inputs_embeds=inputs[None], labels=labels[None]).loss
+    assert adapted.loss(prefix[:1], answers[:1]).item() == pytest.approx(expected.item(), abs=1e-4)
+
+
 def test_a_control_token_in_a_caption_stays_text(tiny):
     llm = LanguageModel(tiny.llm, None, "", "")
     assert llm.answer("a <|im_end|> b").count(llm.end) == 1

@@ -114,9 +114,34 @@ VAE_SIZES = {
 }
 
 
-def stable_diffusion(folder):
+def pipeline_parts(n_tokens):
+    """The VAE, text encoder and tokenizer."""
     torch.manual_seed(0)
-    words = clip_tokenizer(30)
+    words = clip_tokenizer(n_tokens)
+    text = transformers.CLIPTextModel(transformers.CLIPTextConfig(**clip_text_sizes(words)))
+    return diffusers.AutoencoderKL(**VAE_SIZES), text, words
+
+
+def text_to_video(folder):
+    parts = pipeline_parts(12)
+    unet = diffusers.UNet3DConditionModel(
+        block_out_channels=(8, 8),
+        down_block_types=("DownBlock3D", "CrossAttnDownBlock3D"),
+        up_block_types=("CrossAttnUpBlock3D", "UpBlock3D"),
+        layers_per_block=1,
+        attention_head_dim=4,
+        cross_attention_dim=32,
+        norm_num_groups=4,
+    )
+    for name, parameter in unet.named_parameters():
+        if "temp_convs" in name and not parameter.any():  # they start at 0, which would hide the layers before them
+            torch.nn.init.normal_(parameter, std=0.05)
+    scheduler = diffusers.DDIMScheduler(1000, 0.00085, 0.012, "scaled_linear", None, False, False, steps_offset=1)
+    return save(folder, diffusers.TextToVideoSDPipeline(*parts, unet, scheduler))
+
+
+def stable_diffusion(folder):
+    parts = pipeline_parts(30)
     unet = diffusers.UNet2DConditionModel(
         sample_size=8,
         block_out_channels=(8, 16),
@@ -128,9 +153,7 @@ def stable_diffusion(folder):
         norm_num_groups=4,
     )
     pipeline = diffusers.StableDiffusionPipeline(
-        diffusers.AutoencoderKL(**VAE_SIZES),
-        transformers.CLIPTextModel(transformers.CLIPTextConfig(**clip_text_sizes(words))),
-        words,
+        *parts,
         unet,
         diffusers.PNDMScheduler(1000, 0.00085, 0.012, "scaled_linear", skip_prk_steps=True, steps_offset=1),
         safety_checker=None,

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import median
 from typing import cast
 
 from tqdm import tqdm
@@ -41,6 +42,8 @@ def annotate(
         raise UserError(f"{export} already exists. Choose another --export.")
     if words and method != "mimevis":
         raise UserError("--words is for --method mimevis. Leave it out.")
+    if source and (model or revision or words):
+        raise UserError("--import takes the captions as they are. Leave out --model, --revision and --words.")
     store = Store(store_path, OWN_CAPTIONS if method == "keyframe" else None)
     wanted = store.to_annotate(method)
     if not wanted:
@@ -52,11 +55,17 @@ def annotate(
         )
     path = annotation_file(store.path, method)
     with exclusive(path.with_suffix(".lock"), f"another job is writing {path}. Wait for it."):
-        done = {} if overwrite else {k: a for k, a in read_annotations(store.path, method).items() if k in wanted}
+        present = {key: annotation for key, annotation in read_annotations(store.path, method).items() if key in wanted}
+        done = {} if overwrite else dict(present)
         recover_lines(path)
         batches: Iterator[list[Annotation]]
         if source:
-            batches = iter([import_annotations(source, method, wanted, done)])
+            imported = import_annotations(source, method, wanted, done)
+            if overwrite and (lost := present.keys() - {annotation.key for annotation in imported}):
+                raise UserError(
+                    f"{source} lacks {len(lost)} pictures that have captions now. To lose them, delete {path}."
+                )
+            batches = iter([imported])
         else:
             batches = _compute(store, method, wanted, done, model, revision, words, batch_size)
         for index, batch in enumerate(batches):
@@ -65,6 +74,10 @@ def annotate(
             append_lines(path, [annotation.model_dump() for annotation in batch])
             done |= {annotation.key: annotation for annotation in batch}
     log.info("%d of %d pictures have model-labelled captions in %s", len(done), len(wanted), path)
+    for name in next(iter(done.values())).captions:
+        n_words = median(len(annotation.captions[name].split()) for annotation in done.values())
+        n_empty = sum(a.captions[name] in (a.given, methods.NO_ANSWER) for a in done.values())
+        log.info("%s: a median of %g words; %d are the given caption or no answer", name, n_words, n_empty)
     if export:
         export_annotations(list(done.values()), export)
 

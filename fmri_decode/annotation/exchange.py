@@ -15,8 +15,11 @@ def export_annotations(annotations: Sequence[Annotation], folder: Path) -> None:
     """One row per picture, with a column for each caption set. `datasets.load_from_disk` reads it."""
     import datasets
 
-    table = datasets.Dataset.from_list([a.model_dump(exclude={"captions"}) | a.captions for a in annotations])
-    table.info.description = f"Model-labelled captions, written by {annotations[0].model}."
+    # Of a model in a folder, only the folder's own name is shared.
+    model = Path(annotations[0].model).name if Path(annotations[0].model).is_absolute() else annotations[0].model
+    rows = [a.model_dump(exclude={"captions"}) | {"model": model} | a.captions for a in annotations]
+    table = datasets.Dataset.from_list(rows)
+    table.info.description = f"Model-labelled captions, written by {model}."
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", f".{folder.name}.", folder.parent) as scratch:
         table.save_to_disk(Path(scratch, "table"))

@@ -1,7 +1,5 @@
 """Rendering and writing predictions as they are decoded."""
 
-import logging
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,55 +7,40 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from fmri_decode.datamodules.samples import Sample
-from fmri_decode.files import append_lines, recover_lines, safe_name
-from fmri_decode.predictions import FILE_NAME, Decoded
+from fmri_decode.predictions import Decoded
 from fmri_decode.renderers.renderer import Renderer
-
-log = logging.getLogger(__name__)
+from fmri_decode.renderers.writer import FolderWriter
 
 
 class PredictionWriter(Callback):
-    """Fills ``folder``, after the lines that it has. ``seen`` names the recordings met in training."""
+    """Says in each line where its scans are from. ``seen`` names the recordings met in training.
+
+    ``common`` goes into every line.
+    """
 
     def __init__(
-        self, folder: Path, renderer: Renderer, samples: Sequence[Sample], seen: set[tuple[str, str]], simulated: bool
+        self,
+        folder: Path,
+        renderer: Renderer,
+        samples: Sequence[Sample],
+        seen: set[tuple[str, str]],
+        common: dict[str, Any],
     ) -> None:
-        self._folder, self._renderer, self._seen, self._simulated = folder, renderer, seen, simulated
-        self._samples = {(sample.subject, sample.name): sample for sample in samples}
-        self._n_pictures: Counter[str] = Counter()
-        self._done = {line.get("video") or line["image"] for line in recover_lines(folder / FILE_NAME)}
-        if self._done:
-            log.info("Resuming after the %d that are rendered.", len(self._done))
+        marks = {(sample.subject, sample.name): _marks(sample, seen, common) for sample in samples}
+        self._writer = FolderWriter(folder, renderer, marks)
 
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Sequence[Decoded], *_: Any, **__: Any
     ) -> None:
-        named = [(decoded, media) for decoded in outputs if (media := self._media_name(decoded)) not in self._done]
-        size = self._renderer.batch_size
-        for some in (named[start : start + size] for start in range(0, len(named), size)):
-            paths = [self._folder / media for _, media in some]
-            for path in paths:
-                path.parent.mkdir(exist_ok=True)
-            self._renderer.render([decoded for decoded, _ in some], paths)
-            append_lines(self._folder / FILE_NAME, [self._line(*pair) for pair in some])
+        self._writer.write(outputs)
 
-    def _line(self, decoded: Decoded, media: str) -> dict[str, Any]:
-        line, sample = decoded.as_json(media), self._samples[decoded.subject, decoded.name]
-        sources = [piece.take.first for piece in sample.pieces]
-        if not sample.is_whole:
-            spans = zip(sources, sample.pieces, strict=True)
-            line["parts"] = [{"run": run.name, "first_scan": p.first_scan, "n_scans": p.n_scans} for run, p in spans]
-        if sample.tr:
-            line["signal"] = sources[0].signal
-        marks = {
-            "simulated": self._simulated,
-            "seen_in_training": any((r.subject, r.name) in self._seen for r in sources),
-        }
-        return line | {key: True for key, holds in marks.items() if holds}
 
-    def _media_name(self, decoded: Decoded) -> str:
-        subject = safe_name(decoded.subject)
-        if decoded.tr:
-            return f"{subject}/run-{safe_name(decoded.name)}.mp4"
-        self._n_pictures[subject] += 1
-        return f"{subject}/{self._n_pictures[subject] - 1:04d}.png"
+def _marks(sample: Sample, seen: set[tuple[str, str]], common: dict[str, Any]) -> dict[str, Any]:
+    parts = [{"run": p.take.first.name, "first_scan": p.first_scan, "n_scans": p.n_scans} for p in sample.pieces]
+    marks = {
+        "parts": not sample.is_whole and parts,
+        "signal": sample.tr and sample.pieces[0].take.first.signal,
+        **common,
+        "seen_in_training": any((sample.subject, part["run"]) in seen for part in parts),
+    }
+    return {key: value for key, value in marks.items() if value}

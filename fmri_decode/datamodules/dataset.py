@@ -36,6 +36,7 @@ class SampleDataset(Dataset[Batch]):
                 captions=[self._store.caption(stimulus) for stimulus in stimuli],
                 targets={name: table.gather(stimuli) for name, table in self._targets.items()},
                 objects=[() if s == BLANK else self._store.stimuli[s].labels for s in stimuli],
+                pairing=[sample.pairing for sample in samples],
                 splices=[sample.splice if sample.name == PROBE else 0 for sample in samples],
             )
         return batch

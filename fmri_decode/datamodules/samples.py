@@ -42,6 +42,7 @@ class Sample:
     tr: float | None
     pieces: tuple[Piece, ...]
     shots: tuple[tuple[int, int], ...]
+    pairing: int | None = None
 
     @property
     def splice(self) -> int:

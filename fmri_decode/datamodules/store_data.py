@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import torch
 from lightning import LightningDataModule
 from torch.utils.data import BatchSampler, DataLoader
 
@@ -15,6 +16,7 @@ from fmri_decode.datamodules.samples import Clip, Sample, Take, samples_of, take
 from fmri_decode.datamodules.streams import (
     EpochSampler,
     MixedStream,
+    PairedStream,
     Samples,
     ShuffledStream,
     Stream,
@@ -42,6 +44,7 @@ class StoreDataModule(LightningDataModule):
 
     Args:
         store: The file that `decode-cli prepare` wrote.
+        subjects: Use only these.
         prefer: What to use of a store that has both runs and trials.
         captions: Train on a set that `decode-cli annotate` wrote, such as mimevis-45, in place of the store's own.
         clip: Cuts runs into fixed clips: of this many scans, or one for each of the `shots`. With `runs` they stay
@@ -49,6 +52,7 @@ class StoreDataModule(LightningDataModule):
         window: Without clips: scans in a training window, and in each that a whole run is decoded through.
         synthesis: Synthetic multi-shot clips among the training windows.
         average_repeats: Whether training averages the repeats of a trial or run. Evaluation always does.
+        same_clips: Whether a training batch holds each of its clips for every subject who saw it.
         batch_size: Samples in a step.
         samples_per_epoch: Training samples between validations. By default, about one pass.
         max_val_shots: Validate on at most this many shots during a fit. `validate` always uses all.
@@ -60,12 +64,14 @@ class StoreDataModule(LightningDataModule):
     def __init__(
         self,
         store: str | None = None,
+        subjects: list[str] | None = None,
         prefer: Literal["runs", "trials"] = "runs",
         captions: str | None = None,
         clip: int | Literal["store", "shots", "runs"] = "store",
         window: int = 16,
         synthesis: Synthesis = Synthesis(),  # noqa: B008 - jsonargparse reads the nested defaults from it
         average_repeats: bool = True,
+        same_clips: bool = False,
         batch_size: int = 32,
         samples_per_epoch: int | None = None,
         max_val_shots: int | None = None,
@@ -87,7 +93,8 @@ class StoreDataModule(LightningDataModule):
         ]:
             if value is not None and value < least:
                 raise UserError(f"data.{name} is {value}. It must be at least {least}.")
-        self.store = Store(store, captions)
+        self.store = Store(store, captions, subjects)
+        self.same_clips = same_clips
         self.clip: Clip | None = (
             self.store.settings.get("clip") if clip == "store" else None if clip == "runs" else clip
         )
@@ -136,12 +143,14 @@ class StoreDataModule(LightningDataModule):
 
     def info(self) -> DataInfo:
         shown = [self.store.stimuli[s] for s in self.store.shown("train", self.kind) if s != BLANK]
+        layouts = {subject: self.store.voxels(subject) for subject in self.provenance.n_voxels}
         return DataInfo(
             kind=self.kind,
             n_voxels=self.provenance.n_voxels,
             window=self._longest_sample(),
             targets={name: table.values.shape[1:] for name, table in self._targets.get("train", {}).items()},
             longest_caption=max((s.caption for s in shown if s.caption), key=len, default=None),
+            flat_maps={s: (v.grid, torch.tensor(v.indices)) for s, v in layouts.items() if len(v.grid) == 2},
             classes=self.store.classes or sorted({label for stimulus in shown for label in stimulus.labels}),
         )
 
@@ -165,7 +174,7 @@ class StoreDataModule(LightningDataModule):
                 stream = MixedStream(stream, self._splicer("train"), self.synthesis, self.seed)
             if self.synthesis.n_train:
                 stream = ShuffledStream(stream, self.synthesis.n_train, self.seed)
-        return stream
+        return PairedStream(stream, self._takes("train")) if self.same_clips else stream
 
     def held_out(self, split: Split, labelled_only: bool = True) -> list[Sample]:
         """What is validated, tested or predicted."""

@@ -12,6 +12,7 @@ from torch.utils.data import Sampler
 from fmri_decode.datamodules.samples import PROBE, Sample, Take, window
 from fmri_decode.datamodules.synthesis import Splicer, Synthesis, spread
 from fmri_decode.errors import UserError
+from fmri_decode.predictions import SYNTHETIC
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class MixedStream:
         if splicer.missing_ratios:
             problem = f"the training shots are too short or too alike for the ratios {splicer.missing_ratios}"
             if synthesis.n_train or (synthesis.share == 1 and not splicer.ratios):
-                raise UserError(f"{problem}. Give smaller data.synthesis.ratios.")
+                raise UserError(f"{problem}. Give smaller data.synthesis.ratios; prepare CC2017 with --clip 6.")
             log.warning("%s, which are left out of synthesis.", problem.capitalize())
         if splicer.ratios and synthesis.decoys and not splicer.decoy_ratios:
             log.warning("The training runs allow no decoy splices.")
@@ -77,6 +78,27 @@ class MixedStream:
         if not is_synthetic:
             return self._real[index - n_before]
         return self._splicer.draw(n_before, self._synthesis.decoys, np.random.default_rng([self._seed, 2, index]))
+
+
+class PairedStream:
+    """Each sample of ``stream`` for every subject in turn. A subject who did not see it leaves the sample as it is."""
+
+    def __init__(self, stream: Stream, runs: Sequence[Take]) -> None:
+        self._stream, self.one_pass = stream, stream.one_pass
+        self._subjects = list(dict.fromkeys(run.first.subject for run in runs))
+        self._runs = {(run.first.subject, run.first.name): run for run in runs}
+
+    def __getitem__(self, index: int) -> Sample:
+        number, turn = divmod(index, len(self._subjects))
+        sample, subject = replace(self._stream[number], pairing=number), self._subjects[turn]
+        pieces = []
+        for piece in sample.pieces:
+            own = self._runs.get((subject, piece.take.first.name))
+            # One name does not mean one film: runs are often just numbered.
+            if subject == sample.subject or own is None or own.first.shots != piece.take.first.shots:
+                return sample
+            pieces.append(replace(piece, take=own))
+        return replace(sample, subject=subject, pieces=tuple(pieces))
 
 
 class EpochSampler(Sampler[int]):
@@ -103,7 +125,7 @@ def held_out_clips(splicer: Splicer, n_clips: int) -> list[Sample]:
             "To use the real clips, pass --data.synthesis.n_test null."
         )
     rng = np.random.default_rng(0)
-    return [replace(splicer.draw(index, 0, rng), name=f"synthetic-{index:04d}") for index in range(n_clips)]
+    return [replace(splicer.draw(index, 0, rng), name=f"{SYNTHETIC}{index:04d}") for index in range(n_clips)]
 
 
 def splice_probes(splicer: Splicer) -> list[Sample]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,9 @@ log = logging.getLogger(__name__)
 BLANK_TEXT = "a blank screen"
 BATCH_SIZE = 16
 
+Content = str | tuple[str, int]
+"""A caption, or the index of a "picture", or for a video embedder of a "motion" or a "still"."""
+
 
 class TargetTable:
     """An embedder's output for some ``stimuli`` of a store, memory-mapped from the cache.
@@ -32,9 +36,8 @@ class TargetTable:
     """
 
     def __init__(self, store: Store, stimuli: Sequence[int], embedder: Embedder, folder: Path | None) -> None:
-        is_text = embedder.modality == "text"
-        contents = {s: c for s in stimuli if (c := _content(store, s, is_text)) is not None}
-        items: list[Any] = sorted(set(contents.values()))
+        contents = {s: c for s in stimuli if (c := _content(store, s, embedder.modality)) is not None}
+        items = sorted(set(contents.values()))
         row_of = {item: row for row, item in enumerate(items)}
         self.rows = {stimulus: row_of[content] for stimulus, content in contents.items()}
         self._values: np.ndarray | None = None
@@ -42,7 +45,7 @@ class TargetTable:
         if not self.rows.keys() - {BLANK}:
             self.rows = {}
             return
-        names = items if is_text else store.picture_keys[items].tolist()
+        names = [_name(store, item) for item in items]
         key = hashlib.sha256(json.dumps([embedder.identity(), names], sort_keys=True).encode()).hexdigest()
         self._path = (folder or store.path.with_name(f"{store.path.name}.cache")) / f"{key[:32]}.npy"
         if not self._path.exists():
@@ -92,14 +95,42 @@ class TargetTable:
         with atomic(self._path) as scratch, scratch.open("wb") as file:
             for start in tqdm(starts, desc=f"Embedding {len(items)} {embedder.modality}s", disable=None):
                 some = items[start : start + BATCH_SIZE]
-                values = embedder.embed(some if embedder.modality == "text" else list(map(store.picture, some)))
+                values = embedder.embed([_load(store, item) for item in some])
                 if start == 0:
+                    self._check_space(4 * len(items) * values[0].size)
                     header = {"descr": "<f4", "fortran_order": False, "shape": (len(items), *values.shape[1:])}
                     np.lib.format.write_array_header_1_0(file, header)
                 file.write(values.astype("<f4").tobytes())
 
+    def _check_space(self, n_bytes: int) -> None:
+        if n_bytes > 1e9:
+            log.info("Writing %.0f GB of targets to %s.", n_bytes / 1e9, self._path.parent)
+        if n_bytes > shutil.disk_usage(self._path.parent).free:
+            raise OSError(f"one table needs {n_bytes / 1e9:.1f} GB")
 
-def _content(store: Store, stimulus: int, is_text: bool) -> str | int | None:
-    if stimulus == BLANK:
-        return BLANK_TEXT if is_text else None
-    return store.stimuli[stimulus].caption if is_text else store.stimuli[stimulus].picture
+
+def _content(store: Store, index: int, modality: str) -> Content | None:
+    if index == BLANK:
+        return BLANK_TEXT if modality == "text" else None
+    stimulus = store.stimuli[index]
+    if modality == "text":
+        return stimulus.caption
+    if modality == "video" and stimulus.motion is not None:
+        return "motion", stimulus.motion
+    return None if stimulus.picture is None else ("still" if modality == "video" else "picture", stimulus.picture)
+
+
+def _name(store: Store, content: Content) -> str | int:
+    """The same for the same content in any store."""
+    if isinstance(content, str):
+        return content
+    return int((store.motion_keys if content[0] == "motion" else store.picture_keys)[content[1]])
+
+
+def _load(store: Store, content: Content) -> Any:
+    if isinstance(content, str):
+        return content
+    kind, index = content
+    return (
+        store.motion(index) if kind == "motion" else [store.picture(index)] if kind == "still" else store.picture(index)
+    )

@@ -1,5 +1,6 @@
 """True beside decoded, as a video or a picture."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from fmri_decode.evaluation.pairing import Match
 from fmri_decode.importers.media import read_picture
 from fmri_decode.renderers.drawing import HEADINGS, SIZE, panel
 from fmri_decode.renderers.video import frames_at, stills, write_video
-from fmri_decode.store import BLANK, Store
+from fmri_decode.store import BLANK, MOTION_FPS, Store
 
 GRID_COLUMNS, GRID_GAP, GRID_SCALE = 3, 48, 0.6
 
@@ -38,14 +39,31 @@ def write_grid(matches: Sequence[Match], store: Store, out: Path) -> None:
 
 
 def write_side_by_side(match: Match, store: Store, decoded: Path, out: Path) -> None:
-    """Put a run's true keyframes on the left of the ``decoded`` video, with one frame per true or decoded cut."""
-    true = match.truth.shots
-    onsets = [shot.onset for shot in true]
-    edges = np.unique([*onsets, *(shot.onset for shot in match.prediction.shots), onsets[-1] + true[-1].duration])
-    middles = [(start + end) / 2 for start, end in itertools.pairwise(edges)]
-    left = (_true_panel(store, true[np.searchsorted(onsets, time) - 1].stimulus) for time in middles)
+    """Put what was shown on the left of the ``decoded`` video. Beside stills it is a still; beside motion it moves."""
+    true, fps = match.truth.shots, match.prediction.fps
+    onsets, end = [shot.onset for shot in true], true[-1].onset + true[-1].duration
+    cuts = np.arange(0, end, 1 / fps) if fps else [shot.onset for shot in match.prediction.shots]
+    edges = np.unique(np.round([*onsets, *cuts, end], 6))
+    middles = [(start + stop) / 2 for start, stop in itertools.pairwise(edges)]
+    motion = functools.lru_cache(1)(store.motion)
+
+    def left(time: float) -> Image.Image:
+        shot = true[np.searchsorted(onsets, time) - 1]
+        if not fps or shot.stimulus == BLANK or (index := store.stimuli[shot.stimulus].motion) is None:
+            return _true_panel(store, shot.stimulus)
+        frames = motion(index)
+        number = len(frames) / 2 + (time - shot.onset - shot.duration / 2) * MOTION_FPS
+        return panel(
+            frames[int(np.clip(number, 0, len(frames) - 1))], store.caption(shot.stimulus), "TRUE", store.simulated
+        )
+
+    def right(time: float, frame: Image.Image) -> Image.Image:
+        shot = next(shot for shot in reversed(match.prediction.shots) if shot.onset <= time + 0.01)
+        return panel(frame, shot.text, HEADINGS["generated"], store.simulated) if fps else frame
+
     try:
-        write_video(out, stills(map(_beside, left, frames_at(decoded, middles)), np.diff(edges).tolist()))
+        pairs = map(_beside, map(left, middles), map(right, middles, frames_at(decoded, middles)))
+        write_video(out, stills(pairs, np.diff(edges).tolist()), simulated=store.simulated)
     except av.FFmpegError as error:
         raise UserError(f"{decoded} cannot be read ({first_line(error)}). Run `predict` again.") from error
 

@@ -1,28 +1,20 @@
-"""Stimulus video: its shots, found with PySceneDetect, and the middle frame of each."""
+"""Stimulus video: its shots, found with PySceneDetect."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from fmri_decode.importers.media import keyframes, timed_frames, video_seconds
-from fmri_decode.store import StoreWriter, encode_pictures
+from fmri_decode.importers.motion import FilmShot, add_shots, encode_shots
+from fmri_decode.store import StoreWriter
 from fmri_decode.store.work import Arrays
 
 DETECTION_SIZE = (256, 144)
 MIN_SHOT_SECONDS = 0.5
-
-
-@dataclass(frozen=True)
-class FilmShot:
-    """Seconds from the film's first frame, and the store's index of the middle frame."""
-
-    onset: float
-    end: float
-    picture: int
 
 
 def detect_cuts(frames: Iterable[tuple[float, np.ndarray]]) -> list[float]:
@@ -51,19 +43,15 @@ def film_shots(writer: StoreWriter, path: Path, every: float | None = None) -> l
     def compute() -> Arrays:
         seconds = video_seconds(path)
         edges = regular_edges(seconds, every) if every else [0.0, *detect_cuts(_small_frames(path)), seconds]
-        return {"edges": np.array(edges), **encode_pictures(keyframes(path, middles(edges)))}
+        return encode_shots(functools.partial(keyframes, path), list(itertools.pairwise(edges)))
 
-    return shots_of(writer, writer.work.once([path], ["shots", every], compute))
-
-
-def shots_of(writer: StoreWriter, found: Arrays) -> list[FilmShot]:
-    """From ``edges`` and the encoded keyframes between them."""
-    spans = itertools.pairwise(found["edges"].tolist())
-    return [FilmShot(*span, picture) for span, picture in zip(spans, writer.add_pictures(found), strict=True)]
+    return add_shots(writer, writer.work.once([path], ["shots", every], compute))
 
 
-def middles(edges: Sequence[float]) -> list[float]:
-    return [(onset + end) / 2 for onset, end in itertools.pairwise(edges)]
+def listed_shots(writer: StoreWriter, path: Path, spans: Sequence[tuple[float, float]]) -> list[FilmShot]:
+    """The shots of a video file whose (onset, end) are known."""
+    frames_at = functools.partial(keyframes, path)
+    return add_shots(writer, writer.work.once([path], ["spans", spans], lambda: encode_shots(frames_at, spans)))
 
 
 def _small_frames(path: Path) -> Iterator[tuple[float, np.ndarray]]:

@@ -42,7 +42,7 @@ def keyframes(path: Path, times: Sequence[float]) -> Iterator[Image.Image]:
             shown, following = following, next(frames, None)
         if shown is None or (following is None and time > max(shown[0] + LAST_FRAME_SECONDS, video_seconds(path))):
             raise UserError(
-                f"{path} ends before {time:g} s, the middle of a shot. "
+                f"{path} ends before {time:g} s, which lies in a shot. "
                 "The video must start with the run and cover its events."
             )
         yield as_stimulus(shown[1].to_image())

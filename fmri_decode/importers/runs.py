@@ -12,9 +12,8 @@ from fmri_decode.files import file_digest
 from fmri_decode.importers.bold import check_lag, clean_run, signal_keys
 from fmri_decode.importers.downloads import progress
 from fmri_decode.importers.events import JITTER_SECONDS, Event, Span, read_events, tile_run
-from fmri_decode.importers.films import film_shots
+from fmri_decode.importers.films import film_shots, listed_shots
 from fmri_decode.importers.manifest import declared_split, manifest_notes, read_manifest
-from fmri_decode.importers.media import keyframes
 from fmri_decode.importers.splits import Candidate, assign_splits
 from fmri_decode.importers.stimuli import StimulusFiles
 from fmri_decode.importers.table import Row
@@ -71,7 +70,7 @@ class _RunImporter:
         self.counts: Counter[str] = Counter()
         self._signals: set[int] = set()
         self._files = StimulusFiles(writer)
-        self._stimuli: dict[tuple[str, int | None], int] = {}
+        self._stimuli: dict[tuple[str, int | None, int | None], int] = {}
 
     def add(self, row: Row) -> tuple[Recording, Candidate]:
         series = Series(row.path("bold"), row.path("mask") if row["mask"] else None, flat_map=self.flat_map)
@@ -144,15 +143,15 @@ class _RunImporter:
 
     def _film_spans(self, row: Row, run_seconds: float) -> list[Span]:
         shots = [shot for shot in film_shots(self.writer, row.path("video")) if shot.onset < run_seconds]
-        return [(s.onset, s.end, self._stimulus(f"{row['video']}@{s.onset:g}", "", s.picture)) for s in shots]
+        return [(s.onset, s.end, self._stimulus(f"{row['video']}@{s.onset:g}", "", s.picture, s.motion)) for s in shots]
 
     def _spans(self, row: Row, events: list[Event], keys: dict[int, str]) -> list[Span]:
         """Adds the pictures and clips that the events show to ``keys``."""
-        times = [max(0, (event.onset + event.end) / 2) for event in events]
-        frames = keyframes(row.path("video"), times) if row["video"] else [None] * len(events)
+        times = [(event.onset, event.end) for event in events]
+        shots = listed_shots(self.writer, row.path("video"), times) if row["video"] else [None] * len(events)
         spans = []
-        for event, frame in zip(events, frames, strict=True):
-            picture, name = None, event.caption
+        for event, shot in zip(events, shots, strict=True):
+            picture, motion, name = None, None, event.caption
             if event.row["stim_file"]:
                 # BIDS keeps stimuli in a folder at the root of the data set.
                 folders = [row.file.parent, *(p / "stimuli" for p in event.row.file.absolute().parents)]
@@ -160,14 +159,14 @@ class _RunImporter:
                     picture, key = self._files.add(event.row.path("stim_file", also_in=folders))
                 name = event.row["stim_file"]
                 keys[key] = f"the stimulus {name}"
-            elif frame:
-                picture, name = self.writer.add_picture(frame), f"{row['video']}@{event.onset:g}"
+            elif shot:
+                picture, motion, name = shot.picture, shot.motion, f"{row['video']}@{event.onset:g}"
             self.counts["events with no caption or trial_type"] += not event.caption
-            spans.append((event.onset, event.end, self._stimulus(name, event.caption, picture)))
+            spans.append((event.onset, event.end, self._stimulus(name, event.caption, picture, motion)))
         return spans
 
-    def _stimulus(self, name: str, caption: str, picture: int | None) -> int:
-        if (caption, picture) not in self._stimuli:
-            self._stimuli[caption, picture] = len(self.writer.stimuli)
-            self.writer.stimuli.append(Stimulus(name, (caption,) if caption else (), picture))
-        return self._stimuli[caption, picture]
+    def _stimulus(self, name: str, caption: str, picture: int | None, motion: int | None) -> int:
+        if (content := (caption, picture, motion)) not in self._stimuli:
+            self._stimuli[content] = len(self.writer.stimuli)
+            self.writer.stimuli.append(Stimulus(name, (caption,) if caption else (), picture, (), motion))
+        return self._stimuli[content]

@@ -17,10 +17,10 @@ from fmri_decode.files import file_digest
 from fmri_decode.importers.bold import signal_keys
 from fmri_decode.importers.downloads import chosen_subjects, draw_val, hdf5_dataset, progress, require, some_of
 from fmri_decode.importers.events import Span, tile_run
+from fmri_decode.importers.films import listed_shots
 from fmri_decode.importers.flat_map import FlatMap, region_map
-from fmri_decode.importers.media import keyframes
 from fmri_decode.pickles import load_numpy
-from fmri_decode.store import Recording, Stimulus, StoreWriter, content_key, create_store, encode_pictures
+from fmri_decode.store import Recording, Stimulus, StoreWriter, content_key, create_store
 from fmri_decode.store.work import Arrays
 
 ORIGIN = "the Hugging Face data set Fudan-fMRI/fMRI-Video"
@@ -58,6 +58,9 @@ def prepare_webvid(
     runs = [run for run in planned if run.path.is_file() or run.subject not in with_files]
     list_files = {run.list_number: root / f"stimuli/condition/run{run.list_number}.txt" for run in runs}
     lists = {number: _read_list(path) for number, path in list_files.items() if path.is_file()}
+    if len({len(blocks[0]) for blocks in lists.values()}) > 1:
+        shortest = min(lists, key=lambda number: len(lists[number][0]))
+        raise UserError(f"{list_files[shortest]} lists fewer videos than the others. Download it again.")
     shown = [v for run in runs if run.list_number in lists for b in run.blocks for v in lists[run.list_number][b]]
     video_files = {video: root / f"stimuli/{video}.mp4" for video in sorted(shown)}
     region_file, captions_file = root / "vc_roi.npz", root / "stimuli/vid2name.npy"
@@ -139,17 +142,14 @@ def _add_videos(writer: StoreWriter, files: dict[int, Path], captions_file: Path
     if missing := [video for video in files if not isinstance(captions, dict) or video not in captions]:
         raise UserError(f"{captions_file} has no caption for the videos {some_of(missing)}. Download it again.")
 
-    def encode(path: Path) -> Arrays:
-        times = [(half + 0.5) * SCANS_PER_HALF * TR for half in (0, 1)]
-        return {"key": np.array(content_key(file_digest(path))), **encode_pictures(keyframes(path, times))}
-
-    videos = {}
+    videos, seconds = {}, SCANS_PER_HALF * TR
     for video, path in progress(files.items(), "Reading videos", "video"):
-        found, first = writer.work.once([path], ["halves"], functools.partial(encode, path)), len(writer.stimuli)
-        caption = " ".join(str(captions[video]).split())
-        for half, picture in zip("ab", writer.add_pictures(found), strict=True):
-            writer.stimuli.append(Stimulus(f"{video}{half}", (caption,) if caption else (), picture))
-        videos[video] = _Video((first, first + 1), int(found["key"]))
+        caption, first = " ".join(str(captions[video]).split()), len(writer.stimuli)
+        for half, shot in zip("ab", listed_shots(writer, path, [(0, seconds), (seconds, 2 * seconds)]), strict=True):
+            writer.stimuli.append(
+                Stimulus(f"{video}{half}", (caption,) if caption else (), shot.picture, (), shot.motion)
+            )
+        videos[video] = _Video((first, first + 1), content_key(file_digest(path)))
     return videos
 
 
@@ -167,8 +167,13 @@ def _read_run(path: Path, shape: tuple[int, ...], box: tuple[slice, ...], flat_m
     with hdf5_dataset(path, "images", 3) as images:
         first = DROPPED_SCANS + LAG_SCANS
         n_kept = len(images) - first
-        if images.shape[1:] != shape or not n_scans / 2 < n_kept < 2 * n_scans:
+        if images.shape[1:] != shape or n_kept > 2 * n_scans:
             raise ValueError(f"it has shape {images.shape}, where about {(n_scans + first, *shape)} is expected")
+        if n_kept <= n_scans - SCANS_PER_VIDEO:
+            raise UserError(
+                f"{path} ends {n_scans - n_kept} scans early, so whole videos have no data. Download it again, or "
+                "remove it to import the other runs."
+            )
         used = np.unique(flat_map.operator.indices)
         values = np.empty((n_kept, len(used)), np.float32)
         for start in range(0, n_kept, SCANS_PER_READ):

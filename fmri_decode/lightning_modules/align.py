@@ -7,11 +7,12 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
-from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
-from fmri_decode.lightning_modules.shots import Share, Shots
+from fmri_decode.batch import Batch, DataInfo, Features, Labels
+from fmri_decode.lightning_modules.shots import Share, Shots, shot_vectors
 from fmri_decode.lightning_modules.task import Columns, Task, available_targets
 from fmri_decode.models import losses
-from fmri_decode.models.encoders import Encoder
+from fmri_decode.models.encoders import Encoder, Probability
+from fmri_decode.models.mappers import clip_head
 from fmri_decode.predictions import DecodedShot
 from fmri_decode.registry import TargetName
 
@@ -23,8 +24,12 @@ class AlignTask(Task):
 
     Args:
         targets: Names under `model.targets`. The loss is the mean over those that the data has.
+        head: Reads a shot's mean `pooled` vector through a linear layer, or its `tokens` through GLFA's head. Tokens
+            of the target's own shape are aligned as they are.
+        dropout: In the head.
         loss: CLIP's InfoNCE, or SoftCLIP. In neither are repeats of a stimulus negatives.
         temperature: Divides the cosines.
+        learn_temperature: Whether it is trained, ten times as fast as the other weights, down to 0.01.
         mixco: Proportion of shots blended with another, with their labels blended alike. Other tasks see
             the shots unmixed.
         mixco_beta: The blend is drawn from Beta(mixco_beta, mixco_beta).
@@ -38,29 +43,44 @@ class AlignTask(Task):
         encoder: Encoder,
         *,
         targets: Annotated[Sequence[str], TargetName()] = ("text", "image"),
+        head: Literal["pooled", "tokens"] = "pooled",
+        dropout: Probability = 0.0,
         loss: Literal["infonce", "softclip"] = "infonce",
         temperature: PositiveFloat = 0.07,
+        learn_temperature: bool = False,
         mixco: Share = 0.0,
         mixco_beta: PositiveFloat = 0.15,
     ) -> None:
         super().__init__()
         self.sizes = available_targets(info, targets)
-        self.heads = nn.ModuleDict({f"to_{name}": nn.Linear(encoder.width, n) for name, n in self.sizes.items()})
+        self.reads_tokens = head == "tokens"
+        self.heads = nn.ModuleDict()
+        for name, size in self.sizes.items():
+            if not self.reads_tokens:
+                self.heads[f"to_{name}"] = nn.Sequential(nn.Dropout(dropout), nn.Linear(encoder.width, size))
+            elif info.targets[name] == encoder.shot_shape:
+                self.heads[f"to_{name}"] = nn.Identity()
+            else:
+                self.heads[f"to_{name}"] = clip_head(*encoder.shot_shape, size, dropout)
+        self.sharpening = nn.Parameter(torch.zeros(())) if learn_temperature else None
         self.loss, self.temperature, self.mixco, self.mixco_beta = loss, temperature, mixco, mixco_beta
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
         terms = []
+        temperature: float | Tensor = self.temperature
+        if self.sharpening is not None:
+            temperature = (self.temperature * torch.exp(-10 * self.sharpening)).clamp(min=0.01)
         for name, shots in self._shots(features, labels):
             shots = shots.mixed(self.mixco, self.mixco_beta)
             brain, true = self._embed(name, shots.vectors), shots.targets[name]
             if self.loss == "infonce":
-                terms.append(losses.info_nce(brain, true, shots.ids, self.temperature, shots.mixing))
+                terms.append(losses.info_nce(brain, true, shots.ids, temperature, shots.mixing))
             else:
-                terms.append(losses.soft_clip(brain, true, self.temperature, shots.mixing))
+                terms.append(losses.soft_clip(brain, true, temperature, shots.mixing))
         return {"contrastive": torch.stack(terms).mean()} if terms else {}
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
-        means = shot_means(features.pooled, shot_lengths)
+        means = shot_vectors(features, shot_lengths, self.reads_tokens)
         for name in self.sizes:
             for shot, embedding in zip(shots, self._embed(name, means).float().cpu().numpy(), strict=True):
                 shot.embeddings[name] = embedding
@@ -73,22 +93,27 @@ class AlignTask(Task):
         return columns
 
     def summarise(self, columns: Columns) -> dict[str, float]:
-        metrics = {}
+        metrics, cosines = {}, {}
         for name in self.sizes:
             if f"{name}/ids" not in columns:
                 continue
             brain, true, ids = (columns[f"{name}/{part}"] for part in ("brain", "true", "ids"))
+            # Stands in for a caption's CLIP score where a model writes no caption.
+            cosines[f"{name}_embedding_cosine"] = (
+                torch.cosine_similarity(brain.flatten(1), true.flatten(1)).mean().item()
+            )
             if len(ids.unique()) > 1:
                 metrics[f"{name}_two_way"] = two_way_accuracy(brain, true, ids)
-            else:  # one stimulus leaves nothing to tell it from
-                metrics[f"{name}_cosine"] = losses.similarities(brain, true[:1]).mean().item()
-        return {**metrics, "score": sum(metrics.values()) / len(metrics)}
+        scored = metrics or cosines  # one stimulus leaves nothing to tell it from
+        return {**metrics, **cosines, "score": sum(scored.values()) / len(scored)}
 
     def _embed(self, name: str, shots: Tensor) -> Tensor:
         return self.heads[f"to_{name}"](shots)
 
     def _shots(self, features: Features, labels: Labels) -> list[tuple[str, Shots]]:
-        return [(name, shots) for name in self.sizes if (shots := Shots.having([name], features, labels))]
+        return [
+            (name, shots) for name in self.sizes if (shots := Shots.having([name], features, labels, self.reads_tokens))
+        ]
 
 
 def two_way_accuracy(brain: Tensor, true: Tensor, ids: Tensor) -> float:

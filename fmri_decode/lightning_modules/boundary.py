@@ -1,16 +1,18 @@
 """The shot boundary predictor (MindShot section 3.2)."""
 
+import itertools
 from typing import Annotated
 
 import torch
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
 from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
 from fmri_decode.lightning_modules.task import Columns, MissingData, Task
 from fmri_decode.models.encoders import Encoder
-from fmri_decode.models.segmenters import choose_cuts, cut_probabilities
+from fmri_decode.models.segmenters import choose_cuts, cut_loss, cut_probabilities, jittered
+from fmri_decode.store import content_key
 from fmri_decode.timeline import matched_cuts
 
 
@@ -22,6 +24,7 @@ class BoundaryTask(Task):
         threshold: The probability above which a cut is made; the paper's tau.
         peaks_only: Cut only where the probability is also a local maximum, so that one slow change of the
             BOLD signal gives one cut. Shots inside a run then last at least two scans.
+        jitter: Moves each predicted cut this many scans earlier or later, to see what a wrong cut costs.
     """
 
     loss_names = ("bce",)
@@ -35,28 +38,30 @@ class BoundaryTask(Task):
         segmenter: Annotated[registry.Spec, registry.PlugIn("segmenter")] = "bilstm",
         threshold: Annotated[float, Field(gt=0, lt=1)] = 0.5,
         peaks_only: bool = False,
+        jitter: NonNegativeInt = 0,
     ) -> None:
         super().__init__()
         if info.kind != "runs":
             raise MissingData("trials have no cuts to find")
         self.segmenter = registry.build("segmenter", segmenter, encoder.width)
         self.window, self.threshold, self.peaks_only = info.window, threshold, peaks_only
+        self.jitter = jitter
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
         cuts = [starts[1:] for starts in labels.starts.split(batch.lengths) if len(starts) > 1]
         if not cuts:
             return {}
         logits = self.segmenter([scans for scans in features.pooled.split(batch.lengths) if len(scans) > 1])
-        each = torch.nn.functional.binary_cross_entropy_with_logits(
-            torch.cat(logits), torch.cat(cuts).float(), reduction="none"
-        )
-        # Eq. 1 is a mean within each sample, so a short clip counts as much as a long window.
-        return {"bce": torch.stack([part.mean() for part in each.split([len(c) for c in cuts])]).mean()}
+        return {"bce": cut_loss(logits, cuts)}
 
     def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]]:
         samples = features.pooled.split(batch.lengths)
         probabilities = [cut_probabilities(self.segmenter, scans, self.window) for scans in samples]
-        return [(choose_cuts(p, self.threshold, self.peaks_only), p) for p in probabilities]
+        cuts = [choose_cuts(p, self.threshold, self.peaks_only) for p in probabilities]
+        if self.jitter:
+            seeds = (abs(content_key(name.encode())) for name in batch.names)
+            cuts = list(map(jittered, cuts, batch.lengths, itertools.repeat(self.jitter), seeds))
+        return list(zip(cuts, probabilities, strict=True))
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         counts = []

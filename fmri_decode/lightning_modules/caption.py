@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import torch
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
+from fmri_decode.batch import Batch, DataInfo, Features, Labels
 from fmri_decode.lightning_modules.task import Columns, MissingData, Task
 from fmri_decode.models.encoders import Encoder, Probability
-from fmri_decode.models.mappers import PrefixMapper
+from fmri_decode.models.mappers import PrefixMapper, TokenProjector
 from fmri_decode.predictions import DecodedShot
 from fmri_decode.pretrained.llm import LanguageModel
 from fmri_decode.text import word_f1
@@ -28,11 +28,12 @@ class CaptionTask(Task):
         revision: Its hub commit. A fit records the one that it used.
         system: The system message.
         instruction: The user's words before the soft tokens.
-        n_tokens: Soft tokens per shot.
+        n_tokens: Soft tokens per shot. With null, each of the encoder's tokens for the shot is projected to one.
         hidden: Width between the mapper's two layers.
         dropout: On the mapper's input.
         tokens_per_step: Bounds time and memory whatever the captions' length: each step sends only about
             this many tokens through the LLM, drawing shots in proportion to their scans. Null sends all.
+        lora_rank: Of adapters on the LLM's attention. With 0 it stays as it is, as in the paper.
     """
 
     loss_names = ("nll",)
@@ -46,19 +47,25 @@ class CaptionTask(Task):
         revision: str | None = None,
         system: str = "You describe what a person is looking at.",
         instruction: str = "Describe this image ",
-        n_tokens: PositiveInt = 4,
+        n_tokens: PositiveInt | None = 4,
         hidden: PositiveInt = 512,
         dropout: Probability = 0.0,
         tokens_per_step: PositiveInt | None = None,
+        lora_rank: NonNegativeInt = 0,
     ) -> None:
         super().__init__()
         if info.longest_caption is None:
             raise MissingData("the training data has no captions")
-        self.llm = LanguageModel(model, revision, system, instruction)
-        n_inputs = encoder.n_tokens * encoder.width
-        self.mapper = PrefixMapper(n_inputs, hidden, n_tokens, self.llm.width, self.llm.scale, dropout)
+        self.llm = LanguageModel(model, revision, system, instruction, lora_rank)
+        self.lora = self.llm.lora
+        n_inputs, width = encoder.shot_shape
+        self.mapper = (
+            PrefixMapper(n_inputs * width, hidden, n_tokens, self.llm.width, self.llm.scale, dropout)
+            if n_tokens
+            else TokenProjector(width, self.llm.width, self.llm.scale, dropout)
+        )
         self.tokens_per_step = tokens_per_step
-        self._prompt_tokens = n_tokens + len(self.llm.after)
+        self._prompt_tokens = (n_tokens or n_inputs) + len(self.llm.after)
         # Room for a caption somewhat longer than any in training, but not for an untrained model to ramble.
         self._max_tokens = 3 * len(self.llm.answer(info.longest_caption)) // 2 + 4
 
@@ -77,11 +84,11 @@ class CaptionTask(Task):
             n_tokens += self._prompt_tokens + len(answers[-1]) - 1
             if self.tokens_per_step and n_tokens >= self.tokens_per_step:
                 break
-        shots = shot_means(features.tokens, labels.shot_lengths)[order[: len(answers)]]
+        shots = features.shots(labels.shot_lengths)[order[: len(answers)]]
         return {"nll": self.llm.loss(self.mapper(shots), answers)}
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
-        for shot, caption in zip(shots, self._write(shot_means(features.tokens, shot_lengths)), strict=True):
+        for shot, caption in zip(shots, self._write(features.shots(shot_lengths)), strict=True):
             shot.caption = caption
             shot.notes.pop("caption_origin", None)
 
@@ -90,7 +97,7 @@ class CaptionTask(Task):
         if not known:
             return {}
         # Held until the end of the split, so that short runs share passes through the LLM.
-        return {"true": list(known.values()), "shots": shot_means(features.tokens, labels.shot_lengths)[list(known)]}
+        return {"true": list(known.values()), "shots": features.shots(labels.shot_lengths)[list(known)]}
 
     def summarise(self, columns: Columns) -> dict[str, float]:
         columns["decoded"] = self._write(columns["shots"])

@@ -35,7 +35,7 @@ def decode(
         for number, shot in enumerate(sample.shots):
             shot.seed = abs(content_key(f"{seed}:{sample.name}:{number}".encode()))
     shots = [shot for sample in decoded for shot in sample.shots]
-    shot_lengths = torch.tensor([shot.n_scans for shot in shots], device=features.pooled.device)
+    shot_lengths = torch.tensor([shot.n_scans for shot in shots], device=features.tokens.device)
     for task in tasks:
         task.decode(features, batch, shot_lengths, shots)
     for sample in decoded:

@@ -55,10 +55,13 @@ class MultiTask(LightningModule):
         tasks: Options by label. The label is the registered name unless `name` is given; null removes one.
         targets: Embedders by label, likewise. Only those that a task names are computed.
         optional: Labels of the tasks that are left out, and not refused, on data that has nothing for them.
+        undivided: Where no task finds cuts, train as such a model decodes: a clip or window is one shot, labelled
+            as the shot that covers most of it. Otherwise training is given the true shots.
         renderer: What `predict` draws with.
         weighting: Whether loss weights are learned (by uncertainty) or stay fixed.
         loss_weights: Multipliers by loss name, such as `align/contrastive`. The default is 1.
-        learning_rate: AdamW's peak rate, reached after `warmup` and followed by a cosine decay.
+        learning_rate: AdamW's peak rate, reached after `warmup`.
+        schedule: What it does then.
         weight_decay: AdamW's, on matrices only.
         warmup: Proportion of the steps spent reaching the peak rate.
         merge_repeats: Whether decoding joins neighbouring shots that get the same caption.
@@ -71,10 +74,12 @@ class MultiTask(LightningModule):
         tasks: dict[str, Any] | None = None,
         targets: dict[str, Any] | None = None,
         optional: Sequence[str] = ("boundary", "labels"),
+        undivided: bool = False,
         renderer: dict[str, Any] | None = None,
         weighting: Literal["learned", "fixed"] = "learned",
         loss_weights: dict[str, float] | None = None,
         learning_rate: float = 1e-3,
+        schedule: Literal["cosine", "constant"] = "cosine",
         weight_decay: float = 0.01,
         warmup: float = 0.05,
         merge_repeats: bool = False,
@@ -85,7 +90,8 @@ class MultiTask(LightningModule):
         if not self.specs["tasks"]:
             raise UserError("model.tasks is empty. Pass --config with a preset or a file; see `decode-cli modules`.")
         self.weighting, self.loss_weights, self.merge_repeats = weighting, loss_weights or {}, merge_repeats
-        self.optional, self.decoding_seed = optional, decoding_seed
+        self.optional, self.undivided, self.decoding_seed = optional, undivided, decoding_seed
+        self.schedule = schedule
         self.learning_rate, self.weight_decay, self.warmup = learning_rate, weight_decay, warmup
         if not (learning_rate > 0 and 0 <= warmup < 1 and min([weight_decay, *self.loss_weights.values()]) >= 0):
             raise UserError(
@@ -108,7 +114,8 @@ class MultiTask(LightningModule):
     def build(self, info: DataInfo) -> None:
         """Create the layers, and pin each pretrained model in use to its exact revision."""
         self.info = info
-        self.encoder = registry.build("encoder", self.specs["encoder"], info)
+        with located("model.encoder"):
+            self.encoder = registry.build("encoder", self.specs["encoder"], info)
         self.tasks = nn.ModuleDict()
         for name in info.targets:
             self.specs["targets"][name] = hub.pinned(self.specs["targets"][name])
@@ -128,7 +135,7 @@ class MultiTask(LightningModule):
             raise UserError(f"none of model.tasks applies to {info.kind}. Choose another config or store.")
         if unknown := sorted(self.loss_weights.keys() - known_losses):
             raise UserError(f"model.loss_weights names {unknown[0]!r}. The losses are {sorted(known_losses)}.")
-        owners = {f"{label}/{loss}": task for label, task in self._tasks().items() for loss in task.loss_names}
+        owners = {f"{label}/{loss}": task for label, task in self.named_tasks().items() for loss in task.loss_names}
         self.weights = LossWeights(
             fixed={name: self.loss_weights.get(name, 1.0) for name in owners},
             learned=[name for name, task in owners.items() if self.weighting == "learned" and not task.anchored],
@@ -142,15 +149,25 @@ class MultiTask(LightningModule):
             data.load_targets(self.embedders(self.trainer.strategy.root_device), stage)
         if self.info is None:
             self.build(data.info())
+            self.encoder.load_pretrained()
             self.on_built()
-            for task in self._tasks().values():
+            for task in self.named_tasks().values():
                 task.prepare(data)
+
+    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        finds_cuts = any(type(task).segment is not Task.segment for task in self.named_tasks().values())
+        if batch.labels and self.undivided and not finds_cuts:
+            window = cast(DataInfo, self.info).window
+            batch.labels = batch.labels.undivided(
+                [min(window, n - i) for n in batch.lengths for i in range(0, n, window)]
+            )
+        return batch
 
     def training_step(self, batch: Batch) -> Tensor | None:
         features = self.encoder(batch.scans, batch.subjects)
         losses = {
             f"{label}/{name}": loss
-            for label, task in self._tasks().items()
+            for label, task in self.named_tasks().items()
             for name, loss in task.losses(features, batch, labels_of(batch)).items()
         }
         if not losses:
@@ -166,7 +183,7 @@ class MultiTask(LightningModule):
 
     def validation_step(self, batch: Batch) -> None:
         features = self.encoder(batch.scans, batch.subjects)
-        for task in self._tasks().values():
+        for task in self.named_tasks().values():
             task.collect(features, batch)
 
     test_step = validation_step
@@ -180,7 +197,9 @@ class MultiTask(LightningModule):
     def predict_step(self, batch: Batch) -> list[Decoded]:
         features = self.encoder(batch.scans, batch.subjects)
         window = cast(DataInfo, self.info).window
-        return decode(list(self._tasks().values()), features, batch, window, self.merge_repeats, self.decoding_seed)
+        return decode(
+            list(self.named_tasks().values()), features, batch, window, self.merge_repeats, self.decoding_seed
+        )
 
     def configure_optimizers(self) -> Any:
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
@@ -196,18 +215,19 @@ class MultiTask(LightningModule):
         def factor(step: int) -> float:
             if not 0 < n_steps < math.inf:
                 return 1.0
-            return min(1, (step + 1) / max(1, self.warmup * n_steps)) * (1 + math.cos(math.pi * step / n_steps)) / 2
+            decay = (1 + math.cos(math.pi * step / n_steps)) / 2 if self.schedule == "cosine" else 1
+            return min(1, (step + 1) / max(1, self.warmup * n_steps)) * decay
 
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
-    def _tasks(self) -> dict[str, Task]:
+    def named_tasks(self) -> dict[str, Task]:
         return cast(dict[str, Task], dict(self.tasks.items()))
 
     def _report(self, stage: str) -> None:
         """Log each task's metrics, and the mean of their scores, which no loss weight affects."""
         scores = []
-        for label, task in self._tasks().items():
+        for label, task in self.named_tasks().items():
             metrics, examples = task.finish()
             if "score" in metrics:
                 scores.append(metrics.pop("score"))

@@ -132,7 +132,7 @@ class RidgeTask(Task):
         solutions, shot_lengths = [self.solutions[name][subject] for subject in batch.subjects], shot_lengths.cpu()
         with full_precision(shot_lengths):
             scans = [x.cpu() @ own["weight"] + own["bias"] for x, own in zip(batch.scans, solutions, strict=True)]
-        samples = torch.repeat_interleave(torch.tensor(batch.lengths))[shot_lengths.cumsum(0) - 1]
+        samples = batch.samples_of(shot_lengths)
         return shot_means(torch.cat(scans), shot_lengths), torch.stack([own["mean"] for own in solutions])[samples]
 
     def _nearest(self, decoded: Tensor, means: Tensor) -> Tensor:

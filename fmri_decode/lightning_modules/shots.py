@@ -12,9 +12,13 @@ from fmri_decode.models import losses
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
+def shot_vectors(features: Features, shot_lengths: Tensor, tokens: bool) -> Tensor:
+    return features.shots(shot_lengths) if tokens else shot_means(features.pooled, shot_lengths)
+
+
 @dataclass(frozen=True)
 class Shots:
-    """(n, width) mean pooled ``vectors`` of the shots that have all the named targets, which stay unmixed."""
+    """``vectors`` (mean pooled ones, or the encoder's shot tokens) of the shots that have the named targets."""
 
     vectors: Tensor
     targets: dict[str, Tensor]
@@ -22,7 +26,7 @@ class Shots:
     mixing: Tensor | None = None
 
     @classmethod
-    def having(cls, names: list[str], features: Features, labels: Labels) -> "Shots | None":
+    def having(cls, names: list[str], features: Features, labels: Labels, tokens: bool = False) -> "Shots | None":
         """The targets must be of one modality, so that a shot has all of them or none."""
         if not labels.targets.keys() >= set(names):
             return None
@@ -30,7 +34,7 @@ class Shots:
         if not (known := ids >= 0).any():
             return None
         targets = {name: labels.targets[name].values[known] for name in names}
-        return cls(shot_means(features.pooled, labels.shot_lengths)[known], targets, ids[known])
+        return cls(shot_vectors(features, labels.shot_lengths, tokens)[known], targets, ids[known])
 
     def mixed(self, share: float, beta: float) -> "Shots":
         """With ``share`` of the vectors blended with another's (MixCo, SynMind eq. 4)."""

@@ -129,10 +129,12 @@ def available_targets(info: DataInfo, wanted: Sequence[str]) -> dict[str, int]:
 
 
 def target_shape(info: DataInfo, name: str, n_axes: int) -> tuple[int, ...]:
-    """The shape of a target that must be tokens (2 axes) or a picture (3)."""
+    """The shape of a target that must be tokens (2 axes), a picture (3) or a video (4)."""
     available_targets(info, [name])
     if len(shape := info.targets[name]) != n_axes:
-        remedy = "Set its `output` to tokens" if n_axes == 2 else "Name a `pixels` or `vae` target"
+        remedy = {2: "Set its `output` to tokens", 3: "Name a `pixels` or `vae` target", 4: "Name a `video_latent`"}[
+            n_axes
+        ]
         raise UserError(f"the target {name!r} has shape {shape}, where {n_axes} axes are needed. {remedy}.")
     return shape
 

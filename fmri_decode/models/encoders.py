@@ -19,6 +19,15 @@ class Encoder(nn.Module):
 
     width: int
     n_tokens: int
+    _shot_shape: tuple[int, int] | None = None
+
+    @property
+    def shot_shape(self) -> tuple[int, int]:
+        """Of what `Features.shots` gives for a shot: by default, its scans' tokens averaged."""
+        return self._shot_shape or (self.n_tokens, self.width)
+
+    def load_pretrained(self) -> None:
+        """Called before a new fit, and never when a checkpoint is restored."""
 
     def forward(self, scans: Sequence[Tensor], subjects: Sequence[str]) -> Features:
         """Encode one (n_scans, n_voxels) tensor per sample."""

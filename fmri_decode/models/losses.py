@@ -30,7 +30,9 @@ def mix(mixing: Tensor, values: Tensor) -> Tensor:
         return (mixing @ values.flatten(1).float()).view(values.shape)
 
 
-def info_nce(brain: Tensor, target: Tensor, ids: Tensor, temperature: float, mixing: Tensor | None = None) -> Tensor:
+def info_nce(
+    brain: Tensor, target: Tensor, ids: Tensor, temperature: float | Tensor, mixing: Tensor | None = None
+) -> Tensor:
     """CLIP's loss, the mean of both directions. Other repeats of a row's stimuli are left out of its softmax."""
     labels = torch.eye(len(ids), device=ids.device) if mixing is None else mixing
     repeats = ((labels > 0).float() @ (ids[:, None] == ids).float() > 0) & (labels == 0)
@@ -39,7 +41,7 @@ def info_nce(brain: Tensor, target: Tensor, ids: Tensor, temperature: float, mix
 
 
 def soft_clip(
-    brain: Tensor, target: Tensor, temperature: float, mixing: Tensor | None = None, both_ways: bool = True
+    brain: Tensor, target: Tensor, temperature: float | Tensor, mixing: Tensor | None = None, both_ways: bool = True
 ) -> Tensor:
     """SoftCLIP: the labels are the targets' similarities to each other. SynMind's eq. 3 is its one direction.
 

@@ -1,5 +1,7 @@
 """From a shot's tokens to the input of a frozen model."""
 
+import itertools
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -66,3 +68,22 @@ class TargetMean(nn.Module):
     def cosines(self, decoded: Tensor, true: Tensor) -> Tensor:
         """(n,) cosines about the mean. Without brain data they average 0."""
         return torch.cosine_similarity((decoded - self.value).flatten(1), (true - self.value).flatten(1))
+
+
+class TokenProjector(nn.Module):
+    """Each of a shot's tokens to one soft token of a language model, whose own embeddings have the spread ``scale``."""
+
+    def __init__(self, n_inputs: int, width: int, scale: float, dropout: float) -> None:
+        super().__init__()
+        self.scale = scale
+        self.layers = nn.Sequential(nn.LayerNorm(n_inputs), nn.Dropout(dropout), nn.Linear(n_inputs, width))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.scale * self.layers(tokens)
+
+
+def clip_head(n_tokens: int, width: int, out_width: int, dropout: float) -> nn.Module:
+    """GLFA's head from (n, n_tokens, width) to (n, out_width). Its 77 tokens become 19, 4 and 1."""
+    sizes = [n_tokens, max(1, n_tokens // 4), max(1, n_tokens // 16), 1]
+    layers = [(nn.Conv1d(a, b, 1, bias=False), nn.Dropout(dropout)) for a, b in itertools.pairwise(sizes)]
+    return nn.Sequential(*[layer for pair in layers for layer in pair][:-1], nn.Flatten(), nn.Linear(width, out_width))

@@ -71,3 +71,17 @@ def choose_cuts(probabilities: Tensor, threshold: float, peaks_only: bool) -> Te
         padded = nn.functional.pad(probabilities, (1, 1))
         chosen &= (probabilities > padded[:-2]) & (probabilities >= padded[2:])
     return chosen.nonzero()[:, 0] + 1
+
+
+def cut_loss(logits: Sequence[Tensor], cuts: Sequence[Tensor]) -> Tensor:
+    """Eq. 1, from (n_scans - 1,) of each per sample. Within a sample it is a mean, so all lengths count alike."""
+    each = nn.functional.binary_cross_entropy_with_logits(
+        torch.cat(list(logits)), torch.cat(list(cuts)).float(), reduction="none"
+    )
+    return torch.stack([part.mean() for part in each.split([len(own) for own in cuts])]).mean()
+
+
+def jittered(cuts: Tensor, n_scans: int, shift: int, seed: int) -> Tensor:
+    """Each cut moved ``shift`` scans earlier or later at random, but not out of the sample (MindShot's Table 8)."""
+    signs = 2 * torch.randint(2, cuts.shape, generator=torch.Generator().manual_seed(seed)) - 1
+    return (cuts + shift * signs.to(cuts.device)).clamp(1, n_scans - 1).unique()

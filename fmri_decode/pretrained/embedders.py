@@ -18,7 +18,7 @@ Output = Literal["pooled", "tokens"]
 class Embedder:
     """Plug-in kind `embedder`. Constructing one loads nothing, so that a cached target costs no memory."""
 
-    modality: ClassVar[Literal["text", "image"]]
+    modality: ClassVar[Literal["text", "image", "video"]]
     device = torch.device("cpu")
 
     def identity(self) -> dict[str, Any]:
@@ -26,7 +26,7 @@ class Embedder:
         raise NotImplementedError
 
     def embed(self, items: Sequence[Any]) -> np.ndarray:
-        """(len(items), ...) float32, for strings or PIL pictures. No item may affect another's result."""
+        """(len(items), ...) float32, for strings, PIL pictures or lists of frames. No item may affect another."""
         raise NotImplementedError
 
     def n_truncated(self, items: Sequence[Any]) -> int:

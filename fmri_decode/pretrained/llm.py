@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from fmri_decode.errors import UserError
 from fmri_decode.models.precision import full_precision
 from fmri_decode.pretrained import hub
+from fmri_decode.pretrained.lora import add_lora
 
 PLACEHOLDER = "<fMRI embedding>"
 # Attention within a packed row grows with its square.
@@ -22,10 +23,10 @@ class LanguageModel:
     """The dialogue is: ``system``; the user's ``instruction`` followed by the soft tokens; the answer.
 
     Training and decoding both go through `_prompt`. What precedes the soft tokens is the same for every shot,
-    so it runs once and is reused as a cache.
+    so it runs once and is reused as a cache, unless adapters change it at every step.
     """
 
-    def __init__(self, model: str, revision: str | None, system: str, instruction: str) -> None:
+    def __init__(self, model: str, revision: str | None, system: str, instruction: str, lora_rank: int = 0) -> None:
         self.tokenizer = hub.load(AutoTokenizer, model, revision)
         if not self.tokenizer.chat_template:
             raise UserError(f"{model} has no chat template. Name an instruction-tuned model.")
@@ -42,6 +43,8 @@ class LanguageModel:
         self._embed = self.network.get_input_embeddings()
         self.width: int = self._embed.embedding_dim
         self.scale = float(self._embed.weight[:4096].std())
+        self.lora = add_lora(self.network, lora_rank, ["attn", "attention"])
+        self._cached: list[int] = [] if lora_rank else self.before
         self._opening: Any = None
 
     def answer(self, caption: str) -> list[int]:
@@ -60,7 +63,7 @@ class LanguageModel:
 
     def _packed_loss(self, prompts: Tensor, answers: Sequence[Sequence[int]]) -> Tensor:
         """The summed loss of dialogues laid end to end in one row, which spends nothing on padding."""
-        device, n_opening = prompts.device, len(self.before)
+        device, n_opening = prompts.device, len(self._cached)
         tokens = [torch.tensor(answer, device=device) for answer in answers]
         parts = [torch.cat([prompt, self._embed(t[:-1])]) for prompt, t in zip(prompts, tokens, strict=True)]
         position = torch.cat([torch.arange(len(part), device=device) for part in parts])
@@ -100,15 +103,20 @@ class LanguageModel:
         return [" ".join(self.tokenizer.decode(a, skip_special_tokens=True).split()) for a in answers]
 
     def _prompt(self, prefix: Tensor) -> Tensor:
-        """The prompt's embeddings from the soft tokens on. What comes before them is in `_opening`."""
+        """The prompt's embeddings from where the cache `_opening` ends."""
         device = prefix.device
-        if self._opening is None or self.network.device != device:
+        if self._opening is None or self._embed.weight.device != device:
             # Validation may come first, and tensors made in inference mode could not be used in training.
             with torch.inference_mode(False), torch.no_grad():
-                opening = torch.tensor([self.before], device=device)
-                self._opening = self.network.to(device)(opening, use_cache=True, logits_to_keep=1).cache
-        after = self._embed(torch.tensor(self.after, dtype=torch.long, device=device))
-        return torch.cat([prefix.to(after.dtype), after.expand(len(prefix), -1, -1)], dim=1)
+                self.network.to(device)
+                self._opening = DynamicCache(config=self.network.config)
+                if self._cached:
+                    self.network(torch.tensor([self._cached], device=device), cache=self._opening, logits_to_keep=1)
+        before, after = (
+            self._embed(torch.tensor(ids, dtype=torch.long, device=device)).expand(len(prefix), -1, -1)
+            for ids in (self.before[len(self._cached) :], self.after)
+        )
+        return torch.cat([before, prefix.to(after.dtype), after], dim=1)
 
     @staticmethod
     def _precision(like: Tensor) -> AbstractContextManager:

@@ -42,13 +42,14 @@ class GalleryRenderer(StillRenderer):
         return [self._nearest(shot) for shot in shots]
 
     def _nearest(self, shot: DecodedShot) -> Image.Image | None:
-        if self._store is None or (shot.caption is None and not shot.embeddings):
+        names = [name for name in shot.embeddings if name in self._context.embedders]
+        if self._store is None or (shot.caption is None and not names):
             return None
         scores = np.zeros(len(self._candidates))
         if shot.caption:
             scores += self._cosines(self._store, self._text, self._text.embed([shot.caption])[0])
-        for name, embedding in shot.embeddings.items():
-            scores += TIE_BREAK * self._cosines(self._store, self._context.embedders[name], embedding)
+        for name in names:
+            scores += TIE_BREAK * self._cosines(self._store, self._context.embedders[name], shot.embeddings[name])
         stimulus = self._store.stimuli[self._candidates[scores.argmax()]]
         assert stimulus.picture is not None
         shot.notes["retrieved"] = stimulus.name

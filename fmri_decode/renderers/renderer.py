@@ -1,7 +1,7 @@
 """What every renderer provides."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -13,7 +13,7 @@ from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.predictions import RECONSTRUCTIONS, Decoded, DecodedShot, Origin
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.renderers.drawing import HEADINGS, panel
-from fmri_decode.renderers.video import stills, write_video
+from fmri_decode.renderers.video import FPS, description, stills, write_video
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class RenderContext:
 
     provenance: Provenance
     embedders: dict[str, Embedder]
+    tasks: Mapping[str, torch.nn.Module]
     gallery: Path | None
     cache_dir: Path | None
     simulated: bool
@@ -57,11 +58,11 @@ class StillRenderer(Renderer):
         for sample, path in zip(samples, paths, strict=True):
             frames = self._frames(sample, pictures)
             if sample.tr is None:
-                text = PngImagePlugin.PngInfo()
-                text.add_text("Description", f"Decoded from {'SIMULATED ' * self._simulated}fMRI")
-                next(frames).save(path, pnginfo=text)
+                save_picture(next(frames), path, self._simulated)
             else:
-                write_video(path, stills(frames, [shot.n_scans * sample.tr for shot in sample.shots]))
+                write_video(
+                    path, stills(frames, [shot.n_scans * sample.tr for shot in sample.shots]), FPS, self._simulated
+                )
 
     def _frames(self, sample: Decoded, pictures: Iterator[Image.Image | None]) -> Iterator[Image.Image]:
         for shot in sample.shots:
@@ -71,3 +72,9 @@ class StillRenderer(Renderer):
                 yield picture
             else:
                 yield panel(picture, shot.caption, HEADINGS[origin], self._simulated)
+
+
+def save_picture(picture: Image.Image, path: Path, simulated: bool) -> None:
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Description", description(simulated))
+    picture.save(path, pnginfo=text)

@@ -19,10 +19,16 @@ def stills(pictures: Iterable[Image.Image], durations: Sequence[float]) -> Itera
         n_frames = round(end * FPS)
 
 
-def write_video(path: Path, frames: Iterable[Image.Image]) -> None:
+def description(simulated: bool) -> str:
+    """For a file's metadata, since a bare reconstruction has no heading to say so."""
+    return f"Decoded from {'SIMULATED ' * simulated}fMRI"
+
+
+def write_video(path: Path, frames: Iterable[Image.Image], fps: int = FPS, simulated: bool = False) -> None:
     """Encode frames of one even size, holding only one in memory."""
     with av.open(str(path.absolute()), "w", "mp4", options={"movflags": "+faststart"}) as container:
-        stream = container.add_stream("libx264", FPS, options={"preset": "ultrafast", "crf": "23"})
+        container.metadata["comment"] = description(simulated)
+        stream = container.add_stream("libx264", fps, options={"preset": "ultrafast", "crf": "23"})
         stream.pix_fmt = "yuv420p"
         shown = None
         for index, picture in enumerate(frames):

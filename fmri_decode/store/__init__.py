@@ -1,6 +1,6 @@
 """The HDF5 store. No code outside this package knows its layout."""
 
-from fmri_decode.store.pictures import encode_pictures
+from fmri_decode.store.pictures import MOTION_FPS, encode_motions, encode_pictures
 from fmri_decode.store.reader import OWN_CAPTIONS, Store
 from fmri_decode.store.records import (
     BLANK,
@@ -18,6 +18,7 @@ from fmri_decode.store.writer import StoreWriter, create_store
 
 __all__ = [
     "BLANK",
+    "MOTION_FPS",
     "OWN_CAPTIONS",
     "SPLITS",
     "Kind",
@@ -31,5 +32,6 @@ __all__ = [
     "VoxelLayout",
     "content_key",
     "create_store",
+    "encode_motions",
     "encode_pictures",
 ]

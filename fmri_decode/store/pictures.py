@@ -1,21 +1,53 @@
-"""Pictures as a store holds them."""
+"""Pictures and motion as a store holds them: files laid end to end, with the ``ends`` and ``keys`` of each."""
 
 import io
 from collections.abc import Iterable
 
+import av
 import numpy as np
 from PIL import Image
 
 from fmri_decode.store.records import content_key
 from fmri_decode.store.work import Arrays
 
+MOTION_FPS = 3
+MOTION_SIDE = 576
+
 
 def encode_pictures(pictures: Iterable[Image.Image]) -> Arrays:
-    """RGB pictures as PNG files laid end to end, with the ``ends`` of each and the ``keys`` of their pixels."""
-    content, ends, keys = io.BytesIO(), [], []
+    """RGB pictures as PNG. A key is the hash of the pixels."""
+    files, keys = [], []
     for picture in pictures:
         keys.append(content_key(repr(picture.size).encode() + picture.tobytes()))
-        picture.save(content, "PNG", compress_level=3)
-        ends.append(content.tell())
-    png = np.frombuffer(content.getbuffer(), np.uint8)
-    return {"png": png, "ends": np.array(ends, np.int64), "keys": np.array(keys, np.int64)}
+        picture.save(file := io.BytesIO(), "PNG", compress_level=3)
+        files.append(file.getvalue())
+    return _joined(files, keys)
+
+
+def encode_motions(shots: Iterable[Iterable[Image.Image]]) -> Arrays:
+    """Each shot's frames as H.264, nearly lossless and at most `MOTION_SIDE` a side: a tenth of their size as PNG."""
+    files, keys = [], []
+    for frames in shots:
+        hashes = []
+        with av.open(file := io.BytesIO(), "w", "mp4") as container:
+            stream = container.add_stream("libx264", MOTION_FPS, options={"crf": "16", "preset": "veryfast"})
+            for number, frame in enumerate(frames):
+                if number == 0:
+                    scale = min(1, MOTION_SIDE / max(frame.size))
+                    stream.width, stream.height = (2 * max(1, round(side * scale / 2)) for side in frame.size)
+                hashes.append(content_key(frame.tobytes()))
+                container.mux(stream.encode(av.VideoFrame.from_image(frame.resize((stream.width, stream.height)))))
+            container.mux(stream.encode())
+        files.append(file.getvalue())
+        keys.append(content_key(np.array(hashes)))
+    return _joined(files, keys)
+
+
+def decode_motion(content: bytes) -> list[Image.Image]:
+    with av.open(io.BytesIO(content), "r") as container:
+        return [frame.to_image() for frame in container.decode(video=0)]
+
+
+def _joined(files: list[bytes], keys: list[int]) -> Arrays:
+    ends = np.cumsum(list(map(len, files)), dtype=np.int64)
+    return {"files": np.frombuffer(b"".join(files), np.uint8), "ends": ends, "keys": np.array(keys, np.int64)}

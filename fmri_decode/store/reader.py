@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from PIL import Image
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.store import layout
 from fmri_decode.store.annotations import METHODS, read_annotations
+from fmri_decode.store.pictures import decode_motion
 from fmri_decode.store.records import BLANK, SPLITS, Kind, Recording, Shot, Split, Stimulus, Subject, VoxelLayout
 
 OWN_CAPTIONS = "own"
@@ -26,9 +27,10 @@ class Store:
 
     ``captions`` names a set that `decode-cli annotate` wrote, to be read in place of the pictures' own captions.
     By default, keyframe captions go to the pictures that have none. With `OWN_CAPTIONS`, no set is read.
+    With ``subjects``, the others' recordings are never selected.
     """
 
-    def __init__(self, path: str | Path, captions: str | None = None) -> None:
+    def __init__(self, path: str | Path, captions: str | None = None, subjects: Sequence[str] | None = None) -> None:
         self.path = Path(path)
         self._handles: dict[str, h5py.Dataset] = {}
         self._pid = -1
@@ -45,6 +47,7 @@ class Store:
             self.subjects = {group.attrs["name"]: _subject(group) for group in groups}
             self.stimuli = [_stimulus(text) for text in file["stimuli"].asstr()[:]]
             self.picture_keys: np.ndarray = file["pictures/keys"][:]
+            self.motion_keys: np.ndarray = file["motions/keys"][:]
             self._subject_names = list(self.subjects)
             self._table = file["recordings/table"][:]
             self._shots = file["recordings/shots"][:]
@@ -52,6 +55,11 @@ class Store:
             self._names = file["recordings/names"].asstr()[:]
             self._sessions = file["recordings/sessions"].asstr()[:]
             self._check_index(np.array([len(group["scans"]) for group in groups]), len(file["pictures/png"]))
+        if unknown := set(subjects or ()) - self.subjects.keys():
+            raise UserError(f"{self.path} has no subject {min(unknown)!r}. It has {list(self.subjects)}.")
+        self._chosen = np.isin(
+            self._table["subject"], [self._subject_names.index(s) for s in subjects or self.subjects]
+        )
         self.captioned_by: str | None = None
         if captions != OWN_CAPTIONS:
             self._use_captions("keyframe", only_uncaptioned=captions != "keyframe")
@@ -60,7 +68,7 @@ class Store:
 
     def select(self, split: Split | None = None, kind: Kind | None = None, subject: str | None = None) -> list[int]:
         """Indices of the recordings that match all that is given."""
-        keep = np.ones(len(self._table), bool)
+        keep = self._chosen.copy()
         if split:
             keep &= self._table["split"] == SPLITS.index(split)
         if kind:
@@ -119,6 +127,15 @@ class Store:
     def picture(self, index: int) -> Image.Image:
         with self._reading():
             return Image.open(io.BytesIO(self._dataset("pictures/png")[index].tobytes())).convert("RGB")
+
+    def motion(self, index: int) -> list[Image.Image]:
+        """A shot's frames, at `MOTION_FPS`."""
+        with self._reading():
+            return decode_motion(self._dataset("motions/mp4")[index].tobytes())
+
+    def voxels(self, subject: str) -> VoxelLayout:
+        with self._reading():
+            return _layout(self._dataset(f"subjects/{self._subject_names.index(subject)}"))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_handles": {}, "_pid": -1}
@@ -190,6 +207,7 @@ class Store:
             "scans": (table["start"] + table["n_scans"] <= n_rows[table["subject"]]).all(),
             "shots": ((owned == table["n_scans"]) | (table["n_shots"] == 0)).all(),
             "stimuli": ((shots["stimulus"] >= BLANK) & (shots["stimulus"] < len(self.stimuli))).all(),
+            "motions": all(s.motion is None or s.motion < len(self.motion_keys) for s in self.stimuli),
             "pictures": len(self.picture_keys) == n_pictures
             and all(s.picture is None or s.picture < n_pictures for s in self.stimuli),
         }
@@ -197,8 +215,12 @@ class Store:
             raise ValueError(f"its index does not match its {' and '.join(broken)}")
 
 
+def _layout(group: h5py.Group) -> VoxelLayout:
+    return VoxelLayout(tuple(group.attrs["grid"].tolist()), group["voxels"][:], group.attrs.get("affine"))
+
+
 def _subject(group: h5py.Group) -> Subject:
-    voxels = VoxelLayout(tuple(group.attrs["grid"]), group["voxels"][:], group.attrs.get("affine"))
+    voxels = _layout(group)
     if group["scans"].shape[1:] != voxels.indices.shape:
         raise ValueError("its scans do not match its voxels")
     return Subject(
@@ -208,4 +230,6 @@ def _subject(group: h5py.Group) -> Subject:
 
 def _stimulus(text: str) -> Stimulus:
     fields = json.loads(text)
-    return Stimulus(fields["name"], tuple(fields["captions"]), fields["picture"], tuple(fields["labels"]))
+    return Stimulus(
+        fields["name"], tuple(fields["captions"]), fields["picture"], tuple(fields["labels"]), fields["motion"]
+    )

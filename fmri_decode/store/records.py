@@ -46,12 +46,16 @@ class Subject:
 
 @dataclass(frozen=True)
 class Stimulus:
-    """Something shown. The first caption is the training target; ``picture`` indexes the store's pictures."""
+    """Something shown. The first caption is the training target.
+
+    ``picture`` indexes the store's pictures and, for a shot of a film, ``motion`` its frames.
+    """
 
     name: str
     captions: tuple[str, ...] = ()
     picture: int | None = None
     labels: tuple[str, ...] = ()
+    motion: int | None = None
 
     @property
     def caption(self) -> str | None:

@@ -49,7 +49,7 @@ def _subject(store: Store, name: str) -> dict[str, Any]:
                 continue
             runs.append(recording.name)
             counts["scans"] += recording.n_scans
-            counts["shots"] += len(recording.scanned_shots)
+            counts["shots"] += sum(shot.stimulus != BLANK for shot in recording.scanned_shots)
             counts["shots_without_scan"] += sum(not shot.n_scans and shot.stimulus != BLANK for shot in recording.shots)
         keys = ("scans", "shots", "shots_without_scan", "trials", "unlabelled")
         splits[split] = {

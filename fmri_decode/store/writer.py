@@ -22,6 +22,25 @@ from fmri_decode.store.work import Arrays, WorkFolder, working_on
 CHUNK_BYTES = 1 << 16
 
 
+class _Files:
+    """Encoded files in a dataset, each key once."""
+
+    def __init__(self, file: h5py.File, name: str) -> None:
+        self.keys: list[int] = []
+        self._indices: dict[int, int] = {}
+        self._dataset = file.create_dataset(name, (0,), layout.BYTES, maxshape=(None,))
+
+    def add(self, encoded: Arrays) -> list[int]:
+        keys = encoded["keys"].tolist()
+        for key, content in zip(keys, np.split(encoded["files"], encoded["ends"]), strict=False):
+            if key not in self._indices:
+                self._indices[key] = len(self.keys)
+                self.keys.append(key)
+                self._dataset.resize(len(self.keys), axis=0)
+                self._dataset[-1] = content
+        return [self._indices[key] for key in keys]
+
+
 class StoreWriter:
     """Made by `create_store`. The importer fills ``stimuli``, ``recordings`` and ``notes``.
 
@@ -34,11 +53,10 @@ class StoreWriter:
         self.recordings: list[Recording] = []
         self.notes: list[str] = []
         self.classes: list[str] = []
-        self.picture_keys: list[int] = []
         self._file = file
         self._subjects: dict[str, tuple[VoxelLayout, h5py.Dataset]] = {}
-        self._picture_index: dict[int, int] = {}
-        self._pictures = file.create_dataset("pictures/png", (0,), layout.BYTES, maxshape=(None,))
+        self._pictures, self._motions = _Files(file, "pictures/png"), _Files(file, "motions/mp4")
+        self.picture_keys = self._pictures.keys
         self._fingerprint = hashlib.sha256()
 
     def add_subject(self, name: str, voxels: VoxelLayout) -> None:
@@ -85,14 +103,11 @@ class StoreWriter:
 
     def add_pictures(self, encoded: Arrays) -> list[int]:
         """The same, for what `encode_pictures` gave."""
-        keys = encoded["keys"].tolist()
-        for key, png in zip(keys, np.split(encoded["png"], encoded["ends"]), strict=False):
-            if key not in self._picture_index:
-                index = self._picture_index[key] = len(self.picture_keys)
-                self.picture_keys.append(key)
-                self._pictures.resize(index + 1, axis=0)
-                self._pictures[index] = png
-        return [self._picture_index[key] for key in keys]
+        return self._pictures.add(encoded)
+
+    def add_motions(self, encoded: Arrays) -> list[int]:
+        """The same, for what `encode_motions` gave."""
+        return self._motions.add(encoded)
 
     def _finish(self, simulated: bool) -> None:
         subjects = {name: index for index, name in enumerate(self._subjects)}
@@ -115,6 +130,7 @@ class StoreWriter:
             "recordings/table": np.array(rows, layout.RECORDING),
             "recordings/shots": np.array(shots, layout.SHOT),
             "recordings/keys": np.array(keys, "<i8"),
+            "motions/keys": np.array(self._motions.keys, "<i8"),
             "pictures/keys": np.array(self.picture_keys, "<i8"),
         }
         for name, table in tables.items():

@@ -1,21 +1,24 @@
 """CC2017 as MindVideo and NeuroClips package it: chosen vertices, with six frames for each 2 s scan."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from fmri_decode.errors import UserError, located
 from fmri_decode.importers.bold import clean_run, signal_keys
 from fmri_decode.importers.cc2017.segments import TR, Segment, splits_of
 from fmri_decode.importers.downloads import chosen_subjects, progress, require
-from fmri_decode.importers.films import DETECTION_SIZE, detect_cuts, middles, regular_edges, shots_of
+from fmri_decode.importers.films import DETECTION_SIZE, detect_cuts, regular_edges
 from fmri_decode.importers.media import array_picture
+from fmri_decode.importers.motion import add_shots, encode_shots
 from fmri_decode.pickles import load_numpy, load_torch
-from fmri_decode.store import Split, Stimulus, StoreWriter, VoxelLayout, content_key, encode_pictures
+from fmri_decode.store import Split, Stimulus, StoreWriter, VoxelLayout, content_key
 from fmri_decode.store.work import Arrays
 
 PARTS = {"train": ("seg", 18), "test": ("test", 5)}
@@ -123,17 +126,22 @@ def _find_shots(clips: np.ndarray, white: float, every: float | None) -> Arrays:
     rate = len(frames) / seconds
     small = ((i / rate, np.asarray(array_picture(f, white).resize(DETECTION_SIZE))) for i, f in enumerate(frames))
     edges = regular_edges(seconds, every) if every else [0.0, *detect_cuts(small), seconds]
-    keyframes = encode_pictures(array_picture(frames[int(time * rate + 1e-6)], white) for time in middles(edges))
-    return {"edges": np.array(edges), "key": np.array(content_key(clips)), **keyframes}
+
+    def frames_at(times: Sequence[float]) -> Iterator[Image.Image]:
+        return (array_picture(frames[int(time * rate + 1e-6)], white) for time in times)
+
+    return {"key": np.array(content_key(clips)), **encode_shots(frames_at, list(itertools.pairwise(edges)))}
 
 
 def _segment(writer: StoreWriter, name: str, split: Split, found: Arrays, captions: np.ndarray) -> Segment:
     spans = []
-    for shot in shots_of(writer, found):
+    for shot in add_shots(writer, found):
         middle = (shot.onset + shot.end) / 2
         caption = " ".join(str(captions.ravel()[int(middle / TR * captions.shape[1] + 1e-6)]).split())
         spans.append((shot.onset, shot.end, len(writer.stimuli)))
-        writer.stimuli.append(Stimulus(f"{name}@{shot.onset:g}", (caption,) if caption else (), shot.picture))
+        writer.stimuli.append(
+            Stimulus(f"{name}@{shot.onset:g}", (caption,) if caption else (), shot.picture, (), shot.motion)
+        )
     return Segment(name, split, spans, int(found["key"]))
 
 

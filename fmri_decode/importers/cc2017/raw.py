@@ -78,7 +78,7 @@ def _segment(writer: StoreWriter, film: Path, split: Split, every: float | None)
     spans = []
     for shot in film_shots(writer, film, every):
         spans.append((shot.onset, shot.end, len(writer.stimuli)))
-        writer.stimuli.append(Stimulus(f"{film.stem}@{shot.onset:g}", picture=shot.picture))
+        writer.stimuli.append(Stimulus(f"{film.stem}@{shot.onset:g}", picture=shot.picture, motion=shot.motion))
     return Segment(film.stem, split, spans, content_key(file_digest(film)))
 
 

@@ -40,6 +40,7 @@ def open_mindeye2(
         number: [
             folder / TEST_FOLDERS[test] / "0.tar",
             *(sorted(folder.glob("train/*.tar")) or [folder / "train/0.tar"]),
+            *folder.glob("new_test/0.tar"),  # also has the early images' later repeats
         ]
         for number, folder in folders.items()
     }

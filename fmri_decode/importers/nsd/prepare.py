@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fmri_decode.errors import UserError, located
-from fmri_decode.importers.downloads import hdf5_dataset, progress
+from fmri_decode.importers.downloads import hdf5_dataset, progress, some_of
 from fmri_decode.importers.media import array_picture
 from fmri_decode.importers.nsd.download import Download, Session, TestSet
 from fmri_decode.importers.nsd.mindeye2 import is_mindeye2, open_mindeye2
@@ -52,7 +52,7 @@ def prepare_nsd(
         splits = _splits(writer, stimuli, download.test, used, seed)
         for session, rows in progress(used, "Importing betas", "session"):
             if rows := [row for row in rows if session.images[row] in splits]:
-                _add_session(writer, session, rows, stimuli, splits)
+                _add_session(writer, session, rows, stimuli, splits, download.shared if sessions else None)
         writer.notes += _notes(writer, download)
 
 
@@ -108,10 +108,26 @@ def _splits(
 
 
 def _add_session(
-    writer: StoreWriter, session: Session, rows: list[int], stimuli: dict[int, int], splits: dict[int, Split]
+    writer: StoreWriter,
+    session: Session,
+    rows: list[int],
+    stimuli: dict[int, int],
+    splits: dict[int, Split],
+    shared: set[int] | None,
 ) -> None:
-    step = [session.number, session.images.tolist(), session.voxels.key, rows]
-    betas = writer.work.once(session.files, step, lambda: {"betas": session.read()[rows]})["betas"]
+    """With ``shared``, the session is first z-scored on its trials of all other images."""
+    others = [] if shared is None else [row for row, image in enumerate(session.images.tolist()) if image not in shared]
+
+    def read() -> Arrays:
+        betas = session.read()
+        # A session that does not train has no statistics of its own later, and would keep its offset.
+        if len(others) > 1:
+            spread = betas[others].std(axis=0)
+            betas = (betas - betas[others].mean(axis=0)) / np.where(spread > 0, spread, np.inf)
+        return {"betas": betas[rows]}
+
+    step = [session.number, session.images.tolist(), session.voxels.key, rows, others]
+    betas = writer.work.once(session.files, step, read)["betas"]
     with located(session.files[0]):
         writer.add_subject(session.subject, session.voxels)
         if not np.nan_to_num(betas).any(axis=1).all():
@@ -130,11 +146,12 @@ def _notes(writer: StoreWriter, download: Download) -> list[str]:
     notes = []
     for subject in dict.fromkeys(session.subject for session in download.sessions):
         own = [r for r in writer.recordings if r.subject == subject]
+        numbers = {session.number for session in download.sessions if session.subject == subject}
+        gaps = sorted(set(range(1, max(numbers))) - numbers)
         n_sessions = len({r.session for r in own if r.split != "test"})
         n_tested = len({r.name for r in own if r.split == "test"})
-        notes.append(
-            f"{subject} trains on {n_sessions} scan sessions, and saw {n_tested} of {len(download.test)} test images"
-        )
+        note = f"{subject} trains on {n_sessions} scan sessions and is tested on {n_tested} images"
+        notes.append(note + f"; the download lacks the scan sessions {some_of(gaps)}" * bool(gaps))
     if not any(stimulus.captions for stimulus in writer.stimuli):
         notes.append("no captions were found: pass --coco, or run `decode-cli annotate --method keyframe`")
     return notes

@@ -1,0 +1,2 @@
+# After cc2017-syn, Table 6: training on four synthetic clips to each real one, testing on real ones.
+data: {synthesis: {share: 0.8, n_test: null}}

@@ -1,0 +1,2 @@
+# For predict or test, Table 8: each predicted cut is moved by one scan.
+model: {tasks: {boundary: {jitter: 1}}}

@@ -1,0 +1,2 @@
+# For predict or test, Table 8: each predicted cut is moved by two scans.
+model: {tasks: {boundary: {jitter: 2}}}

@@ -1,0 +1,2 @@
+# After mindshot, Tables 4 and 10: no contrastive loss.
+model: {tasks: {align: null}}

@@ -1,0 +1,2 @@
+# For predict or render, Table 5: the generator is conditioned on the fMRI tokens.
+model: {renderer: {conditioning: fmri}}

@@ -1,0 +1,115 @@
+"""Noise prediction through a frozen video UNet."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import torch
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from fmri_decode.batch import Batch, DataInfo, Features, Labels
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.lightning_modules.task import Columns, Task, target_shape
+from fmri_decode.models.encoders import Encoder
+from fmri_decode.predictions import CONDITION, NEGATIVE, DecodedShot
+from fmri_decode.pretrained.lora import add_lora
+from fmri_decode.pretrained.video_diffusion import MODELSCOPE, VideoDiffusion
+from fmri_decode.registry import TargetName
+
+
+class NoiseTask(Task):
+    """Conditions a video UNet on each shot's tokens, to predict the noise added to that shot's cached latents.
+
+    It decodes those tokens, and the mean training fMRI's as the negative, for the renderer `video`.
+
+    Args:
+        model: A diffusers text-to-video pipeline with a 3-D UNet, by hub name or folder.
+        revision: Its hub commit. A fit records the one that it used.
+        target: A name under `model.targets`, whose embedder is `video_latent`.
+        prompt: A `prompt` target to condition on in place of the brain, which tunes the generator alone.
+        lora_rank: Of the adapters on the UNet. With 0 it stays as it is.
+        lora_layers: They go on the layers whose names hold one of these.
+        shots_per_step: Bounds memory: at most this many of a batch's shots, drawn at random, go through the UNet.
+    """
+
+    loss_names = ("mse",)
+
+    def __init__(
+        self,
+        info: DataInfo,
+        encoder: Encoder,
+        *,
+        model: str = MODELSCOPE,
+        revision: str | None = None,
+        target: Annotated[str, TargetName()] = "video_latent",
+        prompt: Annotated[str | None, TargetName()] = None,
+        lora_rank: NonNegativeInt = 0,
+        lora_layers: Sequence[str] = ("attn1", "attn2", "temp_conv"),
+        shots_per_step: PositiveInt | None = None,
+    ) -> None:
+        super().__init__()
+        target_shape(info, target, n_axes=4)
+        if prompt:
+            target_shape(info, prompt, n_axes=2)
+        self.target, self.prompt, self.shots_per_step = target, prompt, shots_per_step
+        self.generator = VideoDiffusion(model, revision)
+        self.lora = add_lora(self.generator.unet, lora_rank, lora_layers)
+        width, wanted = encoder.shot_shape[1], self.generator.unet.config.cross_attention_dim
+        self.to_unet = nn.Identity() if width == wanted else nn.Linear(width, wanted)
+        self._encode, self._n_voxels = encoder.forward, info.n_voxels
+        self.means: dict[str, Tensor] = {}
+
+    def get_extra_state(self) -> dict[str, Tensor]:
+        return self.means
+
+    def set_extra_state(self, state: dict[str, Tensor]) -> None:
+        self.means = state
+
+    def prepare(self, data: StoreDataModule) -> None:
+        # Of training scans only: GLFA's own negative is the mean of the test scans.
+        for subject, n_voxels in self._n_voxels.items():
+            total, count = torch.zeros(n_voxels, dtype=torch.float64), 0
+            for batch in data.whole("train", subject):
+                total, count = total + torch.cat(batch.scans).sum(dim=0), count + sum(batch.lengths)
+            self.means[subject] = (total / count).float()
+
+    def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
+        if not (pair := self._conditions_and_latents(features, labels)):
+            return {}
+        chosen = torch.randperm(len(pair[0]))[: self.shots_per_step]
+        return {"mse": self.generator.noise_errors(pair[0][chosen], pair[1][chosen]).mean()}
+
+    def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
+        conditions = self.to_unet(features.shots(shot_lengths)).float().cpu().numpy()
+        subjects, device = list(dict.fromkeys(batch.subjects)), shot_lengths.device
+        mean = self._encode([self.means[subject].to(device)[None] for subject in subjects], subjects)
+        negatives = self.to_unet(mean.shots(shot_lengths.new_ones(len(subjects)))).float().cpu().numpy()
+        for shot, condition, sample in zip(shots, conditions, batch.samples_of(shot_lengths), strict=True):
+            shot.embeddings |= {CONDITION: condition, NEGATIVE: negatives[subjects.index(batch.subjects[sample])]}
+
+    def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
+        if not (pair := self._conditions_and_latents(features, labels)):
+            return {}
+        # Each stimulus gets the same noise at every validation, so that scores can be compared.
+        errors = [
+            self.generator.noise_errors(condition[None], latents[None], torch.Generator().manual_seed(seed))
+            for condition, latents, seed in zip(*pair[:2], pair[2].tolist(), strict=True)
+        ]
+        return {"mse": torch.cat(errors)}
+
+    def summarise(self, columns: Columns) -> dict[str, float]:
+        mse = columns["mse"].mean().item()
+        return {"mse": mse, "score": 1 / (1 + mse)}
+
+    def _conditions_and_latents(self, features: Features, labels: Labels) -> tuple[Tensor, Tensor, Tensor] | None:
+        """With the latents' ids, for the shots that have both."""
+        needed = [self.target, *filter(None, [self.prompt])]
+        if not labels.targets.keys() >= set(needed):
+            return None
+        known = torch.stack([labels.targets[name].ids >= 0 for name in needed]).all(dim=0)
+        if not known.any():
+            return None
+        tokens = (
+            labels.targets[self.prompt].values if self.prompt else self.to_unet(features.shots(labels.shot_lengths))
+        )
+        return tokens[known], labels.targets[self.target].values[known], labels.targets[self.target].ids[known]

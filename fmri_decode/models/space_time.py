@@ -1,0 +1,70 @@
+"""The blocks that the GLFA and MindVideo encoders share. Layers are named as in their published checkpoints."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from timm.layers import Attention, DropPath
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+
+def vit_block(width: int, heads: int, ratio: float, drop_path: float, block: type[Block] = Block) -> Block:
+    """A pre-norm block on timm's fused attention. torch's LayerNorm has the published epsilon; timm's has not."""
+    return block(width, heads, ratio, qkv_bias=True, drop_path=drop_path, norm_layer=nn.LayerNorm)
+
+
+class SpaceTimeBlock(Block):
+    """Attention over each volume's tokens, then over the volumes at each token, then an MLP."""
+
+    def __init__(self, width: int, heads: int, ratio: float, drop_path: float, **options: Any) -> None:
+        super().__init__(width, heads, ratio, drop_path=drop_path, **options)
+        self.norm_temp, self.attn_temp = nn.LayerNorm(width), Attention(width, heads, qkv_bias=True)
+        self.drop_path_temp = DropPath(drop_path)
+
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        """(n, n_volumes, n_tokens, width) to the same."""
+        x = x + self.drop_path1(self.attn(self.norm1(x).flatten(0, 1))).view(x.shape)
+        in_time = self.attn_temp(self.norm_temp(x).transpose(1, 2).flatten(0, 1))
+        x = x + self.drop_path_temp(in_time.unflatten(0, (len(x), -1)).transpose(1, 2))
+        return x + self.drop_path2(self.mlp(self.norm2(x)))
+
+
+class TokenMapper(nn.Module):
+    """Linear maps along the token axis through the sizes ``n_tokens``, then a residual projection of the width."""
+
+    def __init__(self, n_tokens: Sequence[int], width: int, out_width: int, dropout: float, norm: bool = False) -> None:
+        super().__init__()
+        maps = [nn.Linear(before, after, bias=False) for before, after in itertools.pairwise(n_tokens)]
+        self.channel_mapper = nn.Sequential(*maps) if len(maps) > 1 else maps[0]
+        self.projection = nn.Linear(width, out_width, bias=False)
+        self.fc = nn.Linear(out_width, out_width, bias=False)
+        self.dropout = nn.Dropout(dropout)
+        self.layer_norm = nn.LayerNorm(out_width) if norm else nn.Identity()
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """(n, n_tokens[0], width) to (n, n_tokens[-1], out_width)."""
+        projected = self.projection(self.channel_mapper(tokens.transpose(1, 2)).transpose(1, 2))
+        return self.layer_norm(projected + self.dropout(self.fc(nn.functional.gelu(projected))))
+
+
+def run_blocks(blocks: Iterable[nn.Module], x: Tensor, checkpointing: bool) -> Tensor:
+    """With ``checkpointing``, activations are computed again in the backward pass in place of being kept."""
+    for block in blocks:
+        x = checkpoint(block, x, use_reentrant=False) if checkpointing and torch.is_grad_enabled() else block(x)
+    return x
+
+
+def sine_positions(positions: Tensor, width: int) -> Tensor:
+    """(n,) to (n, width): sines, then cosines, as in masked autoencoders."""
+    angles = positions[:, None] * 10_000 ** (-torch.arange(width // 2) / (width // 2))
+    return torch.cat([angles.sin(), angles.cos()], dim=1)
+
+
+def resample_shots(per_scan: Tensor, shot_lengths: Tensor, n_scans: int) -> Tensor:
+    """(all scans, ...) to (n_shots, n_scans, ...): a short shot's scans are repeated, and a long one's averaged."""
+    shots = per_scan.split(shot_lengths.tolist())
+    pooled = [nn.functional.adaptive_avg_pool1d(shot.flatten(1).T, n_scans).T for shot in shots]
+    return torch.stack(pooled).view(len(shots), n_scans, *per_scan.shape[1:])

@@ -1,0 +1,128 @@
+"""ModelScope's text-to-video model, from its UNet, VAE and scheduler. diffusers has deprecated its pipeline class."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from diffusers import AutoencoderKL, DDIMScheduler, DPMSolverMultistepScheduler, UNet3DConditionModel
+from PIL import Image, ImageOps
+from pydantic import PositiveInt
+from torch import Tensor
+
+from fmri_decode.models.precision import full_precision
+from fmri_decode.pretrained import hub
+from fmri_decode.pretrained.embedders import PretrainedEmbedder, pictures_of
+from fmri_decode.pretrained.stable_diffusion import PromptEmbedder
+
+MODELSCOPE = "ali-vilab/text-to-video-ms-1.7b"
+Sampler = Literal["ddim", "dpm"]
+
+
+class VideoLatentEmbedder(PretrainedEmbedder):
+    """A shot's central frames through a pipeline's VAE, as (4, n_frames, height / 8, width / 8).
+
+    Frames are 1/3 s apart. Those of a shorter shot, or a still picture, are repeated.
+    """
+
+    modality = "video"
+
+    def __init__(
+        self,
+        *,
+        model: str = MODELSCOPE,
+        revision: str | None = None,
+        n_frames: PositiveInt = 6,
+        width: PositiveInt = 576,
+        height: PositiveInt = 320,
+    ) -> None:
+        super().__init__(model, revision, n_frames=n_frames, size=[width, height])
+        self._n_frames, self._size = n_frames, (width, height)
+
+    @cached_property
+    def _vae(self) -> Any:
+        return hub.load_frozen(AutoencoderKL, self.model, self.revision, subfolder="vae")
+
+    @torch.no_grad()
+    def embed(self, items: Sequence[Sequence[Image.Image]]) -> np.ndarray:
+        vae, shots = self._vae.to(self.device), []
+        for frames in items:
+            central = frames[max(0, len(frames) - self._n_frames) // 2 :][: self._n_frames]
+            pixels = torch.from_numpy(np.stack([np.asarray(ImageOps.fit(frame, self._size)) for frame in central]))
+            latents = vae.encode(pixels.to(self.device).permute(0, 3, 1, 2) / 127.5 - 1).latent_dist.mode()
+            shots.append(latents[torch.arange(self._n_frames) * len(central) // self._n_frames].transpose(0, 1))
+        return (torch.stack(shots) * vae.config.scaling_factor).cpu().numpy()
+
+
+class VideoDiffusion:
+    """The UNet is loaded at once, and the parts that only rendering needs when they are first used."""
+
+    def __init__(self, model: str, revision: str | None) -> None:
+        self._source = model, revision
+        self.unet = hub.load_frozen(UNet3DConditionModel, model, revision, subfolder="unet")
+        with torch.device("cpu"):
+            self._schedule = hub.load(DDIMScheduler, model, revision, subfolder="scheduler")
+        self.prompts = PromptEmbedder(model=model, revision=revision)
+
+    @cached_property
+    def _vae(self) -> Any:
+        return hub.load_frozen(AutoencoderKL, *self._source, subfolder="vae")
+
+    def noise_errors(self, tokens: Tensor, latents: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """(n,) mean squared errors at random steps, for (n, n_tokens, width) and (n, 4, n_frames, height, width)."""
+        device = latents.device
+        steps = torch.randint(len(self._schedule), (len(latents),), generator=generator).to(device)
+        noise = torch.randn(latents.shape, generator=generator).to(device)
+        is_velocity = self._schedule.config.prediction_type == "v_prediction"
+        true = self._schedule.get_velocity(latents, noise, steps) if is_velocity else noise
+        # bf16 is emulated on most CPUs, at a cost that makes a UNet unusable.
+        precision: AbstractContextManager = full_precision(latents) if latents.is_cpu else nullcontext()
+        with precision:
+            predicted = self.unet.to(device)(
+                self._schedule.add_noise(latents, noise, steps), steps, tokens.float()
+            ).sample
+        return (predicted.float() - true).square().flatten(1).mean(dim=1)
+
+    @torch.no_grad()
+    def generate(
+        self,
+        tokens: Tensor,
+        negative: Tensor,
+        seed: int,
+        *,
+        n_frames: int,
+        size: tuple[int, int],
+        steps: int,
+        guidance: float,
+        sampler: Sampler,
+        window: int,
+    ) -> Iterator[Image.Image]:
+        """One shot of (width, height) from (n_tokens, width) tokens, on their device.
+
+        More frames than ``window`` are denoised together, through half-overlapping windows whose predictions are
+        averaged, so that a long shot stays one shot.
+        """
+        device = tokens.device
+        unet, vae = self.unet.to(device), self._vae.to(device)
+        scheduler = (DDIMScheduler if sampler == "ddim" else DPMSolverMultistepScheduler).from_config(
+            self._schedule.config
+        )
+        scheduler.set_timesteps(steps, device)
+        shrink = 2 ** (len(vae.config.block_out_channels) - 1)
+        shape = (1, unet.config.in_channels, n_frames, size[1] // shrink, size[0] // shrink)
+        latents = torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(device)
+        last = max(0, n_frames - window)
+        windows = [slice(start, start + window) for start in sorted({*range(0, last, max(1, window // 2)), last})]
+        for step in scheduler.timesteps:
+            total, count = torch.zeros_like(latents), latents.new_zeros(n_frames, 1, 1)
+            for frames in windows:
+                with torch.autocast(device.type, enabled=device.type == "cuda"):
+                    both = unet(latents[:, :, frames].repeat(2, 1, 1, 1, 1), step, torch.stack([negative, tokens]))
+                free, led = both.sample.float().chunk(2)
+                total[:, :, frames] += free + guidance * (led - free)
+                count[frames] += 1
+            latents = scheduler.step(total / count, step, latents).prev_sample
+        for frame in latents.unbind(dim=2):
+            yield from pictures_of(vae.decode(frame / vae.config.scaling_factor).sample / 2 + 0.5)

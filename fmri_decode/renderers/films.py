@@ -1,0 +1,177 @@
+"""Generated video: each shot is made alone, and the shots are joined by their durations (MindShot section 3.4)."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from diffusers import DiffusionPipeline
+from PIL import Image, ImageOps
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from fmri_decode.errors import UserError
+from fmri_decode.predictions import CONDITION, NEGATIVE, SYNTHETIC, Decoded, DecodedShot, embeddings_of
+from fmri_decode.pretrained import hub
+from fmri_decode.pretrained.video_diffusion import MODELSCOPE, Sampler, VideoDiffusion
+from fmri_decode.renderers.renderer import RenderContext, Renderer, save_picture
+from fmri_decode.renderers.video import write_video
+
+Side = Annotated[int, Field(gt=0, multiple_of=8)]
+
+
+class FilmRenderer(Renderer):
+    """Writes bare frames, ready to be scored. A blank shot is grey, and a trial is a single frame."""
+
+    def __init__(self, context: RenderContext, size: tuple[int, int], fps: int, synthetic_fps: int) -> None:
+        self._size, self._rates, self._simulated = size, (fps, synthetic_fps), context.simulated
+
+    def frames(self, shot: DecodedShot, n_frames: int) -> Iterable[Image.Image]:
+        """Exactly ``n_frames`` of a shot that is not blank."""
+        raise NotImplementedError
+
+    def render(self, samples: Sequence[Decoded], paths: Sequence[Path]) -> None:
+        for sample, path in zip(samples, paths, strict=True):
+            if sample.tr is None:
+                save_picture(next(self._shot(sample.shots[0], 1)), path, self._simulated)
+                continue
+            fps = sample.notes["fps"] = self._rates[sample.name.startswith(SYNTHETIC)]
+            # Rounding the cuts, not the lengths, keeps a long run from drifting.
+            ends = np.round(np.cumsum([shot.n_scans for shot in sample.shots]) * sample.tr * fps).astype(int)
+            counts = np.diff([0, *ends[:-1], max(1, ends[-1])]).tolist()
+            write_video(
+                path, itertools.chain.from_iterable(map(self._shot, sample.shots, counts)), fps, self._simulated
+            )
+
+    def _shot(self, shot: DecodedShot, n_frames: int) -> Iterator[Image.Image]:
+        shot.notes["origin"] = "generated"
+        if shot.caption == "" or not n_frames:
+            return itertools.repeat(Image.new("RGB", self._size, "gray"), n_frames)
+        return (ImageOps.fit(frame, self._size) for frame in self.frames(shot, n_frames))
+
+
+class VideoRenderer(FilmRenderer):
+    """Generates each shot with ModelScope, or another 3-D UNet, from its caption, its fMRI tokens or both.
+
+    Args:
+        model: A diffusers pipeline by hub name or folder. With null, the `noise` task's, with its adapters, or else
+            ModelScope.
+        revision: Its hub commit.
+        conditioning: `text` is the decoded caption, `fmri` the decoded tokens, and `both` their mean.
+        tokens: A `prompt` target that the shots were aligned to, in place of the `noise` task's tokens.
+        steps: Denoising steps.
+        guidance: Classifier-free guidance scale, away from the empty prompt or from the mean training fMRI.
+        sampler: DDIM, or the multistep DPM-Solver.
+        width: In pixels.
+        height: In pixels.
+        fps: Frames a second.
+        synthetic_fps: The same, for synthetic clips.
+        window: The most frames that the UNet sees at once.
+    """
+
+    def __init__(
+        self,
+        context: RenderContext,
+        *,
+        model: str | None = None,
+        revision: str | None = None,
+        conditioning: Literal["text", "fmri", "both"] = "text",
+        tokens: str | None = None,
+        steps: PositiveInt = 30,
+        guidance: NonNegativeFloat = 6.0,
+        sampler: Sampler = "ddim",
+        width: Side = 576,
+        height: Side = 320,
+        fps: PositiveInt = 3,
+        synthetic_fps: PositiveInt = 6,
+        window: PositiveInt = 24,
+    ) -> None:
+        super().__init__(context, (width, height), fps, synthetic_fps)
+        self._conditioning, self._tokens, self._device = conditioning, tokens, context.device
+        self._options: dict[str, Any] = {"steps": steps, "guidance": guidance, "sampler": sampler, "window": window}
+        trained = (
+            g for task in context.tasks.values() if isinstance(g := getattr(task, "generator", None), VideoDiffusion)
+        )
+        self._generator = (None if model else next(trained, None)) or VideoDiffusion(model or MODELSCOPE, revision)
+        self._generator.prompts.device = context.device
+
+    def frames(self, shot: DecodedShot, n_frames: int) -> Iterable[Image.Image]:
+        pairs = []
+        if self._conditioning != "fmri":
+            pairs.append(self._generator.prompts.embed([_caption(shot), ""]))
+        if self._conditioning != "text":
+            pairs.append(self._decoded_pair(shot))
+        width = self._generator.unet.config.cross_attention_dim
+        if any(pair.shape != (2, pairs[0].shape[1], width) for pair in pairs):
+            raise UserError(
+                f"the decoded tokens of shape {pairs[-1].shape[1:]} do not fit this generator. Use text alone."
+            )
+        tokens, negative = torch.from_numpy(np.mean(pairs, axis=0)).to(self._device)
+        return self._generator.generate(
+            tokens, negative, shot.seed, n_frames=n_frames, size=self._size, **self._options
+        )
+
+    def _decoded_pair(self, shot: DecodedShot) -> np.ndarray:
+        """(2, n_tokens, width): the condition and its negative."""
+        if self._tokens is None:
+            return np.concatenate([embeddings_of([shot], name) for name in (CONDITION, NEGATIVE)])
+        aligned, empty = embeddings_of([shot], self._tokens), self._generator.prompts.embed([""])
+        if aligned.shape != empty.shape:
+            raise UserError(f"the target {self._tokens!r} is not this generator's `prompt`. Name one that is.")
+        # A contrastive loss fixes only the direction.
+        return np.concatenate([aligned * np.linalg.norm(empty) / np.linalg.norm(aligned), empty])
+
+
+class PipelineRenderer(FilmRenderer):
+    """Generates each shot from its caption with any diffusers text-to-video pipeline.
+
+    A shot that outlasts one call of the pipeline is filled with further calls, on other seeds.
+
+    Args:
+        model: The pipeline, by hub name or folder.
+        revision: Its hub commit.
+        options: Passed to each call, such as num_frames, num_inference_steps or its own width and height.
+        width: What its frames are fitted to, in pixels.
+        height: Likewise.
+        fps: The rate that the pipeline was trained for.
+    """
+
+    def __init__(
+        self,
+        context: RenderContext,
+        *,
+        model: str,
+        revision: str | None = None,
+        options: dict[str, Any] | None = None,
+        width: Side = 576,
+        height: Side = 320,
+        fps: PositiveInt = 8,
+    ) -> None:
+        super().__init__(context, (width, height), fps, fps)
+        is_fast = context.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        dtype = torch.bfloat16 if is_fast else torch.float32
+        self._model, self._options = model, options or {}
+        self._pipeline = hub.load(DiffusionPipeline, model, revision, dtype=dtype).to(context.device)
+        self._pipeline.set_progress_bar_config(disable=True)
+
+    def frames(self, shot: DecodedShot, n_frames: int) -> Iterable[Image.Image]:
+        generator = torch.Generator().manual_seed(shot.seed)
+        takes = (self._take(_caption(shot), generator) for _ in itertools.count())
+        return itertools.islice(itertools.chain.from_iterable(takes), n_frames)
+
+    def _take(self, caption: str, generator: torch.Generator) -> list[Image.Image]:
+        try:
+            return self._pipeline(prompt=caption, generator=generator, output_type="pil", **self._options).frames[0]
+        except (TypeError, ValueError, AttributeError) as error:
+            raise UserError(
+                f"{self._model} gave no video ({error}). Check that it is text-to-video, and the renderer's options."
+            ) from error
+
+
+def _caption(shot: DecodedShot) -> str:
+    if shot.caption is None:
+        raise UserError(
+            "the model decodes no captions to generate from. Use the renderer `video` with conditioning fmri."
+        )
+    return shot.caption

@@ -1,0 +1,57 @@
+"""`decode-cli render`: a folder of predictions drawn again by another renderer, with no scans and no decoding."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from fmri_decode import config as configs
+from fmri_decode import registry
+from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.errors import UserError, located
+from fmri_decode.files import file_digest
+from fmri_decode.folders import prediction_folder
+from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.predictions import FILE_NAME, Decoded, read_predictions
+from fmri_decode.renderers.renderer import RenderContext
+from fmri_decode.renderers.writer import FolderWriter
+
+log = logging.getLogger(__name__)
+
+MARKS = {"model", "parts", "signal", "simulated", "seen_in_training"}
+
+
+def render(
+    folder: Path, ckpt_path: Path, out: Path, gallery: Path | None, overwrite: bool, options: Sequence[str]
+) -> None:
+    """``options`` are overlays and --model.renderer settings, on top of the checkpoint's own."""
+    overlay, unknown = configs.gather(options)
+    if unknown or overlay.keys() - {"model"} or overlay.get("model", {}).keys() - {"renderer"}:
+        raise UserError("`render` can change only model.renderer. For other options, run `predict` again.")
+    if out.resolve() == folder.resolve():
+        raise UserError(f"{out} is the folder that is read. Choose another --out.")
+    predictions, checkpoint = read_predictions(folder), Checkpoint.read(ckpt_path)
+    if any(prediction.model not in (None, checkpoint.identity) for prediction in predictions):
+        raise UserError(f"{folder} was not decoded by {ckpt_path}. Name the checkpoint that `predict` was given.")
+    model = MultiTask(**configs.merge(checkpoint.config, overlay)["model"])
+    job = repr([checkpoint.identity, file_digest(folder / FILE_NAME), model.specs["renderer"], gallery])
+    with prediction_folder(out, overwrite, hashlib.sha256(job.encode()).hexdigest()[:16]) as scratch:
+        checkpoint.restore_weights(model)
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        simulated = any(prediction.simulated for prediction in predictions)
+        context = RenderContext(
+            checkpoint.provenance, model.embedders(device), model.named_tasks(), gallery, None, simulated, device
+        )
+        renderer = registry.build("renderer", model.specs["renderer"], context)
+        marks = {(p.subject, p.name): p.model_dump(include=MARKS, exclude_defaults=True) for p in predictions}
+        writer, size = FolderWriter(scratch, renderer, marks), renderer.batch_size
+        for start in tqdm(range(0, len(predictions), size), desc="Rendering", disable=None):
+            with located(folder / FILE_NAME):
+                samples = [
+                    Decoded.load(prediction.media_in(folder)) for prediction in predictions[start : start + size]
+                ]
+            writer.write(samples)
+    log.info("Wrote %s", out)

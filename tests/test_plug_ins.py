@@ -1,0 +1,43 @@
+"""Other people's code, added as the manual says."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from commands import cli, fit, predict
+from lab import read_lines
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_an_installed_package_adds_an_encoder_and_a_task(tiny, runs, tmp_path, monkeypatch):
+    options = ["--no-deps", "--no-build-isolation", "--no-index", "--target", tmp_path / "site"]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, ROOT / "examples/plug-in"], check=True)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    assert "word_count" in cli("modules")
+    added = ["--model.encoder", "{name: tanh, width: 8}", "--model.tasks.word_count", "{}"]
+    best = fit(tiny.mindshot, runs, tmp_path / "run", *added)
+    assert "n_words" in read_lines(predict(best, runs, tmp_path / "out"))[0]["shots"][0]
+
+
+def test_the_manuals_lines_attach_the_predictor_to_a_plain_module():
+    (code,) = (
+        c for c in re.findall(r"```python\n(.*?)```", (ROOT / "docs/plug-ins.md").read_text(), re.S) if "ShotBound" in c
+    )
+    setup, step, use = code.split("\n\n")[1:]
+    torch.manual_seed(0)
+    names = {"encoder": torch.nn.Linear(6, 64), "your_loss": 0}
+    exec(code.split("\n\n")[0] + "\n" + setup, names)
+    optimizer = torch.optim.Adam([*names["encoder"].parameters(), *names["predictor"].parameters()], 0.005)
+    for _ in range(60):
+        shown = torch.randint(2, (16, 3)).repeat_interleave(torch.tensor([2, 3, 3])[torch.randperm(3)], dim=1)
+        names |= {"scans": shown[..., None] - 0.5 + 0.05 * torch.randn(16, 8, 6), "cuts": shown.diff() != 0}
+        exec(step, names)
+        optimizer.zero_grad()
+        names["loss"].backward()
+        optimizer.step()
+    names["run"] = torch.tensor([0.5] * 3 + [-0.5] * 5)[:, None].expand(8, 6)
+    exec(use, names)
+    torch.testing.assert_close(torch.stack(names["shots"]), names["encoder"](names["run"][[0, 7]]))
