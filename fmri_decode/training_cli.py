@@ -43,6 +43,7 @@ EXPECTED_WARNINGS = (
     ".*is smaller than the logging interval",
     ".*The `srun` command is available",
     ".*LeafSpec",
+    ".*You have overridden `on_after_batch_transfer`",
     ".*is not supported by the model summary",
     "(?s).*(JsonargparseDeprecationWarning|will be removed in v5.0.0)",
 )
