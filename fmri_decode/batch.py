@@ -124,6 +124,9 @@ class Features:
     def pooled(self) -> Tensor:
         return self._pooled if isinstance(self._pooled, Tensor) else self._pooled()
 
+    def of_scans(self, rows: Tensor) -> "Features":
+        return Features(self.tokens[rows], lambda: self.pooled[rows], self._to_shots)
+
     def shots(self, shot_lengths: Tensor) -> Tensor:
         """(n_shots, *encoder.shot_shape), computed once however many tasks ask."""
         if (key := tuple(shot_lengths.tolist())) not in self._shots:

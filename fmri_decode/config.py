@@ -62,7 +62,7 @@ def gather(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     jsonargparse would replace a mapping of plug-ins whole, where an overlay should change one option of one.
     """
     config: dict[str, Any] = {}
-    others = []
+    others, names = [], []
     remaining = iter(arguments)
     for argument in remaining:
         option, has_value, value = argument.partition("=")
@@ -77,8 +77,18 @@ def gather(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
                 overlay = {key: overlay}
         else:
             overlay = read_config(value)
+            names.append(value)
         config = merge(config, overlay)
+    _check_order([name for name in names if name in presets()])
     return config, others
+
+
+def _check_order(names: list[str]) -> None:
+    """Refuse an order of presets in which a later one would silently undo an earlier one."""
+    ranks = [2 if n.startswith("ablations/data-") else "/" in n or "model" not in read_config(n) for n in names]
+    for index in range(1, len(names)):
+        if ranks[index] < ranks[index - 1]:
+            raise UserError(f"--config {names[index]} would undo {names[index - 1]}. Give them in the other order.")
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:

@@ -29,7 +29,8 @@ def render(
 ) -> None:
     """``options`` are overlays and --model.renderer settings, on top of the checkpoint's own."""
     overlay, unknown = configs.gather(options)
-    if unknown or overlay.keys() - {"model"} or overlay.get("model", {}).keys() - {"renderer"}:
+    changes = overlay.get("model", {})
+    if unknown or overlay.keys() - {"model"} or not isinstance(changes, dict) or changes.keys() - {"renderer"}:
         raise UserError("`render` can change only model.renderer. For other options, run `predict` again.")
     if out.resolve() == folder.resolve():
         raise UserError(f"{out} is the folder that is read. Choose another --out.")

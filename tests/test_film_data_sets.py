@@ -198,6 +198,8 @@ def test_synthetic_clips_are_decoded_and_scored_against_their_parts(webvid, tiny
     best = fit([*tiny.mindshot, "webvid-syn"], webvid.path, tmp_path / "run", *sizes)
     lines = read_lines(out := predict(best, webvid.path, tmp_path / "out"))
     assert [sum(shot["duration"] for shot in line["shots"]) for line in lines] == pytest.approx([4] * 9)
+    real = predict(best, webvid.path, tmp_path / "real", "--config", "webvid", "--data.subjects", "[sub-0002]")
+    assert [line["run"] for line in read_lines(real)][:2] == ["run1-1-000", "run1-1-001"]
     for line in lines:  # the truth, worked out from the parts alone
         line["shots"], onset = [], 0
         for part in line["parts"]:

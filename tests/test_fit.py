@@ -1,5 +1,6 @@
 """`fit`, `validate` and `test` through the command line, with tiny frozen models."""
 
+import re
 import shutil
 
 import pytest
@@ -46,6 +47,23 @@ def test_a_checkpoint_holds_no_frozen_weights_and_pins_its_models(trained):
 def test_validate_and_test_need_only_the_checkpoint(trained, runs):
     assert "val/caption/exact" in cli("validate", "--ckpt_path", trained, "--data.store", runs)
     assert "test/boundary/f1" in cli("test", "--ckpt_path", trained, "--data.store", runs)
+
+
+def test_a_test_pays_for_wrong_cuts_unless_it_is_given_the_true_ones(trained, runs):
+    def exact(*options):
+        printed = cli("test", "--ckpt_path", trained, "--data.store", runs, *options)
+        return float(re.search(r"test/caption/exact\D+([\d.]+)", printed)[1])
+
+    no_cuts = ["--model.tasks.boundary.threshold", 0.9999999]
+    assert exact(*no_cuts) < 0.6 < exact()
+    assert exact(*no_cuts, "--model.test_on_true_shots", "true") > 0.8
+
+
+@pytest.mark.parametrize(
+    "names", [["ablations/no-boundary", "mindshot"], ["cc2017-syn", "ridge"], ["ablations/data-real", "cc2017-syn"]]
+)
+def test_presets_in_an_order_that_would_undo_one(runs, tmp_path, names):
+    assert "other order" in refused(*fit_command(names, runs, tmp_path))
 
 
 def test_every_trainable_parameter_gets_a_gradient(tiny, phantom, tmp_path):

@@ -4,7 +4,7 @@ model:
   targets:
     video_latent: {model: cerspense/zeroscope_v2_576w, n_frames: 12}
   tasks:
-    noise: {model: cerspense/zeroscope_v2_576w, lora_rank: 16, lora_layers: [attn1, attn2, temp_conv], shots_per_step: 4}
+    noise: {model: cerspense/zeroscope_v2_576w, lora_rank: 16, lora_layers: [attn1, attn2, temp_conv]}
     functional: {}
   undivided: true
   renderer: {name: video, conditioning: fmri, sampler: dpm, steps: 30, guidance: 6, width: 576, height: 320}

@@ -10,7 +10,7 @@ model:
     boundary: {segmenter: {name: bilstm, hidden: 256, layers: 2}, threshold: 0.5}
     caption: {model: Qwen/Qwen3-0.6B, n_tokens: null}
     align: {targets: [text, image], head: tokens}
-    noise: {model: ali-vilab/text-to-video-ms-1.7b, shots_per_step: 4}
+    noise: {model: ali-vilab/text-to-video-ms-1.7b}
   undivided: true
   renderer: {name: video, conditioning: text, steps: 30, guidance: 6, width: 576, height: 320}
   weighting: learned

@@ -1,5 +1,5 @@
 # Data settings, to follow a method: fMRI-WebVid's real 4 s clips.
 data:
   clip: shots
-  synthesis: {share: 0}
+  synthesis: {share: 0, seconds: null, n_train: null, n_test: null}
   samples_per_epoch: null

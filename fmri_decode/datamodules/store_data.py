@@ -52,7 +52,8 @@ class StoreDataModule(LightningDataModule):
         window: Without clips: scans in a training window, and in each that a whole run is decoded through.
         synthesis: Synthetic multi-shot clips among the training windows.
         average_repeats: Whether training averages the repeats of a trial or run. Evaluation always does.
-        same_clips: Whether a training batch holds each of its clips for every subject who saw it.
+        same_clips: Whether each training clip comes for every subject in turn. Make batch_size a multiple of their
+            number, or some groups are split.
         batch_size: Samples in a step.
         samples_per_epoch: Training samples between validations. By default, about one pass.
         max_val_shots: Validate on at most this many shots during a fit. `validate` always uses all.

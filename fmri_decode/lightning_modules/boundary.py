@@ -28,7 +28,7 @@ class BoundaryTask(Task):
     """
 
     loss_names = ("bce",)
-    anchored = True
+    anchored = scores_cuts = True
 
     def __init__(
         self,

@@ -2,26 +2,52 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fmri_decode.batch import Batch, Features
-from fmri_decode.lightning_modules.task import Task
+from fmri_decode.lightning_modules.task import Task, labels_of
 from fmri_decode.predictions import Decoded, DecodedShot
 from fmri_decode.store import content_key
 from fmri_decode.text import words
 from fmri_decode.timeline import lengths_of
 
 
+def segment(tasks: Sequence[Task], features: Features, batch: Batch, window: int) -> list[tuple[Tensor, Tensor | None]]:
+    """The first task that segments decides the cuts. With none, every ``window`` scans make a shot."""
+    segmented = next(filter(None, (task.segment(features, batch) for task in tasks)), None)
+    return segmented or [(torch.arange(n_scans)[window::window], None) for n_scans in batch.lengths]
+
+
+def as_decoded(features: Features, batch: Batch, cuts: Sequence[Tensor]) -> tuple[Features, Batch]:
+    """Give each true shot, in place of its own scans, those of the predicted shot that covers most of it.
+
+    A task that scores the result shot by shot then pays for wrong ``cuts`` as it would in `predict`.
+    """
+    labels, device = labels_of(batch), features.tokens.device
+    predicted = [
+        length for own, n in zip(cuts, batch.lengths, strict=True) for length in lengths_of(own.cpu().numpy(), n)
+    ]
+    scans_of = torch.arange(sum(predicted)).split(predicted)
+    owners = torch.repeat_interleave(torch.tensor(predicted)).split(labels.shot_lengths.tolist())
+    chosen = [scans_of[int(shot.bincount().argmax())] for shot in owners]
+    lengths = torch.tensor([len(scans) for scans in chosen])
+    per_sample = torch.bincount(torch.tensor(batch.samples_of(labels.shot_lengths)), lengths).long().tolist()
+    rows, everything = torch.cat(chosen).to(device), [scan for scans in batch.scans for scan in scans]
+    scans = [torch.stack([everything[row] for row in own.tolist()]) for own in rows.split(per_sample)]
+    return features.of_scans(rows), replace(batch, scans=scans, labels=replace(labels, shot_lengths=lengths.to(device)))
+
+
 def decode(
     tasks: Sequence[Task], features: Features, batch: Batch, window: int, merge_repeats: bool, seed: int
 ) -> list[Decoded]:
-    """The first task that segments decides the cuts. With none, every ``window`` scans make a shot."""
-    segmented = next(filter(None, (task.segment(features, batch) for task in tasks)), None)
     decoded = []
-    for index, n_scans in enumerate(batch.lengths):
-        cuts, probabilities = segmented[index] if segmented else (torch.arange(n_scans)[window::window], None)
+    for index, ((cuts, probabilities), n_scans) in enumerate(
+        zip(segment(tasks, features, batch, window), batch.lengths, strict=True)
+    ):
         decoded.append(
             Decoded(
                 subject=batch.subjects[index],

@@ -15,7 +15,7 @@ from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError, located
-from fmri_decode.lightning_modules.decoding import decode
+from fmri_decode.lightning_modules.decoding import as_decoded, decode, segment
 from fmri_decode.lightning_modules.task import MissingData, Task, labels_of
 from fmri_decode.models.weighting import LossWeights
 from fmri_decode.predictions import Decoded
@@ -65,6 +65,7 @@ class MultiTask(LightningModule):
         weight_decay: AdamW's, on matrices only.
         warmup: Proportion of the steps spent reaching the peak rate.
         merge_repeats: Whether decoding joins neighbouring shots that get the same caption.
+        test_on_true_shots: Whether `test` is given the true cuts, as validation always is.
         decoding_seed: With a stimulus's or run's name, seeds the priors and generators in `predict`.
     """
 
@@ -83,6 +84,7 @@ class MultiTask(LightningModule):
         weight_decay: float = 0.01,
         warmup: float = 0.05,
         merge_repeats: bool = False,
+        test_on_true_shots: bool = False,
         decoding_seed: int = 0,
     ) -> None:
         super().__init__()
@@ -91,7 +93,7 @@ class MultiTask(LightningModule):
             raise UserError("model.tasks is empty. Pass --config with a preset or a file; see `decode-cli modules`.")
         self.weighting, self.loss_weights, self.merge_repeats = weighting, loss_weights or {}, merge_repeats
         self.optional, self.undivided, self.decoding_seed = optional, undivided, decoding_seed
-        self.schedule = schedule
+        self.schedule, self.test_on_true_shots = schedule, test_on_true_shots
         self.learning_rate, self.weight_decay, self.warmup = learning_rate, weight_decay, warmup
         if not (learning_rate > 0 and 0 <= warmup < 1 and min([weight_decay, *self.loss_weights.values()]) >= 0):
             raise UserError(
@@ -156,7 +158,7 @@ class MultiTask(LightningModule):
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         finds_cuts = any(type(task).segment is not Task.segment for task in self.named_tasks().values())
-        if batch.labels and self.undivided and not finds_cuts:
+        if batch.labels and self.undivided and not finds_cuts and not self.trainer.testing:
             window = cast(DataInfo, self.info).window
             batch.labels = batch.labels.undivided(
                 [min(window, n - i) for n in batch.lengths for i in range(0, n, window)]
@@ -186,7 +188,14 @@ class MultiTask(LightningModule):
         for task in self.named_tasks().values():
             task.collect(features, batch)
 
-    test_step = validation_step
+    def test_step(self, batch: Batch) -> None:
+        tasks, features = list(self.named_tasks().values()), self.encoder(batch.scans, batch.subjects)
+        decoded = features, batch
+        if not (self.test_on_true_shots or any(labels_of(batch).splices)):
+            found = segment(tasks, features, batch, cast(DataInfo, self.info).window)
+            decoded = as_decoded(features, batch, [cuts for cuts, _ in found])
+        for task in tasks:
+            task.collect(*((features, batch) if task.scores_cuts else decoded))
 
     def on_validation_epoch_end(self) -> None:
         self._report("val")

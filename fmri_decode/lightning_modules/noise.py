@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import torch
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
@@ -29,7 +29,6 @@ class NoiseTask(Task):
         prompt: A `prompt` target to condition on in place of the brain, which tunes the generator alone.
         lora_rank: Of the adapters on the UNet. With 0 it stays as it is.
         lora_layers: They go on the layers whose names hold one of these.
-        shots_per_step: Bounds memory: at most this many of a batch's shots, drawn at random, go through the UNet.
     """
 
     loss_names = ("mse",)
@@ -45,13 +44,12 @@ class NoiseTask(Task):
         prompt: Annotated[str | None, TargetName()] = None,
         lora_rank: NonNegativeInt = 0,
         lora_layers: Sequence[str] = ("attn1", "attn2", "temp_conv"),
-        shots_per_step: PositiveInt | None = None,
     ) -> None:
         super().__init__()
         target_shape(info, target, n_axes=4)
         if prompt:
             target_shape(info, prompt, n_axes=2)
-        self.target, self.prompt, self.shots_per_step = target, prompt, shots_per_step
+        self.target, self.prompt = target, prompt
         self.generator = VideoDiffusion(model, revision)
         self.lora = add_lora(self.generator.unet, lora_rank, lora_layers)
         width, wanted = encoder.shot_shape[1], self.generator.unet.config.cross_attention_dim
@@ -76,8 +74,7 @@ class NoiseTask(Task):
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
         if not (pair := self._conditions_and_latents(features, labels)):
             return {}
-        chosen = torch.randperm(len(pair[0]))[: self.shots_per_step]
-        return {"mse": self.generator.noise_errors(pair[0][chosen], pair[1][chosen]).mean()}
+        return {"mse": self.generator.noise_errors(*pair[:2]).mean()}
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         conditions = self.to_unet(features.shots(shot_lengths)).float().cpu().numpy()

@@ -37,6 +37,8 @@ class Task(LightningModule):
     loss_names: ClassVar[tuple[str, ...]] = ()
     anchored: ClassVar[bool] = False
     """Whether its losses keep their fixed weight when the others are learned."""
+    scores_cuts: ClassVar[bool] = False
+    """Whether `observe` scores its own cuts. In a test, other tasks are given the predicted shots."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -64,7 +64,7 @@ def sine_positions(positions: Tensor, width: int) -> Tensor:
 
 
 def resample_shots(per_scan: Tensor, shot_lengths: Tensor, n_scans: int) -> Tensor:
-    """(all scans, ...) to (n_shots, n_scans, ...): a short shot's scans are repeated, and a long one's averaged."""
+    """(all scans, ...) to (n_shots, n_scans, ...): each is the mean of the shot's scans that it overlaps."""
     shots = per_scan.split(shot_lengths.tolist())
     pooled = [nn.functional.adaptive_avg_pool1d(shot.flatten(1).T, n_scans).T for shot in shots]
     return torch.stack(pooled).view(len(shots), n_scans, *per_scan.shape[1:])

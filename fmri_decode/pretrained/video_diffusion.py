@@ -11,6 +11,7 @@ from diffusers import AutoencoderKL, DDIMScheduler, DPMSolverMultistepScheduler,
 from PIL import Image, ImageOps
 from pydantic import PositiveInt
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from fmri_decode.models.precision import full_precision
 from fmri_decode.pretrained import hub
@@ -79,10 +80,13 @@ class VideoDiffusion:
         true = self._schedule.get_velocity(latents, noise, steps) if is_velocity else noise
         # bf16 is emulated on most CPUs, at a cost that makes a UNet unusable.
         precision: AbstractContextManager = full_precision(latents) if latents.is_cpu else nullcontext()
+        unet, noisy = self.unet.to(device), self._schedule.add_noise(latents, noise, steps)
         with precision:
-            predicted = self.unet.to(device)(
-                self._schedule.add_noise(latents, noise, steps), steps, tokens.float()
-            ).sample
+            # At full size one shot's activations take tens of GB, so each is computed again in the backward pass.
+            shots = zip(noisy.split(1), steps.split(1), tokens.float().split(1), strict=True)
+            predicted = torch.cat(
+                [checkpoint(unet, *shot, return_dict=False, use_reentrant=False)[0] for shot in shots]
+            )
         return (predicted.float() - true).square().flatten(1).mean(dim=1)
 
     @torch.no_grad()

@@ -39,7 +39,7 @@ class DiffusionRenderer(StillRenderer):
         *,
         target: str = "prompt",
         start: str | None = None,
-        steps: PositiveInt = 50,
+        steps: Annotated[int, Field(gt=0, lt=1000)] = 50,
         guidance: NonNegativeFloat = 7.5,
         strength: Annotated[float, Field(gt=0, le=1)] = 0.75,
         negative_prompt: str = "",

@@ -78,7 +78,7 @@ class VideoRenderer(FilmRenderer):
         revision: str | None = None,
         conditioning: Literal["text", "fmri", "both"] = "text",
         tokens: str | None = None,
-        steps: PositiveInt = 30,
+        steps: Annotated[int, Field(gt=0, lt=1000)] = 30,
         guidance: NonNegativeFloat = 6.0,
         sampler: Sampler = "ddim",
         width: Side = 576,
@@ -90,10 +90,16 @@ class VideoRenderer(FilmRenderer):
         super().__init__(context, (width, height), fps, synthetic_fps)
         self._conditioning, self._tokens, self._device = conditioning, tokens, context.device
         self._options: dict[str, Any] = {"steps": steps, "guidance": guidance, "sampler": sampler, "window": window}
-        trained = (
-            g for task in context.tasks.values() if isinstance(g := getattr(task, "generator", None), VideoDiffusion)
+        task: Any = next(
+            (t for t in context.tasks.values() if isinstance(getattr(t, "generator", None), VideoDiffusion)), None
         )
-        self._generator = (None if model else next(trained, None)) or VideoDiffusion(model or MODELSCOPE, revision)
+        if revision and not model:
+            raise UserError("the renderer has a revision but no model. Name both, or neither.")
+        if model and task and len(task.lora) and conditioning != "text":
+            raise UserError(
+                "the fMRI tokens were trained with adapters on their own UNet. Set the renderer's model to null."
+            )
+        self._generator = task.generator if task and not model else VideoDiffusion(model or MODELSCOPE, revision)
         self._generator.prompts.device = context.device
 
     def frames(self, shot: DecodedShot, n_frames: int) -> Iterable[Image.Image]:
