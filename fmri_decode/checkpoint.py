@@ -109,7 +109,8 @@ class Checkpoint:
         """Refuse to resume with other options, some of which the restored optimiser would ignore."""
         old, new = (dict(_flattened({key: c[key] for key in ("model", "data")})) for c in (self.config, config))
         for key in sorted(old.keys() | new.keys()):
-            if old.get(key) != new.get(key) and not key.startswith(FREE_ON_RESUME):
+            is_free = key.startswith(FREE_ON_RESUME) or (key.endswith(".revision") and old.get(key) is None)
+            if old.get(key) != new.get(key) and not is_free:
                 raise UserError(
                     f"{self.path} was trained with {key} {old.get(key)!r}, not {new.get(key)!r}. Resume without "
                     "changing it, or start a new fit with --init_from."
