@@ -99,6 +99,12 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--captions", help="score against a set that `annotate` wrote, such as keyframe")
     evaluate.set_defaults(handler=_evaluate)
 
+    score = commands.add_parser("score", help="score anyone's captions or pictures; prints JSON")
+    score.add_argument("kind", choices=["captions", "images"])
+    score.add_argument("predicted", type=Path, help="JSON of id to caption, or a folder of pictures")
+    score.add_argument("true", type=Path, help="JSON of id to references, or a folder with the same file names")
+    score.set_defaults(handler=_score)
+
     commands.add_parser("modules", help="list the plug-ins and the presets").set_defaults(handler=_modules)
     return parser
 
@@ -142,6 +148,12 @@ def _evaluate(folder: Path, store: Path, metrics: list[str], captions: str | Non
 
     print(describe(evaluate(folder, Store(store, captions), [parse_yaml(metric, "--metrics") for metric in metrics])))
     print(f"Wrote {folder / 'metrics.json'} and {folder / 'report.html'}")
+
+
+def _score(kind: str, predicted: Path, true: Path) -> None:
+    from fmri_decode.evaluation.score import score_captions, score_images
+
+    print(json.dumps((score_captions if kind == "captions" else score_images)(predicted, true), indent=2))
 
 
 def _demo(out: Path | None, fit_options: list[str]) -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from fmri_decode.errors import UserError
 
-# By output folder. The video's fit is cut short so that the demo stays within ten minutes on a slow laptop.
+# By output folder. The fits are cut short so that the demo stays within ten minutes on a slow laptop.
 FITS = {
     "video": ["--config", "mindshot-small", "--trainer.max_epochs", "3"],
-    "pictures": ["--config", "synmind-small"],
+    "pictures": ["--config", "synmind-small", "--trainer.max_epochs", "2"],
 }
 
 

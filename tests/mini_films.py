@@ -7,6 +7,7 @@ import torch
 from mini_nsd import made
 from PIL import Image
 
+from fmri_decode.importers.flat_map import visual_vertices
 from fmri_decode.renderers.video import stills, write_video
 
 N_SCANS, N_RESPONSIVE, N_CORTEX = 30, 12, 30
@@ -37,7 +38,8 @@ def run_file(root, name, repeat):
 
 
 def write_cc2017(root):
-    parts = [("cortex_left", np.ones(16)), ("cortex_right", np.ones(14)), ("thalamus_left", np.ones((5, 2, 1)))]
+    left, right = (np.isin(range(32492), np.flatnonzero(own)[:15]) for own in visual_vertices().reshape(2, -1))
+    parts = [("cortex_left", left), ("cortex_right", right), ("thalamus_left", np.ones((5, 2, 1)))]
     left, right, deep = (nib.cifti2.BrainModelAxis.from_mask(mask, name, np.eye(4)) for name, mask in parts)
     for name in SEGMENTS:
         write_video(made(root / f"video_fmri_dataset/stimuli/{name}.mp4"), stills(map(flat, film(name)), [2] * N_SCANS))

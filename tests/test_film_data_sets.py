@@ -81,6 +81,12 @@ def test_vertices_are_chosen_on_training_runs_alone(cc2017, tmp_path):
     assert prepare("cc2017", root, "--vertices", "cortex").subjects["subject1"].n_voxels == mini.N_CORTEX
 
 
+def test_cc2017_as_flat_maps(cc2017, tmp_path):
+    store = prepare("cc2017", copy_of(cc2017, tmp_path), "--vertices", "flat_map")
+    assert (store.voxels("subject1").grid, store.subjects["subject1"].n_voxels) == ((256, 256), 31_198)
+    assert colour_correlation(store.path, "subject1") > 0.85
+
+
 def test_the_vertex_test_is_scipys():
     r = np.tanh(np.random.default_rng(0).normal(np.linspace(-0.3, 0.3, 500), 0.2, (16, 500)))
     p = stats.ttest_1samp(np.arctanh(r), 0, alternative="greater").pvalue

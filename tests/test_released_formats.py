@@ -41,5 +41,13 @@ def test_a_checkpoint_decodes_as_it_did(folder, name):
 
 def test_a_checkpoint_resumes(folder):
     assert fit(
-        [], folder / "store.h5", folder / "run", "--ckpt_path", folder / "tasks.ckpt", "--trainer.max_epochs", 2
+        [],
+        folder / "store.h5",
+        folder / "run",
+        "--ckpt_path",
+        folder / "tasks.ckpt",
+        "--trainer.max_epochs",
+        2,
+        "--trainer.max_steps",
+        152,
     ).exists()
