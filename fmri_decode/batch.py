@@ -62,8 +62,7 @@ class Labels:
 
     def undivided(self, piece_lengths: list[int]) -> "Labels":
         """With consecutive pieces of these lengths as the shots, each labelled as the shot that covers most of it."""
-        owners = torch.repeat_interleave(self.shot_lengths.cpu()).split(piece_lengths)
-        kept = [int(piece.bincount().argmax()) for piece in owners]
+        kept = covering_shots(self.shot_lengths, piece_lengths)
         return replace(
             self,
             shot_lengths=self.shot_lengths.new_tensor(piece_lengths),
@@ -93,6 +92,12 @@ class Batch:
     def samples_of(self, shot_lengths: Tensor) -> list[int]:
         """The sample that each shot lies in."""
         return torch.repeat_interleave(torch.tensor(self.lengths))[shot_lengths.cpu().cumsum(0) - 1].tolist()
+
+
+def covering_shots(shot_lengths: Tensor, piece_lengths: list[int]) -> list[int]:
+    """For each piece of another division of the same scans, the shot that covers most of it; in a tie, the first."""
+    owners = torch.repeat_interleave(shot_lengths.cpu()).split(piece_lengths)
+    return [int(piece.bincount().argmax()) for piece in owners]
 
 
 def shot_means(per_scan: Tensor, shot_lengths: Tensor) -> Tensor:

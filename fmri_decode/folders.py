@@ -1,5 +1,6 @@
 """Output folders, which are never overwritten unasked."""
 
+import hashlib
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,18 +34,18 @@ def claim_run_folder(checkpoints: Path, resumed: Path | None, overwrite: bool) -
 
 
 @contextmanager
-def prediction_folder(out: Path, overwrite: bool, job: str) -> Iterator[Path]:
+def prediction_folder(out: Path, overwrite: bool, job: list[object]) -> Iterator[Path]:
     """Yield a scratch folder inside ``out``, whose files move up only if the block succeeds.
 
-    What an unfinished ``job`` left in it is still there for the same job. Overwriting removes the earlier
-    predictions, their media and their evaluation, and nothing else.
+    ``job`` lists all that decides the result. What an unfinished one left is still there for the same job.
+    Overwriting removes the earlier predictions, their media and their evaluation, and nothing else.
     """
     if out.is_file():
         raise UserError(f"{out} is a file. Give --out a folder.")
     if out.is_dir() and any(path.name != SCRATCH for path in out.iterdir()) and not overwrite:
         raise UserError(f"{out} is not empty. Choose another --out, or pass --overwrite to replace its predictions.")
     out, is_new = out.resolve(), not out.exists()
-    scratch = out / SCRATCH / job
+    scratch = out / SCRATCH / hashlib.sha256(repr(job).encode()).hexdigest()[:16]
     with exclusive(out / SCRATCH / "lock", f"another `predict` is writing to {out}. Choose another --out."):
         stale = _results_in(out)
         scratch.mkdir(exist_ok=True)

@@ -1,6 +1,5 @@
 """`decode-cli render`: a folder of predictions drawn again by another renderer, with no scans and no decoding."""
 
-import hashlib
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,8 +37,8 @@ def render(
     if any(prediction.model not in (None, checkpoint.identity) for prediction in predictions):
         raise UserError(f"{folder} was not decoded by {ckpt_path}. Name the checkpoint that `predict` was given.")
     model = MultiTask(**configs.merge(checkpoint.config, overlay)["model"])
-    job = repr([checkpoint.identity, file_digest(folder / FILE_NAME), model.specs["renderer"], gallery])
-    with prediction_folder(out, overwrite, hashlib.sha256(job.encode()).hexdigest()[:16]) as scratch:
+    job = [checkpoint.identity, file_digest(folder / FILE_NAME), model.specs["renderer"], gallery]
+    with prediction_folder(out, overwrite, job) as scratch:
         checkpoint.restore_weights(model)
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         simulated = any(prediction.simulated for prediction in predictions)

@@ -1,7 +1,6 @@
 """`fit`, `validate`, `test` and `predict`, on LightningCLI."""
 
 import argparse
-import hashlib
 import json
 import logging
 import sys
@@ -12,7 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
@@ -29,6 +27,7 @@ from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.folders import claim_run_folder, prediction_folder, run_folder_of
 from fmri_decode.lightning_modules.multitask import MultiTask, complete_plug_ins
+from fmri_decode.models.precision import gpu_has_bf16
 from fmri_decode.renderers.renderer import RenderContext
 
 log = logging.getLogger(__name__)
@@ -77,8 +76,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
 
 def default_precision(accelerator: object) -> str:
     """bf16 on a GPU that has it in hardware, and fp32 elsewhere."""
-    on_cuda = accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
-    return "bf16-mixed" if on_cuda and torch.cuda.is_bf16_supported(including_emulation=False) else "32-true"
+    return "bf16-mixed" if accelerator in ("auto", "gpu", "cuda") and gpu_has_bf16() else "32-true"
 
 
 class DecodeCLI(LightningCLI):
@@ -222,19 +220,19 @@ class DecodeCLI(LightningCLI):
     def _restore(self) -> None:
         self._trained.restore(self.model, self.datamodule)
 
-    def _job(self) -> str:
-        """A name for all that decides a prediction, so that only the same one is resumed."""
+    def _job(self) -> list[object]:
+        """All that decides a prediction, so that only the same one is resumed."""
         options, checkpoint = self.options, self._trained
-        parts = [
+        return [
             checkpoint.identity,
             self.datamodule.store.fingerprint,
             options.model,
             options.gallery,
             options.data.subjects,
+            options.data.clip,
+            options.data.synthesis,
+            options.trainer.precision,
         ]
-        return hashlib.sha256(
-            repr([*parts, options.data.clip, options.data.synthesis, options.trainer.precision]).encode()
-        ).hexdigest()[:16]
 
     def _describe_run(self) -> dict[str, Any]:
         config = yaml.safe_load(self._parser("fit").dump(self.options, skip_none=False))

@@ -27,6 +27,10 @@ def require(root: Path, files_by_origin: Mapping[str, Iterable[Path]]) -> None:
         raise UserError("\n".join([f"{root} is incomplete. Download these, and keep their folders:", *lines]))
 
 
+def not_as_published(path: Path, error: Exception) -> UserError:
+    return UserError(f"{path} is truncated or not as published ({first_line(error)}). Download it again.")
+
+
 def some_of(names: Sequence[object]) -> str:
     more = f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
     return ", ".join(map(str, names[:MAX_NAMED])) + more
@@ -58,4 +62,4 @@ def hdf5_dataset(path: Path, key: str, n_axes: int) -> Iterator[h5py.Dataset]:
                 raise ValueError(f"its {key} have shape {file[key].shape}, where {n_axes} axes are expected")
             yield file[key]
     except (OSError, KeyError, ValueError, IndexError) as error:
-        raise UserError(f"{path} is truncated or not as published ({first_line(error)}). Download it again.") from error
+        raise not_as_published(path, error) from error

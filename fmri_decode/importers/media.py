@@ -40,7 +40,7 @@ def keyframes(path: Path, times: Sequence[float]) -> Iterator[Image.Image]:
     for time in times:
         while following and following[0] <= time:
             shown, following = following, next(frames, None)
-        if shown is None or (following is None and time > max(shown[0] + LAST_FRAME_SECONDS, video_seconds(path))):
+        if shown is None or (following is None and time > shown[0] + LAST_FRAME_SECONDS and time > video_seconds(path)):
             raise UserError(
                 f"{path} ends before {time:g} s, which lies in a shot. "
                 "The video must start with the run and cover its events."

@@ -12,10 +12,18 @@ from pathlib import Path
 
 import numpy as np
 
-from fmri_decode.errors import UserError, first_line
+from fmri_decode.errors import UserError
 from fmri_decode.files import file_digest
 from fmri_decode.importers.bold import signal_keys
-from fmri_decode.importers.downloads import chosen_subjects, draw_val, hdf5_dataset, progress, require, some_of
+from fmri_decode.importers.downloads import (
+    chosen_subjects,
+    draw_val,
+    hdf5_dataset,
+    not_as_published,
+    progress,
+    require,
+    some_of,
+)
 from fmri_decode.importers.events import Span, tile_run
 from fmri_decode.importers.films import listed_shots
 from fmri_decode.importers.flat_map import FlatMap, region_map
@@ -133,7 +141,7 @@ def _read_region(path: Path) -> np.ndarray:
         if region.ndim != 2 or not region.any():
             raise ValueError("it marks no visual cortex")
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise UserError(f"{path} is truncated or not as published ({first_line(error)}). Download it again.") from error
+        raise not_as_published(path, error) from error
     return region
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fmri_decode.batch import Batch, Features
+from fmri_decode.batch import Batch, Features, covering_shots
 from fmri_decode.lightning_modules.task import Task, labels_of
 from fmri_decode.predictions import Decoded, DecodedShot
 from fmri_decode.store import content_key
@@ -32,8 +32,7 @@ def as_decoded(features: Features, batch: Batch, cuts: Sequence[Tensor]) -> tupl
         length for own, n in zip(cuts, batch.lengths, strict=True) for length in lengths_of(own.cpu().numpy(), n)
     ]
     scans_of = torch.arange(sum(predicted)).split(predicted)
-    owners = torch.repeat_interleave(torch.tensor(predicted)).split(labels.shot_lengths.tolist())
-    chosen = [scans_of[int(shot.bincount().argmax())] for shot in owners]
+    chosen = [scans_of[shot] for shot in covering_shots(torch.tensor(predicted), labels.shot_lengths.tolist())]
     lengths = torch.tensor([len(scans) for scans in chosen])
     per_sample = torch.bincount(torch.tensor(batch.samples_of(labels.shot_lengths)), lengths).long().tolist()
     rows, everything = torch.cat(chosen).to(device), [scan for scans in batch.scans for scan in scans]

@@ -18,6 +18,10 @@ from fmri_decode.pretrained.transformers_embedders import count_longer
 SD_1_4 = "CompVis/stable-diffusion-v1-4"
 
 
+def load_vae(model: str, revision: str | None) -> Any:
+    return hub.load_frozen(AutoencoderKL, model, revision, subfolder="vae")
+
+
 class PromptEmbedder(PretrainedEmbedder):
     """The tokens that a Stable Diffusion pipeline is conditioned on for a caption: 77 x 768 for version 1."""
 
@@ -53,7 +57,7 @@ class VaeEmbedder(PretrainedEmbedder, Drawable):
 
     @cached_property
     def _vae(self) -> Any:
-        return hub.load_frozen(AutoencoderKL, self.model, self.revision, subfolder="vae")
+        return load_vae(self.model, self.revision)
 
     @torch.no_grad()
     def embed(self, items: Sequence[Image.Image]) -> np.ndarray:

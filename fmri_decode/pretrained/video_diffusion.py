@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from diffusers import AutoencoderKL, DDIMScheduler, DPMSolverMultistepScheduler, UNet3DConditionModel
+from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, UNet3DConditionModel
 from PIL import Image, ImageOps
 from pydantic import PositiveInt
 from torch import Tensor
@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from fmri_decode.models.precision import full_precision
 from fmri_decode.pretrained import hub
 from fmri_decode.pretrained.embedders import PretrainedEmbedder, pictures_of
-from fmri_decode.pretrained.stable_diffusion import PromptEmbedder
+from fmri_decode.pretrained.stable_diffusion import PromptEmbedder, load_vae
 
 MODELSCOPE = "ali-vilab/text-to-video-ms-1.7b"
 Sampler = Literal["ddim", "dpm"]
@@ -44,7 +44,7 @@ class VideoLatentEmbedder(PretrainedEmbedder):
 
     @cached_property
     def _vae(self) -> Any:
-        return hub.load_frozen(AutoencoderKL, self.model, self.revision, subfolder="vae")
+        return load_vae(self.model, self.revision)
 
     @torch.no_grad()
     def embed(self, items: Sequence[Sequence[Image.Image]]) -> np.ndarray:
@@ -69,7 +69,7 @@ class VideoDiffusion:
 
     @cached_property
     def _vae(self) -> Any:
-        return hub.load_frozen(AutoencoderKL, *self._source, subfolder="vae")
+        return load_vae(*self._source)
 
     def noise_errors(self, tokens: Tensor, latents: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """(n,) mean squared errors at random steps, for (n, n_tokens, width) and (n, 4, n_frames, height, width)."""

@@ -9,6 +9,7 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
 
 from fmri_decode.errors import UserError
+from fmri_decode.models.precision import gpu_has_bf16
 from fmri_decode.pretrained import hub
 
 
@@ -20,8 +21,7 @@ class VisionLanguageModel:
         self._processor = hub.load(AutoProcessor, model, revision)
         self._network = hub.load_frozen(AutoModelForImageTextToText, model, revision)
         if torch.cuda.is_available():
-            has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-            self._network.to("cuda", torch.bfloat16 if has_bf16 else torch.float32)
+            self._network.to("cuda", torch.bfloat16 if gpu_has_bf16() else torch.float32)
 
     def caption(self, pictures: Sequence[Image.Image], question: str, max_tokens: int) -> list[str]:
         """A chat model is asked ``question``. A plain captioner, such as BLIP-2, is given the picture alone."""

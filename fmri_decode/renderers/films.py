@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from fmri_decode.errors import UserError
+from fmri_decode.models.precision import gpu_has_bf16
 from fmri_decode.predictions import CONDITION, NEGATIVE, SYNTHETIC, Decoded, DecodedShot, embeddings_of
 from fmri_decode.pretrained import hub
 from fmri_decode.pretrained.video_diffusion import MODELSCOPE, Sampler, VideoDiffusion
@@ -155,7 +156,7 @@ class PipelineRenderer(FilmRenderer):
         fps: PositiveInt = 8,
     ) -> None:
         super().__init__(context, (width, height), fps, fps)
-        is_fast = context.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        is_fast = context.device.type == "cuda" and gpu_has_bf16()
         dtype = torch.bfloat16 if is_fast else torch.float32
         self._model, self._options = model, options or {}
         self._pipeline = hub.load(DiffusionPipeline, model, revision, dtype=dtype).to(context.device)

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fmri_decode.errors import UserError, first_line
-from fmri_decode.importers.downloads import chosen_subjects, hdf5_dataset, require
+from fmri_decode.importers.downloads import chosen_subjects, hdf5_dataset, not_as_published, require
 from fmri_decode.importers.nsd import coco
 from fmri_decode.importers.nsd.download import Descriptions, Download, Session, TestSet, subject_name
 from fmri_decode.pickles import load_numpy
@@ -94,7 +93,7 @@ def _read_tar(path: Path) -> np.ndarray:
                 raise EOFError("it has no end marker")
         return np.nan_to_num(np.stack(rows), nan=-1).astype(np.int64)
     except (tarfile.TarError, ValueError, EOFError) as error:
-        raise UserError(f"{path} is truncated or not as published ({first_line(error)}). Download it again.") from error
+        raise not_as_published(path, error) from error
 
 
 def _read_betas(path: Path, rows: np.ndarray) -> np.ndarray:

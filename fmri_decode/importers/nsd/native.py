@@ -9,8 +9,8 @@ import numpy as np
 from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
 
-from fmri_decode.errors import UserError, first_line
-from fmri_decode.importers.downloads import chosen_subjects, hdf5_dataset, require
+from fmri_decode.errors import UserError
+from fmri_decode.importers.downloads import chosen_subjects, hdf5_dataset, not_as_published, require
 from fmri_decode.importers.nsd import coco
 from fmri_decode.importers.nsd.download import EARLY_TRIALS, Descriptions, Download, Session, TestSet, subject_name
 from fmri_decode.importers.table import read_table
@@ -99,7 +99,7 @@ def _read_design(path: Path) -> np.ndarray:
         design = loadmat(path)
         return design["subjectim"].astype(np.int64)[:, design["masterordering"].astype(np.int64).ravel() - 1] - 1
     except (MatReadError, OSError, LookupError, ValueError) as error:
-        raise UserError(f"{path} is truncated or not as published ({first_line(error)}). Download it again.") from error
+        raise not_as_published(path, error) from error
 
 
 def _read_responses(path: Path) -> dict[int, list[int]]:
