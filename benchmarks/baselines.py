@@ -41,7 +41,7 @@ def scores(checkpoint: Path, store: Path, out: Path) -> dict:
     for shot in (shot for line in lines for shot in line["shots"]):
         shot["caption"] = captions[shot["retrieved"]]
     (out / "predictions.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
-    cli("evaluate", out, "--store", store, log=log)
+    cli("evaluate", out, "--store", store, "--metrics", "shots", "captions", log=log)
     return json.loads((out / "metrics.json").read_text())["overall"]
 
 

@@ -33,7 +33,7 @@ def scores(checkpoint: Path, store: Path, out: Path, *options: object) -> dict:
     """Predict, evaluate, print the overall scores with their floors, and return metrics.json."""
     log = out.parent / "log.txt"
     cli("predict", "--ckpt_path", checkpoint, "--data.store", store, "--out", out, *options, log=log)
-    cli("evaluate", out, "--store", store, log=log)
+    cli("evaluate", out, "--store", store, "--metrics", "shots", "captions", "pixels", log=log)
     results = json.loads((out / "metrics.json").read_text())
     listed = (f"{name} {s['value']:.2f} ({s['floor']:.2f})" for name, s in results["overall"].items())
     print(f"{out.name}: {', '.join(listed)}", flush=True)

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fmri_decode.errors import UserError
+from fmri_decode.evaluation_cli import add_commands
 from fmri_decode.prepare_cli import add_prepare
 
 TRAINING_COMMANDS = {
     "fit": "train a model: --config PRESET_OR_FILE --data.store STORE --trainer.default_root_dir RUN",
     "validate": "score a checkpoint's tasks on the validation split",
-    "test": "score a checkpoint's tasks on the test split",
+    "test": "score a checkpoint on the test split, writing nothing",
     "predict": "decode the test split: --ckpt_path CKPT --data.store STORE --out DIR",
 }
 
@@ -87,23 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     render.add_argument("--overwrite", action="store_true", help="replace the predictions in --out")
     render.set_defaults(handler=_render)
 
-    evaluate = commands.add_parser("evaluate", help="score predictions: DIR/metrics.json and DIR/report.html")
-    evaluate.add_argument("folder", type=Path, metavar="DIR")
-    evaluate.add_argument("--store", type=Path, required=True, help="the store with the true shots")
-    evaluate.add_argument(
-        "--metrics",
-        nargs="+",
-        default=["shots", "captions", "pixels"],
-        help="registered names, or YAML with name and options",
-    )
-    evaluate.add_argument("--captions", help="score against a set that `annotate` wrote, such as keyframe")
-    evaluate.set_defaults(handler=_evaluate)
-
-    score = commands.add_parser("score", help="score anyone's captions or pictures; prints JSON")
-    score.add_argument("kind", choices=["captions", "images"])
-    score.add_argument("predicted", type=Path, help="JSON of id to caption, or a folder of pictures")
-    score.add_argument("true", type=Path, help="JSON of id to references, or a folder with the same file names")
-    score.set_defaults(handler=_score)
+    add_commands(commands)
 
     commands.add_parser("modules", help="list the plug-ins and the presets").set_defaults(handler=_modules)
     return parser
@@ -139,21 +124,6 @@ def _inspect(store: Path, as_json: bool) -> None:
 
     opened = Store(store, OWN_CAPTIONS)
     print(json.dumps(summary.summarise(opened), indent=2) if as_json else summary.describe(opened))
-
-
-def _evaluate(folder: Path, store: Path, metrics: list[str], captions: str | None) -> None:
-    from fmri_decode.config import parse_yaml
-    from fmri_decode.evaluation.evaluate import describe, evaluate
-    from fmri_decode.store import Store
-
-    print(describe(evaluate(folder, Store(store, captions), [parse_yaml(metric, "--metrics") for metric in metrics])))
-    print(f"Wrote {folder / 'metrics.json'} and {folder / 'report.html'}")
-
-
-def _score(kind: str, predicted: Path, true: Path) -> None:
-    from fmri_decode.evaluation.score import score_captions, score_images
-
-    print(json.dumps((score_captions if kind == "captions" else score_images)(predicted, true), indent=2))
 
 
 def _demo(out: Path | None, fit_options: list[str]) -> None:

@@ -12,6 +12,8 @@ FITS = {
     "video": ["--config", "mindshot-small", "--trainer.max_epochs", "3"],
     "pictures": ["--config", "synmind-small", "--trainer.max_epochs", "2"],
 }
+# Those that need no further download.
+METRICS = ["shots", "captions", "ngrams", "pixels", "retrieval"]
 
 
 def demo(out: Path | None, fit_options: Sequence[str], run: Callable[[list[str]], None]) -> None:
@@ -33,6 +35,6 @@ def demo(out: Path | None, fit_options: Sequence[str], run: Callable[[list[str]]
         fit = out / f"{name}-run"
         show("fit", *preset, "--data.store", store, "--trainer.default_root_dir", fit, *fit_options)
         show("predict", "--ckpt_path", fit / "checkpoints" / "best.ckpt", "--data.store", store, "--out", out / name)
-        show("evaluate", out / name, "--store", store)
-    print("\nTrue beside decoded, on SIMULATED fMRI, each with a report.html beside it:")
-    print(f"  {out / 'video' / 'side-by-side-1.mp4'}\n  {out / 'pictures' / 'grid.png'}")
+        show("evaluate", out / name, "--store", store, "--metrics", *METRICS)
+    print("\nOpen these in a browser, for the scores and true beside decoded, on SIMULATED fMRI:")
+    print(*(f"  {(out / name / 'report.html').resolve().as_uri()}" for name in FITS), sep="\n")

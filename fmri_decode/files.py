@@ -27,6 +27,11 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=indent, allow_nan=False) + "\n", encoding="utf-8")
+
+
 def move_into_place(scratch: Path, path: Path) -> None:
     with scratch.open("r+b") as file:
         os.fsync(file.fileno())

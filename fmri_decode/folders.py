@@ -8,10 +8,13 @@ from pathlib import Path
 
 from fmri_decode.errors import UserError
 from fmri_decode.files import exclusive
-from fmri_decode.predictions import FILE_NAME, read_predictions
+from fmri_decode.predictions import FILE_NAME, METRICS_FILE, MODEL_FILE, UNITS_FILE, read_predictions
 
 SCRATCH = ".partial"
-EVALUATION_FILES = ("metrics.json", "report.html", "grid.png", "side-by-side-*.mp4", "side-by-side-*.png")
+EVALUATION_FILES = (
+    *(METRICS_FILE, UNITS_FILE, "report.html", "grid.png", "side-by-side-*.mp4"),
+    *(f"importance-*.{suffix}" for suffix in ("npy", "nii.gz", "dscalar.nii", "json")),
+)
 
 
 def run_folder_of(checkpoint: Path) -> Path | None:
@@ -56,7 +59,7 @@ def prediction_folder(out: Path, overwrite: bool, job: list[object]) -> Iterator
             for path in stale:
                 path.unlink(missing_ok=True)
             # The predictions file goes last: where it exists, all that it names does.
-            for path in [*scratch.glob("*/*"), scratch / FILE_NAME]:
+            for path in [*scratch.glob("*/*"), *scratch.glob(MODEL_FILE), scratch / FILE_NAME]:
                 target = out / path.relative_to(scratch)
                 target.parent.mkdir(exist_ok=True)
                 path.replace(target)
@@ -69,8 +72,15 @@ def prediction_folder(out: Path, overwrite: bool, job: list[object]) -> Iterator
             raise
 
 
+def remove_evaluation(folder: Path) -> None:
+    """So that no file of an earlier one passes for part of the next."""
+    for pattern in EVALUATION_FILES:
+        for path in folder.glob(pattern):
+            path.unlink()
+
+
 def _results_in(out: Path) -> list[Path]:
-    found = [path for pattern in EVALUATION_FILES for path in out.glob(pattern)]
+    found = [path for pattern in (*EVALUATION_FILES, MODEL_FILE) for path in out.glob(pattern)]
     if (out / FILE_NAME).is_file():
         named = [(out / (p.video or p.image or FILE_NAME)).resolve() for p in read_predictions(out)]
         found += [

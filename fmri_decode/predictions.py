@@ -5,17 +5,25 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
 
-from fmri_decode.errors import UserError
+from fmri_decode.errors import UserError, first_line
+from fmri_decode.files import write_json
 
-FILE_NAME = "predictions.jsonl"
+FILE_NAME, MODEL_FILE = "predictions.jsonl", "model.json"
+METRICS_FILE, UNITS_FILE = "metrics.json", "units.json"
 
 Origin = Literal["card", "retrieved", "drawn", "generated"]
 RECONSTRUCTIONS = ("drawn", "generated")
+Control = Literal["shuffled", "ceiling", "decoys"]
+CONTROLS = {
+    "shuffled": "decoded from shuffled fMRI",
+    "ceiling": "rendered from the true shots and targets, with no fMRI",
+    "decoys": "decoded from spliced clips, some of which join the same content",
+}
 SYNTHETIC = "synthetic-"
 """How the names of held-out synthetic clips start."""
 CONDITION, NEGATIVE = "noise/condition", "noise/negative"
@@ -96,6 +104,7 @@ class Decoded:
 
 class _Captioned(pydantic.BaseModel, coerce_numbers_to_str=True, allow_inf_nan=False):
     caption: str | None = None
+    origin: Origin | None = None
 
     @property
     def text(self) -> str | None:
@@ -131,7 +140,8 @@ class Prediction(_Captioned):
     model: str | None = None
     simulated: bool = False
     signal: str | None = None
-    origin: Origin | None = None
+    control: Control | None = None
+    cut_probabilities: list[Annotated[float, pydantic.Field(ge=0, le=1)]] | None = None
     seen_in_training: bool = False
 
     @pydantic.model_validator(mode="after")
@@ -152,6 +162,30 @@ class Prediction(_Captioned):
     @property
     def name(self) -> str:
         return self.run if self.run is not None else self.stimulus or ""
+
+
+class ModelSummary(pydantic.BaseModel, allow_inf_nan=False):
+    """What `evaluate` needs of the model that decoded, so that it needs no checkpoint.
+
+    ``loss_weights`` are as configured and as learned. ``layouts`` say by their keys which voxels were weighed.
+    """
+
+    targets: dict[str, dict[str, Any]] = {}
+    loss_weights: dict[str, tuple[float, float]] = {}
+    voxel_weights: dict[str, list[pydantic.NonNegativeFloat]] = {}
+    layouts: dict[str, int | None] = {}
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / MODEL_FILE, self.model_dump(), indent=None)
+
+    @classmethod
+    def read(cls, folder: Path) -> "ModelSummary":
+        """Empty for a folder from another decoder."""
+        path = folder / MODEL_FILE
+        try:
+            return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
+        except ValueError as error:
+            raise UserError(f"{path} is not as `predict` wrote it ({first_line(error)}). Remove it.") from error
 
 
 def read_predictions(folder: Path) -> list[Prediction]:

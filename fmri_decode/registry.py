@@ -56,9 +56,24 @@ BUILT_IN = {
         "pipeline": "renderers.films:PipelineRenderer",
     },
     "metric": {
-        "shots": "evaluation.shots:ShotMetrics",
-        "captions": "evaluation.captions:CaptionMetrics",
-        "pixels": "evaluation.pixels:PixelMetrics",
+        "shots": "evaluation.metrics.shots:ShotMetrics",
+        "captions": "evaluation.metrics.captions:CaptionMetrics",
+        "clip_text": "evaluation.metrics.captions:ClipTextMetric",
+        "ngrams": "evaluation.metrics.ngrams:NgramMetrics",
+        "meteor": "evaluation.metrics.ngrams:MeteorMetric",
+        "spice": "evaluation.metrics.ngrams:SpiceMetric",
+        "chair": "evaluation.metrics.hallucination:ChairMetrics",
+        "pixels": "evaluation.metrics.pixels:PixelMetrics",
+        "alexnet": "evaluation.metrics.networks:AlexNetMetrics",
+        "inception": "evaluation.metrics.networks:InceptionMetric",
+        "clip": "evaluation.metrics.networks:ClipMetric",
+        "effnet": "evaluation.metrics.networks:EffNetMetric",
+        "swav": "evaluation.metrics.networks:SwavMetric",
+        "retrieval": "evaluation.metrics.retrieval:RetrievalMetrics",
+        "objects": "evaluation.metrics.hallucination:ObjectMetrics",
+        "frames": "evaluation.metrics.pixels:FrameMetrics",
+        "frame_n_way": "evaluation.metrics.n_way:FrameNWayMetrics",
+        "video_n_way": "evaluation.metrics.n_way:VideoNWayMetrics",
     },
 }
 
@@ -122,7 +137,10 @@ def complete(kind: str, spec: object, default_name: str | None = None) -> dict[s
         raise UserError(f"option {key} of the {kind} {name!r} is {given.get(key)!r}. {problem['msg']}.") from error
     for key, marker in _marked(constructor, PlugIn).items():
         if options[key] is not None:
-            options[key] = complete(marker.kind, options[key], fields[key][1])
+            default = fields[key][1]
+            options[key] = complete(
+                marker.kind, options[key], default["name"] if isinstance(default, dict) else default
+            )
     return {"name": name, **options}
 
 

@@ -20,7 +20,7 @@ from fmri_decode.renderers.writer import FolderWriter
 
 log = logging.getLogger(__name__)
 
-MARKS = {"model", "parts", "signal", "simulated", "seen_in_training"}
+MARKS = {"model", "parts", "signal", "control", "simulated", "seen_in_training"}
 
 
 def render(
@@ -54,4 +54,5 @@ def render(
                     Decoded.load(prediction.media_in(folder)) for prediction in predictions[start : start + size]
                 ]
             writer.write(samples)
+        model.summary(checkpoint.provenance.layouts).write(scratch)
     log.info("Wrote %s", out)

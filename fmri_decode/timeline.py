@@ -29,14 +29,20 @@ def lengths_of(cuts: np.ndarray, n_scans: int) -> list[int]:
     return np.diff(np.concatenate([[0], cuts, [n_scans]])).astype(int).tolist()
 
 
-def matched_cuts(predicted: np.ndarray, true: np.ndarray, tolerance: int) -> int:
-    """The most pairs that sorted cuts can form within ``tolerance`` scans, each cut used once."""
-    matched = i = j = 0
+def matches(predicted: np.ndarray, true: np.ndarray, tolerance: int) -> tuple[np.ndarray, np.ndarray]:
+    """Indices into both of the most pairs that sorted cuts can form within ``tolerance`` scans, each used once."""
+    pairs, i, j = [], 0, 0
     while i < len(predicted) and j < len(true):
         if abs(predicted[i] - true[j]) <= tolerance:
-            matched, i, j = matched + 1, i + 1, j + 1
+            pairs.append((i, j))
+            i, j = i + 1, j + 1
         elif predicted[i] < true[j]:
             i += 1
         else:
             j += 1
-    return matched
+    found = np.array(pairs, int).reshape(-1, 2)
+    return found[:, 0], found[:, 1]
+
+
+def matched_cuts(predicted: np.ndarray, true: np.ndarray, tolerance: int) -> int:
+    return len(matches(predicted, true, tolerance)[0])

@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 import sys
+import tempfile
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
@@ -21,14 +22,17 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from fmri_decode import config as configs
 from fmri_decode import registry
 from fmri_decode.callbacks.checkpoints import MONITOR, RunCheckpoints
-from fmri_decode.callbacks.prediction_writer import PredictionWriter
 from fmri_decode.checkpoint import Checkpoint, describe_run
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
+from fmri_decode.evaluation.evaluate import describe, score_folder
+from fmri_decode.evaluation.scoring import complete_metrics
+from fmri_decode.evaluation_cli import METRICS_HELP, TEST_METRICS, metric_specs
 from fmri_decode.folders import claim_run_folder, prediction_folder, run_folder_of
 from fmri_decode.lightning_modules.multitask import MultiTask, complete_plug_ins
 from fmri_decode.models.precision import gpu_has_bf16
-from fmri_decode.renderers.renderer import RenderContext
+from fmri_decode.predicting import Predictor
+from fmri_decode.predictions import Control
 
 log = logging.getLogger(__name__)
 
@@ -111,6 +115,9 @@ class DecodeCLI(LightningCLI):
         if subcommand == "predict":
             parser.add_argument("--out", type=str | None, help="The folder to write predictions into.")
             parser.add_argument("--gallery", type=str | None, help="The store to retrieve training pictures from.")
+            parser.add_argument("--control", type=Control | None, help="Decode a control in place of the test data.")
+        if subcommand == "test":
+            parser.add_argument("--metrics", nargs="+", default=TEST_METRICS, help=METRICS_HELP)
         if subcommand in ("fit", "predict"):
             parser.add_argument("--overwrite", action="store_true", help="Replace the results that are there.")
         return parser
@@ -126,7 +133,8 @@ class DecodeCLI(LightningCLI):
         options = self.options
         if self.subcommand != "fit" and self._checkpoint is None:
             raise UserError(f"`{self.subcommand}` needs a model. Pass --ckpt_path RUN/checkpoints/best.ckpt.")
-        if self.subcommand == "predict":  # which reads no captions, so the store need not have been annotated
+        # Decoding reads no captions, so the store need not have been annotated.
+        if self.subcommand == "predict" and options.control not in ("ceiling", "decoys"):
             options.data.captions = None
         if options.data.seed is None:
             options.data.seed = int(options.seed_everything)
@@ -180,36 +188,22 @@ class DecodeCLI(LightningCLI):
         self.trainer.validate(model, datamodule=datamodule, verbose=verbose)
 
     def test(self, model: MultiTask, datamodule: StoreDataModule, verbose: bool, **_: Any) -> None:
+        metrics = complete_metrics(metric_specs(self.options.metrics))
         self._restore()
         self.trainer.test(model, datamodule=datamodule, verbose=verbose)
+        render = any(registry.lookup("metric", spec["name"]).reads_media for spec in metrics)
+        with tempfile.TemporaryDirectory() as folder:
+            Predictor(self.trainer, model, datamodule, self._trained).write(Path(folder), None, render=render)
+            print(describe(score_folder(Path(folder), datamodule.store, metrics).results))
 
     def predict(self, model: MultiTask, datamodule: StoreDataModule, **_: Any) -> None:
-        options, store = self.options, datamodule.store
+        options = self.options
         if not options.out:
             raise UserError("`predict` needs a folder to write into. Pass --out DIR.")
         with prediction_folder(Path(options.out), options.overwrite, self._job()) as folder:
             self._restore()
-            datamodule.setup("predict")
-            provenance = datamodule.provenance
             gallery = Path(options.gallery) if options.gallery else None
-            if not gallery and provenance.picture_size and store.fingerprint == provenance.fingerprint:
-                gallery = store.path  # the training store, wherever it now lies
-            device = self.trainer.strategy.root_device
-            context = RenderContext(
-                provenance,
-                model.embedders(device),
-                model.named_tasks(),
-                gallery,
-                datamodule.cache_dir,
-                store.simulated,
-                device,
-            )
-            renderer = registry.build("renderer", model.specs["renderer"], context)
-            common = {"model": self._trained.identity, "simulated": store.simulated}
-            samples = datamodule.held_out("test", labelled_only=False)
-            writer = PredictionWriter(folder, renderer, samples, provenance.seen_in(store, "test"), common)
-            self.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
-            self.trainer.predict(model, datamodule=datamodule, return_predictions=False)
+            Predictor(self.trainer, model, datamodule, self._trained).write(folder, gallery, options.control)
         log.info("Wrote %s", options.out)
 
     @property
@@ -228,6 +222,7 @@ class DecodeCLI(LightningCLI):
             self.datamodule.store.fingerprint,
             options.model,
             options.gallery,
+            options.control,
             options.data.subjects,
             options.data.clip,
             options.data.synthesis,

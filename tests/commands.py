@@ -53,8 +53,15 @@ def predict(checkpoint, store, out, *options):
     return out
 
 
-def evaluate(folder, store, text_model=None):
-    """The content of metrics.json."""
-    captions = json.dumps({"name": "captions", "embedder": {"name": "text", "model": text_model}})
-    cli("evaluate", folder, "--store", store, *(["--metrics", "shots", "pixels", captions] if text_model else []))
+def evaluate(folder, store, text_model=None, *more):
+    """The content of metrics.json. ``more`` are further metrics and options."""
+    captions = json.dumps({"name": "captions", "embedder": {"model": text_model}} if text_model else "captions")
+    cli("evaluate", folder, "--store", store, "--metrics", "shots", "pixels", captions, *more)
     return json.loads((folder / "metrics.json").read_text())
+
+
+def score(kind, predicted, true, *metrics):
+    """``metrics`` are names, or dicts of a name and options."""
+    return json.loads(
+        cli("score", kind, predicted, true, *(["--metrics", *map(json.dumps, metrics)] if metrics else []))
+    )

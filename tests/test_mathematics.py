@@ -10,7 +10,7 @@ from scipy.special import log_softmax, softmax
 from sklearn import linear_model, metrics
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
-from fmri_decode.evaluation.shots import partition_scores
+from fmri_decode.evaluation.metrics.shots import partition_scores
 from fmri_decode.lightning_modules.boundary import BoundaryTask
 from fmri_decode.models import losses
 from fmri_decode.models.encoders import MlpEncoder

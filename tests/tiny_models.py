@@ -67,6 +67,19 @@ def image_encoder(folder):
     return save(folder, processor, transformers.Dinov2Model(config))
 
 
+def classifier(folder, of_clips=False):
+    """A ViT or a VideoMAE of 60 classes."""
+    torch.manual_seed(0)
+    sizes = SIZES | {"image_size": 32, "patch_size": 8, "num_labels": 60, "initializer_range": 0.2}
+    if of_clips:
+        processor = transformers.VideoMAEImageProcessor(size={"shortest_edge": 32}, crop_size=32)
+        return save(
+            folder, processor, transformers.VideoMAEForVideoClassification(transformers.VideoMAEConfig(**sizes))
+        )
+    processor = transformers.ViTImageProcessor(size=32)
+    return save(folder, processor, transformers.ViTForImageClassification(transformers.ViTConfig(**sizes)))
+
+
 def clip_tokenizer(n_tokens=77):
     letters = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokens = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]

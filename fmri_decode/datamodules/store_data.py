@@ -160,8 +160,11 @@ class StoreDataModule(LightningDataModule):
 
     def whole(self, split: Split, subject: str) -> Iterator[Batch]:
         """Each labelled run or trial of a subject once, for methods that need no gradient steps."""
-        samples = self._samples(split, subject)
-        yield from self._loader(samples, self._in_batches(samples), split)
+        yield from self.in_order(self._samples(split, subject), split)
+
+    def in_order(self, samples: Sequence[Sample], targets_of: Split | None = None) -> DataLoader:
+        """The ``samples`` in batches, with no labels at all unless the split of their targets is named."""
+        return self._loader(samples, self._in_batches(samples), targets_of)
 
     def training_stream(self) -> Stream:
         stream: Stream
@@ -184,6 +187,10 @@ class StoreDataModule(LightningDataModule):
                 return held_out_clips(self._splicer(split), self.synthesis.n_test)
         return self._samples(split, labelled_only=labelled_only)
 
+    def probes(self, split: Split) -> list[Sample]:
+        """Splices of real changes, and decoys."""
+        return splice_probes(self._splicer(split)) if self.kind == "runs" else []
+
     def train_dataloader(self) -> DataLoader:
         stream, epoch = self.training_stream(), self.trainer.current_epoch if self.trainer else 0
         sampler = EpochSampler(self.samples_per_epoch or stream.one_pass, epoch)
@@ -196,18 +203,16 @@ class StoreDataModule(LightningDataModule):
         return self._scoring_loader("test", None)
 
     def predict_dataloader(self) -> DataLoader:
-        samples = self.held_out("test", labelled_only=False)
-        return self._loader(samples, self._in_batches(samples), targets_of=None)
+        return self.in_order(self.held_out("test", labelled_only=False))
 
     def _scoring_loader(self, split: Split, max_shots: int | None) -> DataLoader:
         samples = self.held_out(split)
         if max_shots:
             samples = limit_shots(samples, max_shots)
         batches = list(self._in_batches(samples))
-        if self.kind == "runs":
-            first_probe = len(samples)
-            samples += splice_probes(self._splicer(split))
-            batches += BatchSampler(range(first_probe, len(samples)), self.batch_size, drop_last=False)
+        first_probe = len(samples)
+        samples += self.probes(split)
+        batches += BatchSampler(range(first_probe, len(samples)), self.batch_size, drop_last=False)
         return self._loader(samples, batches, split)
 
     def _takes(self, split: Split, subject: str | None = None) -> list[Take]:

@@ -8,6 +8,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 Tokens = tuple[str, ...]
 MAX_N = 4
 ROUGE_BETA = 1.2
@@ -21,22 +23,22 @@ def tokenise(caption: str) -> Tokens:
     return tuple(TOKEN.findall(caption.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")))
 
 
-def bleu(captions: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> list[float]:
-    """BLEU-1 to BLEU-4 over the corpus, with the brevity penalty from each caption's closest reference length."""
-    matched, total, length, reference_length = [0] * MAX_N, [0] * MAX_N, 0, 0
-    for caption, own in zip(captions, references, strict=True):
-        length += len(caption)
-        reference_length += min((abs(len(reference) - len(caption)), len(reference)) for reference in own)[1]
-        for index in range(MAX_N):
-            most: Counter[Tokens] = Counter()
-            for reference in own:
-                most |= _grams(reference, index + 1)
-            grams = _grams(caption, index + 1)
-            matched[index] += (grams & most).total()
-            total[index] += grams.total()
-    brevity = math.exp(min(0, 1 - reference_length / length)) if length else 0
-    precisions = [hits / max(1, count) for hits, count in zip(matched, total, strict=True)]
-    return [brevity * math.prod(precisions[:n]) ** (1 / n) for n in range(1, MAX_N + 1)]
+def bleu_counts(caption: Tokens, references: Sequence[Tokens]) -> list[int]:
+    """Its length, that of the closest reference, and for each n-gram size the matched and then all of its n-grams."""
+    counts = [len(caption), min((abs(len(reference) - len(caption)), len(reference)) for reference in references)[1]]
+    for n in range(1, MAX_N + 1):
+        most: Counter[Tokens] = Counter()
+        for reference in references:
+            most |= _grams(reference, n)
+        counts += [(_grams(caption, n) & most).total(), _grams(caption, n).total()]
+    return counts
+
+
+def bleu_of(sums: np.ndarray, n: int) -> np.ndarray:
+    """BLEU-``n`` times 100, from `bleu_counts` summed over a corpus, along the last axis. NaN for no corpus."""
+    brevity = np.exp(np.minimum(0, 1 - sums[..., 1] / np.maximum(sums[..., 0], 1)))
+    precisions = sums[..., 2::2] / np.maximum(sums[..., 3::2], 1)
+    return np.where(sums[..., 1] > 0, 100 * brevity * precisions[..., :n].prod(axis=-1) ** (1 / n), np.nan)
 
 
 def rouge_l(caption: Tokens, references: Sequence[Tokens]) -> float:

@@ -2,73 +2,105 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fmri_decode import registry
 from fmri_decode.errors import UserError, located
-from fmri_decode.evaluation.metric import Metric, Pair, Reference
-from fmri_decode.evaluation.pairing import match
+from fmri_decode.evaluation.audit import near_duplicates
+from fmri_decode.evaluation.importance import export_importance
+from fmri_decode.evaluation.pairing import Match, match, reference_of
 from fmri_decode.evaluation.report import write_report
-from fmri_decode.files import atomic
-from fmri_decode.predictions import FILE_NAME, read_predictions
-from fmri_decode.store import Kind, Store
+from fmri_decode.evaluation.scoring import Scores, complete_metrics, score_pairs
+from fmri_decode.files import file_digest, write_json
+from fmri_decode.folders import remove_evaluation
+from fmri_decode.predictions import CONTROLS, FILE_NAME, METRICS_FILE, UNITS_FILE, ModelSummary, read_predictions
+from fmri_decode.store import Kind, Store, content_key
 
 
-def evaluate(folder: Path, store: Store, metrics: Sequence[registry.Spec]) -> dict[str, Any]:
-    """Write ``metrics.json`` and ``report.html`` into ``folder``, and return what the first holds."""
-    predictions = read_predictions(folder)
+@dataclass
+class Evaluation:
+    """``results`` is what `METRICS_FILE` holds."""
+
+    results: dict[str, Any]
+    matches: list[Match]
+    scores: Scores
+
+
+def evaluate(
+    folder: Path, store: Store, metrics: Sequence[registry.Spec], audit: dict[str, Any] | None, rois: Sequence[str]
+) -> dict[str, Any]:
+    """Write the scores and the report into ``folder``. ``audit`` holds the options of `near_duplicates`."""
+    model = ModelSummary.read(folder)
+    maps = export_importance(model, store, rois)
+    found = score_folder(folder, store, metrics, audit)
+    if not found.scores.overall and not found.scores.not_computed:
+        raise UserError(f"none of the metrics applies to the predictions in {folder}. Choose other --metrics.")
+    remove_evaluation(folder)
+    write_json(folder / UNITS_FILE, found.scores.units, indent=None)
+    write_json(folder / METRICS_FILE, found.results)
+    write_report(folder, found.results, found.matches, found.scores.of_pairs, model, maps)
+    return found.results
+
+
+def score_folder(
+    folder: Path, store: Store, metrics: Sequence[registry.Spec], audit: dict[str, Any] | None = None
+) -> Evaluation:
+    specs, predictions = complete_metrics(metrics), read_predictions(folder)
     with located(folder / FILE_NAME):
         kinds: set[Kind] = {"trials" if prediction.run is None else "runs" for prediction in predictions}
         if len(kinds) != 1:
             raise UserError("it must hold predictions of runs or of trials, and not both.")
+        if len(controls := {prediction.control for prediction in predictions}) > 1:
+            raise UserError("it mixes a control with other predictions. Keep each in a folder of its own.")
         kind = kinds.pop()
         matches, left_out = match(predictions, folder, store, kind)
         if not matches:
             reasons = "; ".join(f"{len(names)} {reason}" for reason, names in left_out.items())
             raise UserError(f"nothing can be scored ({reasons}). Give --store one with labelled test {kind}.")
-    reference = Reference(store, kind)
-    built: list[Metric] = [registry.build("metric", spec) for spec in metrics]
-
-    def scores(pairs: list[Pair]) -> dict[str, Any]:
-        return {name: asdict(s) for metric in built for name, s in metric.score(pairs, reference).items()}
-
     pairs = [item.pair for item in matches]
-    subjects = list(dict.fromkeys(pair.subject for pair in pairs))
-    if not (overall := scores(pairs)):
-        raise UserError(f"none of the metrics applies to the predictions in {folder}. Choose other --metrics.")
+    duplicates, suspect = (None, set()) if audit is None else near_duplicates(matches, store, kind, **audit)
+    scores = score_pairs(pairs, reference_of(store, kind, ModelSummary.read(folder).targets), specs, suspect)
+    truths = [[pair.key, [[s.unit, s.n_scans, s.references] for s in pair.shots]] for pair in pairs]
     results = {
         "store": {"name": store.path.name, "fingerprint": store.fingerprint},
         "simulated": store.simulated,
+        "control": controls.pop(),
         "kind": kind,
         "unit": "stimuli" if kind == "trials" else "clips" if matches[0].prediction.parts else "runs",
         "captions_model_labelled_by": store.captioned_by,
         "n_scored": len(pairs),
         "left_out": left_out,
-        # As in a control with shuffled scans, or by mistake.
         "decoded_from_other_scans": [
-            f"{m.pair.subject}/{m.pair.name}" for m in matches if m.prediction.signal not in (None, m.truth.signal)
+            m.pair.key for m in matches if m.prediction.signal not in (None, m.truth.parts[0][0].signal)
         ],
-        "overall": overall,
-        "subjects": {
-            subject: overall if len(subjects) == 1 else scores([p for p in pairs if p.subject == subject])
-            for subject in subjects
-        },
+        "overall": scores.overall,
+        "subjects": scores.subjects,
+        "not_computed": scores.not_computed,
+        "near_duplicates": duplicates and duplicates | {"scores_without": scores.without_excluded},
+        # By these, `compare` knows that the scores are current and of the same items.
+        "predictions_digest": file_digest(folder / FILE_NAME).hex(),
+        "truths_digest": content_key(json.dumps(truths).encode()),
     }
-    with atomic(folder / "metrics.json") as scratch:
-        scratch.write_text(json.dumps(results, indent=2, allow_nan=False) + "\n", encoding="utf-8")
-    write_report(folder, results, matches, store)
-    return results
+    return Evaluation(results, matches, scores)
 
 
 def describe(results: dict[str, Any]) -> str:
     """The overall scores as lines for a person."""
     lines = [f"{results['n_scored']} test {results['unit']}{' of SIMULATED data' * results['simulated']}"]
-    lines.append(f"{'':<20} {'score':>6} {'floor':>6}")
+    lines += [f"CONTROL: {CONTROLS[results['control']]}"] if results["control"] else []
+    lines.append(f"{'':<22} {'score':>7}  {'95% interval':^17} {'floor':>7}")
     for name, score in results["overall"].items():
-        lines.append(f"{name:<20} {score['value']:>6.3f} {score['floor']:>6.3f}  ({score['floor_method']})")
+        interval = "{:7.3f} to {:<6.3f}".format(*score["interval"]) if score["interval"] else "too few units"
+        floor = "" if score["floor"] is None else f"{score['floor']:>7.3f}  ({score['floor_method']})"
+        note = "; lower is better" * score["lower_is_better"]
+        lines.append(f"{name:<22} {score['value']:>7.3f}  {interval:^17} {floor}{note}")
+    lines += [f"{name:<22} not computed: {reason}" for name, reason in results["not_computed"].items()]
     lines += [f"not scored, {reason}: {len(names)}" for reason, names in results["left_out"].items()]
     if others := results["decoded_from_other_scans"]:
         lines.append(f"decoded from other scans than this store holds: {', '.join(others)}")
+    if audit := results["near_duplicates"]:
+        lines.append(f"{len(audit['pictures'])} of {audit['n_pictures']} test pictures nearly repeat a training one")
+        lines.append(f"{audit['n_captions_seen']} of {audit['n_captions']} test captions occur in training")
     return "\n".join(lines)

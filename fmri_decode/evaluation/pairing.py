@@ -1,17 +1,23 @@
 """Putting each prediction beside the truth that it answers to."""
 
-from collections import defaultdict
+import functools
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from fmri_decode.datamodules.samples import takes
 from fmri_decode.errors import UserError, located
-from fmri_decode.evaluation.metric import Pair
-from fmri_decode.predictions import RECONSTRUCTIONS, Prediction
-from fmri_decode.store import Kind, Recording, Shot, Store
+from fmri_decode.evaluation.metric import NotComputed
+from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Clip, Pair, Reference, Shown, as_frame, evenly
+from fmri_decode.evaluation.truth import Truth
+from fmri_decode.importers.media import frames_at, read_picture, video_seconds
+from fmri_decode.predictions import RECONSTRUCTIONS, Decoded, Prediction
+from fmri_decode.store import BLANK, MOTION_FPS, Kind, Recording, Store
 from fmri_decode.timeline import cuts_of, scans_per_shot
 
 TILING_TOLERANCE_SECONDS = 0.01
@@ -20,7 +26,7 @@ TILING_TOLERANCE_SECONDS = 0.01
 @dataclass(frozen=True)
 class Match:
     prediction: Prediction
-    truth: Recording
+    truth: Truth
     pair: Pair
     media: Path | None
 
@@ -28,13 +34,13 @@ class Match:
 def match(
     predictions: Sequence[Prediction], folder: Path, store: Store, kind: Kind
 ) -> tuple[list[Match], dict[str, list[str]]]:
-    """The predictions that may be scored, and the names of the others by the reason that they may not."""
+    """The predictions that may be scored, in order of name, and the others' names by the reason that they may not."""
     truths = {(take.first.subject, take.first.name): take.first for take in takes(store.recordings(kind=kind))}
     signals = {truth.signal: truth for truth in truths.values() if truth.signal}
     matches: list[Match] = []
     left_out = defaultdict(list)
     done, covered = set(), set()
-    for prediction in predictions:
+    for prediction in sorted(predictions, key=lambda prediction: (prediction.subject, prediction.name)):
         key = (prediction.subject, prediction.name)
         with located(f"{kind[:-1]} {key[1]!r} of subject {key[0]!r}"):
             keys = [(prediction.subject, part.run) for part in prediction.parts] or [key]
@@ -55,47 +61,69 @@ def match(
             elif not all(source.shots for source in sources):
                 left_out["unlabelled"].append("/".join(key))
             else:
-                truth = _joined(prediction, sources) if prediction.parts else sources[0]
-                pair, media = _pair(prediction, truth, store), prediction.media_in(folder)
-                # Cards and retrieved pictures are framed with text, and are no reconstructions.
-                if kind == "trials" and prediction.origin in (None, *RECONSTRUCTIONS):
-                    pair = replace(pair, picture=media, true_picture=store.stimuli[truth.shots[0].stimulus].picture)
-                matches.append(Match(prediction, truth, pair, media))
-    for key, truth in truths.items():
-        if truth.split == "test" and truth.shots and key not in covered:
+                truth, media = _truth(prediction, sources, store), prediction.media_in(folder)
+                matches.append(Match(prediction, truth, _pair(prediction, truth, media), media))
+    for key, recording in truths.items():
+        if recording.split == "test" and recording.shots and key not in covered:
             left_out["in the test split but not predicted"].append("/".join(key))
     return matches, dict(left_out)
 
 
-def _joined(prediction: Prediction, sources: Sequence[Recording]) -> Recording:
-    """The truth of a clip: its parts of the stored runs, end to end on the clip's own clock."""
-    tr = prediction.tr or sources[0].tr or 0
-    shots, n_scans = [], 0
-    for part, run in zip(prediction.parts, sources, strict=True):
-        if part.first_scan + part.n_scans > run.n_scans:
+def reference_of(store: Store, kind: Kind, targets: dict) -> Reference:
+    shown = Counter(store.caption(shot.stimulus) for r in store.recordings("train", kind) for shot in r.shots)
+    pictures = [partial(store.picture, index) for index in store.pictures_in("train", kind)]
+    return Reference([caption for caption, _ in shown.most_common() if caption], pictures, targets)
+
+
+def _truth(prediction: Prediction, sources: Sequence[Recording], store: Store) -> Truth:
+    if not prediction.parts:
+        return Truth(store, [(sources[0], 0, sources[0].n_scans)], sources[0].tr)
+    parts = [(run, part.first_scan, part.n_scans) for part, run in zip(prediction.parts, sources, strict=True)]
+    for run, first, n_scans in parts:
+        if first + n_scans > run.n_scans:
             raise UserError(f"it passes the end of run {run.name!r}. Evaluate against the store that was decoded.")
-        for shot in run.shots_within(part.first_scan, part.n_scans):
-            shots.append(Shot(n_scans * tr, shot.n_scans * tr, n_scans, shot.n_scans, shot.stimulus))
-            n_scans += shot.n_scans
-    return replace(sources[0], name=prediction.name, n_scans=n_scans, tr=tr, shots=tuple(shots))
+    return Truth(store, parts, prediction.tr or sources[0].tr)
 
 
-def _pair(prediction: Prediction, truth: Recording, store: Store) -> Pair:
-    true = [(shot.n_scans, store.caption(shot.stimulus)) for shot in truth.scanned_shots]
-    decoded = _on_scans(prediction, truth.n_scans, truth.tr) if truth.tr else [(1, prediction.text)]
+def _pair(prediction: Prediction, truth: Truth, media: Path | None) -> Pair:
+    store, owner = truth.store, f"{prediction.subject}/{prediction.name}"
+    counts = _scans_per_shot(prediction, truth.n_scans, truth.tr) if truth.tr else np.ones(1, int)
+    texts = [shot.text for shot in prediction.shots] if truth.tr else [prediction.text]
+    decoded_at = np.repeat(np.arange(len(counts)), counts)
+    # Cards and retrieved pictures are framed with text, and are no reconstructions.
+    origins = [shot.origin for shot in prediction.shots] if truth.tr else [prediction.origin]
+    bare = media if set(origins) <= ({None, "generated"} if truth.tr else {None, *RECONSTRUCTIONS}) else None
+    is_saved = media and prediction.model
+    shots = []
+    for shot, own in zip(truth.shots, np.split(decoded_at, cuts_of([s.n_scans for s in truth.shots])), strict=True):
+        covering, picture = int(np.bincount(own).argmax()), truth.picture_of(shot.stimulus)
+        stimulus = None if shot.stimulus == BLANK else store.stimuli[shot.stimulus]
+        shown = Shown(
+            owner,
+            shot.unit,
+            shot.n_scans,
+            references=stimulus.captions if stimulus else ("",),
+            objects=stimulus.labels if stimulus else (),
+            caption=texts[covering],
+            picture=partial(read_picture, bare) if bare and not truth.tr else None,
+            true_picture=None if picture is None else partial(store.picture, picture),
+            truth=picture,
+            embeddings=partial(_embeddings, media, prediction.model, covering) if is_saved else None,
+        )
+        shots.append(shown)
     return Pair(
-        subject=truth.subject,
-        name=truth.name,
-        is_run=truth.tr is not None,
-        true_cuts=cuts_of([n for n, _ in true]),
-        cuts=cuts_of([n for n, _ in decoded]),
-        true_captions=[caption for n, caption in true for _ in range(n)],
-        captions=[caption for n, caption in decoded for _ in range(n)],
+        prediction.subject,
+        prediction.name,
+        shots,
+        captions=[texts[index] for index in decoded_at],
+        cuts=cuts_of(counts[counts > 0]) if truth.tr else None,
+        splice=prediction.parts[0].n_scans if len(prediction.parts) == 2 else 0,
+        clips=_clips(prediction, truth, bare, owner) if bare and truth.tr else (),
     )
 
 
-def _on_scans(prediction: Prediction, n_scans: int, tr: float) -> list[tuple[int, str | None]]:
-    """(n_scans, caption) of each predicted shot that owns a scan, by the rule that placed the true shots."""
+def _scans_per_shot(prediction: Prediction, n_scans: int, tr: float) -> np.ndarray:
+    """Of each predicted shot, by the rule that placed the true shots."""
     shots = prediction.shots
     edges = np.array([shot.onset for shot in shots] + [n_scans * tr])
     ends = np.array([0] + [shot.onset + shot.duration for shot in shots])
@@ -104,5 +132,43 @@ def _on_scans(prediction: Prediction, n_scans: int, tr: float) -> list[tuple[int
             f"its shots do not tile the {n_scans * tr:g} s of the run (the last ends at {ends[-1]:g} s). "
             "Evaluate against a store prepared from the same scans, with the same --lag."
         )
-    counts = scans_per_shot(edges, np.array([shot.text == "" for shot in shots]), n_scans, tr)
-    return [(int(count), shot.text) for count, shot in zip(counts, shots, strict=True) if count]
+    if prediction.cut_probabilities and len(prediction.cut_probabilities) != n_scans - 1:
+        raise UserError(f"it needs {n_scans - 1} cut_probabilities, one between each two scans. Correct or drop them.")
+    return scans_per_shot(edges, np.array([shot.text == "" for shot in shots]), n_scans, tr)
+
+
+def _clips(prediction: Prediction, truth: Truth, video: Path, owner: str) -> list[Clip]:
+    """A fixed clip is scored whole, as in the papers; a run, true shot by true shot."""
+    fps, tr = prediction.fps or MOTION_FPS, truth.tr or 0
+    times = (np.arange(max(1, round(truth.n_scans * tr * fps))) + 0.5) / fps
+    cuts = [] if prediction.parts else cuts_of([shot.n_scans for shot in truth.shots]) * tr
+    clips = []
+    for shot, own in zip(truth.shots, np.split(times, np.searchsorted(times, cuts)), strict=False):
+        is_blank = shot.stimulus == BLANK and not prediction.parts
+        if not is_blank and (known := list(filter(truth.has_frame, own.tolist()))):
+            chosen = [known[index] for index in evenly(len(known), min(len(known), MAX_CLIP_FRAMES))]
+            frames = partial(_decoded_frames, video, chosen, truth.n_scans * tr, fps)
+            clips.append(Clip(owner, shot.unit, frames, partial(_true_frames, truth, chosen)))
+    return clips
+
+
+def _decoded_frames(video: Path, times: list[float], seconds: float, fps: int) -> list[Image.Image]:
+    if abs((found := video_seconds(video)) - seconds) > max(1 / fps, 0.02 * min(seconds, 50)):
+        raise NotComputed(f"{video.name} lasts {found:g} s, and its shots {seconds:g} s. Save it at the right rate.")
+    return list(map(as_frame, frames_at(video, times)))
+
+
+def _true_frames(truth: Truth, times: list[float]) -> list[Image.Image]:
+    return [as_frame(frame) for time in times if (frame := truth.frame(time))]
+
+
+def _embeddings(media: Path | None, model: str | None, shot: int) -> dict[str, np.ndarray]:
+    try:
+        return _saved(media, model, media and media.stat().st_mtime_ns).shots[shot].embeddings
+    except (UserError, IndexError) as error:
+        raise NotComputed(f"the decoded embeddings cannot be read: {error}") from error
+
+
+@functools.lru_cache(1)  # a run's shots are asked for in turn
+def _saved(media: Path | None, *version: object) -> Decoded:
+    return Decoded.load(media)

@@ -1,44 +1,119 @@
-"""`report.html`: the scores with their floors, and a few examples. It needs no network."""
+"""`report.html`, and the files that it shows. It needs no network."""
 
+import base64
+import io
 import random
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
+import numpy as np
+from PIL import Image, ImageOps
 
-from fmri_decode.evaluation.comparison import write_grid, write_side_by_side
+from fmri_decode.evaluation.importance import ImportanceMap
+from fmri_decode.evaluation.pages import render_page
 from fmri_decode.evaluation.pairing import Match
-from fmri_decode.files import atomic
-from fmri_decode.store import BLANK, Store
+from fmri_decode.evaluation.side_by_side import write_grid, write_side_by_side
+from fmri_decode.evaluation.statistics import MIN_UNITS
+from fmri_decode.files import safe_name, write_json
+from fmri_decode.importers.media import read_picture
+from fmri_decode.predictions import CONTROLS, ModelSummary
+from fmri_decode.store import BLANK
+from fmri_decode.text import words
 
-N_EXAMPLES = {"runs": 2, "clips": 8, "stimuli": 12}
+N_RANDOM = {"runs": 2, "clips": 8, "stimuli": 12}
+N_EXTREME = {"runs": 1, "clips": 2, "stimuli": 4}
+# The first of these that was computed chooses the best and the worst.
+RANKED_BY = ("clip", "pixcorr", "frame_50way", "caption_similarity", "caption_accuracy", "boundary_f1")
+THUMBNAIL = (224, 224)
 
 
-def write_report(folder: Path, results: dict[str, Any], matches: Sequence[Match], store: Store) -> None:
-    """The examples are drawn at random with a fixed seed, never for their quality."""
-    chosen = random.Random(0).sample(matches, min(len(matches), N_EXAMPLES[results["unit"]]))
-    examples = []
-    for number, match in enumerate(chosen, 1):
-        media = None
-        if match.media and match.pair.is_run:
-            media = f"side-by-side-{number}.mp4"
-            write_side_by_side(match, store, match.media, folder / media)
-        true = [(shot.duration, store.caption(shot.stimulus)) for shot in match.truth.shots]
-        shots = [(shot.duration, shot.text) for shot in match.prediction.shots]
-        first_onset = next((shot.onset for shot in match.truth.shots if shot.stimulus != BLANK), 0)
-        examples.append(
-            {
-                "pair": match.pair,
-                "media": media,
-                "first_onset": first_onset,
-                "timelines": {"true": true, "decoded": shots},
-            }
-        )
-    pictured = [match for match in chosen if match.media and not match.pair.is_run]
-    if pictured:
-        write_grid(pictured, store, folder / "grid.png")
-    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
-    page = environment.get_template("report.html.jinja").render(results, examples=examples, has_grid=bool(pictured))
-    with atomic(folder / "report.html") as scratch:
-        scratch.write_text(page, encoding="utf-8")
+def write_report(
+    folder: Path,
+    results: dict[str, Any],
+    matches: Sequence[Match],
+    of_pairs: dict[str, dict[str, float]],
+    model: ModelSummary,
+    maps: Sequence[ImportanceMap],
+) -> None:
+    """``of_pairs`` has each prediction's own scores. The random examples have a fixed seed."""
+    unit = results["unit"]
+    groups = {"random": random.Random(0).sample(matches, min(len(matches), N_RANDOM[unit]))}
+    lead = next((name for name in (*RANKED_BY, *of_pairs) if name in of_pairs), None)
+    values = of_pairs.get(lead or "", {})
+    if lead and (count := min(N_EXTREME[unit], len(values) // 2)):
+        ranked = sorted((m for m in matches if m.pair.key in values), key=lambda m: values[m.pair.key])
+        ranked = ranked if results["overall"][lead]["lower_is_better"] else ranked[::-1]
+        groups |= {"best": ranked[:count], "worst": ranked[: -count - 1 : -1]}
+    chosen = {match.pair.key: match for group in groups.values() for match in group}
+    examples = {
+        key: {"pair": match.pair, "value": values.get(key)}
+        | (_run(match, folder / f"side-by-side-{number}.mp4") if match.truth.tr else _trial(match))
+        for number, (key, match) in enumerate(chosen.items(), 1)
+    }
+    if pictured := [match for match in groups["random"] if match.media and not match.truth.tr]:
+        write_grid(pictured, folder / "grid.png")
+    render_page(
+        "report.html.jinja",
+        folder / "report.html",
+        **results,
+        controls=CONTROLS,
+        min_units=MIN_UNITS,
+        lead=lead,
+        groups={title: [examples[match.pair.key] for match in group] for title, group in groups.items()},
+        loss_weights=model.loss_weights,
+        maps=[_saved_map(folder, found) for found in maps],
+    )
+
+
+def _run(match: Match, video: Path) -> dict[str, Any]:
+    if match.media:
+        write_side_by_side(match, match.media, video)
+    truth, tr = match.truth, match.truth.tr or 0
+    true = [(shot.n_scans * tr, truth.store.caption(shot.stimulus)) for shot in truth.shots]
+    decoded = [(shot.duration, shot.text) for shot in match.prediction.shots]
+    kinds = list(dict.fromkeys(words(caption) for _, caption in true + decoded if caption))
+    return {
+        "video": match.media and video.name,
+        "start": true[0][0] + 0.1 if truth.shots[0].stimulus == BLANK and len(true) > 1 else 0,
+        "seconds": truth.n_scans * tr,
+        # Equal captions share a hue, and the golden angle keeps others apart.
+        "timelines": {
+            title: [
+                (seconds, caption, caption and round(137.5 * kinds.index(words(caption)))) for seconds, caption in own
+            ]
+            for title, own in (("true", true), ("decoded", decoded))
+        },
+        "probabilities": match.prediction.cut_probabilities,
+        "true_cuts": np.cumsum([shot.n_scans for shot in truth.shots])[:-1].tolist(),
+    }
+
+
+def _trial(match: Match) -> dict[str, Any]:
+    true = match.pair.shots[0].true_picture
+    decoded = read_picture(match.media) if match.media and match.prediction.origin != "card" else None
+    return {"true": true and _thumbnail(true()), "decoded": decoded and _thumbnail(decoded)}
+
+
+def _thumbnail(picture: Image.Image) -> str:
+    resampling = Image.Resampling.NEAREST if max(picture.size) < THUMBNAIL[0] / 4 else Image.Resampling.BICUBIC
+    ImageOps.contain(picture, THUMBNAIL, resampling).save(file := io.BytesIO(), "JPEG", quality=88)
+    return _data_address(file, "jpeg")
+
+
+def _saved_map(folder: Path, found: ImportanceMap) -> dict[str, Any]:
+    stem = f"importance-{safe_name(found.subject)}"
+    files = [f"{stem}.npy"]
+    np.save(folder / files[0], found.values.astype(np.float32))
+    if found.image:
+        files.append(f"{stem}.nii.gz" if hasattr(found.image, "affine") else f"{stem}.dscalar.nii")
+        found.image.to_filename(folder / files[-1])
+    if found.regions:
+        files.append(f"{stem}.json")
+        write_json(folder / files[-1], found.regions)
+    found.figure.savefig(file := io.BytesIO(), format="png", dpi=110)
+    return {"subject": found.subject, "picture": _data_address(file, "png"), "files": files, "regions": found.regions}
+
+
+def _data_address(file: io.BytesIO, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

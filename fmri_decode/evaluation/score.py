@@ -1,110 +1,99 @@
-"""`decode-cli score`: anyone's captions or pictures against the true ones, with no store."""
+"""`decode-cli score`: anyone's captions, pictures or videos against the true ones, with no store."""
 
-import json
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from fmri_decode.errors import UserError, first_line
-from fmri_decode.evaluation import coco_captions, pixels
-from fmri_decode.importers.downloads import progress, some_of
-from fmri_decode.importers.media import read_picture
-from fmri_decode.importers.table import MAX_BYTES, MAX_CAPTION_CHARACTERS
+from fmri_decode import registry
+from fmri_decode.errors import UserError
+from fmri_decode.evaluation.coco_captions import tokenise
+from fmri_decode.evaluation.loose_files import PICTURE_SUFFIXES, list_files, paired, read_captions
+from fmri_decode.evaluation.metric import SHUFFLED
+from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Clip, Pair, Reference, Shown, as_frame, evenly
+from fmri_decode.evaluation.scoring import complete_metrics, score_pairs
+from fmri_decode.files import file_digest
+from fmri_decode.importers.downloads import some_of
+from fmri_decode.importers.media import CLIP_SUFFIXES, frame_times, frames_at, read_picture, video_seconds
+from fmri_decode.store import content_key
 
-PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"}
-FLOOR_METHOD = "each prediction scored against another item's truth, in one seeded shuffle"
+DURATION_TOLERANCE = 0.05
 
 
-def score_captions(predicted: Path, true: Path) -> dict[str, Any]:
-    """Two JSON objects: id to caption, and id to references. Scores are times 100."""
-    written, known = _read_captions(predicted), _read_captions(true)
+def score(kind: str, predicted: Path, true: Path, metrics: Sequence[registry.Spec]) -> dict[str, Any]:
+    """Each score's value by name, and then what else is known of the scores, each by name too."""
+    specs = complete_metrics(metrics)
+    pairs = {"captions": _captions, "images": _pictures, "videos": _videos}[kind](predicted, true)
+    found = score_pairs(pairs, Reference(), specs)
+    if not found.overall and not found.not_computed:
+        raise UserError(f"none of the metrics applies to {len(pairs)} {kind}. Choose other --metrics.")
+
+    def each(key: str) -> dict[str, Any]:
+        return {name: own[key] for name, own in found.overall.items()}
+
+    return each("value") | {
+        "n": len(pairs),
+        "interval": each("interval"),
+        "floor": {name: floors.get(SHUFFLED) for name, floors in each("floors").items()} if len(pairs) > 1 else None,
+        "floor_method": "each prediction scored against another item's truth, in one seeded shuffle",
+        "floors": each("floors"),
+        "lower_is_better": [name for name, is_lower in each("lower_is_better").items() if is_lower],
+        "protocol": each("protocol"),
+        "model": each("model"),
+        "not_computed": found.not_computed,
+    }
+
+
+def _captions(predicted: Path, true: Path) -> list[Pair]:
+    written, known = read_captions(predicted), read_captions(true)
     if several := [name for name, own in written.items() if len(own) > 1]:
         raise UserError(f"{predicted} has several captions for {several[0]!r}. Give the predicted file first.")
-    if bare := [name for name, own in known.items() if not own]:
+    if bare := [name for name, own in known.items() if not any(map(tokenise, own))]:
         raise UserError(f"{true} has no reference for {some_of(bare)}. Add one, or remove the id from both files.")
-    names = _paired(written, known, predicted, true)
-    captions = [written[name][0] if written[name] else () for name in names]
-
-    def scores(references: list[list[coco_captions.Tokens]]) -> dict[str, float]:
-        found = {f"bleu{n}": value for n, value in enumerate(coco_captions.bleu(captions, references), 1)}
-        found["rouge_l"] = fmean(map(coco_captions.rouge_l, captions, references))
-        found["cider"] = fmean(coco_captions.cider(captions, references))
-        return {name: 100 * value for name, value in found.items()}
-
-    floor = scores([known[name] for name in _others(names)]) if len(names) > 1 else None
-    protocol = "COCO's corpus BLEU, ROUGE-L and CIDEr-D, times 100"
-    return scores([known[name] for name in names]) | _context(len(names), protocol, floor)
+    pairs = []
+    for name in paired(written, known, predicted, true):
+        caption = "".join(written[name])
+        pairs.append(Pair("", name, [Shown(f"/{name}", name, 1, tuple(known[name]), caption=caption)], [caption]))
+    return pairs
 
 
-def score_images(predicted: Path, true: Path) -> dict[str, Any]:
-    """Two folders, paired by file name without its suffix. One pair is in memory at a time."""
-    drawn, known = _list_pictures(predicted), _list_pictures(true)
-    names = _paired(drawn, known, predicted, true)
-    own, shuffled = [], []
-    for name, other in progress(list(zip(names, _others(names), strict=True)), "Scoring", "picture"):
-        decoded = pixels.resized(read_picture(drawn[name]))
-        own.append(pixels.compare(decoded, pixels.resized(read_picture(known[name]))))
-        shuffled.append(pixels.compare(decoded, pixels.resized(read_picture(known[other]))))
-    values, floor = (
-        dict(zip(pixels.PROTOCOLS, np.mean(rows, axis=0).tolist(), strict=True)) for rows in (own, shuffled)
-    )
-    return values | _context(len(names), pixels.PROTOCOLS, floor if len(names) > 1 else None)
+def _pictures(predicted: Path, true: Path) -> list[Pair]:
+    drawn, known = list_files(predicted, PICTURE_SUFFIXES), list_files(true, PICTURE_SUFFIXES)
+    pairs = []
+    for name in paired(drawn, known, predicted, true):
+        picture, true_picture = partial(read_picture, drawn[name]), partial(read_picture, known[name])
+        truth = content_key(file_digest(known[name]))  # one stimulus may be there once for each subject or seed
+        shown = Shown(f"/{name}", str(truth), picture=picture, true_picture=true_picture, truth=truth)
+        pairs.append(Pair("", name, [shown]))
+    return pairs
 
 
-def _context(count: int, protocol: object, floor: dict[str, float] | None) -> dict[str, Any]:
-    return {"n": count, "protocol": protocol, "floor": floor, "floor_method": FLOOR_METHOD}
+def _videos(predicted: Path, true: Path) -> list[Pair]:
+    made, known = list_files(predicted, CLIP_SUFFIXES), list_files(true, CLIP_SUFFIXES)
+    pairs = []
+    for name in paired(made, known, predicted, true):
+        times, true_times = _middles(made[name]), _middles(known[name])
+        if len(times) != len(true_times):
+            seconds, true_seconds = video_seconds(made[name]), video_seconds(known[name])
+            if abs(seconds - true_seconds) > DURATION_TOLERANCE * true_seconds:
+                raise UserError(
+                    f"{made[name]} has {len(times)} frames in {seconds:g} s, and {known[name]} {len(true_times)} in "
+                    f"{true_seconds:g} s. Give both the same number of frames, or the same duration."
+                )
+            true_times = times * true_seconds / seconds
+        chosen = evenly(len(times), min(len(times), MAX_CLIP_FRAMES))
+        frames = partial(_frames, made[name], times[chosen]), partial(_frames, known[name], true_times[chosen])
+        pairs.append(Pair("", name, clips=[Clip(f"/{name}", file_digest(known[name]).hex(), *frames)]))
+    return pairs
 
 
-def _others(names: list[str]) -> list[str]:
-    """For each name another, in one random cycle, so that none gets itself."""
-    cycle = [names[index] for index in np.random.default_rng(0).permutation(len(names))]
-    following = dict(zip(cycle, cycle[1:] + cycle[:1], strict=True))
-    return [following[name] for name in names]
+def _middles(video: Path) -> np.ndarray:
+    edges = frame_times(video)
+    return (edges[:-1] + edges[1:]) / 2
 
 
-def _paired(found: Mapping[str, object], known: Mapping[str, object], predicted: Path, true: Path) -> list[str]:
-    """Every item must be on both sides: leaving the hard ones out would raise the scores."""
-    for lacking, missing in ((predicted, known.keys() - found.keys()), (true, found.keys() - known.keys())):
-        if missing:
-            raise UserError(f"{lacking} lacks {some_of(sorted(missing))}. Both sides must have the same items.")
-    if not known:
-        raise UserError(f"{true} has nothing to score. Check the path.")
-    return sorted(known)
-
-
-def _read_captions(path: Path) -> dict[str, list[coco_captions.Tokens]]:
-    """By id, the captions that are not empty."""
-
-    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if twice := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
-            raise ValueError(f"the id {twice[0]!r} is given twice")
-        return dict(pairs)
-
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MB")
-        content = json.loads(path.read_bytes(), object_pairs_hook=once_each)
-        if not isinstance(content, dict):
-            raise ValueError("it is no JSON object")
-        texts = {name: own if isinstance(own, list) else [] if own is None else [own] for name, own in content.items()}
-        for name, own in texts.items():
-            if not all(isinstance(text, str) and len(text) <= MAX_CAPTION_CHARACTERS for text in own):
-                raise ValueError(f"{name!r} is not text of at most {MAX_CAPTION_CHARACTERS} characters")
-    except ValueError as error:
-        raise UserError(
-            f'{path} cannot be read ({first_line(error)}). Write it as {{"id": "caption", ...}}.'
-        ) from error
-    return {name: list(filter(None, map(coco_captions.tokenise, own))) for name, own in texts.items()}
-
-
-def _list_pictures(folder: Path) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()):
-        is_picture = path.suffix.lower() in PICTURE_SUFFIXES and not path.name.startswith(".")
-        if is_picture and found.setdefault(path.stem, path) != path:
-            raise UserError(f"{folder} has both {found[path.stem].name} and {path.name}. Remove one.")
-    return found
+def _frames(video: Path, times: np.ndarray) -> list[Image.Image]:
+    return list(map(as_frame, frames_at(video, times.tolist())))

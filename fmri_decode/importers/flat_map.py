@@ -65,21 +65,56 @@ def cifti_map(axis: Any) -> FlatMap:
 
 
 @functools.cache
+def standard_vertices() -> np.ndarray:
+    """The vertex of each cortical column among HCP's standard grayordinates, counting left and then right."""
+    with np.load(_hcp_file("fMRI_vertex_info_32k.npz")) as cortex:
+        return np.concatenate([cortex["grayl"], cortex["grayr"] + N_VERTICES])
+
+
+def standard_axis() -> Any:
+    """The brain-model axis of those columns."""
+    masks = np.isin(np.arange(2 * N_VERTICES), standard_vertices()).reshape(2, -1)
+    left, right = map(nib.cifti2.BrainModelAxis.from_mask, masks, HEMISPHERES.values())
+    return left + right
+
+
+def standard_areas() -> tuple[np.ndarray, dict[int, str]]:
+    """The HCP-MMP1 area of each of those columns, and the areas' names."""
+    with np.load(_hcp_file("mmp_1.0.npz")) as atlas:
+        names = dict(zip(atlas["ids"].tolist(), atlas["labels"].tolist(), strict=True))
+        return atlas["map_all"][: len(standard_vertices())].astype(int), names
+
+
+@functools.cache
 def visual_vertices() -> np.ndarray:
     """(2 x N_VERTICES,) bool, left then right: the 31 visual areas of HCP-MMP1."""
-    with np.load(_hcp_file("mmp_1.0.npz")) as atlas, np.load(_hcp_file("fMRI_vertex_info_32k.npz")) as cortex:
-        areas = atlas["ids"][np.isin(atlas["labels"], [f"{h}_{a}" for h in HEMISPHERES for a in VISUAL_AREAS.split()])]
-        vertices = np.concatenate([cortex["grayl"], cortex["grayr"] + N_VERTICES])
-        return np.isin(np.arange(2 * N_VERTICES), vertices[np.isin(atlas["map_all"][: len(vertices)], areas)])
+    labels, names = standard_areas()
+    areas = [label for label, name in names.items() if name[:2] in ("L_", "R_") and name[2:] in VISUAL_AREAS.split()]
+    return np.isin(np.arange(2 * N_VERTICES), standard_vertices()[np.isin(labels, areas)])
+
+
+def to_vertices(layout: VoxelLayout, values: np.ndarray) -> np.ndarray | None:
+    """(2 x N_VERTICES,): each pixel's value shared among the vertices that it is made from; None for another map."""
+    return _mesh_map().operator.T @ values if layout.key == _mesh_map().layout.key else None
+
+
+def flat_points() -> np.ndarray:
+    """(2 x N_VERTICES, 2), with the hemispheres side by side."""
+    return _flat_mesh()[0]
+
+
+@functools.cache
+def _flat_mesh() -> tuple[np.ndarray, np.ndarray]:
+    left, right = (nib.GiftiImage.from_filename(_hcp_file(f"S1200.{h}.flat.32k_fs_LR.surf.gii")) for h in HEMISPHERES)
+    (left_xy, left_faces), (right_xy, right_faces) = (s.agg_data(("pointset", "triangle")) for s in (left, right))
+    points = np.concatenate([left_xy - [left_xy[:, 0].max(), 0, 0], right_xy - [right_xy[:, 0].min(), 0, 0]])[:, :2]
+    return points, np.concatenate([left_faces, right_faces + N_VERTICES])
 
 
 @functools.cache
 def _mesh_map() -> FlatMap:
     """From all vertices of the mesh, through the nearest vertex of each pixel on the whole-cortex canvas."""
-    left, right = (nib.GiftiImage.from_filename(_hcp_file(f"S1200.{h}.flat.32k_fs_LR.surf.gii")) for h in HEMISPHERES)
-    (left_xy, left_faces), (right_xy, right_faces) = (s.agg_data(("pointset", "triangle")) for s in (left, right))
-    points = np.concatenate([left_xy - [left_xy[:, 0].max(), 0, 0], right_xy - [right_xy[:, 0].min(), 0, 0]])[:, :2]
-    faces = np.concatenate([left_faces, right_faces + N_VERTICES])
+    points, faces = _flat_mesh()
     top_left = np.array([points[:, 0].min(), points[:, 1].max()])
     pitch = np.ptp(points, axis=0) / [CANVAS[1] - 1, 1 - CANVAS[0]]
 

@@ -14,6 +14,7 @@ MAX_SIDE = 1024
 CLIP_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ogv", ".wmv", ".gif"}
 # A keyframe may be asked for this long after the last frame starts.
 LAST_FRAME_SECONDS = 1.0
+SEEK_MARGIN_SECONDS = 5
 
 
 def is_clip(path: Path) -> bool:
@@ -34,35 +35,52 @@ def read_picture(path: Path) -> Image.Image:
 
 
 def keyframes(path: Path, times: Sequence[float]) -> Iterator[Image.Image]:
-    """The frames on screen at rising ``times``, in seconds from the first frame."""
-    frames = timed_frames(path)
+    """`frames_at` as stimuli, from a video that must cover the ``times``."""
+    edges = frame_times(path)
+    if late := [time for time in times if time > max(edges[-2] + LAST_FRAME_SECONDS, edges[-1])]:
+        raise UserError(
+            f"{path} ends before {late[0]:g} s, which lies in a shot. "
+            "The video must start with the run and cover its events."
+        )
+    return map(as_stimulus, frames_at(path, times))
+
+
+def frames_at(path: Path, times: Sequence[float]) -> Iterator[Image.Image]:
+    """The frames on screen at rising ``times``, in seconds from the first frame; past the end, the last one."""
+    frames = timed_frames(path, min(times, default=0))
     shown, following = next(frames, None), next(frames, None)
     for time in times:
         while following and following[0] <= time:
             shown, following = following, next(frames, None)
-        if shown is None or (following is None and time > shown[0] + LAST_FRAME_SECONDS and time > video_seconds(path)):
-            raise UserError(
-                f"{path} ends before {time:g} s, which lies in a shot. "
-                "The video must start with the run and cover its events."
-            )
-        yield as_stimulus(shown[1].to_image())
+        if shown is None:
+            raise UserError(f"{path} has no frame. Copy it again, or save it as MP4.")
+        yield shown[1].to_image()
 
 
-def timed_frames(path: Path) -> Iterator[tuple[float, av.VideoFrame]]:
-    """Each frame, with its seconds from the first."""
+def timed_frames(path: Path, skip_to: float = 0) -> Iterator[tuple[float, av.VideoFrame]]:
+    """Each frame, with its seconds from the first. Of an MP4, those well before ``skip_to`` may be left out."""
     with _opened(path) as container:
         origin = None
+        # Seeking is exact only where the container has an index of its keyframes.
+        if skip_to > SEEK_MARGIN_SECONDS and "mp4" in container.format.name:
+            origin = next(container.decode(video=0)).time
+            container.seek(int((origin + skip_to - SEEK_MARGIN_SECONDS) * av.time_base))
         for frame in container.decode(video=0):
             origin = frame.time if origin is None else origin
             yield frame.time - origin, frame
 
 
+def frame_times(path: Path) -> np.ndarray:
+    """(n_frames + 1,) seconds from the first frame: each one's start, and then the last one's end."""
+    with _opened(path) as container:
+        spans = sorted((p.pts, p.duration or 0) for p in container.demux(video=0) if p.pts is not None)
+        edges = np.array([start for start, _ in spans] + [max(map(sum, spans))])
+        return (edges - edges[0]) * float(container.streams.video[0].time_base or 0)
+
+
 def video_seconds(path: Path) -> float:
     """From the first frame's start to the last one's end. A container's own figure may include longer sound."""
-    with _opened(path) as container:
-        spans = [(p.pts, p.pts + (p.duration or 0)) for p in container.demux(video=0) if p.pts is not None]
-        unit = float(container.streams.video[0].time_base or 0)
-        return unit * (max(end for _, end in spans) - min(start for start, _ in spans))
+    return float(frame_times(path)[-1])
 
 
 @contextmanager

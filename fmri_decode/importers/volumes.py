@@ -116,6 +116,28 @@ def mask_layout(path: Path, labels: Sequence[int] | None) -> VoxelLayout:
     return VoxelLayout(tuple(map(int, data.shape)), _select(path, data, labels), _affine(image))
 
 
+def read_atlas(path: Path, layout: VoxelLayout) -> tuple[np.ndarray, dict[int, str], Any]:
+    """Whole-number labels on the layout's grid, with 0 for none; and of a CIFTI, their names and its brain models."""
+    if not path.is_file():
+        raise UserError(f"{path}: no such atlas. Check the path.")
+    data, image = _open(path)
+    affine = _affine(image)
+    is_elsewhere = not (
+        affine is None or layout.affine is None or np.allclose(affine, layout.affine, 0, AFFINE_TOLERANCE_MM)
+    )
+    if data.shape not in (layout.grid, (*layout.grid, 1), (1, *layout.grid)) or is_elsewhere:
+        raise UserError(f"the atlas {path} is not on the scans' grid of {layout.grid}. Resample it to that grid.")
+    with _reading(path):
+        labels = np.nan_to_num(np.asarray(data)).reshape(layout.grid)
+    if np.abs(labels - labels.round()).max() > 1e-3:
+        raise UserError(f"the atlas {path} holds fractions. Give one of whole labels, resampled by nearest neighbour.")
+    labels = labels.round().astype(int).clip(min=0)
+    if not isinstance(image, nib.Cifti2Image):
+        return labels, {}, None
+    table = getattr(image.header.get_axis(0), "label", [{}])[0]
+    return labels, {int(key): name for key, (name, _) in table.items()}, image.header.get_axis(1)
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:

@@ -56,9 +56,7 @@ def decode(
                 cut_probabilities=None if probabilities is None else probabilities.tolist(),
             )
         )
-    for sample in decoded:
-        for number, shot in enumerate(sample.shots):
-            shot.seed = abs(content_key(f"{seed}:{sample.name}:{number}".encode()))
+    _seed(decoded, seed)
     shots = [shot for sample in decoded for shot in sample.shots]
     shot_lengths = torch.tensor([shot.n_scans for shot in shots], device=features.tokens.device)
     for task in tasks:
@@ -66,6 +64,23 @@ def decode(
     for sample in decoded:
         sample.shots = merge_shots(sample.shots, merge_repeats)
     return decoded
+
+
+def from_labels(batch: Batch, seed: int) -> list[Decoded]:
+    """What a faultless decoder would give: the true shots, captions and targets."""
+    labels = labels_of(batch)
+    decoded = [Decoded(*sample, shots=[]) for sample in zip(batch.subjects, batch.names, batch.trs, strict=True)]
+    for shot, sample in enumerate(batch.samples_of(labels.shot_lengths)):
+        known = {name: t.values[shot].numpy() for name, t in labels.targets.items() if t.ids[shot] >= 0}
+        decoded[sample].shots.append(DecodedShot(int(labels.shot_lengths[shot]), labels.captions[shot], known))
+    _seed(decoded, seed)
+    return decoded
+
+
+def _seed(decoded: Sequence[Decoded], seed: int) -> None:
+    for sample in decoded:
+        for number, shot in enumerate(sample.shots):
+            shot.seed = abs(content_key(f"{seed}:{sample.name}:{number}".encode()))
 
 
 def merge_shots(shots: Sequence[DecodedShot], repeats: bool) -> list[DecodedShot]:

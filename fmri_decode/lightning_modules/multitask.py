@@ -18,7 +18,7 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.lightning_modules.decoding import as_decoded, decode, segment
 from fmri_decode.lightning_modules.task import MissingData, Task, labels_of
 from fmri_decode.models.weighting import LossWeights
-from fmri_decode.predictions import Decoded
+from fmri_decode.predictions import Decoded, ModelSummary
 from fmri_decode.pretrained import hub
 from fmri_decode.pretrained.embedders import Embedder
 
@@ -229,6 +229,20 @@ class MultiTask(LightningModule):
 
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def summary(self, layouts: dict[str, int | None]) -> ModelSummary:
+        info, readers = cast(DataInfo, self.info), [self.encoder, *self.named_tasks().values()]
+        voxels = {
+            s: w.tolist() for reader in readers for s in info.n_voxels if (w := reader.voxel_weights(s)) is not None
+        }
+        return ModelSummary(
+            targets={name: self.specs["targets"][name] for name in info.targets},
+            loss_weights={
+                name: (fixed, self.weights.weight(name).item()) for name, fixed in self.weights.fixed.items()
+            },
+            voxel_weights=voxels,
+            layouts=layouts,
+        )
 
     def named_tasks(self) -> dict[str, Task]:
         return cast(dict[str, Task], dict(self.tasks.items()))

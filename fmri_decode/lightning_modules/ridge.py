@@ -96,6 +96,10 @@ class RidgeTask(Task):
         cosines = {name: columns[f"cosines/{name}"] for name in self.shapes if f"cosines/{name}" in columns}
         return (caption_metrics(columns) if "true" in columns else {}) | (cosine_metrics(cosines) if cosines else {})
 
+    def voxel_weights(self, subject: str) -> Tensor:
+        each = torch.stack([own[subject]["weight"].abs().mean(dim=1) for own in self.solutions.values()])
+        return torch.nn.functional.normalize(each, p=1).mean(dim=0)
+
     def _fit(self, data: StoreDataModule, name: str, subject: str) -> dict[str, Tensor]:
         def pairs(split: Split) -> Iterator[tuple[Tensor, Tensor]]:
             n_rows = 0

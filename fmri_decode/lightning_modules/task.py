@@ -74,6 +74,10 @@ class Task(LightningModule):
         """(true, decoded) texts for the log."""
         return []
 
+    def voxel_weights(self, subject: str) -> Tensor | None:
+        """As `Encoder.voxel_weights`, of a task that reads the voxels itself."""
+        return None
+
     def collect(self, features: Features, batch: Batch) -> None:
         labels = labels_of(batch)
         observe = self.observe_splices if any(labels.splices) else self.observe

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, cast
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
@@ -28,6 +28,11 @@ class Encoder(nn.Module):
 
     def load_pretrained(self) -> None:
         """Called before a new fit, and never when a checkpoint is restored."""
+
+    def voxel_weights(self, subject: str) -> Tensor | None:
+        """(n_voxels,) mean absolute weights of the first layer, if that has one for each voxel."""
+        first = next((module for module in self.modules() if isinstance(module, SubjectLinear)), None)
+        return first.of(subject).weight.detach().abs().mean(dim=0) if first else None
 
     def forward(self, scans: Sequence[Tensor], subjects: Sequence[str]) -> Features:
         """Encode one (n_scans, n_voxels) tensor per sample."""
@@ -62,9 +67,12 @@ class SubjectLinear(nn.Module):
             samples[subject].append(index)
         mapped: dict[int, Tensor] = {}
         for subject, indices in samples.items():
-            joined = self.layers[self._key(subject)](torch.cat([scans[i] for i in indices]))
+            joined = self.of(subject)(torch.cat([scans[i] for i in indices]))
             mapped.update(zip(indices, joined.split([len(scans[i]) for i in indices]), strict=True))
         return torch.cat([mapped[index] for index in range(len(scans))])
+
+    def of(self, subject: str) -> nn.Linear:
+        return cast(nn.Linear, self.layers[self._key(subject)])
 
     @staticmethod
     def _key(subject: str) -> str:

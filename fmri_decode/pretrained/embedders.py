@@ -29,6 +29,10 @@ class Embedder:
         """(len(items), ...) float32, for strings, PIL pictures or lists of frames. No item may affect another."""
         raise NotImplementedError
 
+    def source(self) -> str:
+        """What a score cites as its model."""
+        return type(self).__name__
+
     def n_truncated(self, items: Sequence[Any]) -> int:
         """How many of the items are too long to be embedded whole."""
         return 0
@@ -42,6 +46,9 @@ class PretrainedEmbedder(Embedder):
 
     def identity(self) -> dict[str, Any]:
         return {"embedder": type(self).__name__, "source": hub.resolve(self.model, self.revision), **self._options}
+
+    def source(self) -> str:
+        return hub.source(self.model, self.revision)
 
 
 class Drawable(Embedder):

@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import re
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +19,7 @@ from fmri_decode.files import file_digest
 from fmri_decode.pretrained.onednn import use_onednn
 
 PIPELINE = "model_index.json"
+TIMEOUT_SECONDS = 20
 MODEL_FILES = {".json", ".jinja", ".txt", ".model", ".safetensors", ".bin"}
 
 
@@ -34,6 +37,31 @@ def resolve(model: str, revision: str | None) -> tuple[str, str]:
             "asks for. Restore them or, if this is the model meant, set its `revision` to null."
         )
     return str(folder.resolve()), digest
+
+
+def source(model: str, revision: str | None) -> str:
+    """The name and revision, for a result to cite."""
+    name, revision = resolve(model, revision)
+    return f"{Path(name).name if Path(name).is_dir() else name}@{revision}"
+
+
+def download(url: str) -> Path:
+    """A file in torch's cache, fetched unless HF_HUB_OFFLINE is set. A hash in its name is checked."""
+    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+    if path.exists():
+        return path
+    timeout, digest = socket.getdefaulttimeout(), re.search(r"-([a-f0-9]{8,})\.", path.name)
+    try:
+        if huggingface_hub.constants.HF_HUB_OFFLINE:
+            raise OSError("HF_HUB_OFFLINE is set")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        socket.setdefaulttimeout(TIMEOUT_SECONDS)  # a cluster's firewall may drop packets without an answer
+        torch.hub.download_url_to_file(url, str(path), digest and digest[1])
+    except (OSError, RuntimeError) as error:
+        raise UserError(f"{url} could not be fetched ({first_line(error)}). Copy it into {path.parent}.") from error
+    finally:
+        socket.setdefaulttimeout(timeout)
+    return path
 
 
 def snapshot(model: str, revision: str | None, patterns: list[str]) -> Path:

@@ -39,14 +39,3 @@ def write_video(path: Path, frames: Iterable[Image.Image], fps: int = FPS, simul
             frame.pts = index
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
-
-
-def frames_at(path: Path, times: Iterable[float]) -> Iterator[Image.Image]:
-    """The frame on screen at each of the rising ``times``, in seconds; past the end, the last one."""
-    with av.open(str(path.absolute())) as container:
-        frames = container.decode(video=0)
-        shown, following = next(frames), next(frames, None)
-        for time in times:
-            while following is not None and following.time <= time:
-                shown, following = following, next(frames, None)
-            yield shown.to_image()

@@ -1,8 +1,9 @@
 """Writing a folder of predictions: for each sample its media, what was decoded, and last its line."""
 
+import itertools
 import logging
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,31 +13,42 @@ from fmri_decode.renderers.renderer import Renderer
 
 log = logging.getLogger(__name__)
 
+Key = tuple[str, str]
+
 
 class FolderWriter:
-    """Fills ``folder``, after the lines that it has. ``marks`` are further keys of a line, by (subject, name)."""
+    """Fills ``folder``, after the lines that it has. With no ``renderer``, it writes the lines alone.
 
-    def __init__(self, folder: Path, renderer: Renderer, marks: Mapping[tuple[str, str], dict[str, Any]]) -> None:
+    ``marks`` has every sample's (subject, name), in order, with further keys of its line.
+    """
+
+    def __init__(self, folder: Path, renderer: Renderer | None, marks: Mapping[Key, dict[str, Any]]) -> None:
         self._folder, self._renderer, self._marks = folder, renderer, marks
-        self._n_pictures: Counter[str] = Counter()
-        self._done = {line.get("video") or line["image"] for line in recover_lines(folder / FILE_NAME)}
+        counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
+        self._numbers = {key: next(counters[key[0]]) for key in marks}
+        self._done = {_key(line) for line in recover_lines(folder / FILE_NAME)}
         if self._done:
             log.info("Resuming after the %d that are rendered.", len(self._done))
 
     def write(self, samples: Sequence[Decoded]) -> None:
-        named = [(sample, media) for sample in samples if (media := self._media_name(sample)) not in self._done]
-        size = self._renderer.batch_size
-        for some in (named[start : start + size] for start in range(0, len(named), size)):
-            for sample, media in some:
-                (self._folder / media).parent.mkdir(exist_ok=True)
-                sample.save((self._folder / media).with_suffix(".npz"))
-            self._renderer.render([sample for sample, _ in some], [self._folder / media for _, media in some])
-            lines = [sample.as_json(media) | self._marks[sample.subject, sample.name] for sample, media in some]
+        samples = [sample for sample in samples if (sample.subject, sample.name) not in self._done]
+        size = self._renderer.batch_size if self._renderer else max(1, len(samples))
+        for some in (samples[start : start + size] for start in range(0, len(samples), size)):
+            names = self._render(some, self._renderer) if self._renderer else [None] * len(some)
+            lines = [s.as_json(name) | self._marks[s.subject, s.name] for s, name in zip(some, names, strict=True)]
             append_lines(self._folder / FILE_NAME, lines)
 
-    def _media_name(self, sample: Decoded) -> str:
-        subject = safe_name(sample.subject)
-        if sample.tr:
-            return f"{subject}/run-{safe_name(sample.name)}.mp4"
-        self._n_pictures[subject] += 1
-        return f"{subject}/{self._n_pictures[subject] - 1:04d}.png"
+    def _render(self, samples: Sequence[Decoded], renderer: Renderer) -> Sequence[str | None]:
+        names = []
+        for sample in samples:
+            number = self._numbers[sample.subject, sample.name]
+            file = f"run-{safe_name(sample.name)}.mp4" if sample.tr else f"{number:04d}.png"
+            names.append(f"{safe_name(sample.subject)}/{file}")
+            (self._folder / names[-1]).parent.mkdir(exist_ok=True)
+            sample.save((self._folder / names[-1]).with_suffix(".npz"))
+        renderer.render(samples, [self._folder / name for name in names])
+        return names
+
+
+def _key(line: dict[str, Any]) -> Key:
+    return line["subject"], line["run"] if "run" in line else line["stimulus"]

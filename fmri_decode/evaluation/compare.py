@@ -1,0 +1,134 @@
+"""`decode-cli compare`: evaluated folders side by side, each tested against the first."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from fmri_decode.errors import UserError, first_line
+from fmri_decode.evaluation import statistics
+from fmri_decode.files import file_digest
+from fmri_decode.predictions import FILE_NAME, METRICS_FILE, UNITS_FILE
+
+Table = list[list[str]]
+LATEX_WORDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"} | {
+    "<": "textless",
+    ">": "textgreater",
+    "|": "textbar",
+}
+
+
+def compare(folders: Sequence[Path], names: Sequence[str] | None, papers: str | None) -> dict[str, Any]:
+    """The scores that all ``folders`` have under one protocol, with paired tests, as JSON values."""
+    resolved = [folder.resolve() for folder in folders]
+    root = os.path.commonpath([folder.parent for folder in resolved])
+    names = names or [folder.relative_to(root).as_posix() for folder in resolved]
+    if not len(set(names)) == len(names) == len(folders):
+        raise UserError("each folder must be given once and, with --names, have one name of its own.")
+    results, units = zip(*map(_read, folders), strict=True)
+    for folder, own in zip(folders, results, strict=True):
+        if own["truths_digest"] != results[0]["truths_digest"]:
+            raise UserError(
+                f"{folder} was not scored on the same subjects, test items and true captions as {folders[0]}. "
+                "Evaluate predictions of the same items against the same store."
+            )
+    labels = [n + f" ({r['control']} control)" * bool(r["control"]) for n, r in zip(names, results, strict=True)]
+    scores: dict[str, Any] = {}
+    left_out = []
+    for name in dict.fromkeys(name for own in results for name in own["overall"]):
+        found = [own["overall"].get(name) for own in results]
+        bases = [s and [s["protocol"], s["model"], u[name]["keys"]] for s, u in zip(found, units, strict=True)]
+        if any(basis != bases[0] for basis in bases):
+            left_out.append(name)
+            continue
+        scores[name] = {label: dict(score) for label, score in zip(labels, found, strict=True)}
+        for label, own in zip(labels[1:], units[1:], strict=True):
+            sums, first = (np.array(side[name]["sums"]) for side in (own, units[0]))
+            interval, p = statistics.paired_test(sums, first, own[name]["formula"])
+            difference = scores[name][label]["value"] - found[0]["value"]
+            scores[name][label] |= {"difference": difference, "difference_interval": interval, "p": p}
+    if not scores:
+        raise UserError("the folders share no score under one protocol and model. Evaluate them with the same options.")
+    tests = [row[label] for row in scores.values() for label in labels[1:]]
+    for test, corrected in zip(tests, statistics.holm([test["p"] for test in tests]), strict=True):
+        test["p_holm"] = corrected
+    published = papers and yaml.safe_load(Path(__file__).with_name("papers.yaml").read_bytes())[papers]
+    simulated = results[0]["simulated"]
+    return {"methods": labels, "scores": scores, "left_out": left_out, "papers": published, "simulated": simulated}
+
+
+def as_text(comparison: dict[str, Any], style: str) -> str:
+    """As `markdown` or `latex` tables with their notes."""
+    table, escape = (_latex, _escape_latex) if style == "latex" else (_markdown, _escape_markdown)
+    tables, notes = _tables(comparison)
+    return "\n\n".join([*(table([list(map(escape, row)) for row in own]) for own in tables), *map(escape, notes)])
+
+
+def _read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    try:
+        results, units = (json.loads((folder / name).read_bytes()) for name in (METRICS_FILE, UNITS_FILE))
+        if results["predictions_digest"] != file_digest(folder / FILE_NAME).hex():
+            raise ValueError("its predictions have changed since")
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{folder} has no current scores ({first_line(error)}). Run `decode-cli evaluate`.") from error
+    return results, units
+
+
+def _tables(comparison: dict[str, Any]) -> tuple[list[Table], list[str]]:
+    methods, scores, papers = (comparison[key] for key in ("methods", "scores", "papers"))
+    header = [name + " (lower is better)" * row[methods[0]]["lower_is_better"] for name, row in scores.items()]
+    main = [["Method", *header]]
+    main += [[m, *(_shown(row[m]["value"], row[m]["interval"]) for row in scores.values())] for m in methods]
+    main.append([f"Floor of {methods[0]}", *(_shown(row[methods[0]]["floor"]) for row in scores.values())])
+    notes = ["SIMULATED data."] * comparison["simulated"] + ["Brackets hold 95% bootstrap intervals over units."]
+    if papers:
+        rows = {name: row for name, row in papers["rows"].items() if row.keys() & scores.keys()}
+        main += [[f"{name} (published)", *(_shown(row.get(score)) for score in scores)] for name, row in rows.items()]
+        notes.append(f"Published rows: {papers['source']}. They compare only if yours used the same test set.")
+    tests = [["Score", f"Minus {methods[0]}", "Difference", "Units", "p", "p (Holm)"]]
+    for name, row in scores.items():
+        for method in methods[1:]:
+            own = row[method]
+            shown = _shown(own["difference"], own["difference_interval"])
+            tests.append([name, method, shown, str(own["n_units"]), f"{own['p']:.2g}", f"{own['p_holm']:.2g}"])
+    if len(methods) > 1:
+        notes.append("p is from a two-sided paired permutation test over units; Holm's correction covers all rows.")
+    if comparison["left_out"]:
+        notes.append(f"Left out, as not all have them under one protocol: {', '.join(comparison['left_out'])}.")
+    return [main, tests][: len(methods)], notes
+
+
+def _shown(value: float | None, interval: list[float] | None = None) -> str:
+    if value is None:
+        return "-"
+    digits = 2 if abs(value) >= 10 else 3
+    return f"{value:.{digits}f}" + (f" [{interval[0]:.{digits}f}, {interval[1]:.{digits}f}]" if interval else "")
+
+
+def _markdown(table: Table) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [table[0], ["---"] * len(table[0]), *table[1:]])
+
+
+def _latex(table: Table) -> str:
+    # The braces keep a name that starts with a bracket or a star from being read as part of the line break.
+    header, *rows = ("{" + row[0] + "} & " + " & ".join(row[1:]) + r" \\" for row in table)
+    columns = "l" + "r" * (len(table[0]) - 1)
+    return "\n".join(
+        [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
+    )
+
+
+def _escape_markdown(text: str) -> str:
+    return re.sub(r"[\\`*|<>&$~!]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])", r"\\\g<0>", " ".join(text.split()))
+
+
+def _escape_latex(text: str) -> str:
+    def escaped(found: re.Match[str]) -> str:
+        return rf"\{LATEX_WORDS[found[0]]}{{}}" if found[0] in LATEX_WORDS else "\\" + found[0]
+
+    return re.sub(r"[\\~^<>|&%$#_{}]", escaped, " ".join(text.split()))

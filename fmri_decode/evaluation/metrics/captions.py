@@ -1,0 +1,125 @@
+"""How well captions were decoded, scan by scan."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated
+
+import numpy as np
+
+from fmri_decode import registry
+from fmri_decode.evaluation.metric import Definition, Measure, Metric, obtaining
+from fmri_decode.evaluation.pair import Pair, Reference, captioned, shuffled
+from fmri_decode.pretrained.embedders import Embedder
+from fmri_decode.text import words
+
+MAX_CONSTANTS = 1000
+BATCH_SIZE = 64
+CONSTANT = "the best constant answer"
+EmbedderSpec = Annotated[registry.Spec, registry.PlugIn("embedder")]
+
+
+class CaptionMetrics(Metric):
+    """Exact matches and sentence similarity of the caption at each scan.
+
+    Args:
+        embedder: The text embedder whose cosine is the similarity.
+    """
+
+    def __init__(self, *, embedder: EmbedderSpec = "text") -> None:
+        accuracy = "share of scans or stimuli with the true caption, letter case and punctuation aside; blanks count"
+        similarity = (
+            "cosine of the captions' embeddings, mean over scans or stimuli; a blank scores 1 against a blank and 0 "
+            "against any caption"
+        )
+        super().__init__(
+            {
+                "caption_accuracy": Definition(accuracy, baseline=CONSTANT),
+                "caption_similarity": Definition(similarity, baseline=CONSTANT),
+            }
+        )
+        self._vectors = _CaptionVectors(embedder)
+
+    def model_of(self, name: str) -> str | None:
+        return self.model if name == "caption_similarity" else None
+
+    def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
+        shots, answers = [], []
+        for pair in pairs:
+            captions = iter(pair.captions)
+            for shot in pair.shots:
+                # Where others have a caption, none is a blank.
+                own = Counter(caption or "" for caption in itertools.islice(captions, shot.n_scans))
+                if shot.references:
+                    shots.append(shot)
+                    answers.append(own)
+        if not shots or all(caption is None for pair in pairs for caption in pair.captions):
+            return
+        true, lengths = [shot.references[0] for shot in shots], np.array([shot.n_scans for shot in shots])
+        # Any answer that the model gave is a constant to try, so shuffling its answers cannot be expected to win.
+        constants = list({"", *reference.training_captions[:MAX_CONSTANTS], *itertools.chain(*answers), *true})
+
+        def measured(name: str, agreement: Callable[[str, str], float], best_constant: float) -> Measure:
+            def rows(given: Sequence[Counter[str]]) -> np.ndarray:
+                means = [
+                    sum(n * agreement(caption, truth) for caption, n in own.items()) / own.total()
+                    for own, truth in zip(given, true, strict=True)
+                ]
+                return np.stack([lengths * means, lengths], axis=1)
+
+            floor = rows(shuffled(answers)) if len(shots) > 1 else None
+            return Measure(name, shots, rows(answers), floor, [[best_constant, lengths.sum()]])
+
+        shown: Counter[tuple[str, ...]] = Counter()
+        for caption, length in zip(true, lengths, strict=True):
+            shown[words(caption)] += length
+        yield measured("caption_accuracy", lambda a, b: words(a) == words(b), max(shown.values()))
+        vector, self.model = self._vectors.of(constants), self._vectors.embedder.source()
+        total = sum(length * vector[caption] for caption, length in zip(true, lengths, strict=True))
+        best = max(vector[constant] @ total for constant in constants)
+        yield measured("caption_similarity", lambda a, b: vector[a] @ vector[b], best)
+
+
+class ClipTextMetric(Metric):
+    """MindShot's CLIP text score: the cosine of the decoded and the true caption.
+
+    Args:
+        embedder: The CLIP. The paper names none for scoring; the default is OpenAI's ViT-B/32, as in MindEye2.
+    """
+
+    def __init__(
+        self,
+        *,
+        embedder: EmbedderSpec = {"name": "open_clip_text", "model": "timm/vit_base_patch32_clip_224.openai"},  # noqa: B006
+    ) -> None:
+        protocol = "cosine of the decoded and the first true caption under CLIP, mean over shots that are not blank"
+        super().__init__({"clip_text": Definition(protocol)})
+        self._vectors = _CaptionVectors(embedder)
+
+    def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
+        if not (shots := captioned(pairs)):
+            return
+        decoded, true = [shot.caption or "" for shot in shots], [shot.references[0] for shot in shots]
+        vector, self.model = self._vectors.of(decoded + true), self._vectors.embedder.source()
+        own, floor = (
+            [vector[a] @ vector[b] for a, b in zip(decoded, some, strict=True)] for some in (true, shuffled(true))
+        )
+        yield Measure("clip_text", shots, own, floor if len(shots) > 1 else None)
+
+
+class _CaptionVectors:
+    """Unit vectors, with one more axis that belongs to the blank alone."""
+
+    def __init__(self, spec: registry.Spec) -> None:
+        self.embedder: Embedder = registry.build("embedder", spec)
+        self._known: dict[str, np.ndarray] = {}
+
+    def of(self, captions: Sequence[str]) -> dict[str, np.ndarray]:
+        new = sorted({"a", *captions} - self._known.keys() - {""}, key=lambda caption: (len(caption), caption))
+        for start in range(0, len(new), BATCH_SIZE):
+            some = new[start : start + BATCH_SIZE]
+            with obtaining():
+                vectors = self.embedder.embed(some).reshape(len(some), -1).astype(np.float64)
+            for caption, vector in zip(some, vectors, strict=True):
+                self._known[caption] = np.append(vector / np.linalg.norm(vector), 0)
+        return self._known | {"": np.append(np.zeros(len(self._known["a"]) - 1), 1)}

@@ -1,0 +1,112 @@
+"""N-way top-K accuracy of generated video, under a classifier of frames or of clips."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+
+from fmri_decode.errors import UserError
+from fmri_decode.evaluation.identification import class_rivals, n_way
+from fmri_decode.evaluation.metric import Definition, Measure, Metric, obtaining
+from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Pair, Reference, evenly, shuffled
+from fmri_decode.importers.downloads import progress
+from fmri_decode.pretrained.judges import ClipClassifier, FrameClassifier
+
+Ways = Annotated[tuple[Annotated[int, Field(ge=2)], ...], Field(min_length=1)]
+
+
+class _NWayMetrics(Metric):
+    reads_media = True
+
+    prefix: ClassVar[str]
+    over: ClassVar[str]
+
+    def __init__(self, model: str, revision: str | None, ways: Sequence[int], top_k: int) -> None:
+        if top_k >= min(ways):
+            raise UserError(f"top_k {top_k} always succeeds among {min(ways)}. Give larger `ways`.")
+        forms, definitions = {}, {}
+        for n_true, suffix in ((3, ""), (1, "_strict")):
+            for n in ways:
+                name = f"{self.prefix}_{n}way{f'_top{top_k}' * (top_k > 1)}{suffix}"
+                forms[name] = n, n_true
+                which = (
+                    "any of the truth's three best classes, as in MindVideo,"
+                    if n_true > 1
+                    else "the truth's best class"
+                )
+                chance = 1 - np.prod([(n - top_k + i) / (n + i) for i in range(n_true)])
+                definitions[name] = Definition(
+                    f"exact probability that {which} ranks in the top {top_k} against {n - 1} other classes, "
+                    f"{self.over}; chance {chance:.3f}"
+                )
+        super().__init__(definitions)
+        self._source, self._forms, self._top_k = (model, revision), forms, top_k
+
+    def classifier(self) -> Any:
+        raise NotImplementedError
+
+    def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
+        if not (clips := [clip for pair in pairs for clip in pair.clips]):
+            return
+        with obtaining():
+            classify = self.classifier()
+        self.model = classify.source
+        true = [classify(clip.true_frames()).topk(3).indices for clip in progress(clips, "True classes", "clip")]
+        rows = np.zeros((len(self._forms), 2, len(clips)))
+        for index, other in enumerate(progress(shuffled(true), "Decoded classes", "clip")):
+            logits = classify(clips[index].frames())
+            both = torch.stack([true[index], other[evenly(len(other), len(logits))]])
+            for form, (n, n_true) in enumerate(self._forms.values()):
+                if n - 1 > (n_others := logits.shape[1] - n_true):
+                    raise UserError(f"{self._source[0]} has too few classes for {n} ways. Give smaller `ways`.")
+                counts = torch.stack([class_rivals(logits, classes[:, :n_true]) for classes in both])
+                rows[form, :, index] = n_way(counts, n_others, n, self._top_k).mean(dim=1)
+        for name, (own, floor) in zip(self._forms, rows, strict=True):
+            yield Measure(name, clips, own, floor if len(clips) > 1 else None)
+
+
+class FrameNWayMetrics(_NWayMetrics):
+    """N-way top-K of each frame under an ImageNet classifier, in the field's top-3 form and the strict one.
+
+    Args:
+        model: A transformers image classifier, by hub name or folder.
+        revision: Its hub commit.
+        ways: Each N.
+        top_k: K.
+    """
+
+    prefix, over = "frame", f"mean over a clip's frames ({MAX_CLIP_FRAMES} at most) and then over clips"
+
+    def __init__(
+        self,
+        *,
+        model: str = "google/vit-base-patch16-224",
+        revision: str | None = None,
+        ways: Ways = (2, 50),
+        top_k: PositiveInt = 1,
+    ) -> None:
+        super().__init__(model, revision, ways, top_k)
+
+    def classifier(self) -> FrameClassifier:
+        return FrameClassifier(*self._source, self.device)
+
+
+class VideoNWayMetrics(_NWayMetrics):
+    """The same of each whole clip, under a VideoMAE trained on Kinetics. Its options are those of `frame_n_way`."""
+
+    prefix, over = "video", f"mean over clips, each at its own length ({MAX_CLIP_FRAMES} frames at most)"
+
+    def __init__(
+        self,
+        *,
+        model: str = "MCG-NJU/videomae-base-finetuned-kinetics",
+        revision: str | None = None,
+        ways: Ways = (2, 50),
+        top_k: PositiveInt = 1,
+    ) -> None:
+        super().__init__(model, revision, ways, top_k)
+
+    def classifier(self) -> ClipClassifier:
+        return ClipClassifier(*self._source, self.device, MAX_CLIP_FRAMES)

@@ -1,0 +1,102 @@
+"""SynMind's six scores from the features of pretrained networks, as MindEye2 computes them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fmri_decode.evaluation.identification import Vectors, rivals
+from fmri_decode.evaluation.metric import Definition, Measure, Metric, obtaining
+from fmri_decode.evaluation.pair import Pair, Picture, Reference, partners, pictured
+from fmri_decode.importers.downloads import progress
+from fmri_decode.pretrained import feature_networks
+
+BATCH_SIZE = 8
+TWO_WAY = (
+    "share of the subject's other true pictures that correlate less with a reconstruction than its own does, in {}; "
+    "ties lose"
+)
+DISTANCE = "1 minus Pearson's r with the true picture, in {}"
+
+
+class _NetworkMetric(Metric):
+    """``layers`` describes, by score, each output of the network that ``load`` gives."""
+
+    reads_media = True
+
+    layers: ClassVar[dict[str, str]]
+    is_distance: ClassVar[bool] = False
+    load: ClassVar[Callable[[str | None], feature_networks.FeatureNetwork]]
+
+    def __init__(self, *, weights: str | None = None) -> None:
+        protocol = (DISTANCE if self.is_distance else TWO_WAY) + "; resized as in MindEye2, mean over pictures"
+        options: dict[str, Any] = {"lower_is_better": True} if self.is_distance else {"baseline": "chance"}
+        super().__init__({name: Definition(protocol.format(layer), **options) for name, layer in self.layers.items()})
+        self._weights = weights
+
+    def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
+        cases = pictured(pairs)
+        items = [item for item, _, _ in cases]
+        _, firsts, truths = np.unique([item.truth or 0 for item in items], return_index=True, return_inverse=True)
+        if len(firsts) < (1 if self.is_distance else 2):
+            return
+        with obtaining():
+            network = type(self).load(self._weights)
+        self.model = network.source
+        decoded = self._features(network, [picture for _, picture, _ in cases])
+        true = self._features(network, [cases[first][2] for first in firsts])
+        answers = np.stack([truths, truths[partners(len(items))]])
+        for name, queries, candidates in zip(self.layers, decoded, true, strict=True):
+            correlations, counts = rivals(queries, candidates, answers, np.arange(len(firsts)))
+            own, floor = 1 - (correlations if self.is_distance else counts / (len(firsts) - 1))
+            yield Measure(
+                name, items, own, floor if len(items) > 1 else None, None if self.is_distance else [0.5] * len(items)
+            )
+
+    @torch.no_grad()
+    def _features(
+        self, network: Callable[[list, torch.device], list[Tensor]], pictures: list[Picture]
+    ) -> list[Vectors]:
+        found = [Vectors(centred=True) for _ in self.layers]
+        for start in progress(range(0, len(pictures), BATCH_SIZE), " and ".join(self.layers), "batch"):
+            outputs = network([picture() for picture in pictures[start : start + BATCH_SIZE]], self.device)
+            for vectors, output in zip(found, outputs, strict=True):
+                vectors.add(output)
+        return found
+
+
+class AlexNetMetrics(_NetworkMetric):
+    """Two-way identification in AlexNet's layers 2 and 5. `weights` is a file in place of torchvision's download."""
+
+    layers = {"alexnet2": "AlexNet's features.4", "alexnet5": "AlexNet's features.11"}  # noqa: RUF012
+    load = feature_networks.alexnet
+
+
+class InceptionMetric(_NetworkMetric):
+    """Two-way identification in Inception v3. `weights` is a file in place of the download."""
+
+    layers = {"inception": "Inception v3's avgpool"}  # noqa: RUF012
+    load = feature_networks.inception
+
+
+class ClipMetric(_NetworkMetric):
+    """Two-way identification in OpenAI's CLIP ViT-L/14. `weights` is an open_clip folder in place of the download."""
+
+    layers = {"clip": "CLIP's projected image embedding"}  # noqa: RUF012
+    load = feature_networks.clip
+
+
+class EffNetMetric(_NetworkMetric):
+    """Correlation distance in EfficientNet-B1. `weights` is a file in place of torchvision's download."""
+
+    layers, is_distance = {"effnet_b": "EfficientNet-B1's avgpool"}, True
+    load = feature_networks.effnet
+
+
+class SwavMetric(_NetworkMetric):
+    """Correlation distance in SwAV's ResNet-50. `weights` is a file in place of the download."""
+
+    layers, is_distance = {"swav": "the avgpool of SwAV's ResNet-50"}, True
+    load = feature_networks.swav

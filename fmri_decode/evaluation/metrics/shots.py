@@ -1,0 +1,116 @@
+"""How well runs were divided into shots."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.special import comb
+from scipy.stats import entropy
+
+from fmri_decode.evaluation.metric import Definition, Measure, Metric
+from fmri_decode.evaluation.pair import Pair, Reference, shuffled
+from fmri_decode.evaluation.statistics import ratio
+from fmri_decode.timeline import cuts_of, matches
+
+PROTOCOLS = {
+    "boundary_f1": "F1 of cuts matched one to one within one scan, pooled over runs",
+    "boundary_f1_exact": "F1 of cuts at the very scan, pooled over runs",
+    "segmentation_acc": "share of scans in the right shot after Hungarian matching, mean over runs",
+    "segmentation_ari": "adjusted Rand index of the scans' shots, mean over runs",
+    "segmentation_nmi": "normalised mutual information (arithmetic mean) of the scans' shots, mean over runs",
+}
+AT_SPLICES = {
+    "cuts_on_changes": Definition("share of splices between different content that are cut at the very scan"),
+    "false_cuts_on_decoys": Definition("share of splices within the same content that are cut", lower_is_better=True),
+}
+MAX_PHASES = 4
+
+
+class ShotMetrics(Metric):
+    """Boundary F1, segmentation ACC, ARI and NMI, and false cuts on decoy splices."""
+
+    def __init__(self) -> None:
+        definitions = {name: Definition(text, baseline="the best fixed rhythm") for name, text in PROTOCOLS.items()}
+        super().__init__(definitions | AT_SPLICES)
+
+    def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
+        runs, cuts = [p for p in pairs if p.cuts is not None], [p.cuts for p in pairs if p.cuts is not None]
+        if not runs:
+            return
+        # Another run's cuts, repeated or cut short to fit. A lone run gets its own, half a run late.
+        moved = []
+        for run, (other, theirs) in zip(runs, shuffled(list(zip(runs, cuts, strict=True))), strict=True):
+            starts = np.roll(np.isin(np.arange(other.n_scans), theirs), (other is run) * run.n_scans // 2)
+            moved.append(np.flatnonzero(np.resize(starts, run.n_scans)[1:]) + 1)
+        rhythms = _rhythms(runs)
+        shots, firsts = [shot for run in runs for shot in run.shots], [run.shots[0] for run in runs]
+        for index, name in enumerate(PROTOCOLS):
+            own, floor = (
+                np.vstack([_rows(run, found)[index] for run, found in zip(runs, some, strict=True)])
+                for some in (cuts, moved)
+            )
+            best = rhythms[np.nan_to_num(ratio(rhythms[:, index])).argmax(), index]
+            yield Measure(name, shots if name.startswith("boundary") else firsts, own, floor, [best])
+        yield from _at_splices([run for run in runs if run.splice])
+
+
+def partition_scores(cuts: np.ndarray, true_cuts: np.ndarray, n_scans: int) -> tuple[float, float, float]:
+    """ACC, ARI and NMI between two divisions of ``n_scans`` scans into consecutive shots."""
+    if np.array_equal(cuts, true_cuts):
+        return 1.0, 1.0, 1.0
+    scans = np.arange(n_scans)
+    table = np.zeros((len(cuts) + 1, len(true_cuts) + 1))
+    np.add.at(table, (np.searchsorted(cuts, scans, "right"), np.searchsorted(true_cuts, scans, "right")), 1)
+    accuracy = table[linear_sum_assignment(table, maximize=True)].sum() / n_scans
+    counts = (table[table > 0], table.sum(axis=1), table.sum(axis=0))
+    both, rows, columns = (comb(count, 2).sum() for count in counts)
+    chance = rows * columns / comb(n_scans, 2)
+    ari = (both - chance) / ((rows + columns) / 2 - chance)
+    joint, first, second = map(entropy, counts)
+    return float(accuracy), float(ari), float(max(0, first + second - joint) / ((first + second) / 2))
+
+
+def _rows(run: Pair, cuts: np.ndarray) -> list[np.ndarray]:
+    """For each of `PROTOCOLS`, its (numerator, denominator) rows: one for each true shot, or one for the run."""
+    return _division_rows(tuple(cuts.tolist()), tuple(shot.n_scans for shot in run.shots))
+
+
+@functools.lru_cache(4096)  # thousands of short clips have only a few distinct divisions
+def _division_rows(decoded: tuple[int, ...], true_lengths: tuple[int, ...]) -> list[np.ndarray]:
+    cuts, true = np.array(decoded, int), cuts_of(list(true_lengths))
+    rows = []
+    for tolerance in (1, 0):
+        # A hit or a miss counts towards the shot that the true cut starts, a false cut towards the one it lies in.
+        found, hit = matches(cuts, true, tolerance)
+        hits = np.bincount(hit + 1, minlength=len(true_lengths))
+        false = np.bincount(np.searchsorted(true, np.delete(cuts, found), "right"), minlength=len(true_lengths))
+        rows.append(np.stack([2 * hits, hits + false + (np.arange(len(true_lengths)) > 0)], axis=1))
+    return rows + [np.array([[value, 1]]) for value in partition_scores(cuts, true, sum(true_lengths))]
+
+
+def _rhythms(runs: Sequence[Pair]) -> np.ndarray:
+    """(n_rhythms, n_scores, 2) sums: no cuts; every period to 12 scans; steps of a tenth to thrice the mean shot."""
+
+    def sums(period: int, phase: int) -> np.ndarray:
+        return sum(np.array([r.sum(axis=0) for r in _rows(run, np.arange(phase, run.n_scans, period))]) for run in runs)  # type: ignore[return-value]
+
+    longest = 3 * sum(run.n_scans for run in runs) / sum(len(run.shots) for run in runs)
+    found, period = [sums(1, max(run.n_scans for run in runs))], 0
+    while period < longest:
+        period = max(period + 1, int(1.1 * period))
+        # A rhythm does not know where a run starts, so it is averaged over its phases.
+        phases = np.linspace(1, period, period if period <= 12 else MAX_PHASES).round().astype(int)
+        found.append(np.mean([sums(period, phase) for phase in phases], axis=0))
+    return np.array(found)
+
+
+def _at_splices(clips: Sequence[Pair]) -> Iterator[Measure]:
+    is_cut = np.array([clip.cuts is not None and clip.splice in clip.cuts for clip in clips])
+    is_change = np.array([clip.splice in cuts_of([shot.n_scans for shot in clip.shots]) for clip in clips], bool)
+    if is_change.all():  # without decoys, a cut at every splice is right and shows nothing
+        return
+    for name, chosen in zip(AT_SPLICES, (is_change, ~is_change), strict=True):
+        if chosen.any():
+            items = [clips[index].shots[0] for index in np.flatnonzero(chosen).tolist()]
+            yield Measure(name, items, is_cut[chosen], np.full(len(items), is_cut.mean()))

@@ -1,0 +1,115 @@
+"""Predictions beside the truth, as metrics are given them. Pictures and frames are read only when called for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from PIL import Image
+
+T = TypeVar("T")
+Picture = Callable[[], Image.Image]
+Frames = Callable[[], list[Image.Image]]
+
+FRAME_SIDE = 256
+MAX_CLIP_FRAMES = 48
+
+
+@dataclass(frozen=True)
+class Item:
+    """``owner`` is its prediction's `Pair.key`. Items of one ``unit`` are not independent of each other."""
+
+    owner: str
+    unit: str
+
+
+@dataclass(frozen=True)
+class Shown(Item):
+    """A true shot or a trial, beside what was decoded for most of its scans.
+
+    A blank has the one reference "". ``caption`` is empty for a decoded blank, and None where none is decoded.
+    ``picture`` is a reconstruction, never a retrieved picture. Equal ``truth`` marks equal true pictures.
+    """
+
+    n_scans: int = 1
+    references: tuple[str, ...] = ()
+    objects: tuple[str, ...] = ()
+    caption: str | None = None
+    picture: Picture | None = None
+    true_picture: Picture | None = None
+    truth: int | None = None
+    embeddings: Callable[[], dict[str, np.ndarray]] | None = None
+
+
+@dataclass(frozen=True)
+class Clip(Item):
+    """Generated frames and the true ones at the same times: `FRAME_SIDE` square, and `MAX_CLIP_FRAMES` at most."""
+
+    frames: Frames
+    true_frames: Frames
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One prediction beside the truth. ``cuts`` are the first scans of decoded shots, and None for a trial.
+
+    ``captions`` are the decoded ones, scan by scan. ``splice`` is the first scan after a synthetic clip's join.
+    """
+
+    subject: str
+    name: str
+    shots: Sequence[Shown] = ()
+    captions: Sequence[str | None] = ()
+    cuts: np.ndarray | None = None
+    splice: int = 0
+    clips: Sequence[Clip] = ()
+
+    @property
+    def key(self) -> str:
+        return f"{self.subject}/{self.name}"
+
+    @property
+    def n_scans(self) -> int:
+        return len(self.captions)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What training offers a decoder with no brain data: captions, the commonest first, and pictures.
+
+    ``targets`` are the embedder specs of the model that decoded, by name.
+    """
+
+    training_captions: Sequence[str] = ()
+    training_pictures: Sequence[Picture] = ()
+    targets: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+def partners(n_items: int) -> np.ndarray:
+    """For each of ``n_items`` another, in one seeded cycle. A lone item has only itself."""
+    cycle = np.random.default_rng(0).permutation(n_items)
+    return np.roll(cycle, -1)[np.argsort(cycle)]
+
+
+def shuffled(items: Sequence[T]) -> list[T]:
+    return [items[index] for index in partners(len(items))]
+
+
+def captioned(pairs: Sequence[Pair]) -> list[Shown]:
+    """The shots that have a true caption and are not blank; none if no caption at all was decoded."""
+    shots = [shot for pair in pairs for shot in pair.shots if any(shot.references)]
+    return shots if any(shot.caption is not None for shot in shots) else []
+
+
+def pictured(pairs: Sequence[Pair]) -> list[tuple[Shown, Picture, Picture]]:
+    """The reconstructions that have a true picture: each item, its picture and the true one."""
+    return [(s, s.picture, s.true_picture) for pair in pairs for s in pair.shots if s.picture and s.true_picture]
+
+
+def evenly(n_items: int, count: int) -> list[int]:
+    """``count`` indices spread over ``n_items``, each from the middle of its share."""
+    return ((np.arange(count) + 0.5) * n_items / count).astype(int).tolist()
+
+
+def as_frame(picture: Image.Image) -> Image.Image:
+    return picture.convert("RGB").resize((FRAME_SIDE, FRAME_SIDE), Image.Resampling.BILINEAR)

@@ -1,0 +1,158 @@
+"""SynMind's two-alternative human study: making its page, and scoring what participants send back."""
+
+import hashlib
+import random
+import secrets
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pydantic
+from PIL import Image, ImageOps
+
+from fmri_decode.errors import UserError, first_line
+from fmri_decode.evaluation import statistics
+from fmri_decode.evaluation.loose_files import PICTURE_SUFFIXES, list_files, paired, read_json
+from fmri_decode.evaluation.pages import render_page
+from fmri_decode.files import write_json
+from fmri_decode.importers.downloads import progress
+from fmri_decode.importers.media import read_picture
+from fmri_decode.predictions import FILE_NAME, read_predictions
+from fmri_decode.store import Store
+
+EXPOSURE_SECONDS = 3
+SENTINEL_EVERY = 20
+SIDE = 425
+KEY_FILE = "key.json"
+
+Pictures = dict[str, Callable[[], Image.Image]]
+
+
+class _Answer(pydantic.BaseModel):
+    item: int
+    left: str
+    right: str
+    chosen: Literal["left", "right"]
+
+
+class _Response(pydantic.BaseModel):
+    study: str
+    participant: str
+    answers: list[_Answer]
+
+
+def make_study(first: Path, second: Path, true: Path, out: Path, trials: int) -> None:
+    """``out``/page is for participants. Which picture is whose is only in ``out``/key.json."""
+    if trials < 1:
+        raise UserError(f"--trials is {trials}. It must be at least 1.")
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise UserError(f"{out} is not an empty folder. Choose another --out.")
+    (a, truths), (b, _) = _reconstructions(first, true), _reconstructions(second, true)
+    names = paired(a, b, first, second)
+    (out / "page" / "pictures").mkdir(parents=True)
+    items = []
+    for name in progress(names, "Copying pictures", "stimulus"):
+        item = {"name": name}
+        for role, pictures in (("true", truths), ("first", a), ("second", b)):
+            # One size, one format and a random name, so that nothing but its content tells a picture's method.
+            picture = ImageOps.pad(pictures[name](), (SIDE, SIDE), color="gray")
+            item[role] = f"{secrets.token_hex(8)}.jpg"
+            Image.frombytes("RGB", picture.size, picture.tobytes()).save(out / "page/pictures" / item[role], quality=95)
+            if role == "true":
+                item["stimulus"] = hashlib.sha256(picture.tobytes()).hexdigest()[:16]
+        items.append(item)
+    study = {"study": secrets.token_hex(8), "trials": min(trials, len(items)), "sentinel_every": SENTINEL_EVERY}
+    write_json(out / KEY_FILE, study | {"first": str(first), "second": str(second), "items": items})
+    blind = [[item["true"], *random.sample([item["first"], item["second"]], 2)] for item in items]
+    render_page(
+        "study.html.jinja", out / "page/index.html", study=study | {"seconds": EXPOSURE_SECONDS, "items": blind}
+    )
+
+
+def score_study(study: Path, responses: Sequence[Path]) -> dict[str, Any]:
+    """A participant who fails any sentinel is left out whole. ``responses`` are files, or folders of them."""
+    key = read_json(study / KEY_FILE, "Give the folder that `decode-cli study make` wrote.")
+    files = [file for path in responses for file in (list_files(path, [".json"]).values() if path.is_dir() else [path])]
+    seen: dict[str, Path] = {}
+    excluded, choices = {}, []
+    for file in files:
+        response = _read_response(file, key)
+        if response.participant in seen:
+            raise UserError(f"{file} and {seen[response.participant]} are from one participant. Remove one.")
+        seen[response.participant] = file
+        own, sentinels = [], []
+        for answer in response.answers:
+            item, chosen = key["items"][answer.item], getattr(answer, answer.chosen)
+            if item["true"] in (answer.left, answer.right):
+                sentinels.append(chosen == item["true"])
+            else:
+                own.append((response.participant, item["stimulus"], chosen == item["first"]))
+        if len(own) != key["trials"] or len(sentinels) < max(1, key["trials"] // key["sentinel_every"]):
+            excluded[str(file)] = "incomplete"
+        elif not all(sentinels):
+            excluded[str(file)] = "failed a sentinel"
+        else:
+            choices += own
+    if not choices:
+        raise UserError(f"no participant is left of {len(files)} ({dict(Counter(excluded.values()))}). Collect more.")
+    people, stimuli, preferred = map(np.array, zip(*choices, strict=True))
+    return {
+        "first": key["first"],
+        "second": key["second"],
+        "first_preferred": float(preferred.mean()),
+        "interval": _crossed_interval(people, stimuli, preferred),
+        "chance": 0.5,
+        "n_participants": len(set(people)),
+        "n_stimuli": len(set(stimuli)),
+        "n_trials": len(preferred),
+        "excluded": excluded,
+        "protocol": f"two-alternative choice after {EXPOSURE_SECONDS} s of the true picture; the 95% interval "
+        f"resamples participants and stimuli, and needs {statistics.MIN_UNITS} of each",
+    }
+
+
+def _reconstructions(folder: Path, true: Path) -> tuple[Pictures, Pictures]:
+    """By name: a method's pictures, and the true ones."""
+    if true.is_dir():
+        drawn, known = list_files(folder, PICTURE_SUFFIXES), list_files(true, PICTURE_SUFFIXES)
+        names = paired(drawn, known, folder, true)
+        return {n: partial(read_picture, drawn[n]) for n in names}, {n: partial(read_picture, known[n]) for n in names}
+    from fmri_decode.evaluation.pair import pictured
+    from fmri_decode.evaluation.pairing import match
+
+    matches, _ = match(read_predictions(folder), folder, Store(true), "trials")
+    if not (cases := pictured([found.pair for found in matches])):
+        raise UserError(
+            f"{folder / FILE_NAME} has no drawn or generated picture of a test trial. Use another renderer."
+        )
+    return {item.owner: picture for item, picture, _ in cases}, {item.owner: known for item, _, known in cases}
+
+
+def _read_response(file: Path, key: dict[str, Any]) -> _Response:
+    remedy = "Give the files that the study page saved, unchanged."
+    try:
+        response = _Response(**read_json(file, remedy))
+        if response.study != key["study"]:
+            raise ValueError("it is from another study")
+        for answer in response.answers:
+            item = key["items"][answer.item]
+            if len({answer.left, answer.right} & {item["true"], item["first"], item["second"]}) != 2:
+                raise ValueError("an answer names other pictures than its trial has")
+    except (ValueError, IndexError) as error:
+        raise UserError(f"{file} is not a response to this study ({first_line(error)}). {remedy}") from error
+    return response
+
+
+def _crossed_interval(people: np.ndarray, stimuli: np.ndarray, preferred: np.ndarray) -> list[float] | None:
+    """Both vary, so each draw weighs a choice by how often its participant and its stimulus were drawn."""
+    rows, columns = (np.unique(values, return_inverse=True)[1] for values in (people, stimuli))
+    if min(rows.max(), columns.max()) + 1 < statistics.MIN_UNITS:
+        return None
+    draws = zip(statistics.resamples(rows.max() + 1, 0), statistics.resamples(columns.max() + 1, 1), strict=True)
+    outcomes = np.stack([preferred, np.ones(len(preferred))], axis=1)
+    return statistics.percentiles(
+        np.concatenate([statistics.ratio((a[:, rows] * b[:, columns]) @ outcomes) for a, b in draws])
+    )

@@ -1,0 +1,93 @@
+"""Decoding a store's test split into a folder, plainly or as a control."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+
+from fmri_decode import registry
+from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.datamodules.controls import with_shuffled_scans
+from fmri_decode.datamodules.samples import Sample
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.errors import UserError
+from fmri_decode.lightning_modules.decoding import from_labels
+from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.predictions import SYNTHETIC, Control, Decoded
+from fmri_decode.renderers.renderer import RenderContext, Renderer
+from fmri_decode.renderers.writer import FolderWriter
+
+
+@dataclass
+class Predictor:
+    """``model`` and ``data`` have been restored from ``checkpoint``."""
+
+    trainer: Trainer
+    model: MultiTask
+    data: StoreDataModule
+    checkpoint: Checkpoint
+
+    def write(self, folder: Path, gallery: Path | None, control: Control | None = None, render: bool = True) -> None:
+        """Goes on after what ``folder`` already holds."""
+        data, store = self.data, self.data.store
+        data.setup("predict")
+        samples, seen = self._samples(control), data.provenance.seen_in(store, "test")
+        common = {"model": self.checkpoint.identity, "simulated": store.simulated, "control": control}
+        marks = {(sample.subject, sample.name): _marks(sample, seen, common) for sample in samples}
+        writer = FolderWriter(folder, self._renderer(gallery) if render else None, marks)
+        if control == "ceiling":
+            for decoded in self._true(samples):
+                writer.write(decoded)
+        else:
+            loader = data.in_order(with_shuffled_scans(samples) if control == "shuffled" else samples)
+            self.trainer.callbacks.append(_Write(writer))  # type: ignore[attr-defined]
+            self.trainer.predict(self.model, loader, return_predictions=False)
+        self.model.summary(data.provenance.layouts).write(folder)
+
+    def _samples(self, control: Control | None) -> list[Sample]:
+        path = self.data.store.path
+        if control == "decoys":
+            probes = self.data.probes("test")
+            if all(len(probe.shots) > 1 for probe in probes):
+                raise UserError(f"{path} allows no decoy splice. They need test runs with repeated or long shots.")
+            return [replace(probe, name=f"{SYNTHETIC}{number:04d}") for number, probe in enumerate(probes)]
+        if not (samples := self.data.held_out("test", labelled_only=control == "ceiling")):
+            raise UserError(f"{path} has no labelled test data to render. Give a store that has.")
+        return samples
+
+    def _true(self, samples: Sequence[Sample]) -> Iterator[list[Decoded]]:
+        self.data.load_targets(self.model.embedders(self.trainer.strategy.root_device), "test")
+        return (from_labels(batch, self.model.decoding_seed) for batch in self.data.in_order(samples, "test"))
+
+    def _renderer(self, gallery: Path | None) -> Renderer:
+        model, store, provenance = self.model, self.data.store, self.data.provenance
+        if not gallery and provenance.picture_size and store.fingerprint == provenance.fingerprint:
+            gallery = store.path  # the training store, wherever it now lies
+        device = self.trainer.strategy.root_device
+        embedders, cache = model.embedders(device), self.data.cache_dir
+        context = RenderContext(provenance, embedders, model.named_tasks(), gallery, cache, store.simulated, device)
+        return registry.build("renderer", model.specs["renderer"], context)
+
+
+class _Write(Callback):
+    def __init__(self, writer: FolderWriter) -> None:
+        self._writer = writer
+
+    def on_predict_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Sequence[Decoded], *_: Any, **__: Any
+    ) -> None:
+        self._writer.write(outputs)
+
+
+def _marks(sample: Sample, seen: set[tuple[str, str]], common: dict[str, Any]) -> dict[str, Any]:
+    """What a line says of where its scans are from. ``seen`` names the recordings met in training."""
+    parts = [{"run": p.take.first.name, "first_scan": p.first_scan, "n_scans": p.n_scans} for p in sample.pieces]
+    marks = {
+        "parts": not sample.is_whole and parts,
+        "signal": sample.tr and sample.pieces[0].take.first.signal,
+        **common,
+        "seen_in_training": any((sample.subject, part["run"]) in seen for part in parts),
+    }
+    return {key: value for key, value in marks.items() if value}
