@@ -9,6 +9,8 @@ import torch
 from commands import cli, fit, predict
 from lab import read_lines
 
+from fmri_decode.evaluation.pair import Pair, Shown
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -20,6 +22,14 @@ def test_an_installed_package_adds_an_encoder_and_a_task(tiny, runs, tmp_path, m
     added = ["--model.encoder", "{name: tanh, width: 8}", "--model.tasks.word_count", "{}"]
     best = fit(tiny.mindshot, runs, tmp_path / "run", *added)
     assert "n_words" in read_lines(predict(best, runs, tmp_path / "out"))[0]["shots"][0]
+
+
+def test_the_manuals_metric():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plug-ins.md").read_text(), re.S)
+    exec(next(code for code in blocks if "LengthMetric" in code), names := {})
+    shots = [Shown("s/1", "1", 1, ("ab",), caption="a"), Shown("s/2", "2", 1, ("abcdef",), caption="abcdef")]
+    found = names["LengthMetric"]()([Pair("s", shot.unit, [shot]) for shot in shots])["length_gap"]
+    assert (found["value"], found["floor"]) == (0.5, 4.5)
 
 
 def test_the_manuals_lines_attach_the_predictor_to_a_plain_module():

@@ -59,4 +59,4 @@ def near_duplicates(
         "n_captions": len(captions),
         "n_captions_seen": len(captions & {words(caption) for stimulus in seen for caption in stimulus.captions}),
     }
-    return audit, units
+    return audit, units if len(units) < len(test_names) else set()  # or blanks alone would be scored

@@ -16,9 +16,8 @@ from fmri_decode.evaluation.pairing import Match
 from fmri_decode.evaluation.side_by_side import write_grid, write_side_by_side
 from fmri_decode.evaluation.statistics import MIN_UNITS
 from fmri_decode.files import safe_name, write_json
-from fmri_decode.importers.media import read_picture
+from fmri_decode.importers.media import frames_at, read_picture
 from fmri_decode.predictions import CONTROLS, ModelSummary
-from fmri_decode.store import BLANK
 from fmri_decode.text import words
 
 N_RANDOM = {"runs": 2, "clips": 8, "stimuli": 12}
@@ -67,15 +66,19 @@ def write_report(
 
 
 def _run(match: Match, video: Path) -> dict[str, Any]:
-    if match.media:
-        write_side_by_side(match, match.media, video)
     truth, tr = match.truth, match.truth.tr or 0
     true = [(shot.n_scans * tr, truth.store.caption(shot.stimulus)) for shot in truth.shots]
     decoded = [(shot.duration, shot.text) for shot in match.prediction.shots]
+    poster = None
+    if match.media:
+        write_side_by_side(match, match.media, video)
+        first = next((index for index, (_, caption) in enumerate(true) if caption != ""), 0)
+        middle = sum(seconds for seconds, _ in true[:first]) + true[first][0] / 2
+        poster = _jpeg(next(frames_at(video, [middle])))
     kinds = list(dict.fromkeys(words(caption) for _, caption in true + decoded if caption))
     return {
         "video": match.media and video.name,
-        "start": true[0][0] + 0.1 if truth.shots[0].stimulus == BLANK and len(true) > 1 else 0,
+        "poster": poster,
         "seconds": truth.n_scans * tr,
         # Equal captions share a hue, and the golden angle keeps others apart.
         "timelines": {
@@ -97,7 +100,11 @@ def _trial(match: Match) -> dict[str, Any]:
 
 def _thumbnail(picture: Image.Image) -> str:
     resampling = Image.Resampling.NEAREST if max(picture.size) < THUMBNAIL[0] / 4 else Image.Resampling.BICUBIC
-    ImageOps.contain(picture, THUMBNAIL, resampling).save(file := io.BytesIO(), "JPEG", quality=88)
+    return _jpeg(ImageOps.contain(picture, THUMBNAIL, resampling))
+
+
+def _jpeg(picture: Image.Image) -> str:
+    picture.save(file := io.BytesIO(), "JPEG", quality=88)
     return _data_address(file, "jpeg")
 
 
