@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint install
+.PHONY: demo test test-slow test-cluster lint install
 
 demo: $(READY)
 	$(BIN)/decode-cli demo
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not slow"
+
+test-slow: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m slow
+
+# Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
+test-cluster: $(READY)
+	OMP_NUM_THREADS=1 unshare --net $(BIN)/pytest tests/cluster
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -76,7 +76,8 @@ class Labels:
 class Batch:
     """Per sample: (n_scans, n_voxels) ``scans``, the run or stimulus name, and the TR (None for a trial).
 
-    ``labels`` is None in prediction.
+    ``labels`` is None in prediction. ``seeds`` give each sample the same random draws in any process. A filler is
+    a stand-in with no captions or targets, for a process that the samples did not reach; it must count for nothing.
     """
 
     subjects: list[str]
@@ -84,10 +85,17 @@ class Batch:
     trs: list[float | None]
     scans: list[Tensor]
     labels: Labels | None = None
+    seeds: list[int] = field(default_factory=list)
+    is_filler: bool = False
 
     @property
     def lengths(self) -> list[int]:
         return [len(scans) for scans in self.scans]
+
+    def seeds_of(self, shot_lengths: Tensor) -> Tensor:
+        """(n_shots,) from the samples' seeds or, in a batch that has none, from torch's generator."""
+        seeds, samples = self.seeds or torch.randint(2**62, (len(self.scans),)).tolist(), self.samples_of(shot_lengths)
+        return torch.tensor([seeds[sample] + shot - samples.index(sample) for shot, sample in enumerate(samples)])
 
     def samples_of(self, shot_lengths: Tensor) -> list[int]:
         """The sample that each shot lies in."""

@@ -1,5 +1,6 @@
 """What a checkpoint holds beyond Lightning's own state, and reading it back without running code."""
 
+import inspect
 import logging
 import pickle
 import uuid
@@ -9,12 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning import Trainer
 
+from fmri_decode import checkpoint_file
 from fmri_decode.batch import DataInfo
+from fmri_decode.cluster.record import record_of
+from fmri_decode.config import merge
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.datamodules.synthesis import Synthesis
 from fmri_decode.errors import UserError
-from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.lightning_modules.multitask import MultiTask, complete_plug_ins
 
 log = logging.getLogger(__name__)
 
@@ -23,27 +29,30 @@ VERSION = 1
 FREE_ON_RESUME = (
     "data.store",
     "data.cache_dir",
+    "data.cache_targets",
     "data.num_workers",
+    "model.shard_optimizer",
     "model.renderer",
     "model.encoder.checkpointing",
     "model.decoding_seed",
 )
 
 
-def describe_run(config: dict[str, Any], model: MultiTask, data: StoreDataModule) -> dict[str, Any]:
+# Of the trainer's options, those that change what a step does. Its limits may be raised.
+FIXED_ON_RESUME = ("accumulate_grad_batches", "gradient_clip_val", "limit_train_batches")
+
+
+def describe_run(config: dict[str, Any], model: MultiTask, data: StoreDataModule, trainer: Trainer) -> dict[str, Any]:
     """The entry that makes a checkpoint self-contained, from the run's full config as plain values."""
     assert model.info is not None
-    # Only numbers are kept of the trainer's options: its other ones can name any class to import.
-    trainer = {key: value for key, value in config["trainer"].items() if type(value) in (int, float)}
+    pinned = {"model": config["model"] | model.specs, "data": config["data"] | {"store": data.provenance.store}}
+    config = checkpoint_file.plain_config(config | pinned)
+    record = record_of(config, trainer, data.store.fingerprint) | {"captions_digest": data.captions_digest}
     return {
         "version": VERSION,
         "identity": uuid.uuid4().hex[:16],
-        "config": {
-            "seed_everything": config["seed_everything"],
-            "model": config["model"] | model.specs,
-            "data": config["data"] | {"store": data.provenance.store},
-            "trainer": trainer,
-        },
+        "config": config,
+        "record": record,
         "info": asdict(model.info),
         "provenance": asdict(data.provenance),
     }
@@ -56,6 +65,7 @@ class Checkpoint:
     info: DataInfo
     provenance: Provenance
     weights: dict[str, Any]
+    record: dict[str, Any]
     identity: str
     """Names these very weights, wherever the file is copied."""
 
@@ -64,7 +74,7 @@ class Checkpoint:
         if not path.is_file():
             raise UserError(f"{path}: no such checkpoint. A fit writes RUN/checkpoints/best.ckpt.")
         try:
-            content = torch.load(path, map_location="cpu", weights_only=True)
+            content = checkpoint_file.load(path)
             entry = content[KEY]
             if entry["version"] != VERSION:
                 raise UserError(
@@ -72,8 +82,18 @@ class Checkpoint:
                     f"{VERSION}. Upgrade fmri-decode."
                 )
             info, provenance = DataInfo(**entry["info"]), Provenance(**entry["provenance"])
-            return cls(path, entry["config"], info, provenance, content["state_dict"], entry["identity"])
-        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError, ValueError) as error:
+            config, record = checkpoint_file.plain_config(entry["config"]), dict(entry.get("record", {}))
+            return cls(path, config, info, provenance, content["state_dict"], record, entry["identity"])
+        except (
+            pickle.UnpicklingError,
+            RuntimeError,
+            EOFError,
+            OSError,
+            LookupError,
+            TypeError,
+            ValueError,
+            AttributeError,
+        ) as error:
             raise UserError(
                 f"{path} is damaged or is not a checkpoint of fmri-decode ({type(error).__name__}). "
                 "Copy it again, or name one that `decode-cli fit` wrote."
@@ -105,9 +125,18 @@ class Checkpoint:
         self.restore(model, data)
         data.provenance.store = str(data.store.path.resolve())
 
-    def check_unchanged(self, config: dict[str, Any]) -> None:
-        """Refuse to resume with other options, some of which the restored optimiser would ignore."""
-        old, new = (dict(_flattened({key: c[key] for key in ("model", "data")})) for c in (self.config, config))
+    def check_unchanged(self, entry: dict[str, Any]) -> None:
+        """Refuse to resume with other options or captions than `describe_run` gave then."""
+        # An option that is newer than the checkpoint had its default.
+        defaults = {
+            "model": _defaults(MultiTask),
+            "data": _defaults(StoreDataModule) | {"synthesis": asdict(Synthesis())},
+        }
+        then = merge(defaults, self.config | {"model": complete_plug_ins(self.config["model"])})
+        old, new = (
+            dict(_flattened(c | {"trainer": {key: c["trainer"].get(key) for key in FIXED_ON_RESUME}}))
+            for c in (then, entry["config"])
+        )
         for key in sorted(old.keys() | new.keys()):
             is_free = key.startswith(FREE_ON_RESUME) or (key.endswith(".revision") and old.get(key) is None)
             if old.get(key) != new.get(key) and not is_free:
@@ -115,6 +144,11 @@ class Checkpoint:
                     f"{self.path} was trained with {key} {old.get(key)!r}, not {new.get(key)!r}. Resume without "
                     "changing it, or start a new fit with --init_from."
                 )
+        if self.record.get("captions_digest") not in (None, entry["record"]["captions_digest"]):
+            raise UserError(
+                f"the store's model-labelled captions have changed since {self.path} was trained. Restore them, or "
+                "start a new fit with --init_from."
+            )
 
     def initialise(self, model: MultiTask, data: StoreDataModule) -> None:
         """Copy the weights that a newly built model shares with this one. Other tasks and subjects start anew."""
@@ -131,6 +165,10 @@ class Checkpoint:
         model.load_state_dict(shared, strict=False)
         log.info("Took %d of this model's %d tensors from %s.", len(shared), len(own), self.path)
         data.provenance.inherit(self.provenance)
+
+
+def _defaults(constructor: type) -> dict[str, Any]:
+    return {name: parameter.default for name, parameter in inspect.signature(constructor).parameters.items()}
 
 
 def _flattened(options: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fmri_decode.errors import UserError
-from fmri_decode.evaluation_cli import add_commands
+from fmri_decode.errors import STOP_SIGNALS, UserError
+from fmri_decode.evaluation_cli import TEST_METRICS, add_commands, metric_specs
 from fmri_decode.prepare_cli import add_prepare
 
 TRAINING_COMMANDS = {
@@ -26,7 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     # As an exception, a scheduler's request to stop removes half-written files on its way out.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for stop in STOP_SIGNALS:
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))
     try:
         dispatch(list(sys.argv[1:] if argv is None else argv))
     except UserError as error:
@@ -48,8 +49,10 @@ def dispatch(argv: list[str]) -> None:
         training_cli.run(argv[0], argv[1:])
     else:
         known, others = _parser().parse_known_args(argv)
-        options = vars(known if argv[0] == "render" else _parser().parse_args(argv))
-        options |= {"options": others} if argv[0] == "render" else {}
+        takes_config = argv[0] in ("render", "fetch")
+        options: dict[str, Any] = (
+            vars(known) | {"options": others} if takes_config else vars(_parser().parse_args(argv))
+        )
         options.pop("handler")(**options)
 
 
@@ -90,6 +93,13 @@ def _parser() -> argparse.ArgumentParser:
 
     add_commands(commands)
 
+    summary = "download the models that a --config needs, for nodes with no internet"
+    fetch = commands.add_parser("fetch", help=summary, description=summary, allow_abbrev=False)
+    fetch.add_argument("--ckpt_path", type=Path, help="those of this checkpoint, at its revisions")
+    fetch.add_argument("--metrics", nargs="+", default=TEST_METRICS, help="and of these metrics (default: of `test`)")
+    fetch.add_argument("--annotate", choices=["keyframe", "mimevis"], help="and this method's captioner")
+    fetch.set_defaults(handler=_fetch)
+
     commands.add_parser("modules", help="list the plug-ins and the presets").set_defaults(handler=_modules)
     return parser
 
@@ -119,6 +129,13 @@ def _render(**options: Any) -> None:
     render(**options)
 
 
+def _fetch(metrics: list[str], **options: Any) -> None:
+    from fmri_decode.cluster.fetch import fetch
+    from fmri_decode.evaluation.scoring import complete_metrics
+
+    fetch(metrics=complete_metrics(metric_specs(metrics)), **options)
+
+
 def _inspect(store: Path, as_json: bool) -> None:
     from fmri_decode.store import OWN_CAPTIONS, Store, summary
 
@@ -143,3 +160,4 @@ def _modules() -> None:
     print("presets")
     for name, path in config.presets().items():
         print(f"  {name:<26}{path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")
+    print(f"Slurm script\n  {config.PRESETS / 'cluster' / 'job.sbatch'}")

@@ -1,7 +1,11 @@
-"""The one exception that the command line shows without a traceback."""
+"""The one exception that the command line shows without a traceback, and the signals that end a command."""
 
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+STOP_SIGNALS = [int(getattr(signal, name)) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+"""How a scheduler asks a job to stop. The process then exits with 128 plus the signal's number."""
 
 
 class UserError(Exception):

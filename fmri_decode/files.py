@@ -1,12 +1,14 @@
 """Writing files without losing any, and turning users' names into safe file names."""
 
+import glob
 import hashlib
 import json
 import os
 import re
+import time
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,14 @@ def atomic(path: Path) -> Iterator[Path]:
         move_into_place(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_partial(path: Path, older_than: float = 0) -> None:
+    """What killed processes left of `atomic` writes to ``path``, if untouched for ``older_than`` seconds."""
+    for scratch in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        with suppress(FileNotFoundError):
+            if not older_than or time.time() - scratch.stat().st_mtime > older_than:
+                scratch.unlink()
 
 
 def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
@@ -76,9 +86,16 @@ def whole_lines(path: Path) -> list[bytes]:
     return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
 
 
+def drop_torn_line(path: Path) -> None:
+    """Make such a log ready for more. No other process may be writing to it."""
+    if path.exists() and (size := path.stat().st_size):
+        with path.open("rb") as file:
+            file.seek(size - 1)
+            if file.read() != b"\n":
+                os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+
+
 def recover_lines(path: Path) -> list[Any]:
-    """Read such a log and make it ready for more. The caller must be its only writer."""
-    lines = whole_lines(path)
-    if path.exists():
-        os.truncate(path, sum(len(line) + 1 for line in lines))
-    return list(map(json.loads, lines))
+    """`drop_torn_line`, and then what the log holds."""
+    drop_torn_line(path)
+    return list(map(json.loads, whole_lines(path)))

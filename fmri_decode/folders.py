@@ -1,20 +1,17 @@
 """Output folders, which are never overwritten unasked."""
 
 import hashlib
+import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from fmri_decode.errors import UserError
-from fmri_decode.files import exclusive
+from fmri_decode.files import exclusive, remove_partial, safe_name
 from fmri_decode.predictions import FILE_NAME, METRICS_FILE, MODEL_FILE, UNITS_FILE, read_predictions
 
 SCRATCH = ".partial"
-EVALUATION_FILES = (
-    *(METRICS_FILE, UNITS_FILE, "report.html", "grid.png", "side-by-side-*.mp4"),
-    *(f"importance-*.{suffix}" for suffix in ("npy", "nii.gz", "dscalar.nii", "json")),
-)
 
 
 def run_folder_of(checkpoint: Path) -> Path | None:
@@ -33,6 +30,8 @@ def claim_run_folder(checkpoints: Path, resumed: Path | None, overwrite: bool) -
                 f"{checkpoints.parent} already holds a run. Choose another --trainer.default_root_dir, resume "
                 f"with --ckpt_path {checkpoints / 'last.ckpt'}, or pass --overwrite to replace it."
             )
+        for name in ("best.ckpt", "last.ckpt"):
+            remove_partial(checkpoints / name)
         yield
 
 
@@ -45,10 +44,11 @@ def prediction_folder(out: Path, overwrite: bool, job: list[object]) -> Iterator
     """
     if out.is_file():
         raise UserError(f"{out} is a file. Give --out a folder.")
-    if out.is_dir() and any(path.name != SCRATCH for path in out.iterdir()) and not overwrite:
+    scratch = out.resolve() / SCRATCH / hashlib.sha256(repr(job).encode()).hexdigest()[:16]
+    was_moving_up = (scratch / FILE_NAME).exists()
+    if out.is_dir() and any(path.name != SCRATCH for path in out.iterdir()) and not (overwrite or was_moving_up):
         raise UserError(f"{out} is not empty. Choose another --out, or pass --overwrite to replace its predictions.")
     out, is_new = out.resolve(), not out.exists()
-    scratch = out / SCRATCH / hashlib.sha256(repr(job).encode()).hexdigest()[:16]
     with exclusive(out / SCRATCH / "lock", f"another `predict` is writing to {out}. Choose another --out."):
         stale = _results_in(out)
         scratch.mkdir(exist_ok=True)
@@ -65,22 +65,34 @@ def prediction_folder(out: Path, overwrite: bool, job: list[object]) -> Iterator
                 path.replace(target)
             shutil.rmtree(out / SCRATCH)
         except BaseException:
-            if not any(out.glob(f"{SCRATCH}/*/{FILE_NAME}")):  # nothing to resume
+            if not any(out.glob(f"{SCRATCH}/*/*{FILE_NAME}")):  # nothing to resume
                 shutil.rmtree(out / SCRATCH)
                 if is_new and not any(out.iterdir()):
                     out.rmdir()
             raise
 
 
-def remove_evaluation(folder: Path) -> None:
-    """So that no file of an earlier one passes for part of the next."""
-    for pattern in EVALUATION_FILES:
-        for path in folder.glob(pattern):
-            path.unlink()
+def earlier_evaluation(folder: Path, subjects: Sequence[str] = ()) -> list[Path]:
+    """The files that `evaluate` wrote into ``folder``, its scores last. Others' files of those names are refused."""
+    try:
+        results = json.loads((folder / METRICS_FILE).read_bytes())
+        subjects, is_own = [*subjects, *results["subjects"]], "fingerprint" in results["store"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        is_own = False
+    maps = [
+        f"importance-{safe_name(s)}.{suffix}" for s in subjects for suffix in ("npy", "nii.gz", "dscalar.nii", "json")
+    ]
+    names = [*dict.fromkeys(maps), "report.html", "grid.png", UNITS_FILE, METRICS_FILE]
+    found = [*folder.glob("side-by-side-[0-9]*.mp4"), *filter(Path.exists, map(folder.joinpath, names))]
+    if found and not is_own:
+        raise UserError(
+            f"{found[-1]} is not from `decode-cli evaluate`, which writes a file of that name. Move it away."
+        )
+    return found
 
 
 def _results_in(out: Path) -> list[Path]:
-    found = [path for pattern in (*EVALUATION_FILES, MODEL_FILE) for path in out.glob(pattern)]
+    found = [*earlier_evaluation(out), *out.glob(MODEL_FILE)]
     if (out / FILE_NAME).is_file():
         named = [(out / (p.video or p.image or FILE_NAME)).resolve() for p in read_predictions(out)]
         found += [

@@ -15,6 +15,7 @@ from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.decoding import from_labels
 from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.models import ranks
 from fmri_decode.predictions import SYNTHETIC, Control, Decoded
 from fmri_decode.renderers.renderer import RenderContext, Renderer
 from fmri_decode.renderers.writer import FolderWriter
@@ -44,7 +45,8 @@ class Predictor:
             loader = data.in_order(with_shuffled_scans(samples) if control == "shuffled" else samples)
             self.trainer.callbacks.append(_Write(writer))  # type: ignore[attr-defined]
             self.trainer.predict(self.model, loader, return_predictions=False)
-        self.model.summary(data.provenance.layouts).write(folder)
+        ranks.on_first(lambda: self.model.summary(data.provenance.layouts).write(folder))
+        writer.finish()
 
     def _samples(self, control: Control | None) -> list[Sample]:
         path = self.data.store.path
@@ -59,7 +61,8 @@ class Predictor:
 
     def _true(self, samples: Sequence[Sample]) -> Iterator[list[Decoded]]:
         self.data.load_targets(self.model.embedders(self.trainer.strategy.root_device), "test")
-        return (from_labels(batch, self.model.decoding_seed) for batch in self.data.in_order(samples, "test"))
+        batches = self.data.in_order(samples, "test")
+        return (from_labels(batch, self.model.decoding_seed) for batch in batches if not batch.is_filler)
 
     def _renderer(self, gallery: Path | None) -> Renderer:
         model, store, provenance = self.model, self.data.store, self.data.provenance

@@ -1,5 +1,6 @@
 """What a model decodes, and the file `predictions.jsonl` that holds it."""
 
+import hashlib
 import json
 import zipfile
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import numpy as np
 import pydantic
 
 from fmri_decode.errors import UserError, first_line
-from fmri_decode.files import write_json
+from fmri_decode.files import file_digest, write_json
 
 FILE_NAME, MODEL_FILE = "predictions.jsonl", "model.json"
 METRICS_FILE, UNITS_FILE = "metrics.json", "units.json"
@@ -186,6 +187,12 @@ class ModelSummary(pydantic.BaseModel, allow_inf_nan=False):
             return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
         except ValueError as error:
             raise UserError(f"{path} is not as `predict` wrote it ({first_line(error)}). Remove it.") from error
+
+
+def predictions_digest(folder: Path) -> str:
+    """Of the predictions file and the pictures or videos that it names."""
+    files = [folder / FILE_NAME, *(prediction.media_in(folder) for prediction in read_predictions(folder))]
+    return hashlib.sha256(b"".join(map(file_digest, filter(None, files)))).hexdigest()
 
 
 def read_predictions(folder: Path) -> list[Prediction]:

@@ -23,6 +23,9 @@ from fmri_decode import config as configs
 from fmri_decode import registry
 from fmri_decode.callbacks.checkpoints import MONITOR, RunCheckpoints
 from fmri_decode.checkpoint import Checkpoint, describe_run
+from fmri_decode.checkpoint_file import CheckpointFiles
+from fmri_decode.cluster.launch import is_requeued, job_id
+from fmri_decode.cluster.strategy import connect, placement
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.evaluate import describe, score_folder
@@ -30,6 +33,7 @@ from fmri_decode.evaluation.scoring import complete_metrics
 from fmri_decode.evaluation_cli import METRICS_HELP, TEST_METRICS, metric_specs
 from fmri_decode.folders import claim_run_folder, prediction_folder, run_folder_of
 from fmri_decode.lightning_modules.multitask import MultiTask, complete_plug_ins
+from fmri_decode.models import ranks
 from fmri_decode.models.precision import gpu_has_bf16
 from fmri_decode.predicting import Predictor
 from fmri_decode.predictions import Control
@@ -41,7 +45,9 @@ TRAINER_DEFAULTS = {"devices": 1, "default_root_dir": "run", "num_sanity_val_ste
 EXPECTED_WARNINGS = (
     ".*does not have many workers",
     ".*LightningCLI's args parameter",
-    ".*`training_step` returned `None`",
+    ".*your dataloader is not resumable",
+    ".*It is recommended to use `self.log",
+    ".*it is recommended to use `Trainer\\(devices=1",
     ".*`LightningModule.configure_optimizers` returned `None`",
     ".*is smaller than the logging interval",
     ".*The `srun` command is available",
@@ -54,11 +60,8 @@ EXPECTED_WARNINGS = (
 
 def run(command: str, arguments: Sequence[str]) -> None:
     config, others = configs.gather(arguments)
-    peek = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    peek.add_argument("--ckpt_path", default=config.get("ckpt_path"))
     try:
-        path = peek.parse_known_args(others)[0].ckpt_path
-        checkpoint = Checkpoint.read(Path(path)) if path else None
+        checkpoint, is_restart = _checkpoint_for(command, config, others)
         if checkpoint:
             inherited = dict(checkpoint.config)
             if command != "fit":  # limits such as limit_val_batches must not carry over into a score
@@ -68,7 +71,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
             config = configs.merge(inherited, config)
         config["model"] = complete_plug_ins(config.get("model") or {})
         with _quiet_lightning():
-            DecodeCLI([command, "--config", json.dumps(config, default=str), *others], checkpoint)
+            DecodeCLI([command, "--config", json.dumps(config, default=str), *others], checkpoint, is_restart)
     except (argparse.ArgumentError, MisconfigurationException, ValueError, RuntimeError) as error:
         # Lightning refuses many a wrong trainer option with a plain ValueError or RuntimeError.
         *_, (raiser, _) = traceback.walk_tb(error.__traceback__)
@@ -76,6 +79,23 @@ def run(command: str, arguments: Sequence[str]) -> None:
             raise
         cause = " ".join(str(error).split())[:600]
         raise UserError(f"{cause} (see `decode-cli {command} --help`)") from error
+
+
+def _checkpoint_for(command: str, config: dict[str, Any], arguments: list[str]) -> tuple[Checkpoint | None, bool]:
+    """The one that is named or, before it, the one that this very Slurm job left when it was requeued."""
+    peek = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    peek.add_argument("--ckpt_path", default=config.get("ckpt_path"))
+    peek.add_argument(
+        "--trainer.default_root_dir", dest="root", default=config.get("trainer", {}).get("default_root_dir")
+    )
+    given = peek.parse_known_args(arguments)[0]
+    named = Path(given.ckpt_path) if given.ckpt_path else None
+    if command == "fit" and is_requeued():
+        folder = Path(given.root or (named and run_folder_of(named)) or TRAINER_DEFAULTS["default_root_dir"])  # type: ignore[arg-type]
+        for path in filter(Path.exists, (folder / "checkpoints" / name for name in ("last.ckpt", "best.ckpt"))):
+            if (found := Checkpoint.read(path)).record.get("job") == job_id():
+                return found, True
+    return Checkpoint.read(named) if named else None, False
 
 
 def default_precision(accelerator: object) -> str:
@@ -89,8 +109,8 @@ class DecodeCLI(LightningCLI):
     model: MultiTask
     datamodule: StoreDataModule
 
-    def __init__(self, arguments: list[str], checkpoint: Checkpoint | None) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, arguments: list[str], checkpoint: Checkpoint | None, is_restart: bool) -> None:
+        self._checkpoint, self._is_restart = checkpoint, is_restart
         super().__init__(
             MultiTask,
             StoreDataModule,
@@ -112,6 +132,7 @@ class DecodeCLI(LightningCLI):
         parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
         if subcommand == "fit":
             parser.add_argument("--init_from", type=str | None, help="Start from this checkpoint's weights alone.")
+            parser.add_argument("--checkpoint_minutes", type=float, default=15, help="Save last.ckpt this often.")
         if subcommand == "predict":
             parser.add_argument("--out", type=str | None, help="The folder to write predictions into.")
             parser.add_argument("--gallery", type=str | None, help="The store to retrieve training pictures from.")
@@ -142,6 +163,9 @@ class DecodeCLI(LightningCLI):
             options.trainer.precision = default_precision(options.trainer.accelerator)
         if str(options.trainer.precision).endswith("-true") and options.trainer.precision != "32-true":
             raise UserError(f"--trainer.precision {options.trainer.precision} is not supported. Use bf16-mixed.")
+        # Inside a Slurm job, Lightning would load such a file unasked, whoever left it there.
+        if stray := job_id() and next(Path(options.trainer.default_root_dir or ".").glob("*hpc_ckpt_*"), None):
+            raise UserError(f"{stray} is another program's checkpoint. Choose another --trainer.default_root_dir.")
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         trainer = self.options.trainer
@@ -152,7 +176,9 @@ class DecodeCLI(LightningCLI):
         if self.subcommand == "fit":
             folder = Path(trainer.default_root_dir or "run")
             resumed = self._checkpoint.path if self._checkpoint else None
-            self._checkpoints = RunCheckpoints(folder / "checkpoints", self._describe_run, resumed)
+            self._checkpoints = RunCheckpoints(
+                folder / "checkpoints", self._describe_run, resumed, self.options.checkpoint_minutes
+            )
             if not trainer.fast_dev_run:
                 extra.append(self._checkpoints)
             if trainer.logger in (None, True):
@@ -160,26 +186,35 @@ class DecodeCLI(LightningCLI):
         else:
             self.save_config_callback = None
             kwargs.update(logger=False, enable_checkpointing=False)
-        return self._instantiate_trainer({**self._get(self.config_init, "trainer"), **kwargs}, extra)
+        given = self._get(self.config_init, "trainer")
+        if given["plugins"]:
+            raise UserError("--trainer.plugins is not supported. Leave it out.")
+        kwargs |= placement(given["devices"], given["num_nodes"], given["strategy"])
+        kwargs["plugins"].append(CheckpointFiles())
+        built = self._instantiate_trainer({**given, **kwargs}, extra)
+        if built.world_size > 1 and built.precision == "16-mixed":
+            raise UserError("several devices cannot share one loss scale for 16-mixed. Use bf16-mixed or 32-true.")
+        connect(built)
+        return built
 
     def fit(self, model: MultiTask, datamodule: StoreDataModule, ckpt_path: str | None) -> None:
         trainer, options = self.trainer, self.options
         if 0 in (trainer.max_steps, trainer.max_epochs, trainer.limit_train_batches, trainer.limit_val_batches):
             raise UserError("a fit must train and validate, to choose best.ckpt. Remove the trainer limit of 0.")
-        if self._checkpoint and options.init_from:
+        if self._checkpoint and options.init_from and not self._is_restart:
             raise UserError("--ckpt_path resumes a fit and --init_from starts a new one. Pass only one.")
         resumed = self._checkpoint.path if self._checkpoint else None
-        with claim_run_folder(self._checkpoints.best.parent, resumed, options.overwrite):
+        with ranks.held_by_first(claim_run_folder(self._checkpoints.best.parent, resumed, options.overwrite)):
             if self._checkpoint:
                 self._checkpoint.resume(model, datamodule)
-                self._checkpoint.check_unchanged(self._describe_run()["config"])
+                self._checkpoint.check_unchanged(self._describe_run())
             elif options.init_from:
                 parent = Checkpoint.read(Path(options.init_from))
                 model.on_built = lambda: parent.initialise(model, datamodule)
-            trainer.fit(model, datamodule=datamodule, ckpt_path=ckpt_path, weights_only=True)
+            trainer.fit(model, datamodule=datamodule, ckpt_path=resumed, weights_only=True)
         if options.trainer.fast_dev_run:
             return
-        if not self._checkpoints.has_saved:
+        if not (self._checkpoints.has_saved or self._is_restart):
             raise UserError(f"{ckpt_path} has finished its fit. Raise --trainer.max_epochs and max_steps to go on.")
         log.info("Best %s %.3f: %s", MONITOR, self._checkpoints.best_score, self._checkpoints.best)
 
@@ -192,15 +227,16 @@ class DecodeCLI(LightningCLI):
         self._restore()
         self.trainer.test(model, datamodule=datamodule, verbose=verbose)
         render = any(registry.lookup("metric", spec["name"]).reads_media for spec in metrics)
-        with tempfile.TemporaryDirectory() as folder:
-            Predictor(self.trainer, model, datamodule, self._trained).write(Path(folder), None, render=render)
-            print(describe(score_folder(Path(folder), datamodule.store, metrics).results))
+        # Several nodes share the working folder, and not the system's temporary one.
+        with ranks.held_by_first(_scratch_folder("." if self.trainer.num_nodes > 1 else None)) as folder:
+            Predictor(self.trainer, model, datamodule, self._trained).write(folder, None, render=render)
+            ranks.on_first(lambda: print(describe(score_folder(folder, datamodule.store, metrics).results)))
 
     def predict(self, model: MultiTask, datamodule: StoreDataModule, **_: Any) -> None:
         options = self.options
         if not options.out:
             raise UserError("`predict` needs a folder to write into. Pass --out DIR.")
-        with prediction_folder(Path(options.out), options.overwrite, self._job()) as folder:
+        with ranks.held_by_first(prediction_folder(Path(options.out), options.overwrite, self._job())) as folder:
             self._restore()
             gallery = Path(options.gallery) if options.gallery else None
             Predictor(self.trainer, model, datamodule, self._trained).write(folder, gallery, options.control)
@@ -231,7 +267,13 @@ class DecodeCLI(LightningCLI):
 
     def _describe_run(self) -> dict[str, Any]:
         config = yaml.safe_load(self._parser("fit").dump(self.options, skip_none=False))
-        return describe_run(config, self.model, self.datamodule)
+        return describe_run(config, self.model, self.datamodule, self.trainer)
+
+
+@contextmanager
+def _scratch_folder(inside: str | None) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=".decode-cli-", dir=inside) as folder:
+        yield Path(folder).resolve()
 
 
 @contextmanager

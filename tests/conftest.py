@@ -3,12 +3,15 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import lab
+import mini_films
 import pytest
 import tiny_models
 import tiny_unclip
 import yaml
 from commands import cli, fit
 from hypothesis import settings
+
+collect_ignore = ["cluster"]  # it needs root; `make test-cluster` names it
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -72,6 +75,13 @@ def phantom(tmp_path_factory):
     path = tmp_path_factory.mktemp("phantom") / "phantom.h5"
     cli("prepare", "phantom", "--out", path, "--runs", 4, "--pictures", 30, "--voxels", 40)
     return path
+
+
+@pytest.fixture(scope="session")
+def webvid(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("webvid")
+    cli("prepare", "webvid", mini_films.write_webvid(folder), "--out", folder / "store.h5")
+    return folder / "store.h5"
 
 
 @pytest.fixture(scope="session")

@@ -104,6 +104,30 @@ def test_compare_refuses_stale_scores_and_other_items(outputs, runs, tiny, tmp_p
     assert "same subjects, test items" in refused("compare", outputs / "plain", other)
 
 
+def test_predictions_cannot_leave_out_their_hard_pictures_or_change_them_unseen(ridge, trials, tiny, tmp_path):
+    evaluate(predict(ridge, trials, tmp_path), trials, tiny.text)
+    lines = lab.read_lines(tmp_path)
+    Image.new("RGB", (4, 4)).save(tmp_path / lines[0]["image"])
+    assert "have changed" in refused("compare", tmp_path)
+    del lines[0]["image"], lines[0]["caption"]
+    (tmp_path / "predictions.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    results = evaluate(tmp_path, trials, tiny.text)
+    assert "has no reconstruction" in results["not_computed"]["pixcorr"]
+    assert results["overall"]["caption_accuracy"]["value"] == pytest.approx(5 / 6)
+    assert results["not_applicable"] == ["shots"]
+
+
+@pytest.mark.parametrize("name", ["metrics.json", "grid.png"])
+def test_other_peoples_files_are_not_replaced(trials, tmp_path, name):
+    (tmp_path / "predictions.jsonl").write_text('{"subject": "01", "stimulus": "0.png", "caption": "a"}')
+    (tmp_path / name).write_text("{}")
+    assert "Move it away" in refused("evaluate", tmp_path, "--store", trials, "--metrics", "ngrams")
+    (tmp_path / name).rename(kept := tmp_path / "importance-notes.json")
+    for _ in range(2):
+        cli("evaluate", tmp_path, "--store", trials, "--metrics", "ngrams")
+    assert kept.read_text() == "{}"
+
+
 def test_published_rows_stand_beside_ours(ridge, trials, tiny, tmp_path):
     evaluate(predict(ridge, trials, tmp_path), trials, tiny.text)
     assert "| SynMind (published) | 0.285 | 0.407 | - | - |" in cli("compare", tmp_path, "--papers", "nsd")

@@ -1,7 +1,10 @@
 """`fit`, `validate` and `test` through the command line, with tiny frozen models."""
 
+import json
 import re
 import shutil
+import sys
+from importlib import metadata
 
 import pytest
 import torch
@@ -14,7 +17,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from fmri_decode import registry
 from fmri_decode.checkpoint import KEY, Checkpoint
 from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.datamodules.streams import WindowStream
 from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.store import Store
 
 TASKS = ("boundary", "caption", "align")
 
@@ -115,6 +120,31 @@ def test_the_seed_decides_the_weights_and_workers_do_not(tiny, runs, tmp_path):
     assert not any(torch.equal(other[key], plain[key]) for key in plain if plain[key].ndim)
 
 
+def test_each_epoch_has_new_samples(tiny, runs, tmp_path, monkeypatch):
+    read, seen = WindowStream.__getitem__, []
+    monkeypatch.setattr(WindowStream, "__getitem__", lambda self, index: seen.append(index) or read(self, index))
+    fit(tiny.mindshot, runs, tmp_path, "--trainer.max_epochs", 3, "--data.synthesis.share", 0)
+    assert seen == list(range(3 * 32))
+
+
+def test_targets_computed_on_the_fly_train_the_same_weights(tiny, phantom, tmp_path):
+    cached = fit(tiny.mindshot, phantom, tmp_path / "a")
+    options = ["--data.cache_targets", "false", "--data.cache_dir", tmp_path / "cache", "--data.num_workers", 1]
+    torch.testing.assert_close(
+        weights(fit(tiny.mindshot, phantom, tmp_path / "b", *options)), weights(cached), atol=1e-3, rtol=0
+    )
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_run_records_what_it_was(trained, runs, tiny):
+    (record,) = map(json.loads, (trained.parents[1] / "run.jsonl").read_text().splitlines())
+    assert (record["seed"], record["global_batch"], record["from_step"]) == (0, 8, 0)
+    assert record["store_fingerprint"] == Store(runs).fingerprint
+    assert record["versions"]["torch"] == metadata.version("torch")
+    assert record["models"][tiny.llm].startswith("sha256-")
+    assert record["config"] == Checkpoint.read(trained).config
+
+
 def test_a_fit_stopped_in_mid_epoch_still_validates_and_saves(tiny, runs, tmp_path):
     best = fit(tiny.mindshot, runs, tmp_path, "--trainer.max_steps", 2)
     assert torch.load(best, weights_only=True)["global_step"] == 2
@@ -135,6 +165,8 @@ def test_resuming_stays_in_its_run_and_refuses_other_options(tiny, runs, tmp_pat
     assert "has finished" in refused("fit", "--ckpt_path", last)
     more = ["fit", "--ckpt_path", last, "--trainer.max_epochs", 2]
     assert "model.learning_rate 0.003, not 0.1" in refused(*more, "--model.learning_rate", 0.1)
+    assert "seed_everything 0, not 1" in refused(*more, "--seed_everything", 1)
+    assert "trainer.gradient_clip_val 1.0, not 2" in refused(*more, "--trainer.gradient_clip_val", 2)
     cli(*more)
     assert torch.load(last, weights_only=True)["global_step"] == 8
     fit(tiny.mindshot, runs, tmp_path / "mine", "--ckpt_path", last, "--trainer.max_epochs", 3)
@@ -221,6 +253,25 @@ def test_a_bad_checkpoint_is_refused_and_runs_no_code(trained, runs, tmp_path):
     torch.save(content | {"extra": Payload(tmp_path / "ran")}, path)
     assert "damaged" in refused(*command)
     assert not (tmp_path / "ran").exists()
+    planted = {"class_path": "this.Payload"}
+    for section, key, value in [("model", "encoder", planted), ("data", "subjects", '{"class\\u005fpath": "this.X"}')]:
+        config = content[KEY]["config"]
+        torch.save(content | {KEY: content[KEY] | {"config": config | {section: config[section] | {key: value}}}}, path)
+        assert "damaged" in refused(*command)
+    content[KEY]["config"]["trainer"]["callbacks"] = [planted]
+    torch.save(content, path)
+    cli(
+        "fit",
+        "--ckpt_path",
+        path,
+        "--trainer.max_epochs",
+        3,
+        "--trainer.max_steps",
+        301,
+        "--trainer.default_root_dir",
+        tmp_path,
+    )
+    assert "this" not in sys.modules
     content[KEY]["version"] = 99
     torch.save(content, path)
     assert "Upgrade" in refused(*command)

@@ -71,7 +71,8 @@ def test_identification_in_blocks_equals_the_whole_correlation_matrix(monkeypatc
 
 @given(st.integers(2, 200))
 def test_a_shuffle_leaves_no_item_with_itself(n):
-    assert sorted(partners(n)) == list(range(n))
+    assert all(sorted(shuffle) == list(range(n)) for shuffle in partners(n))
+    assert n > 40 or len({(i, j) for shuffle in partners(n) for i, j in enumerate(shuffle)}) == n * (n - 1)
     assert (partners(n) != np.arange(n)).all()
 
 
@@ -80,10 +81,17 @@ def means(values):
 
 
 def test_the_interval_is_scipys():
-    values = np.random.default_rng(0).exponential(size=60)
+    values = np.random.default_rng(0).exponential(size=200)
     expected = stats.bootstrap([values], np.mean, method="percentile", rng=0).confidence_interval
     assert statistics.interval(means(values), "ratio") == pytest.approx(expected, abs=0.02)
     assert statistics.interval(means(values[:7]), "ratio") is None
+    assert statistics.interval(means(np.ones(20)), "ratio") is None
+
+
+def test_the_interval_covers_the_truth_on_few_units():
+    samples = np.random.default_rng(0).normal(size=(300, 10))
+    found = np.array([statistics.interval(means(sample), "ratio") for sample in samples])
+    assert 0.92 < np.mean((found[:, 0] < 0) & (found[:, 1] > 0)) < 0.98
 
 
 @pytest.mark.parametrize("n", [6, 40])

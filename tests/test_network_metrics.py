@@ -42,6 +42,7 @@ def photos(real_data):
     return [Image.open(path).convert("RGB").resize((256, 256)) for path in sorted((real_data / "photos").glob("*.jpg"))]
 
 
+@pytest.mark.slow
 def test_vit_with_real_weights_ranks_a_copy_above_a_blurred_one_above_another_photo(photos, tmp_path):
     copy, degraded, other = ranked("videos", folders(tmp_path, photos[:6], as_video=True), "frame_n_way", "frames")
     assert copy["frame_50way_strict"] == copy["frame_2way"] == pytest.approx(1)
@@ -50,12 +51,14 @@ def test_vit_with_real_weights_ranks_a_copy_above_a_blurred_one_above_another_ph
         assert copy[name] > degraded[name] > other[name]
 
 
+@pytest.mark.slow
 def test_detr_with_real_weights_does_the_same(photos, tmp_path):
     copy, degraded, other = ranked("images", folders(tmp_path, [photos[7], photos[12]]), "objects")
     assert (copy["objects_invented"], copy["objects_missed"]) == (0, 0)
     assert 1 == copy["object_f1"] > degraded["object_f1"] > other["object_f1"]
 
 
+@pytest.mark.slow
 def test_inception_with_real_weights_identifies_blurred_photos(photos, tmp_path):
     root = folders(tmp_path, photos[:6])
     found = score("images", root / "degraded", root / "true", "inception")

@@ -130,4 +130,4 @@ def test_careless_and_repeated_responses(study, tmp_path):
     assert found["n_participants"] == 10
     assert 0.5 < found["interval"][0] < 0.7 < found["interval"][1]
     assert "one participant" in refused("study", "score", study, tmp_path / "sent", tmp_path / "sent/3.json")
-    assert "not a response" in refused("study", "score", study, study / "key.json")
+    assert "not a response" in refused("study", "score", study, shutil.copy(study / "key.json", tmp_path))

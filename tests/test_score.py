@@ -52,6 +52,7 @@ def test_caption_scores_equal_the_coco_benchmarks_own(real_data, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
+@pytest.mark.slow
 def test_the_published_meteor_of_umbrae(real_data):
     found = score(
         "captions", real_data / "captions/umbrae_sub01.json", real_data / "captions/references.json", "meteor"

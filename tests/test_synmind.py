@@ -1,15 +1,12 @@
 """The SynMind presets through the command line, with tiny frozen models."""
 
-import json
 import shutil
 
 import lab
 import numpy as np
 import pytest
-import tiny_models
-import tiny_unclip
+import tiny_presets
 import torch
-import yaml
 from commands import cli, evaluate, fit, fit_command, predict, predict_command, refused
 from lab import read_lines
 from PIL import Image
@@ -22,40 +19,10 @@ from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.pretrained import hub
 from fmri_decode.renderers.diffusion import DiffusionRenderer
 
-NARROW = {"depth": 1, "heads": 2, "head_width": 4, "sampling_steps": 2}
-
 
 @pytest.fixture(scope="module")
 def presets(painters, tiny, tmp_path_factory):
-    """By name, each preset with the overlay that makes it tiny."""
-    folder = tmp_path_factory.mktemp("overlays")
-    semantic = {
-        "encoder": {"width": 16},
-        "targets": {"prompt": {"model": painters.sd}},
-        "tasks": {"semantic": {"prior": NARROW}},
-        "renderer": {"steps": 2},
-    }
-    visual = {
-        "targets": {
-            "vae": {"model": painters.sd, "size": 16},
-            "bigg": {"model": painters.vit},
-            "convnext": {"model": painters.convnext},
-        },
-        "tasks": {"visual": {"prior": NARROW, "channels": [4, 4], "projector_width": 8}},
-        "renderer": {
-            "unclip": painters.unclip.path,
-            "unclip_unet": tiny_unclip.UNET_SIZES,
-            "unclip_vae": tiny_models.VAE_SIZES,
-        },
-    }
-    short = {"data": {"captions": None}, "trainer": {"max_epochs": 1}}
-    for name, model in {"semantic": semantic, "visual": visual}.items():
-        (folder / name).write_text(yaml.safe_dump(json.loads(json.dumps({"model": model, **short}))))
-    return {
-        "synmind-semantic": ["synmind-semantic", folder / "semantic"],
-        "synmind": ["synmind", folder / "semantic", folder / "visual"],
-        "synmind-small": ["synmind-small", tiny.mindshot[1]],
-    }
+    return tiny_presets.synmind(tmp_path_factory.mktemp("overlays"), tiny, painters)
 
 
 @pytest.fixture(scope="module")
@@ -149,14 +116,14 @@ def test_an_interrupted_prediction_resumes_unless_its_options_change(semantic, t
     out = tmp_path / "out"
     assert "No space" in refused(*predict_command(semantic, trials, out))
     assert not (out / "predictions.jsonl").exists()
-    with next(out.rglob("predictions.jsonl")).open("a") as file:
+    with next(out.rglob("*predictions.jsonl")).open("a") as file:
         file.write('{"subject": "01", "sti')
     other = shutil.copytree(out, tmp_path / "other")
     predict(semantic, trials, out)
     assert sizes == [4, 2, 2]
     assert read_lines(out) == read_lines(whole)
     np.testing.assert_allclose(pictures(out), pictures(whole), atol=1)
-    assert sorted(path.name for path in out.iterdir()) == ["01", "predictions.jsonl"]
+    assert sorted(path.name for path in out.iterdir()) == ["01", "model.json", "predictions.jsonl"]
     predict(semantic, trials, other, "--model.renderer.guidance", 2)
     assert sizes[3:] == [4, 2]
 

@@ -26,7 +26,7 @@ def case():
     targets = {name: Target(torch.randn(N, *shape), torch.arange(N)) for name, shape in SHAPES.items()}
     objects = [("cat",), ("dog", "cup"), (), ("cup", "unseen"), ("cat",), ("dog",)]
     labels = Labels(torch.ones(N, dtype=torch.long), ["cat"] * N, targets, [0] * N, objects)
-    return Features(pooled[:, None], pooled), Batch(["a"] * N, [""] * N, [None] * N, []), labels
+    return Features(pooled[:, None], pooled), Batch(["a"] * N, [""] * N, [None] * N, list(pooled[:, None])), labels
 
 
 def outputs_of(module):

@@ -1,35 +1,23 @@
 """MindShot, GLFA and MindVideo with every stage and overlay, through the command line with tiny models."""
 
 import difflib
-import json
 from types import SimpleNamespace
 
-import mini_films as mini
 import numpy as np
 import pytest
 import torch
 import transformers
 from commands import cli, evaluate, fit, fit_command, predict, refused
 from lab import read_lines
+from tiny_presets import video_options
 
 from fmri_decode.batch import DataInfo
 from fmri_decode.checkpoint import Checkpoint
-from fmri_decode.config import gather, presets, read_config
+from fmri_decode.config import presets, read_config
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.importers.media import timed_frames
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.pretrained import hub
-
-SIZE = {"width": 16, "height": 8}
-NARROW = {"width": 16, "depth": 1, "heads": 2, "out_tokens": 12, "out_width": 32}
-SYNTHETIC = ["--data.synthesis.n_train", 8, "--data.synthesis.n_test", 3]
-
-
-@pytest.fixture(scope="module")
-def webvid(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("webvid")
-    cli("prepare", "webvid", mini.write_webvid(folder), "--out", folder / "store.h5")
-    return folder / "store.h5"
 
 
 @pytest.fixture(scope="module")
@@ -37,33 +25,8 @@ def train(tiny, painters, webvid, tmp_path_factory):
     """Fits these presets and overlays for two steps, with every model that they name replaced by a tiny one."""
 
     def train(names, *options):
-        model = gather([part for name in names for part in ("--config", name)])[0]["model"]
-        is_glfa = model["encoder"]["name"] == "glfa"
-        own = (
-            {"patch": 64, "alignment_kernel": model["encoder"].get("alignment_kernel") and 3}
-            if is_glfa
-            else {"patch": 1024}
-        )
-        tasks = {
-            "caption": {"model": tiny.qwen},
-            "noise": {"model": painters.video},
-            "masked": {"width": 8, "depth": 1, "heads": 2},
-        }
-        overlay = {
-            "encoder": NARROW | own,
-            "tasks": {name: tasks[name] for name in tasks if model["tasks"].get(name) is not None},
-            "targets": {
-                name: {"model": painters.vit if "open_clip" in spec.get("name", "") else painters.video}
-                | (SIZE | {"n_frames": 2} if name == "video_latent" else {})
-                for name, spec in model["targets"].items()
-            },
-        }
-        if isinstance(model["renderer"], dict):
-            overlay["renderer"] = SIZE | {"steps": 2, "model": None if "noise" in overlay["tasks"] else painters.video}
-        subjects = [] if is_glfa else ["--data.subjects", "[sub-0002]"]
-        short = ["--data.batch_size", 4, "--trainer.max_steps", 2, "--trainer.limit_val_batches", 1, *SYNTHETIC]
-        run = tmp_path_factory.mktemp("run")
-        return fit([*names, "webvid-syn"], webvid, run, "--model", json.dumps(overlay), *subjects, *short, *options)
+        small = video_options(names, tiny, painters)
+        return fit([*names, "webvid-syn"], webvid, tmp_path_factory.mktemp("run"), *small, *options)
 
     return train
 

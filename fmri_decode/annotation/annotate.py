@@ -6,12 +6,14 @@ from pathlib import Path
 from statistics import median
 from typing import cast
 
-from tqdm import tqdm
+from filelock import FileLock
 
 from fmri_decode.annotation import methods
 from fmri_decode.annotation.exchange import export_annotations, import_annotations
+from fmri_decode.cluster.launch import launch
 from fmri_decode.errors import UserError
-from fmri_decode.files import append_lines, exclusive, recover_lines
+from fmri_decode.files import append_lines, atomic, drop_torn_line, exclusive
+from fmri_decode.importers.downloads import progress
 from fmri_decode.store import OWN_CAPTIONS, Stimulus, Store
 from fmri_decode.store.annotations import Annotation, annotation_file, read_annotations
 
@@ -54,10 +56,12 @@ def annotate(
             "grounded in. Add captions to the manifest, or run --method keyframe first."
         )
     path = annotation_file(store.path, method)
-    with exclusive(path.with_suffix(".lock"), f"another job is writing {path}. Wait for it."):
-        present = {key: annotation for key, annotation in read_annotations(store.path, method).items() if key in wanted}
-        done = {} if overwrite else dict(present)
-        recover_lines(path)
+    place = launch()
+    if place.n_processes > 1 and (source or export or overwrite):
+        raise UserError("--import, --export and --overwrite need a single process. Run the command without srun.")
+    with exclusive(path.with_suffix(f".{place.rank}.lock"), f"another job is writing {path}. Wait for it."):
+        present = _present(store, method, wanted)
+        done = {} if overwrite else present
         batches: Iterator[list[Annotation]]
         if source:
             imported = import_annotations(source, method, wanted, done)
@@ -69,10 +73,16 @@ def annotate(
         else:
             batches = _compute(store, method, wanted, done, model, revision, words, batch_size)
         for index, batch in enumerate(batches):
-            if overwrite and index == 0:  # only once there is something to put in their place
-                path.unlink(missing_ok=True)
-            append_lines(path, [annotation.model_dump() for annotation in batch])
-            done |= {annotation.key: annotation for annotation in batch}
+            lines = [annotation.model_dump() for annotation in batch]
+            with FileLock(path.with_suffix(".lock")):
+                if overwrite and index == 0:  # only once there is something to put in their place
+                    with atomic(path) as scratch:
+                        append_lines(scratch, lines)
+                else:
+                    drop_torn_line(path)
+                    append_lines(path, lines)
+    if not (done := _present(store, method, wanted)):
+        return
     log.info("%d of %d pictures have model-labelled captions in %s", len(done), len(wanted), path)
     for name in next(iter(done.values())).captions:
         n_words = median(len(annotation.captions[name].split()) for annotation in done.values())
@@ -80,6 +90,10 @@ def annotate(
         log.info("%s: a median of %g words; %d are the given caption or no answer", name, n_words, n_empty)
     if export:
         export_annotations(list(done.values()), export)
+
+
+def _present(store: Store, method: str, wanted: dict[tuple[int, str], Stimulus]) -> dict[tuple[int, str], Annotation]:
+    return {key: annotation for key, annotation in read_annotations(store.path, method).items() if key in wanted}
 
 
 def _compute(
@@ -93,7 +107,10 @@ def _compute(
     batch_size: int,
 ) -> Iterator[list[Annotation]]:
     earlier = next(iter(done.values()), None)
-    missing = [key for key in wanted if key not in done]
+    # Whole batches are dealt out, so that the captions do not depend on the number of processes or of restarts.
+    everything, place = list(wanted), launch()
+    starts = range(0, len(everything), batch_size)[place.rank :: place.n_processes]
+    missing = list(filter(None, ([k for k in everything[i : i + batch_size] if k not in done] for i in starts)))
     if not missing and model is None and words is None:
         return
     from fmri_decode.pretrained import hub, vlm
@@ -109,9 +126,8 @@ def _compute(
         )
     if not missing:
         return
-    network = vlm.VisionLanguageModel(model, revision)
-    for start in tqdm(range(0, len(missing), batch_size), desc="Captioning", unit="batch", disable=None):
-        keys = missing[start : start + batch_size]
+    network = vlm.VisionLanguageModel(model, revision, place.local_rank)
+    for keys in progress(missing, "Captioning", "batch"):
         pictures = [store.picture(cast(int, wanted[key].picture)) for key in keys]
         captions = methods.write_captions(network, pictures, [given for _, given in keys], names)
         yield [

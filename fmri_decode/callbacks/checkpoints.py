@@ -1,18 +1,26 @@
-"""Keeping a run's best and last checkpoints."""
+"""Keeping a run's best and last checkpoints, and stopping between two steps when a scheduler asks."""
 
 import math
 import shutil
+import signal
+import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.trainer.states import TrainerFn
 
 from fmri_decode import checkpoint
+from fmri_decode.callbacks.position import settle
+from fmri_decode.cluster.record import add_record
+from fmri_decode.errors import STOP_SIGNALS, UserError
 from fmri_decode.files import atomic
 from fmri_decode.folders import run_folder_of
+from fmri_decode.models import ranks
 
 MONITOR = "val/score"
 
@@ -20,16 +28,41 @@ MONITOR = "val/score"
 class RunCheckpoints(Checkpoint):
     """After each validation, writes ``last.ckpt`` and, if the score is no worse than before, ``best.ckpt``.
 
+    ``last.ckpt`` is also written every ``minutes``, and on one of `STOP_SIGNALS`, after which the process exits.
     ``describe`` gives the entry that makes them self-contained. A fit's last step is always validated.
     ``resumed`` is the checkpoint that the fit goes on from, whose own run may hold a better one.
     """
 
-    def __init__(self, folder: Path, describe: Callable[[], dict[str, Any]], resumed: Path | None) -> None:
+    def __init__(
+        self, folder: Path, describe: Callable[[], dict[str, Any]], resumed: Path | None, minutes: float
+    ) -> None:
         self.best, self.last = folder / "best.ckpt", folder / "last.ckpt"
         self.best_score = -math.inf
         self.has_saved = False
-        self._describe = describe
+        self._describe, self._seconds = describe, 60 * minutes
         self._best_so_far = resumed.with_name("best.ckpt") if resumed and run_folder_of(resumed) else None
+        self._signal, self._saved_at = 0, time.monotonic()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        entry, folder = self._describe(), self.best.parents[1]
+        ranks.on_first(lambda: add_record(folder, entry["record"], entry["config"], trainer.global_step))
+        self._saved_at = time.monotonic()
+        for number in STOP_SIGNALS:  # Lightning puts the earlier handlers back
+            signal.signal(number, lambda number, _: setattr(self, "_signal", number))
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        """Here all that belongs to the earlier batches is done, their validation included."""
+        if batch_idx % trainer.accumulate_grad_batches:
+            return
+        votes = [time.monotonic() - self._saved_at >= self._seconds, *(self._signal == n for n in STOP_SIGNALS)]
+        is_due, *signalled = ranks.summed(torch.tensor(votes, device=pl_module.device).int()).tolist()
+        if is_due or any(signalled):
+            self._save_last(trainer)
+        if any(signalled):
+            pl_module.print(
+                f"\nStopped at step {trainer.global_step}. To go on: decode-cli fit --ckpt_path {self.last}"
+            )
+            sys.exit(128 + STOP_SIGNALS[signalled.index(max(signalled))])
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
@@ -43,17 +76,20 @@ class RunCheckpoints(Checkpoint):
         if trainer.sanity_checking or trainer.state.fn != TrainerFn.FITTING:
             return
         score = float(trainer.callback_metrics[MONITOR])
-        if score >= self.best_score or not (self._best_so_far and self._best_so_far.exists()):
-            self.best_score = score
+        if ranks.on_first(lambda: score >= self.best_score or not (self._best_so_far and self._best_so_far.exists())):
+            self.best_score, self._best_so_far = score, self.best
             self._save(trainer, self.best)
-        elif self._best_so_far.resolve() != self.best.resolve():
-            with atomic(self.best) as scratch:
-                shutil.copyfile(self._best_so_far, scratch)
-        self._save(trainer, self.last)
-        self._best_so_far, self.has_saved = self.best, True
+        # Gradients that are still being accumulated are in no checkpoint.
+        if not trainer.fit_loop._should_accumulate() or trainer.should_stop:
+            self._save_last(trainer)
+        self.has_saved = True
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, content: dict[str, Any]) -> None:  # type: ignore[override]
         content[checkpoint.KEY] = self._describe()
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, content: dict[str, Any]) -> None:  # type: ignore[override]
+        # The loader is made before Lightning restores its own counters.
+        trainer.datamodule.resumed_at = settle(content["loops"]["fit_loop"])  # type: ignore[attr-defined]
 
     def state_dict(self) -> dict[str, Any]:
         return {"best_score": self.best_score}
@@ -61,7 +97,22 @@ class RunCheckpoints(Checkpoint):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best_score = state_dict["best_score"]
 
+    def _save_last(self, trainer: Trainer) -> None:
+        ranks.on_first(self._bring_best)
+        self._save(trainer, self.last)
+        self._best_so_far, self._saved_at = self.best, time.monotonic()
+
+    def _bring_best(self) -> None:
+        """The best.ckpt beside a last.ckpt is always of the same run."""
+        if not (self._best_so_far and self._best_so_far.exists()):
+            self.best.unlink(missing_ok=True)
+        elif self._best_so_far.resolve() != self.best.resolve():
+            with atomic(self.best) as scratch:
+                shutil.copyfile(self._best_so_far, scratch)
+
     @staticmethod
     def _save(trainer: Trainer, path: Path) -> None:
-        with atomic(path) as scratch:
-            trainer.save_checkpoint(scratch, weights_only=False)
+        for name, parameter in trainer.lightning_module.named_parameters():
+            if not parameter.sum().isfinite():
+                raise UserError(f"{name} is not finite at step {trainer.global_step}. Lower model.learning_rate.")
+        trainer.save_checkpoint(path, weights_only=False)

@@ -1,5 +1,7 @@
 """The DataModule for any store."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +12,11 @@ from lightning import LightningDataModule
 from torch.utils.data import BatchSampler, DataLoader
 
 from fmri_decode.batch import Batch, DataInfo
-from fmri_decode.datamodules.dataset import SampleDataset
+from fmri_decode.datamodules.batching import DealtBatches, EpochBatches
+from fmri_decode.datamodules.dataset import BatchLoader, SampleDataset
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.samples import Clip, Sample, Take, samples_of, takes
 from fmri_decode.datamodules.streams import (
-    EpochSampler,
     MixedStream,
     PairedStream,
     Samples,
@@ -54,12 +56,13 @@ class StoreDataModule(LightningDataModule):
         average_repeats: Whether training averages the repeats of a trial or run. Evaluation always does.
         same_clips: Whether each training clip comes for every subject in turn. Make batch_size a multiple of their
             number, or some groups are split.
-        batch_size: Samples in a step.
+        batch_size: Samples in a step, over all devices together.
         samples_per_epoch: Training samples between validations. By default, about one pass.
         max_val_shots: Validate on at most this many shots during a fit. `validate` always uses all.
         num_workers: Loader processes.
         cache_dir: Where targets are cached. By default STORE.cache, beside the store.
         seed: Draws the training samples. By default, `seed_everything`.
+        cache_targets: With false, the frozen models run at every step, and nothing is written.
     """
 
     def __init__(
@@ -79,6 +82,7 @@ class StoreDataModule(LightningDataModule):
         num_workers: int = 0,
         cache_dir: str | None = None,
         seed: int | None = None,
+        cache_targets: bool = True,
     ) -> None:
         super().__init__()
         if store is None:
@@ -95,7 +99,7 @@ class StoreDataModule(LightningDataModule):
             if value is not None and value < least:
                 raise UserError(f"data.{name} is {value}. It must be at least {least}.")
         self.store = Store(store, captions, subjects)
-        self.same_clips = same_clips
+        self.same_clips, self.cache_targets = same_clips, cache_targets
         self.clip: Clip | None = (
             self.store.settings.get("clip") if clip == "store" else None if clip == "runs" else clip
         )
@@ -106,6 +110,8 @@ class StoreDataModule(LightningDataModule):
         self.cache_dir = Path(cache_dir) if cache_dir else None
         self._targets: dict[Split, dict[str, TargetTable]] = {}
         self._stage = ""
+        self.resumed_at = 0, 0
+        """The epoch that training starts in, and how many of its batches are done."""
 
     @cached_property
     def provenance(self) -> Provenance:
@@ -139,7 +145,10 @@ class StoreDataModule(LightningDataModule):
         """Find or compute the targets of a stage's splits. Those that the data cannot supply are left out."""
         for split in SPLITS_OF_STAGE[stage]:
             stimuli = self.store.shown(split, self.kind)
-            tables = {name: TargetTable(self.store, stimuli, e, self.cache_dir) for name, e in embedders.items()}
+            tables = {
+                name: TargetTable(self.store, stimuli, embedder, self.cache_dir, self.cache_targets)
+                for name, embedder in embedders.items()
+            }
             self._targets[split] = {name: table for name, table in tables.items() if table.rows}
 
     def info(self) -> DataInfo:
@@ -149,22 +158,29 @@ class StoreDataModule(LightningDataModule):
             kind=self.kind,
             n_voxels=self.provenance.n_voxels,
             window=self._longest_sample(),
-            targets={name: table.values.shape[1:] for name, table in self._targets.get("train", {}).items()},
+            targets={name: table.shape for name, table in self._targets.get("train", {}).items()},
             longest_caption=max((s.caption for s in shown if s.caption), key=len, default=None),
             flat_maps={s: (v.grid, torch.tensor(v.indices)) for s, v in layouts.items() if len(v.grid) == 2},
             classes=self.store.classes or sorted({label for stimulus in shown for label in stimulus.labels}),
         )
 
+    @cached_property
+    def captions_digest(self) -> str:
+        """Of those in training and validation. Model-labelled ones lie outside the store and its fingerprint."""
+        shown = [*self.store.shown("train", self.kind), *self.store.shown("val", self.kind)]
+        return hashlib.sha256(json.dumps(list(map(self.store.caption, shown))).encode()).hexdigest()[:32]
+
     def training_targets(self, name: str) -> TargetTable:
         return self._targets["train"][name]
 
     def whole(self, split: Split, subject: str) -> Iterator[Batch]:
-        """Each labelled run or trial of a subject once, for methods that need no gradient steps."""
-        yield from self.in_order(self._samples(split, subject), split)
+        """Each labelled run or trial of a subject once in every process, for methods that need no gradient steps."""
+        samples = self._samples(split, subject)
+        yield from self._loader(samples, self._in_batches(samples), split)
 
     def in_order(self, samples: Sequence[Sample], targets_of: Split | None = None) -> DataLoader:
-        """The ``samples`` in batches, with no labels at all unless the split of their targets is named."""
-        return self._loader(samples, self._in_batches(samples), targets_of)
+        """This process's batches of the ``samples``, with no labels unless the split of their targets is named."""
+        return self._loader(samples, DealtBatches(self._in_batches(samples)), targets_of)
 
     def training_stream(self) -> Stream:
         stream: Stream
@@ -192,9 +208,10 @@ class StoreDataModule(LightningDataModule):
         return splice_probes(self._splicer(split)) if self.kind == "runs" else []
 
     def train_dataloader(self) -> DataLoader:
-        stream, epoch = self.training_stream(), self.trainer.current_epoch if self.trainer else 0
-        sampler = EpochSampler(self.samples_per_epoch or stream.one_pass, epoch)
-        return self._loader(stream, BatchSampler(sampler, self.batch_size, drop_last=False), "train")
+        stream = self.training_stream()
+        epoch, n_done = max(self.resumed_at, (self.trainer.current_epoch if self.trainer else 0, 0))
+        batches = EpochBatches(self.samples_per_epoch or stream.one_pass, self.batch_size, epoch, n_done)
+        return self._loader(stream, batches, "train")
 
     def val_dataloader(self) -> DataLoader:
         return self._scoring_loader("val", self.max_val_shots if self._stage == "fit" else None)
@@ -213,7 +230,7 @@ class StoreDataModule(LightningDataModule):
         first_probe = len(samples)
         samples += self.probes(split)
         batches += BatchSampler(range(first_probe, len(samples)), self.batch_size, drop_last=False)
-        return self._loader(samples, batches, split)
+        return self._loader(samples, DealtBatches(batches), split)
 
     def _takes(self, split: Split, subject: str | None = None) -> list[Take]:
         return takes(self.store.recordings(split, self.kind, subject), self.average_repeats or split != "train")
@@ -241,8 +258,8 @@ class StoreDataModule(LightningDataModule):
 
     def _loader(self, samples: Samples, batches: Iterable[list[int]], targets_of: Split | None) -> DataLoader:
         targets = self._targets.get(targets_of, {}) if targets_of else None
-        dataset = SampleDataset(self.store, samples, self.provenance.statistics, targets)
-        return DataLoader(dataset, batch_size=None, sampler=batches, num_workers=self.num_workers)
+        dataset = SampleDataset(self.store, samples, self.provenance.statistics, targets, self.seed)
+        return BatchLoader(dataset, batch_size=None, sampler=batches, num_workers=self.num_workers)
 
     def _why_empty(self, stage: str, split: Split) -> str:
         labelled = "" if stage == "predict" else "labelled "

@@ -2,12 +2,11 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
-from torch.utils.data import Sampler
 
 from fmri_decode.datamodules.samples import PROBE, Sample, Take, window
 from fmri_decode.datamodules.synthesis import Splicer, Synthesis, spread
@@ -99,22 +98,6 @@ class PairedStream:
                 return sample
             pieces.append(replace(piece, take=own))
         return replace(sample, subject=subject, pieces=tuple(pieces))
-
-
-class EpochSampler(Sampler[int]):
-    """Gives each epoch the next ``length`` indices of a stream."""
-
-    def __init__(self, length: int, epoch: int) -> None:
-        self._length, self._epoch = length, epoch
-
-    def set_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(range(self._epoch * self._length, (self._epoch + 1) * self._length))
 
 
 def held_out_clips(splicer: Splicer, n_clips: int) -> list[Sample]:

@@ -1,112 +1,100 @@
-"""The target cache: frozen embeddings, computed once and kept beside the store."""
+"""An embedder's output for a store's stimuli, cached or computed as it is needed."""
 
 import hashlib
 import json
 import logging
-import shutil
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
-from tqdm import tqdm
 
 from fmri_decode.batch import Target
-from fmri_decode.errors import UserError, first_line
-from fmri_decode.files import atomic
+from fmri_decode.datamodules.target_cache import BATCH_SIZE, CachedRows
+from fmri_decode.errors import UserError
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.store import BLANK, Store
 
 log = logging.getLogger(__name__)
 
 BLANK_TEXT = "a blank screen"
-BATCH_SIZE = 16
+HALF_PRECISION_FROM = 1 << 14
+MAX_ROWS_FOR_MEAN = 4096
 
 Content = str | tuple[str, int]
 """A caption, or the index of a "picture", or for a video embedder of a "motion" or a "still"."""
 
 
 class TargetTable:
-    """An embedder's output for some ``stimuli`` of a store, memory-mapped from the cache.
+    """Each distinct caption or picture of the ``stimuli`` has one row, of ``shape``. Large rows are kept in fp16.
 
-    Each distinct caption or picture has one row. The file is named after the embedder's identity and the
-    content embedded, so a stale entry is never found. ``folder`` defaults to ``STORE.cache``.
+    The cache's name comes from the embedder's identity and the content embedded, so a stale one is never found.
+    ``folder`` defaults to ``STORE.cache``. If not ``cached``, nothing is written and the embedder stays loaded.
     """
 
-    def __init__(self, store: Store, stimuli: Sequence[int], embedder: Embedder, folder: Path | None) -> None:
+    def __init__(
+        self, store: Store, stimuli: Sequence[int], embedder: Embedder, folder: Path | None, cached: bool = True
+    ) -> None:
         contents = {s: c for s in stimuli if (c := _content(store, s, embedder.modality)) is not None}
-        items = sorted(set(contents.values()))
-        row_of = {item: row for row, item in enumerate(items)}
+        self._store, self._items = store, sorted(set(contents.values()))
+        row_of = {item: row for row, item in enumerate(self._items)}
         self.rows = {stimulus: row_of[content] for stimulus, content in contents.items()}
-        self._values: np.ndarray | None = None
+        self._embedder: Embedder | None = embedder
+        self._cache: CachedRows | None = None
         # A blank alone is no target: it would let a store without captions pass for one that has them.
         if not self.rows.keys() - {BLANK}:
             self.rows = {}
             return
-        names = [_name(store, item) for item in items]
-        key = hashlib.sha256(json.dumps([embedder.identity(), names], sort_keys=True).encode()).hexdigest()
-        self._path = (folder or store.path.with_name(f"{store.path.name}.cache")) / f"{key[:32]}.npy"
-        if not self._path.exists():
-            self._compute(store, items, embedder)
-        if (note := self._path.with_suffix(".txt")).exists():
-            log.warning("%s", note.read_text(encoding="utf-8"))
+        if cached:
+            names = [_name(store, item) for item in self._items]
+            key = hashlib.sha256(json.dumps([embedder.identity(), names], sort_keys=True).encode()).hexdigest()
+            folder = (folder or store.path.with_name(f"{store.path.name}.cache")) / key[:32]
+            self._cache, self._embedder = CachedRows(folder, len(self), self._embed, f"{embedder.modality}s"), None
+        self.shape: tuple[int, ...] = self._cache.shape if self._cache else self._embed([0]).shape[1:]
+        if embedder.modality == "text" and (n_truncated := embedder.n_truncated(self._items)):
+            name = type(embedder).__name__
+            log.warning("%d of %d captions pass the token limit of %s and are truncated.", n_truncated, len(self), name)
 
-    @property
-    def values(self) -> np.ndarray:
-        """(n_rows, ...) float32."""
-        if self._values is None:
-            try:
-                self._values = np.load(self._path, mmap_mode="r")
-            except (OSError, ValueError, EOFError) as error:
-                raise UserError(f"{self._path} is damaged. Delete it, and it will be computed again.") from error
-        return self._values
+    def __len__(self) -> int:
+        return len(self._items)
 
-    def gather(self, stimuli: Sequence[int]) -> Target:
-        ids = np.array([self.rows.get(stimulus, -1) for stimulus in stimuli])
-        values = self.values[ids]
-        values[ids < 0] = 0
-        return Target(torch.from_numpy(values), torch.from_numpy(ids))
+    def read(self, rows: Sequence[int]) -> torch.Tensor:
+        """(len(rows), *shape) float32."""
+        if self._cache:
+            return torch.from_numpy(self._cache.read(np.array(rows, int))).float()
+        distinct, order = np.unique(np.array(rows, int), return_inverse=True)
+        parts = [self._embed(distinct[i : i + BATCH_SIZE].tolist()) for i in range(0, len(distinct), BATCH_SIZE)]
+        return torch.from_numpy(np.concatenate([np.zeros((0, *self.shape), np.float32), *parts]))[order]
+
+    def mean(self) -> torch.Tensor:
+        """Of the rows or, of very many, of some spread evenly among them."""
+        rows = range(len(self))[:: math.ceil(len(self) / MAX_ROWS_FOR_MEAN)]
+        sums = (self.read(rows[i : i + BATCH_SIZE]).double().sum(dim=0) for i in range(0, len(rows), BATCH_SIZE))
+        return (sum(sums, torch.zeros(())) / len(rows)).float()
+
+    def gather(self, stimuli: Sequence[int | None]) -> Target:
+        """Safe in a loader's worker. If the table is not cached, the values are left for `complete`."""
+        target = Target(torch.zeros(0), torch.tensor([self.rows.get(stimulus, -1) for stimulus in stimuli]))  # type: ignore[arg-type]
+        return self.complete(target) if self._cache else target
+
+    def complete(self, target: Target) -> Target:
+        if not len(target.values):
+            target.values = self.read(target.ids.clamp(min=0).tolist())
+            target.values[target.ids < 0] = 0
+        return target
 
     def __getstate__(self) -> dict[str, Any]:
-        # Pickling a memory map for a spawned worker would copy all of it.
-        return {**self.__dict__, "_values": None}
+        return {**self.__dict__, "_embedder": None}
 
-    def _compute(self, store: Store, items: list[Any], embedder: Embedder) -> None:
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(self._path.with_suffix(".lock")):
-                if not self._path.exists():  # another job may have held the lock
-                    self._write(store, items, embedder)
-        except OSError as error:
-            raise UserError(
-                f"the target cache {self._path.parent} cannot be written ({first_line(error)}). "
-                "Free some space, or name another folder with --data.cache_dir."
-            ) from error
-
-    def _write(self, store: Store, items: list[Any], embedder: Embedder) -> None:
-        # Kept with the table, so that a later fit is told too without loading the model.
-        if embedder.modality == "text" and (n_truncated := embedder.n_truncated(items)):
-            name = type(embedder).__name__
-            note = f"{n_truncated} of {len(items)} captions pass the token limit of {name} and are truncated."
-            self._path.with_suffix(".txt").write_text(note, encoding="utf-8")
-        starts = range(0, len(items), BATCH_SIZE)
-        with atomic(self._path) as scratch, scratch.open("wb") as file:
-            for start in tqdm(starts, desc=f"Embedding {len(items)} {embedder.modality}s", disable=None):
-                some = items[start : start + BATCH_SIZE]
-                values = embedder.embed([_load(store, item) for item in some])
-                if start == 0:
-                    self._check_space(4 * len(items) * values[0].size)
-                    header = {"descr": "<f4", "fortran_order": False, "shape": (len(items), *values.shape[1:])}
-                    np.lib.format.write_array_header_1_0(file, header)
-                file.write(values.astype("<f4").tobytes())
-
-    def _check_space(self, n_bytes: int) -> None:
-        if n_bytes > 1e9:
-            log.info("Writing %.0f GB of targets to %s.", n_bytes / 1e9, self._path.parent)
-        if n_bytes > shutil.disk_usage(self._path.parent).free:
-            raise OSError(f"one table needs {n_bytes / 1e9:.1f} GB")
+    def _embed(self, rows: Sequence[int]) -> np.ndarray:
+        assert self._embedder is not None
+        values = self._embedder.embed([_load(self._store, self._items[row]) for row in rows])
+        values = values.astype("<f2" if values[0].size >= HALF_PRECISION_FROM else "<f4")
+        if not np.isfinite(values).all():
+            raise UserError(f"{self._embedder.source()} gives values that are not finite. Check that model.")
+        return values
 
 
 def _content(store: Store, index: int, modality: str) -> Content | None:

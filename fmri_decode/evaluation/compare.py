@@ -12,8 +12,7 @@ import yaml
 
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.evaluation import statistics
-from fmri_decode.files import file_digest
-from fmri_decode.predictions import FILE_NAME, METRICS_FILE, UNITS_FILE
+from fmri_decode.predictions import METRICS_FILE, UNITS_FILE, predictions_digest
 
 Table = list[list[str]]
 LATEX_WORDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"} | {
@@ -42,7 +41,10 @@ def compare(folders: Sequence[Path], names: Sequence[str] | None, papers: str | 
     left_out = []
     for name in dict.fromkeys(name for own in results for name in own["overall"]):
         found = [own["overall"].get(name) for own in results]
-        bases = [s and [s["protocol"], s["model"], u[name]["keys"]] for s, u in zip(found, units, strict=True)]
+        bases = [
+            s and [s["protocol"], s["model"], u[name]["keys"], u[name]["owners"]]
+            for s, u in zip(found, units, strict=True)
+        ]
         if any(basis != bases[0] for basis in bases):
             left_out.append(name)
             continue
@@ -72,7 +74,7 @@ def as_text(comparison: dict[str, Any], style: str) -> str:
 def _read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         results, units = (json.loads((folder / name).read_bytes()) for name in (METRICS_FILE, UNITS_FILE))
-        if results["predictions_digest"] != file_digest(folder / FILE_NAME).hex():
+        if results["predictions_digest"] != predictions_digest(folder):
             raise ValueError("its predictions have changed since")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"{folder} has no current scores ({first_line(error)}). Run `decode-cli evaluate`.") from error
@@ -86,10 +88,9 @@ def _tables(comparison: dict[str, Any]) -> tuple[list[Table], list[str]]:
     main += [[m, *(_shown(row[m]["value"], row[m]["interval"]) for row in scores.values())] for m in methods]
     main.append([f"Floor of {methods[0]}", *(_shown(row[methods[0]]["floor"]) for row in scores.values())])
     notes = ["SIMULATED data."] * comparison["simulated"] + ["Brackets hold 95% bootstrap intervals over units."]
-    if papers:
-        rows = {name: row for name, row in papers["rows"].items() if row.keys() & scores.keys()}
+    if papers and (rows := {name: row for name, row in papers["rows"].items() if row.keys() & scores.keys()}):
         main += [[f"{name} (published)", *(_shown(row.get(score)) for score in scores)] for name, row in rows.items()]
-        notes.append(f"Published rows: {papers['source']}. They compare only if yours used the same test set.")
+        notes.append(f"Published rows: {papers['source']}. They compare only under the same test set and protocol.")
     tests = [["Score", f"Minus {methods[0]}", "Difference", "Units", "p", "p (Holm)"]]
     for name, row in scores.items():
         for method in methods[1:]:

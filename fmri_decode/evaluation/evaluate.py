@@ -13,9 +13,17 @@ from fmri_decode.evaluation.importance import export_importance
 from fmri_decode.evaluation.pairing import Match, match, reference_of
 from fmri_decode.evaluation.report import write_report
 from fmri_decode.evaluation.scoring import Scores, complete_metrics, score_pairs
-from fmri_decode.files import file_digest, write_json
-from fmri_decode.folders import remove_evaluation
-from fmri_decode.predictions import CONTROLS, FILE_NAME, METRICS_FILE, UNITS_FILE, ModelSummary, read_predictions
+from fmri_decode.files import write_json
+from fmri_decode.folders import earlier_evaluation
+from fmri_decode.predictions import (
+    CONTROLS,
+    FILE_NAME,
+    METRICS_FILE,
+    UNITS_FILE,
+    ModelSummary,
+    predictions_digest,
+    read_predictions,
+)
 from fmri_decode.store import Kind, Store, content_key
 
 
@@ -32,14 +40,15 @@ def evaluate(
     folder: Path, store: Store, metrics: Sequence[registry.Spec], audit: dict[str, Any] | None, rois: Sequence[str]
 ) -> dict[str, Any]:
     """Write the scores and the report into ``folder``. ``audit`` holds the options of `near_duplicates`."""
-    model = ModelSummary.read(folder)
+    earlier, model = earlier_evaluation(folder, list(store.subjects)), ModelSummary.read(folder)
     maps = export_importance(model, store, rois)
     found = score_folder(folder, store, metrics, audit)
     if not found.scores.overall and not found.scores.not_computed:
         raise UserError(f"none of the metrics applies to the predictions in {folder}. Choose other --metrics.")
-    remove_evaluation(folder)
-    write_json(folder / UNITS_FILE, found.scores.units, indent=None)
+    for path in earlier:
+        path.unlink()
     write_json(folder / METRICS_FILE, found.results)
+    write_json(folder / UNITS_FILE, found.scores.units, indent=None)
     write_report(folder, found.results, found.matches, found.scores.of_pairs, model, maps)
     return found.results
 
@@ -78,9 +87,10 @@ def score_folder(
         "overall": scores.overall,
         "subjects": scores.subjects,
         "not_computed": scores.not_computed,
+        "not_applicable": scores.not_applicable,
         "near_duplicates": duplicates and duplicates | {"scores_without": scores.without_excluded},
         # By these, `compare` knows that the scores are current and of the same items.
-        "predictions_digest": file_digest(folder / FILE_NAME).hex(),
+        "predictions_digest": predictions_digest(folder),
         "truths_digest": content_key(json.dumps(truths).encode()),
     }
     return Evaluation(results, matches, scores)
@@ -92,15 +102,17 @@ def describe(results: dict[str, Any]) -> str:
     lines += [f"CONTROL: {CONTROLS[results['control']]}"] if results["control"] else []
     lines.append(f"{'':<22} {'score':>7}  {'95% interval':^17} {'floor':>7}")
     for name, score in results["overall"].items():
-        interval = "{:7.3f} to {:<6.3f}".format(*score["interval"]) if score["interval"] else "too few units"
+        interval = "{:7.3f} to {:<6.3f}".format(*score["interval"]) if score["interval"] else "-"
         floor = "" if score["floor"] is None else f"{score['floor']:>7.3f}  ({score['floor_method']})"
         note = "; lower is better" * score["lower_is_better"]
         lines.append(f"{name:<22} {score['value']:>7.3f}  {interval:^17} {floor}{note}")
     lines += [f"{name:<22} not computed: {reason}" for name, reason in results["not_computed"].items()]
+    lines += [f"nothing to score for: {', '.join(results['not_applicable'])}"] * bool(results["not_applicable"])
     lines += [f"not scored, {reason}: {len(names)}" for reason, names in results["left_out"].items()]
     if others := results["decoded_from_other_scans"]:
         lines.append(f"decoded from other scans than this store holds: {', '.join(others)}")
     if audit := results["near_duplicates"]:
         lines.append(f"{len(audit['pictures'])} of {audit['n_pictures']} test pictures nearly repeat a training one")
+        lines += [f"  without them, {name} is {value:.3f}" for name, value in audit["scores_without"].items()]
         lines.append(f"{audit['n_captions_seen']} of {audit['n_captions']} test captions occur in training")
     return "\n".join(lines)

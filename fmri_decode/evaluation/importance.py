@@ -77,7 +77,7 @@ def _map(subject: str, values: np.ndarray, layout: VoxelLayout, atlas: Path | No
         axes.set(xlabel="column (the data gives no places)", ylabel="share of the weight")
     if atlas:
         labels, names, axis = read_atlas(atlas, layout)
-        if not names and (table := atlas.with_name(f"{atlas.name.partition('.')[0]}.tsv")).is_file():
+        if not names and (table := atlas.with_name(atlas.name.removesuffix(".gz")).with_suffix(".tsv")).is_file():
             names = {round(row.number("index")): row["name"] for row in read_table(table, ["index", "name"], [])}
         found.regions = _regions(whole, labels, names)
         found.image = found.image if axis is None else _cifti(whole, axis)

@@ -36,7 +36,7 @@ def read_json(path: Path, remedy: str) -> dict[str, Any]:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MB")
         if not isinstance(content := json.loads(path.read_bytes(), object_pairs_hook=once_each), dict):
             raise ValueError("it is no JSON object")
-    except (ValueError, RecursionError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise UserError(f"{path} cannot be read ({first_line(error)}). {remedy}") from error
     return content
 
@@ -55,6 +55,8 @@ def read_captions(path: Path) -> dict[str, list[str]]:
 
 def list_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
     """By name without its suffix."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder. Give one that holds the files.")
     found: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
         is_wanted = path.suffix.lower() in suffixes and not path.name.startswith(".")

@@ -1,6 +1,6 @@
 """The base of every metric."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -19,8 +19,8 @@ from fmri_decode.store import content_key
 SHUFFLED = "shuffled pairing"
 
 
-class NotComputed(Exception):
-    """A metric applies, but its weights or its program cannot be had. The message says why."""
+class NotComputed(UserError):
+    """A metric applies, but its weights, its program or some of its inputs cannot be had. The message says why."""
 
 
 @contextmanager
@@ -46,13 +46,13 @@ class Definition:
 class Measure:
     """One score of one subject. ``rows`` has a value to average for each item, or (n_items, k) for the formula.
 
-    The other two hold such rows for `pair.shuffled` truths, and for the definition's baseline.
+    ``shuffled`` has such rows for each of some `pair.shuffles`, and ``baseline`` for the definition's baseline.
     """
 
     name: str
     items: Sequence[Item]
     rows: ArrayLike
-    shuffled: ArrayLike | None = None
+    shuffled: Iterable[ArrayLike] = ()
     baseline: ArrayLike | None = None
 
 
@@ -111,8 +111,9 @@ class Metric(torchmetrics.Metric):
         if not np.isfinite(rows).all():
             raise NotComputed(f"{measure.name} is not finite. Check the model and the predictions.")
         keys = [[number_of(item.unit), number_of(item.owner)] for item in measure.items]
-        floors = [0 * rows if own is None else _as_rows(own) for own in (measure.shuffled, measure.baseline)]
-        for state, values in (("rows", np.hstack([keys, rows])), ("floors", [[own.sum(axis=0) for own in floors]])):
+        others = [list(measure.shuffled), [] if measure.baseline is None else [measure.baseline]]
+        floors = [np.mean([_as_rows(own).sum(axis=0) for own in some] or [0 * rows[0]], axis=0) for some in others]
+        for state, values in (("rows", np.hstack([keys, rows])), ("floors", [floors])):
             getattr(self, f"{state}_{measure.name}").append(torch.tensor(np.array(values), device=self.device))
 
     def _summary(self, name: str) -> dict[str, Any] | None:

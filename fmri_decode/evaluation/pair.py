@@ -85,14 +85,18 @@ class Reference:
     targets: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
-def partners(n_items: int) -> np.ndarray:
-    """For each of ``n_items`` another, in one seeded cycle. A lone item has only itself."""
+def partners(n_items: int, budget: int = 2000) -> np.ndarray:
+    """(n_shuffles, n_items): in each shuffle, another item for each. A lone item has no shuffle.
+
+    There is at least one shuffle, and more within a ``budget`` of pairs: a small set gets every pair.
+    """
     cycle = np.random.default_rng(0).permutation(n_items)
-    return np.roll(cycle, -1)[np.argsort(cycle)]
+    shifts = range(1, min(n_items, 1 + max(1, budget // max(1, n_items))))
+    return np.array([np.roll(cycle, -shift)[np.argsort(cycle)] for shift in shifts], int).reshape(len(shifts), n_items)
 
 
-def shuffled(items: Sequence[T]) -> list[T]:
-    return [items[index] for index in partners(len(items))]
+def shuffles(items: Sequence[T], budget: int = 2000) -> list[list[T]]:
+    return [[items[index] for index in shuffle] for shuffle in partners(len(items), budget).tolist()]
 
 
 def captioned(pairs: Sequence[Pair]) -> list[Shown]:

@@ -31,6 +31,14 @@ class Match:
     media: Path | None
 
 
+@dataclass(frozen=True)
+class _Given:
+    """What any prediction of a folder has. All must then have it, or the hard ones could be left out."""
+
+    captions: bool
+    media: bool
+
+
 def match(
     predictions: Sequence[Prediction], folder: Path, store: Store, kind: Kind
 ) -> tuple[list[Match], dict[str, list[str]]]:
@@ -40,6 +48,10 @@ def match(
     matches: list[Match] = []
     left_out = defaultdict(list)
     done, covered = set(), set()
+    given = _Given(
+        captions=any(part.text is not None for p in predictions for part in (p, *p.shots)),
+        media=any(map(_is_reconstruction, predictions)),
+    )
     for prediction in sorted(predictions, key=lambda prediction: (prediction.subject, prediction.name)):
         key = (prediction.subject, prediction.name)
         with located(f"{kind[:-1]} {key[1]!r} of subject {key[0]!r}"):
@@ -62,7 +74,7 @@ def match(
                 left_out["unlabelled"].append("/".join(key))
             else:
                 truth, media = _truth(prediction, sources, store), prediction.media_in(folder)
-                matches.append(Match(prediction, truth, _pair(prediction, truth, media), media))
+                matches.append(Match(prediction, truth, _pair(prediction, truth, media, given), media))
     for key, recording in truths.items():
         if recording.split == "test" and recording.shots and key not in covered:
             left_out["in the test split but not predicted"].append("/".join(key))
@@ -85,15 +97,12 @@ def _truth(prediction: Prediction, sources: Sequence[Recording], store: Store) -
     return Truth(store, parts, prediction.tr or sources[0].tr)
 
 
-def _pair(prediction: Prediction, truth: Truth, media: Path | None) -> Pair:
+def _pair(prediction: Prediction, truth: Truth, media: Path | None, given: _Given) -> Pair:
     store, owner = truth.store, f"{prediction.subject}/{prediction.name}"
     counts = _scans_per_shot(prediction, truth.n_scans, truth.tr) if truth.tr else np.ones(1, int)
     texts = [shot.text for shot in prediction.shots] if truth.tr else [prediction.text]
+    texts = [text or "" for text in texts] if given.captions else texts
     decoded_at = np.repeat(np.arange(len(counts)), counts)
-    # Cards and retrieved pictures are framed with text, and are no reconstructions.
-    origins = [shot.origin for shot in prediction.shots] if truth.tr else [prediction.origin]
-    bare = media if set(origins) <= ({None, "generated"} if truth.tr else {None, *RECONSTRUCTIONS}) else None
-    is_saved = media and prediction.model
     shots = []
     for shot, own in zip(truth.shots, np.split(decoded_at, cuts_of([s.n_scans for s in truth.shots])), strict=True):
         covering, picture = int(np.bincount(own).argmax()), truth.picture_of(shot.stimulus)
@@ -105,10 +114,10 @@ def _pair(prediction: Prediction, truth: Truth, media: Path | None) -> Pair:
             references=stimulus.captions if stimulus else ("",),
             objects=stimulus.labels if stimulus else (),
             caption=texts[covering],
-            picture=partial(read_picture, bare) if bare and not truth.tr else None,
+            picture=partial(_picture, prediction, media) if given.media and not truth.tr else None,
             true_picture=None if picture is None else partial(store.picture, picture),
             truth=picture,
-            embeddings=partial(_embeddings, media, prediction.model, covering) if is_saved else None,
+            embeddings=partial(_embeddings, media, prediction.model, covering) if prediction.model else None,
         )
         shots.append(shown)
     return Pair(
@@ -118,7 +127,7 @@ def _pair(prediction: Prediction, truth: Truth, media: Path | None) -> Pair:
         captions=[texts[index] for index in decoded_at],
         cuts=cuts_of(counts[counts > 0]) if truth.tr else None,
         splice=prediction.parts[0].n_scans if len(prediction.parts) == 2 else 0,
-        clips=_clips(prediction, truth, bare, owner) if bare and truth.tr else (),
+        clips=_clips(prediction, truth, media, owner) if given.media and truth.tr else (),
     )
 
 
@@ -137,7 +146,7 @@ def _scans_per_shot(prediction: Prediction, n_scans: int, tr: float) -> np.ndarr
     return scans_per_shot(edges, np.array([shot.text == "" for shot in shots]), n_scans, tr)
 
 
-def _clips(prediction: Prediction, truth: Truth, video: Path, owner: str) -> list[Clip]:
+def _clips(prediction: Prediction, truth: Truth, video: Path | None, owner: str) -> list[Clip]:
     """A fixed clip is scored whole, as in the papers; a run, true shot by true shot."""
     fps, tr = prediction.fps or MOTION_FPS, truth.tr or 0
     times = (np.arange(max(1, round(truth.n_scans * tr * fps))) + 0.5) / fps
@@ -147,12 +156,35 @@ def _clips(prediction: Prediction, truth: Truth, video: Path, owner: str) -> lis
         is_blank = shot.stimulus == BLANK and not prediction.parts
         if not is_blank and (known := list(filter(truth.has_frame, own.tolist()))):
             chosen = [known[index] for index in evenly(len(known), min(len(known), MAX_CLIP_FRAMES))]
-            frames = partial(_decoded_frames, video, chosen, truth.n_scans * tr, fps)
+            frames = partial(_decoded_frames, prediction, video, chosen, truth.n_scans * tr, fps)
             clips.append(Clip(owner, shot.unit, frames, partial(_true_frames, truth, chosen)))
     return clips
 
 
-def _decoded_frames(video: Path, times: list[float], seconds: float, fps: int) -> list[Image.Image]:
+def _is_reconstruction(prediction: Prediction) -> bool:
+    """Cards and retrieved pictures are framed with text, and so are stills in a video."""
+    if prediction.run is None:
+        return bool(prediction.image) and prediction.origin in (None, *RECONSTRUCTIONS)
+    shown = [shot for shot in prediction.shots if shot.text != ""] or prediction.shots
+    return bool(prediction.video) and all(shot.origin in (None, "generated") for shot in shown)
+
+
+def _reconstruction(prediction: Prediction, media: Path | None) -> Path:
+    if not (media and _is_reconstruction(prediction)):
+        raise NotComputed(f"{prediction.subject}/{prediction.name} has no reconstruction, while others have. Add it.")
+    return media
+
+
+def _picture(prediction: Prediction, media: Path | None) -> Image.Image:
+    if prediction.origin == "card" and prediction.text == "":  # decoded as a blank
+        return Image.new("RGB", (1, 1), "gray")
+    return read_picture(_reconstruction(prediction, media))
+
+
+def _decoded_frames(
+    prediction: Prediction, media: Path | None, times: list[float], seconds: float, fps: int
+) -> list[Image.Image]:
+    video = _reconstruction(prediction, media)
     if abs((found := video_seconds(video)) - seconds) > max(1 / fps, 0.02 * min(seconds, 50)):
         raise NotComputed(f"{video.name} lasts {found:g} s, and its shots {seconds:g} s. Save it at the right rate.")
     return list(map(as_frame, frames_at(video, times)))

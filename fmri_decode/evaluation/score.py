@@ -12,7 +12,6 @@ from fmri_decode import registry
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.coco_captions import tokenise
 from fmri_decode.evaluation.loose_files import PICTURE_SUFFIXES, list_files, paired, read_captions
-from fmri_decode.evaluation.metric import SHUFFLED
 from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Clip, Pair, Reference, Shown, as_frame, evenly
 from fmri_decode.evaluation.scoring import complete_metrics, score_pairs
 from fmri_decode.files import file_digest
@@ -37,13 +36,14 @@ def score(kind: str, predicted: Path, true: Path, metrics: Sequence[registry.Spe
     return each("value") | {
         "n": len(pairs),
         "interval": each("interval"),
-        "floor": {name: floors.get(SHUFFLED) for name, floors in each("floors").items()} if len(pairs) > 1 else None,
-        "floor_method": "each prediction scored against another item's truth, in one seeded shuffle",
+        "floor": each("floor"),
+        "floor_method": each("floor_method"),
         "floors": each("floors"),
         "lower_is_better": [name for name, is_lower in each("lower_is_better").items() if is_lower],
         "protocol": each("protocol"),
         "model": each("model"),
         "not_computed": found.not_computed,
+        "not_applicable": found.not_applicable,
     }
 
 

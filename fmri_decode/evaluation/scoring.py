@@ -20,7 +20,7 @@ Score = dict[str, Any]
 
 @dataclass
 class Scores:
-    """Each field is by score, and ``subjects`` first by subject.
+    """Each mapping is by score, and ``subjects`` first by subject. ``not_applicable`` names whole metrics.
 
     ``of_pairs`` has each prediction's own value by `Pair.key`, and ``units`` what paired tests need.
     """
@@ -28,6 +28,7 @@ class Scores:
     overall: dict[str, Score] = field(default_factory=dict)
     subjects: dict[str, dict[str, Score]] = field(default_factory=dict)
     not_computed: dict[str, str] = field(default_factory=dict)
+    not_applicable: list[str] = field(default_factory=list)
     of_pairs: dict[str, dict[str, float]] = field(default_factory=dict)
     units: dict[str, dict[str, Any]] = field(default_factory=dict)
     without_excluded: dict[str, float] = field(default_factory=dict)
@@ -57,7 +58,9 @@ def score_pairs(
             metric.distributed_available_fn = lambda: False  # this process has all the pairs
             of_subjects = {subject: metric(own, reference) for subject, own in by_subject.items()}
         scores.not_computed |= metric.not_computed
-        for name, score in metric.compute().items():
+        if not (overall := metric.compute()) and not metric.not_computed:
+            scores.not_applicable.append(spec["name"])
+        for name, score in overall.items():
             scores.overall[name] = score
             for subject, own in of_subjects.items():
                 scores.subjects[subject] |= {name: own[name]} if name in own else {}
@@ -72,6 +75,7 @@ def _keep_details(scores: Scores, metric: Metric, name: str, owners: dict[int, s
     keys, sums = metric.sums(name)
     scores.units[name] = {"formula": formula, "keys": keys.astype(int).tolist(), "sums": sums.tolist()}
     keys, sums = metric.sums(name, by_owner=True)
+    scores.units[name]["owners"] = keys.astype(int).tolist()
     values = zip(keys.tolist(), statistics.FORMULAS[formula](sums).tolist(), strict=True)
     scores.of_pairs[name] = {owners[key]: value for key, value in values if not np.isnan(value)}
     if excluded and not np.isnan(rest := statistics.FORMULAS[formula](metric.sums(name, without=excluded)[1].sum(0))):

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from fmri_decode.evaluation.pairing import Match
 from fmri_decode.evaluation.truth import Truth
 from fmri_decode.importers.media import frames_at, read_picture
+from fmri_decode.predictions import RECONSTRUCTIONS
 from fmri_decode.renderers.drawing import HEADINGS, SIZE, panel
 from fmri_decode.renderers.video import stills, write_video
 
@@ -23,7 +24,7 @@ def write_grid(matches: Sequence[Match], out: Path) -> None:
     for match in matches:
         assert match.media is not None
         decoded = read_picture(match.media)
-        if match.pair.shots[0].picture:  # a reconstruction has no frame of its own
+        if match.prediction.origin in (None, *RECONSTRUCTIONS):  # a reconstruction has no frame of its own
             heading = HEADINGS[match.prediction.origin or "card"]
             decoded = panel(decoded, match.prediction.text, heading, match.truth.store.simulated)
         cells.append(_beside(_true_panel(match.truth, 0, moving=False), decoded))

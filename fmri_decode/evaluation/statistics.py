@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from scipy import stats
 
 from fmri_decode.evaluation.coco_captions import MAX_N, bleu_of
 
@@ -35,10 +36,10 @@ def sums_by(keys: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 
 def interval(units: np.ndarray, formula: str) -> list[float] | None:
-    """The 95% percentile bootstrap interval, from (n_units, k) sums; None with fewer than `MIN_UNITS`."""
-    if len(units) < MIN_UNITS:
-        return None
-    return percentiles(np.concatenate([FORMULAS[formula](counts @ units) for counts in resamples(len(units))]))
+    """The 95% bootstrap interval, from (n_units, k) sums."""
+    return percentiles(
+        np.concatenate([FORMULAS[formula](counts @ units) for counts in resamples(len(units))]), len(units)
+    )
 
 
 def paired_test(a: np.ndarray, b: np.ndarray, formula: str) -> tuple[list[float] | None, float]:
@@ -57,7 +58,7 @@ def paired_test(a: np.ndarray, b: np.ndarray, formula: str) -> tuple[list[float]
     gaps = np.abs(score(a.sum(0) + moved) - score(b.sum(0) - moved))
     n_extreme = np.count_nonzero(~(gaps < abs(score(a.sum(0)) - score(b.sum(0))) - 1e-12))
     p = n_extreme / len(gaps) if is_exact else (n_extreme + 1) / (len(gaps) + 1)
-    return percentiles(draws) if n_units >= MIN_UNITS else None, float(p)
+    return percentiles(draws, n_units), float(p)
 
 
 def holm(p_values: list[float]) -> list[float]:
@@ -74,5 +75,12 @@ def resamples(n_units: int, seed: int = 0) -> Iterator[np.ndarray]:
         yield rng.multinomial(n_units, np.full(n_units, 1 / n_units), DRAWS_PER_PASS).astype(float)
 
 
-def percentiles(draws: np.ndarray) -> list[float]:
-    return np.nanpercentile(draws, [2.5, 97.5]).tolist()
+def percentiles(draws: np.ndarray, n_units: int) -> list[float] | None:
+    """Hesterberg's expanded percentiles, which widen a small sample's interval as Student's t does.
+
+    None with fewer than `MIN_UNITS`, or if all units agree: the bootstrap would then claim certainty.
+    """
+    if n_units < MIN_UNITS or np.nanmax(draws) - np.nanmin(draws) < 1e-9:
+        return None
+    tail = stats.norm.cdf(stats.t.ppf(0.025, n_units - 1) * np.sqrt(n_units / (n_units - 1)))
+    return np.nanquantile(draws, [tail, 1 - tail]).tolist()

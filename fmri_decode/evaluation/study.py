@@ -76,6 +76,7 @@ def score_study(study: Path, responses: Sequence[Path]) -> dict[str, Any]:
     """A participant who fails any sentinel is left out whole. ``responses`` are files, or folders of them."""
     key = read_json(study / KEY_FILE, "Give the folder that `decode-cli study make` wrote.")
     files = [file for path in responses for file in (list_files(path, [".json"]).values() if path.is_dir() else [path])]
+    files = [file for file in files if file.resolve() != (study / KEY_FILE).resolve()]
     seen: dict[str, Path] = {}
     excluded, choices = {}, []
     for file in files:
@@ -124,9 +125,9 @@ def _reconstructions(folder: Path, true: Path) -> tuple[Pictures, Pictures]:
     from fmri_decode.evaluation.pairing import match
 
     matches, _ = match(read_predictions(folder), folder, Store(true), "trials")
-    if not (cases := pictured([found.pair for found in matches])):
+    if not (cases := pictured([found.pair for found in matches])) or not all(found.media for found in matches):
         raise UserError(
-            f"{folder / FILE_NAME} has no drawn or generated picture of a test trial. Use another renderer."
+            f"{folder / FILE_NAME} lacks drawn or generated pictures of the test trials. Use another renderer."
         )
     return {item.owner: picture for item, picture, _ in cases}, {item.owner: known for item, _, known in cases}
 
@@ -149,10 +150,7 @@ def _read_response(file: Path, key: dict[str, Any]) -> _Response:
 def _crossed_interval(people: np.ndarray, stimuli: np.ndarray, preferred: np.ndarray) -> list[float] | None:
     """Both vary, so each draw weighs a choice by how often its participant and its stimulus were drawn."""
     rows, columns = (np.unique(values, return_inverse=True)[1] for values in (people, stimuli))
-    if min(rows.max(), columns.max()) + 1 < statistics.MIN_UNITS:
-        return None
     draws = zip(statistics.resamples(rows.max() + 1, 0), statistics.resamples(columns.max() + 1, 1), strict=True)
     outcomes = np.stack([preferred, np.ones(len(preferred))], axis=1)
-    return statistics.percentiles(
-        np.concatenate([statistics.ratio((a[:, rows] * b[:, columns]) @ outcomes) for a, b in draws])
-    )
+    shares = [statistics.ratio((a[:, rows] * b[:, columns]) @ outcomes) for a, b in draws]
+    return statistics.percentiles(np.concatenate(shares), min(rows.max(), columns.max()) + 1)

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from fmri_decode.errors import UserError, located
+from fmri_decode.importers.downloads import progress
 from fmri_decode.importers.manifest import declared_split, manifest_notes, read_manifest
 from fmri_decode.importers.splits import Candidate, assign_splits
 from fmri_decode.importers.stimuli import StimulusFiles
@@ -65,7 +65,7 @@ def _add_stimuli(writer: StoreWriter, rows: list[Row]) -> tuple[dict[str, int], 
     files = StimulusFiles(writer)
     indices: dict[str, int] = {}
     picture_keys: dict[str, int] = {}
-    for row in tqdm(rows, desc="Reading stimuli", unit="trial", disable=None):
+    for row in progress(rows, "Reading stimuli", "trial"):
         name = _stimulus_name(row)
         if name not in indices:
             indices[name] = len(writer.stimuli)
@@ -92,7 +92,7 @@ def _add_betas(writer: StoreWriter, rows: list[Row], flat_map: bool) -> Iterator
     for row in rows:
         by_file[row["subject"], row["betas"], row["mask"]].append(row)
     n_missing = 0
-    for group in tqdm(by_file.values(), desc="Importing", unit="file", disable=None):
+    for group in progress(by_file.values(), "Importing", "file"):
         first = group[0]
         with located(first):
             series = Series(first.path("betas"), first.path("mask") if first["mask"] else None, flat_map=flat_map)

@@ -36,6 +36,7 @@ class AlignTask(Task):
     """
 
     loss_names = ("contrastive",)
+    gathers = True
 
     def __init__(
         self,
@@ -70,9 +71,11 @@ class AlignTask(Task):
         temperature: float | Tensor = self.temperature
         if self.sharpening is not None:
             temperature = (self.temperature * torch.exp(-10 * self.sharpening)).clamp(min=0.01)
-        for name, shots in self._shots(features, labels):
+        for name in self.sizes:
+            if not (shots := Shots.of_all_processes([name], features, batch, labels, self.reads_tokens)):
+                continue
             shots = shots.mixed(self.mixco, self.mixco_beta)
-            brain, true = self._embed(name, shots.vectors), shots.targets[name]
+            brain, true = shots.split.joined(self._embed(name, shots.vectors[shots.split.own])), shots.targets[name]
             if self.loss == "infonce":
                 terms.append(losses.info_nce(brain, true, shots.ids, temperature, shots.mixing))
             else:
@@ -87,7 +90,9 @@ class AlignTask(Task):
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         columns = {}
-        for name, shots in self._shots(features, labels):
+        for name in self.sizes:
+            if not (shots := Shots.having([name], features, labels, self.reads_tokens)):
+                continue
             columns[f"{name}/brain"] = self._embed(name, shots.vectors).float()
             columns[f"{name}/true"], columns[f"{name}/ids"] = shots.targets[name], shots.ids
         return columns
@@ -109,11 +114,6 @@ class AlignTask(Task):
 
     def _embed(self, name: str, shots: Tensor) -> Tensor:
         return self.heads[f"to_{name}"](shots)
-
-    def _shots(self, features: Features, labels: Labels) -> list[tuple[str, Shots]]:
-        return [
-            (name, shots) for name in self.sizes if (shots := Shots.having([name], features, labels, self.reads_tokens))
-        ]
 
 
 def two_way_accuracy(brain: Tensor, true: Tensor, ids: Tensor) -> float:

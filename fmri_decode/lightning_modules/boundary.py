@@ -54,6 +54,9 @@ class BoundaryTask(Task):
         logits = self.segmenter([scans for scans in features.pooled.split(batch.lengths) if len(scans) > 1])
         return {"bce": cut_loss(logits, cuts)}
 
+    def n_items(self, batch: Batch, labels: Labels) -> int:
+        return sum(n_scans > 1 for n_scans in batch.lengths)
+
     def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]]:
         samples = features.pooled.split(batch.lengths)
         probabilities = [cut_probabilities(self.segmenter, scans, self.window) for scans in samples]

@@ -1,5 +1,7 @@
 """Keyframe captioning through a frozen language model (MindShot section 3.3)."""
 
+import itertools
+import random
 from collections.abc import Sequence
 
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
 from fmri_decode.lightning_modules.task import Columns, MissingData, Task
+from fmri_decode.models import ranks
 from fmri_decode.models.encoders import Encoder, Probability
 from fmri_decode.models.mappers import PrefixMapper, TokenProjector
 from fmri_decode.predictions import DecodedShot
@@ -37,6 +40,7 @@ class CaptionTask(Task):
     """
 
     loss_names = ("nll",)
+    gathers = True
 
     def __init__(
         self,
@@ -70,22 +74,22 @@ class CaptionTask(Task):
         self._max_tokens = 3 * len(self.llm.answer(info.longest_caption)) // 2 + 4
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
-        known = _captioned(labels)
-        if not known:
-            return {}
-        order = list(known)
-        if self.tokens_per_step:
-            drawn = torch.multinomial(labels.shot_lengths[order].float().cpu(), len(order))
-            order = [order[i] for i in drawn.tolist()]
-        answers: list[list[int]] = []
-        n_tokens = 0
-        for shot in order:
-            answers.append(self.llm.answer(known[shot]))
-            n_tokens += self._prompt_tokens + len(answers[-1]) - 1
+        answers = {shot: self.llm.answer(caption) for shot, caption in _captioned(labels).items()}
+        seeds, lengths = batch.seeds_of(labels.shot_lengths).tolist(), labels.shot_lengths.tolist()
+        # Sorting by an exponential draw over the length takes shots in proportion to their scans.
+        keys = {shot: random.Random(seeds[shot]).expovariate(lengths[shot]) for shot in answers}
+        offered = ranks.collect([(keys[shot], ranks.own(), shot, len(answer)) for shot, answer in answers.items()])
+        chosen, n_answer_tokens, n_tokens = [], 0, 0
+        for _, rank, shot, length in sorted(itertools.chain(*offered)):
+            chosen += [shot] * (rank == ranks.own())
+            n_answer_tokens, n_tokens = n_answer_tokens + length, n_tokens + self._prompt_tokens + length - 1
             if self.tokens_per_step and n_tokens >= self.tokens_per_step:
                 break
-        shots = features.shots(labels.shot_lengths)[order[: len(answers)]]
-        return {"nll": self.llm.loss(self.mapper(shots), answers)}
+        if not chosen:
+            return {"nll": features.tokens.new_zeros((), dtype=torch.float32)} if n_tokens else {}
+        own = [answers[shot] for shot in chosen]
+        weight = ranks.count() * sum(map(len, own)) / n_answer_tokens
+        return {"nll": weight * self.llm.loss(self.mapper(features.shots(labels.shot_lengths)[chosen]), own)}
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         for shot, caption in zip(shots, self._write(features.shots(shot_lengths)), strict=True):
@@ -100,7 +104,8 @@ class CaptionTask(Task):
         return {"true": list(known.values()), "shots": features.shots(labels.shot_lengths)[list(known)]}
 
     def summarise(self, columns: Columns) -> dict[str, float]:
-        columns["decoded"] = self._write(columns["shots"])
+        passes = ranks.shared_map(self._write, columns["shots"].split(SHOTS_PER_PASS))
+        columns["decoded"] = list(itertools.chain(*passes))
         return caption_metrics(columns)
 
     def examples(self, columns: Columns) -> Sequence[tuple[str, str]]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.task import Task
+from fmri_decode.models import ranks
 from fmri_decode.models.encoders import Encoder
 
 
@@ -18,6 +19,7 @@ class FunctionalTask(Task):
     """
 
     loss_names = ("drift", "subjects")
+    gathers = True
 
     def __init__(self, info: DataInfo, encoder: Encoder) -> None:
         super().__init__()
@@ -25,10 +27,17 @@ class FunctionalTask(Task):
             raise UserError("it needs the encoder `glfa` with an alignment_kernel. Set one, or set this task to null.")
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
-        maps, aligned = features.extras["maps"], features.extras["aligned_maps"].float()
+        own = [] if batch.is_filler else list(zip(labels.pairing, batch.subjects, batch.lengths, strict=True))
+        everyones = ranks.collect(own)
+        n_scans = [sum(length for _, _, length in samples) for samples in everyones]
+        maps, aligned = (
+            ranks.gather(features.extras[name][: n_scans[ranks.own()]].float(), n_scans)
+            for name in ("maps", "aligned_maps")
+        )
         inside = (maps != 0).any(dim=0)
         found = {"drift": (aligned - maps)[:, inside].square().mean()}
-        samples = zip(labels.pairing, batch.subjects, aligned[:, inside].split(batch.lengths), strict=False)
+        clips, subjects, lengths = zip(*itertools.chain(*everyones), strict=True)
+        samples = zip(clips, subjects, aligned[:, inside].split(lengths), strict=True)
         gaps = [
             (a - b).square().mean()
             for (clip, subject, a), (other_clip, other_subject, b) in itertools.combinations(samples, 2)

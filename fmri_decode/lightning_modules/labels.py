@@ -29,6 +29,9 @@ class LabelsTask(Task):
         columns = self.observe(features, batch, labels)
         return {"bce": losses.multi_label(columns["logits"], columns["true"])} if columns else {}
 
+    def n_items(self, batch: Batch, labels: Labels) -> int:
+        return sum(map(bool, labels.objects))
+
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         present = self.classifier(shot_means(features.pooled, shot_lengths)) > 0
         for shot, row in zip(shots, present.tolist(), strict=True):

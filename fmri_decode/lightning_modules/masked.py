@@ -51,23 +51,26 @@ class MaskedTask(Task):
         self.decoder = nn.Sequential(*blocks, nn.LayerNorm(width), nn.Linear(width, encoder.patch))
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
-        predicted, true = self._hidden_patches(features, batch, None)
+        predicted, true = self._hidden_patches(features, batch, batch.seeds_of(torch.tensor(batch.lengths)))
         return {"mse": nn.functional.mse_loss(predicted, true)}
 
+    def n_items(self, batch: Batch, labels: Labels) -> int:
+        return sum(batch.lengths)
+
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
-        predicted, true = self._hidden_patches(features, batch, torch.Generator().manual_seed(0))
+        predicted, true = self._hidden_patches(features, batch, torch.arange(len(batch.scans)))
         return {"error": (predicted - true).square().mean(dim=(1, 2)), "power": true.square().mean(dim=(1, 2))}
 
     def summarise(self, columns: Columns) -> dict[str, float]:
         unexplained = (columns["error"].sum() / columns["power"].sum()).item()
         return {"explained": 1 - unexplained, "score": 1 / (1 + unexplained)}
 
-    def _hidden_patches(
-        self, features: Features, batch: Batch, generator: torch.Generator | None
-    ) -> tuple[Tensor, Tensor]:
-        """Predicted and true, each (n_scans, hidden patches, patch)."""
+    def _hidden_patches(self, features: Features, batch: Batch, seeds: Tensor) -> tuple[Tensor, Tensor]:
+        """Predicted and true, each (n_scans, hidden patches, patch), given a seed for each sample."""
         tokens = features.tokens
-        order = torch.rand(tokens.shape[:2], generator=generator).argsort(dim=1).to(tokens.device)
+        generators = (torch.Generator().manual_seed(seed) for seed in seeds.tolist())
+        draws = [torch.rand(n, tokens.shape[1], generator=g) for n, g in zip(batch.lengths, generators, strict=True)]
+        order = torch.cat(draws).argsort(dim=1).to(tokens.device)
         rows, visible, hidden = (
             torch.arange(len(tokens))[:, None],
             order[:, : self.n_visible],

@@ -13,14 +13,18 @@ from torch import Tensor, nn
 
 from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo
+from fmri_decode.cluster.strategy import DataParallel
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError, located
 from fmri_decode.lightning_modules.decoding import as_decoded, decode, segment
 from fmri_decode.lightning_modules.task import MissingData, Task, labels_of
+from fmri_decode.models import ranks
+from fmri_decode.models.optimiser import FusedAdamW
 from fmri_decode.models.weighting import LossWeights
 from fmri_decode.predictions import Decoded, ModelSummary
 from fmri_decode.pretrained import hub
 from fmri_decode.pretrained.embedders import Embedder
+from fmri_decode.store import content_key
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +71,7 @@ class MultiTask(LightningModule):
         merge_repeats: Whether decoding joins neighbouring shots that get the same caption.
         test_on_true_shots: Whether `test` is given the true cuts, as validation always is.
         decoding_seed: With a stimulus's or run's name, seeds the priors and generators in `predict`.
+        shard_optimizer: Divides AdamW's state among the devices. It changes no result.
     """
 
     def __init__(
@@ -86,6 +91,7 @@ class MultiTask(LightningModule):
         merge_repeats: bool = False,
         test_on_true_shots: bool = False,
         decoding_seed: int = 0,
+        shard_optimizer: bool = False,
     ) -> None:
         super().__init__()
         self.specs = complete_plug_ins({"encoder": encoder, "tasks": tasks, "targets": targets, "renderer": renderer})
@@ -100,6 +106,7 @@ class MultiTask(LightningModule):
                 "model.learning_rate must be above 0, warmup from 0 to below 1, and weight_decay and "
                 "loss_weights at least 0."
             )
+        self.shard_optimizer = shard_optimizer
         self.info: DataInfo | None = None
         self.on_built: Callable[[], None] = lambda: None
         """Called in a new fit once the layers exist, before the tasks prepare."""
@@ -145,10 +152,13 @@ class MultiTask(LightningModule):
 
     def setup(self, stage: str) -> None:
         data: StoreDataModule = self.trainer.datamodule  # type: ignore[attr-defined]
-        if self.trainer.world_size > 1:
-            raise UserError("training on several devices is not supported yet. Pass --trainer.devices 1.")
+        if self.trainer.world_size > 1 and not isinstance(self.trainer.strategy, DataParallel):
+            raise UserError("several devices need the strategy `fmri_decode.cluster.strategy.DataParallel`.")
+        self._seed = data.seed if data else 0
         if stage != "predict":
-            data.load_targets(self.embedders(self.trainer.strategy.root_device), stage)
+            # Loading a model may draw random numbers, and whether one is loaded depends on the cache.
+            with torch.random.fork_rng(devices=[]):
+                data.load_targets(self.embedders(self.trainer.strategy.root_device), stage)
         if self.info is None:
             self.build(data.info())
             self.encoder.load_pretrained()
@@ -165,23 +175,45 @@ class MultiTask(LightningModule):
             )
         return batch
 
-    def training_step(self, batch: Batch) -> Tensor | None:
-        features = self.encoder(batch.scans, batch.subjects)
-        losses = {
-            f"{label}/{name}": loss
-            for label, task in self.named_tasks().items()
-            for name, loss in task.losses(features, batch, labels_of(batch)).items()
-        }
-        if not losses:
-            return None
-        total = self.weights(losses)
-        if not total.isfinite():
-            names = [name for name, loss in losses.items() if not loss.isfinite()]
-            raise UserError(f"the losses {names} are not finite at step {self.global_step}. Lower model.learning_rate.")
-        values = {f"train/{name}": loss for name, loss in losses.items()}
-        self.log_dict(values | {f"weight/{name}": self.weights.weight(name) for name in losses}, batch_size=1)
-        self.log("train/total", total, prog_bar=True, batch_size=1)
-        return total
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        # Dropout and augmentation then depend on the step alone, so a resumed fit draws what an unbroken one does.
+        seed = abs(content_key(f"{self._seed}:{self.current_epoch}:{batch_idx}:{ranks.own()}".encode()))
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(seed)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        """This process's part of the whole batch's loss."""
+        features, labels = self.encoder(batch.scans, batch.subjects), labels_of(batch)
+        losses, counts = {}, {}
+        for label, task in self.named_tasks().items():
+            if task.gathers or not batch.is_filler:
+                for name, loss in task.losses(features, batch, labels).items():
+                    losses[key := f"{label}/{name}"] = loss
+                    counts[key] = 1 if task.gathers else task.n_items(batch, labels)
+        totals, means = self._over_processes(losses, counts)
+        if broken := [name for name, mean in means.items() if not math.isfinite(mean)]:
+            raise UserError(
+                f"the losses {broken} are not finite at step {self.global_step}. Lower model.learning_rate."
+            )
+        with torch.no_grad():
+            values = {f"train/{name}": mean for name, mean in means.items()}
+            self.log_dict(values | {f"weight/{name}": self.weights.weight(name) for name in means}, batch_size=1)
+            self.log("train/total", self.weights(means) if means else 0.0, prog_bar=True, batch_size=1)
+        # A process with nothing to learn from still has to take the step with the others.
+        nothing = torch.zeros((), device=self.device, requires_grad=True)
+        return nothing + (self.weights(losses, {name: counts[name] / totals[name] for name in losses}) if losses else 0)
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        ranks.sum_gradients(parameter for parameter in self.parameters() if parameter.requires_grad)
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        if gradient_clip_val and gradient_clip_algorithm in (None, "norm") and isinstance(optimizer, FusedAdamW):
+            optimizer.clip(gradient_clip_val)
+        else:
+            self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
 
     def validation_step(self, batch: Batch) -> None:
         features = self.encoder(batch.scans, batch.subjects)
@@ -204,6 +236,8 @@ class MultiTask(LightningModule):
         self._report("test")
 
     def predict_step(self, batch: Batch) -> list[Decoded]:
+        if batch.is_filler:
+            return []
         features = self.encoder(batch.scans, batch.subjects)
         window = cast(DataInfo, self.info).window
         return decode(
@@ -218,7 +252,7 @@ class MultiTask(LightningModule):
             {"params": [p for p in parameters if p.ndim >= 2], "weight_decay": self.weight_decay},
             {"params": [p for p in parameters if p.ndim < 2], "weight_decay": 0.0},
         ]
-        optimizer = torch.optim.AdamW(groups, self.learning_rate)
+        optimizer = FusedAdamW(groups, self.learning_rate, self.shard_optimizer)
         n_steps = self.trainer.estimated_stepping_batches
 
         def factor(step: int) -> float:
@@ -246,6 +280,17 @@ class MultiTask(LightningModule):
 
     def named_tasks(self) -> dict[str, Task]:
         return cast(dict[str, Task], dict(self.tasks.items()))
+
+    def _over_processes(
+        self, losses: dict[str, Tensor], counts: dict[str, int]
+    ) -> tuple[dict[str, float], dict[str, float]]:
+        """Of each loss that any process has: the number of its terms, and its mean."""
+        names = list(self.weights.fixed)
+        sums = torch.zeros(len(names), 2, device=self.device)
+        for name, loss in losses.items():
+            sums[names.index(name), 0], sums[names.index(name), 1] = counts[name], counts[name] * loss.detach()
+        found = {name: row for name, row in zip(names, ranks.summed(sums).tolist(), strict=True) if row[0]}
+        return {name: n for name, (n, _) in found.items()}, {name: total / n for name, (n, total) in found.items()}
 
     def _report(self, stage: str) -> None:
         """Log each task's metrics, and the mean of their scores, which no loss weight affects."""

@@ -72,9 +72,12 @@ class NoiseTask(Task):
             self.means[subject] = (total / count).float()
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
-        if not (pair := self._conditions_and_latents(features, labels)):
+        if not self.n_items(batch, labels):
             return {}
-        return {"mse": self.generator.noise_errors(*pair[:2]).mean()}
+        return {"mse": self._errors(features, labels, batch.seeds_of(labels.shot_lengths)).mean()}
+
+    def n_items(self, batch: Batch, labels: Labels) -> int:
+        return len(self._known(labels))
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         conditions = self.to_unet(features.shots(shot_lengths)).float().cpu().numpy()
@@ -85,28 +88,26 @@ class NoiseTask(Task):
             shot.embeddings |= {CONDITION: condition, NEGATIVE: negatives[subjects.index(batch.subjects[sample])]}
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
-        if not (pair := self._conditions_and_latents(features, labels)):
-            return {}
         # Each stimulus gets the same noise at every validation, so that scores can be compared.
-        errors = [
-            self.generator.noise_errors(condition[None], latents[None], torch.Generator().manual_seed(seed))
-            for condition, latents, seed in zip(*pair[:2], pair[2].tolist(), strict=True)
-        ]
-        return {"mse": torch.cat(errors)}
+        return {"mse": self._errors(features, labels, labels.targets[self.target].ids)} if self._known(labels) else {}
 
     def summarise(self, columns: Columns) -> dict[str, float]:
         mse = columns["mse"].mean().item()
         return {"mse": mse, "score": 1 / (1 + mse)}
 
-    def _conditions_and_latents(self, features: Features, labels: Labels) -> tuple[Tensor, Tensor, Tensor] | None:
-        """With the latents' ids, for the shots that have both."""
+    def _known(self, labels: Labels) -> list[int]:
+        """The shots that have all that is needed."""
         needed = [self.target, *filter(None, [self.prompt])]
         if not labels.targets.keys() >= set(needed):
-            return None
-        known = torch.stack([labels.targets[name].ids >= 0 for name in needed]).all(dim=0)
-        if not known.any():
-            return None
+            return []
+        return torch.stack([labels.targets[name].ids >= 0 for name in needed]).all(dim=0).nonzero()[:, 0].tolist()
+
+    def _errors(self, features: Features, labels: Labels, seeds: Tensor) -> Tensor:
         tokens = (
             labels.targets[self.prompt].values if self.prompt else self.to_unet(features.shots(labels.shot_lengths))
         )
-        return tokens[known], labels.targets[self.target].values[known], labels.targets[self.target].ids[known]
+        latents, errors = labels.targets[self.target].values, []
+        for shot in self._known(labels):
+            generator = torch.Generator().manual_seed(int(seeds[shot]))
+            errors.append(self.generator.noise_errors(tokens[shot, None], latents[shot, None], generator))
+        return torch.cat(errors)

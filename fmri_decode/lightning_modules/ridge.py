@@ -63,7 +63,7 @@ class RidgeTask(Task):
         self.solutions = {name: {s: self._fit(data, name, s) for s in self.n_voxels} for name in self.shapes}
         table = data.training_targets(self.first)
         captions = {row: data.store.caption(stimulus) for stimulus, row in table.rows.items()}
-        self.candidates = torch.tensor(table.values).flatten(1)
+        self.candidates = table.read(range(len(table))).flatten(1)
         self.captions = [captions[row] for row in range(len(self.candidates))]
 
     def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]]:

@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any
 
-import numpy as np
 import torch
 from pydantic import NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
@@ -36,6 +35,7 @@ class SemanticTask(Task):
     """
 
     loss_names = ("softclip", "mse", "prior")
+    gathers = True
 
     def __init__(
         self,
@@ -67,22 +67,25 @@ class SemanticTask(Task):
 
     def prepare(self, data: StoreDataModule) -> None:
         table = data.training_targets(self.target)
-        self.mean.fit(table.values)
+        self.mean.fit(table.mean)
         rows = {c: row for stimulus, row in table.rows.items() if (c := data.store.caption(stimulus)) is not None}
         self.captions = list(rows)[:MAX_CAPTIONS]
-        vectors = np.array([table.values[rows[caption]].mean(axis=0) for caption in self.captions])
-        self.caption_vectors = torch.from_numpy(vectors).half()
+        vectors = [table.read([rows[caption]])[0].mean(dim=0).half() for caption in self.captions]
+        self.caption_vectors = torch.stack(vectors) if vectors else self.caption_vectors
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
-        if not (shots := Shots.having([self.target], features, labels)):
+        if not (shots := Shots.of_all_processes([self.target], features, batch, labels)):
             return {}
-        shots = shots.mixed(*self.mixco)
-        tokens, true = self.mean(self.mlp(shots.vectors)), shots.blended(self.target)
+        shots, split = shots.mixed(*self.mixco), shots.split
+        tokens, true = self.mean(self.mlp(shots.vectors[split.own])), shots.blended(self.target)
+        unmixed = shots.targets[self.target]
         found = {
-            "softclip": losses.soft_clip(tokens, shots.targets[self.target], self.temperature, shots.mixing, False),
-            "mse": nn.functional.mse_loss(tokens, true),
+            "softclip": losses.soft_clip(split.joined(tokens), unmixed, self.temperature, shots.mixing, False),
+            "mse": split.weight * nn.functional.mse_loss(tokens, true),
         }
-        return found | ({"prior": self.prior.loss(tokens, true)} if self.prior else {})
+        if self.prior:
+            found["prior"] = split.weight * self.prior.seeded_loss(tokens, true, shots.seeds[split.own])
+        return found
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         regressed = self.mean(self.mlp(shot_means(features.pooled, shot_lengths)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
 from fmri_decode.errors import UserError
+from fmri_decode.models import ranks
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.predictions import DecodedShot
 
@@ -39,10 +41,12 @@ class Task(LightningModule):
     """Whether its losses keep their fixed weight when the others are learned."""
     scores_cuts: ClassVar[bool] = False
     """Whether `observe` scores its own cuts. In a test, other tasks are given the predicted shots."""
+    gathers: ClassVar[bool] = False
+    """Whether `losses` itself talks to the other processes, and gives values whose mean over them is the batch's."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._observed: dict[str, list[Any]] = defaultdict(list)
+        self._observed: list[Columns] = []
 
     def prepare(self, data: StoreDataModule) -> None:
         """Fit whatever needs no gradient steps, once, before a new fit."""
@@ -50,6 +54,10 @@ class Task(LightningModule):
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
         """Scalars by name. A loss is left out where the batch has nothing for it."""
         return {}
+
+    def n_items(self, batch: Batch, labels: Labels) -> int:
+        """How many terms its losses are the mean of. Each process's losses are weighted by it."""
+        return len(batch.scans)
 
     def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]] | None:
         """Per sample: the first scan of each shot after the first, and (n_scans - 1,) cut probabilities."""
@@ -81,14 +89,19 @@ class Task(LightningModule):
     def collect(self, features: Features, batch: Batch) -> None:
         labels = labels_of(batch)
         observe = self.observe_splices if any(labels.splices) else self.observe
-        for name, values in observe(features, batch, labels).items():
-            self._observed[name].append(values.cpu() if isinstance(values, Tensor) else values)
+        found: Columns = {} if batch.is_filler else observe(features, batch, labels)
+        self._observed.append({name: v.cpu() if isinstance(v, Tensor) else v for name, v in found.items()})
 
     def finish(self) -> tuple[dict[str, float], Sequence[tuple[str, str]]]:
-        """Metrics and examples of all that was collected, which is then forgotten."""
+        """Metrics and examples of all that was collected in any process, which is then forgotten."""
+        observed = defaultdict(list)
+        # Batches were dealt in turn, so this is their order in a single process.
+        for found in itertools.chain(*itertools.zip_longest(*ranks.collect(self._observed), fillvalue={})):
+            for name, values in found.items():
+                observed[name].append(values)
         columns = {
             name: torch.cat(parts) if isinstance(parts[0], Tensor) else [x for part in parts for x in part]
-            for name, parts in self._observed.items()
+            for name, parts in observed.items()
         }
         self._observed.clear()
         return (self.summarise(columns), self.examples(columns)) if columns else ({}, [])

@@ -44,6 +44,7 @@ class VisualTask(Task):
     """
 
     loss_names = ("prior", "latent", "features")
+    gathers = True
 
     def __init__(
         self,
@@ -90,23 +91,24 @@ class VisualTask(Task):
 
     def prepare(self, data: StoreDataModule) -> None:
         if self.tokens:
-            self.token_mean.fit(data.training_targets(self.tokens).values)
+            self.token_mean.fit(data.training_targets(self.tokens).mean)
         if self.latent:
-            self.latent_mean.fit(data.training_targets(self.latent).values)
+            self.latent_mean.fit(data.training_targets(self.latent).mean)
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
-        if not (shots := Shots.having(self.names, features, labels)):
+        if not (shots := Shots.of_all_processes(self.names, features, batch, labels)):
             return {}
-        shots = shots.mixed(*self.mixco)
-        hidden, stem = self._trunk(shots.vectors)
+        shots, split = shots.mixed(*self.mixco), shots.split
+        hidden, stem = self._trunk(shots.vectors[split.own])
         found = {}
         if self.tokens:
-            found["prior"] = self.prior.loss(self.token_mean(self.token_head(hidden)), shots.blended(self.tokens))
+            tokens, true = self.token_mean(self.token_head(hidden)), shots.blended(self.tokens)
+            found["prior"] = split.weight * self.prior.seeded_loss(tokens, true, shots.seeds[split.own])
         if self.latent:
-            found["latent"] = self.distance(self._picture(hidden, stem), shots.blended(self.latent))
+            found["latent"] = split.weight * self.distance(self._picture(hidden, stem), shots.blended(self.latent))
         if self.features:
-            true = shots.targets[self.features]
-            found["features"] = losses.soft_clip(self.projector(stem), true, self.temperature, shots.mixing)
+            maps, true = split.joined(self.projector(stem)), shots.targets[self.features]
+            found["features"] = losses.soft_clip(maps, true, self.temperature, shots.mixing)
         return found
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:

@@ -4,6 +4,7 @@
 a stimulus. ``mixing`` is (n, n): row i holds the share of each sample in brain embedding i.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -17,17 +18,16 @@ def similarities(a: Tensor, b: Tensor) -> Tensor:
         return functional.normalize(a.flatten(1).float()) @ functional.normalize(b.flatten(1).float()).T
 
 
-def mixco(n: int, beta: float, share: float, device: torch.device) -> Tensor:
+def mixco(n: int, beta: float, share: float, device: torch.device, seed: int | None = None) -> Tensor:
     """A mixing matrix in which ``share`` of the rows blend with a random partner, by Beta(beta, beta)."""
-    own = torch.distributions.Beta(beta, beta).sample((n,))
-    own = torch.where(torch.rand(n) < share, own, 1)[:, None]
-    identity = torch.eye(n)
-    return (own * identity + (1 - own) * identity[torch.randperm(n)]).to(device)
+    rng = np.random.default_rng(int(torch.randint(2**62, ())) if seed is None else seed)
+    own, identity = np.where(rng.random(n) < share, rng.beta(beta, beta, n), 1)[:, None], np.eye(n)
+    return torch.tensor(own * identity + (1 - own) * identity[rng.permutation(n)], dtype=torch.float32, device=device)
 
 
 def mix(mixing: Tensor, values: Tensor) -> Tensor:
     with full_precision(values):
-        return (mixing @ values.flatten(1).float()).view(values.shape)
+        return (mixing @ values.flatten(1).float()).view(len(mixing), *values.shape[1:])
 
 
 def info_nce(

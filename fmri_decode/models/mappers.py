@@ -1,8 +1,8 @@
 """From a shot's tokens to the input of a frozen model."""
 
 import itertools
+from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -56,10 +56,10 @@ class TargetMean(nn.Module):
         super().__init__()
         self.register_buffer("value", torch.zeros(shape))
 
-    def fit(self, values: np.ndarray) -> None:
+    def fit(self, mean: Callable[[], Tensor]) -> None:
         """A mean that came with a parent's weights is kept, because they were trained around it."""
         if not self.value.any():
-            self.value.copy_(torch.from_numpy(values.mean(axis=0, dtype=np.float64)))
+            self.value.copy_(mean())
 
     def forward(self, deviations: Tensor) -> Tensor:
         """(n, ...) with as many values as the target has, to (n, *shape) in fp32."""

@@ -21,6 +21,10 @@ class Prior(nn.Module):
         """Both are (n, n_tokens, width)."""
         raise NotImplementedError
 
+    def seeded_loss(self, condition: Tensor, target: Tensor, seeds: Sequence[int]) -> Tensor:
+        """Override it to draw each row's noise from its seed: the loss is then the same on any number of devices."""
+        return self.loss(condition, target)
+
     def sample(self, condition: Tensor, seeds: Sequence[int]) -> Tensor:
         """One target per row, which depends on that row and its seed alone."""
         raise NotImplementedError
@@ -94,7 +98,18 @@ class TransformerPrior(Prior):
 
     def loss(self, condition: Tensor, target: Tensor) -> Tensor:
         timesteps = torch.randint(len(self.scheduler), (len(target),), device=target.device)
-        noisy = self.scheduler.add_noise(target, torch.randn_like(target), timesteps)
+        return self._denoising_loss(condition, target, torch.randn_like(target), timesteps)
+
+    def seeded_loss(self, condition: Tensor, target: Tensor, seeds: Sequence[int]) -> Tensor:
+        noise, steps = torch.empty_like(target), []
+        for row, seed in zip(noise, seeds, strict=True):
+            generator = torch.Generator(target.device).manual_seed(seed)
+            steps.append(torch.randint(len(self.scheduler), (), generator=generator, device=target.device))
+            row.normal_(generator=generator)
+        return self._denoising_loss(condition, target, noise, torch.stack(steps))
+
+    def _denoising_loss(self, condition: Tensor, target: Tensor, noise: Tensor, timesteps: Tensor) -> Tensor:
+        noisy = self.scheduler.add_noise(target, noise, timesteps)
         return nn.functional.mse_loss(self(condition, noisy, timesteps), target)
 
     @torch.no_grad()

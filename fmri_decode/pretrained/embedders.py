@@ -83,6 +83,13 @@ def pixels_of(pictures: Sequence[Image.Image], size: int, resampling: Image.Resa
     return torch.from_numpy(resized).permute(0, 3, 1, 2) / 255
 
 
+def as_in_mindeye2(pictures: Sequence[Image.Image], size: int) -> Tensor:
+    """`pixels_of` as MindEye2 scores them: through 256 pixels, under a torchvision that did not antialias."""
+    tensors = (torch.from_numpy(np.array(picture)).permute(2, 0, 1)[None] / 255 for picture in pictures)
+    pixels = torch.cat([torch.nn.functional.interpolate(x, (256, 256), mode="bilinear") for x in tensors])
+    return torch.nn.functional.interpolate(pixels, (size, size), mode="bilinear").contiguous()
+
+
 def pictures_of(pixels: Tensor) -> list[Image.Image]:
     """The inverse of `pixels_of`, clipping to its range."""
     levels = (pixels.float().clamp(0, 1) * 255).round().byte()

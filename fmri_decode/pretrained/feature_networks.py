@@ -19,12 +19,13 @@ from fmri_decode.errors import UserError
 from fmri_decode.files import file_digest
 from fmri_decode.pickles import load_torch
 from fmri_decode.pretrained import hub
+from fmri_decode.pretrained.embedders import as_in_mindeye2
 from fmri_decode.pretrained.onednn import use_onednn
 
-FIRST_SIDE = 256
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Torchvision's Inception weights and OpenAI's CLIP, as timm publishes them on Hugging Face.
 INCEPTION, CLIP = "timm/inception_v3.tv_in1k", "timm/vit_large_patch14_clip_224.openai"
+ALEXNET, EFFNET = models.AlexNet_Weights.IMAGENET1K_V1.url, models.EfficientNet_B1_Weights.IMAGENET1K_V2.url
 SWAV = "https://dl.fbaipublicfiles.com/deepcluster/swav_800ep_pretrain.pth.tar"
 
 
@@ -39,22 +40,17 @@ class FeatureNetwork:
 
     def __call__(self, pictures: Sequence[Image.Image], device: torch.device) -> list[Tensor]:
         """Each output, as (len(pictures), ...)."""
-        # MindEye2 resizes twice, under a torchvision whose tensors were not antialiased.
-        tensors = (functional.pil_to_tensor(picture) / 255 for picture in pictures)
-        pixels = torch.stack([functional.resize(x, [FIRST_SIDE] * 2, antialias=False) for x in tensors])
-        pixels = functional.resize(pixels.to(device), [self.side] * 2, antialias=False)
+        pixels = as_in_mindeye2(pictures, self.side).to(device)
         output = self.network.eval().to(device)(functional.normalize(pixels, *map(list, self.normalisation)))
         return list(output.values()) if isinstance(output, dict) else [output]
 
 
 def alexnet(weights: str | None) -> FeatureNetwork:
-    url = models.AlexNet_Weights.IMAGENET1K_V1.url
-    return _torchvision(models.alexnet(), ["features.4", "features.11"], 256, weights, url)
+    return _torchvision(models.alexnet(), ["features.4", "features.11"], 256, weights, ALEXNET)
 
 
 def effnet(weights: str | None) -> FeatureNetwork:
-    url = models.EfficientNet_B1_Weights.IMAGENET1K_V2.url
-    return _torchvision(models.efficientnet_b1(), ["avgpool"], 255, weights, url)
+    return _torchvision(models.efficientnet_b1(), ["avgpool"], 255, weights, EFFNET)
 
 
 def swav(weights: str | None) -> FeatureNetwork:

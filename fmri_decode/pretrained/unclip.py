@@ -44,12 +44,16 @@ SIZE_AND_CROP = (768.0, 768.0, 0.0, 0.0)
 STEPS, GUIDANCE, OFFSET_NOISE = 38, 5.0, 0.04
 
 
+def download() -> Path:
+    with hub.loading(f"{REPOSITORY}/{FILE}", "huggingface_hub"):
+        return Path(huggingface_hub.hf_hub_download(REPOSITORY, FILE, repo_type="dataset"))
+
+
 class UnClip:
     """``checkpoint`` is the published file, downloaded if None. ``unet`` and ``vae`` override its layer sizes."""
 
     def __init__(self, checkpoint: str | None, unet: dict[str, Any], vae: dict[str, Any], device: torch.device) -> None:
-        with hub.loading(f"{REPOSITORY}/{FILE}", "huggingface_hub"):
-            path = Path(checkpoint or huggingface_hub.hf_hub_download(REPOSITORY, FILE, repo_type="dataset"))
+        path = Path(checkpoint) if checkpoint else download()
         content = load_torch(path.expanduser())
         try:
             weights = content["state_dict"]

@@ -16,11 +16,12 @@ from fmri_decode.pretrained import hub
 class VisionLanguageModel:
     """Answers greedily, on a GPU if there is one."""
 
-    def __init__(self, model: str, revision: str | None) -> None:
+    def __init__(self, model: str, revision: str | None, local_rank: int = 0) -> None:
         self._name, self._revision = model, revision
         self._processor = hub.load(AutoProcessor, model, revision)
         self._network = hub.load_frozen(AutoModelForImageTextToText, model, revision)
         if torch.cuda.is_available():
+            torch.cuda.set_device(local_rank % torch.cuda.device_count())
             self._network.to("cuda", torch.bfloat16 if gpu_has_bf16() else torch.float32)
 
     def caption(self, pictures: Sequence[Image.Image], question: str, max_tokens: int) -> list[str]:

@@ -59,7 +59,7 @@ class GalleryRenderer(StillRenderer):
         """The query against each candidate; -1 for one without the caption that the embedder needs."""
         if embedder not in self._tables:
             table = TargetTable(store, self._shown, embedder, self._context.cache_dir)
-            values = table.values.reshape(len(table.values), -1) if table.rows else np.zeros((0, query.size))
+            values = table.read(range(len(table))).flatten(1).numpy() if table.rows else np.zeros((0, query.size))
             rows = np.array([table.rows.get(stimulus, -1) for stimulus in self._candidates])
             self._tables[embedder] = values / np.linalg.norm(values, axis=1, keepdims=True), rows
         values, rows = self._tables[embedder]

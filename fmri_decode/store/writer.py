@@ -1,6 +1,7 @@
 """Writing a store: scans and pictures stream to disk, and the index follows at the end."""
 
 import hashlib
+import io
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,32 @@ from fmri_decode.store.records import SPLITS, Recording, Stimulus, VoxelLayout
 from fmri_decode.store.work import Arrays, WorkFolder, working_on
 
 CHUNK_BYTES = 1 << 16
+
+
+class _Disk(io.FileIO):
+    """Keeps a failed write from HDF5, which crashes the process on a full disk. `check` raises it instead."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = error
+            return size or 0
+
+    def check(self) -> None:
+        if self.error:
+            raise OSError(self.error.errno, self.error.strerror, str(self.name))
 
 
 class _Files:
@@ -47,8 +74,8 @@ class StoreWriter:
     It sets ``classes`` where the data set has a fixed list of labels.
     """
 
-    def __init__(self, file: h5py.File, settings: dict[str, Any], work: WorkFolder) -> None:
-        self.settings, self.work = settings, work
+    def __init__(self, file: h5py.File, disk: _Disk, settings: dict[str, Any], work: WorkFolder) -> None:
+        self.settings, self.work, self._disk = settings, work, disk
         self.stimuli: list[Stimulus] = []
         self.recordings: list[Recording] = []
         self.notes: list[str] = []
@@ -94,6 +121,7 @@ class StoreWriter:
         start = len(dataset)
         dataset.resize(start + len(scans), axis=0)
         dataset[start:] = scans
+        self._disk.check()
         self._fingerprint.update(scans.data)
         return start
 
@@ -103,10 +131,12 @@ class StoreWriter:
 
     def add_pictures(self, encoded: Arrays) -> list[int]:
         """The same, for what `encode_pictures` gave."""
+        self._disk.check()
         return self._pictures.add(encoded)
 
     def add_motions(self, encoded: Arrays) -> list[int]:
         """The same, for what `encode_motions` gave."""
+        self._disk.check()
         return self._motions.add(encoded)
 
     def _finish(self, simulated: bool) -> None:
@@ -171,10 +201,11 @@ def create_store(
     if path.exists() and not _is_replaceable(path):
         raise UserError(f"{path} is not a store, so --overwrite will not replace it. Choose another --out.")
     with working_on(path, keep_work) as work:
-        with h5py.File(work.store_file, "w", locking=False) as file:
-            writer = StoreWriter(file, settings, work)
+        with _Disk(work.store_file, "w+") as disk, h5py.File(disk, "w") as file:
+            writer = StoreWriter(file, disk, settings, work)
             yield writer
             writer._finish(simulated)
+        disk.check()
         move_into_place(work.store_file, path)
 
 

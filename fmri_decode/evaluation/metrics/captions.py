@@ -9,7 +9,7 @@ import numpy as np
 
 from fmri_decode import registry
 from fmri_decode.evaluation.metric import Definition, Measure, Metric, obtaining
-from fmri_decode.evaluation.pair import Pair, Reference, captioned, shuffled
+from fmri_decode.evaluation.pair import Pair, Reference, captioned, shuffles
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.text import words
 
@@ -27,9 +27,11 @@ class CaptionMetrics(Metric):
     """
 
     def __init__(self, *, embedder: EmbedderSpec = "text") -> None:
-        accuracy = "share of scans or stimuli with the true caption, letter case and punctuation aside; blanks count"
+        accuracy = (
+            "share of scans or stimuli with the first true caption, letter case and punctuation aside; blanks count"
+        )
         similarity = (
-            "cosine of the captions' embeddings, mean over scans or stimuli; a blank scores 1 against a blank and 0 "
+            "cosine with the first true caption, mean over scans or stimuli; a blank scores 1 against a blank and 0 "
             "against any caption"
         )
         super().__init__(
@@ -67,8 +69,7 @@ class CaptionMetrics(Metric):
                 ]
                 return np.stack([lengths * means, lengths], axis=1)
 
-            floor = rows(shuffled(answers)) if len(shots) > 1 else None
-            return Measure(name, shots, rows(answers), floor, [[best_constant, lengths.sum()]])
+            return Measure(name, shots, rows(answers), map(rows, shuffles(answers)), [[best_constant, lengths.sum()]])
 
         shown: Counter[tuple[str, ...]] = Counter()
         for caption, length in zip(true, lengths, strict=True):
@@ -101,10 +102,10 @@ class ClipTextMetric(Metric):
             return
         decoded, true = [shot.caption or "" for shot in shots], [shot.references[0] for shot in shots]
         vector, self.model = self._vectors.of(decoded + true), self._vectors.embedder.source()
-        own, floor = (
-            [vector[a] @ vector[b] for a, b in zip(decoded, some, strict=True)] for some in (true, shuffled(true))
+        own, *floor = (
+            [vector[a] @ vector[b] for a, b in zip(decoded, some, strict=True)] for some in (true, *shuffles(true))
         )
-        yield Measure("clip_text", shots, own, floor if len(shots) > 1 else None)
+        yield Measure("clip_text", shots, own, floor)
 
 
 class _CaptionVectors:

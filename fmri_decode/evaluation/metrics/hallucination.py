@@ -9,7 +9,7 @@ import yaml
 from pydantic import Field
 
 from fmri_decode.evaluation.metric import Definition, Measure, Metric, obtaining
-from fmri_decode.evaluation.pair import Frames, Item, Pair, Picture, Reference, captioned, pictured, shuffled
+from fmri_decode.evaluation.pair import Frames, Item, Pair, Picture, Reference, captioned, pictured, shuffles
 from fmri_decode.importers.downloads import progress
 from fmri_decode.text import words
 
@@ -38,7 +38,7 @@ class ChairMetrics(Metric):
             n_false = sum(name not in there for name in said)
             return [(n_false, len(said)), (n_false > 0, 1), (len(there - set(said)), len(there))]
 
-        yield from _measures(self, shots, list(map(rows, named, true)), list(map(rows, named, shuffled(true))))
+        yield from _measures(self, shots, [list(map(rows, named, own)) for own in (true, *shuffles(true))])
 
 
 class ObjectMetrics(Metric):
@@ -88,7 +88,7 @@ class ObjectMetrics(Metric):
             return [(len(a - b), len(a)), (len(b - a), len(b)), (2 * len(a & b), len(a) + len(b))]
 
         items = [item for item, _, _ in cases]
-        yield from _measures(self, items, list(map(rows, found, true)), list(map(rows, found, shuffled(true))))
+        yield from _measures(self, items, [list(map(rows, found, own)) for own in (true, *shuffles(true))])
 
 
 def mentions(caption: str) -> list[str]:
@@ -119,8 +119,8 @@ def _middle(frames: Frames) -> Picture:
     return lambda: (own := frames())[len(own) // 2]
 
 
-def _measures(metric: Metric, items: Sequence[Item], own: list[list], others: list[list]) -> Iterator[Measure]:
-    """From each item's rows of all the metric's scores, beside its own truth and beside another's."""
+def _measures(metric: Metric, items: Sequence[Item], pairings: list[list[list]]) -> Iterator[Measure]:
+    """From each item's rows of all the metric's scores: first beside its own truth, and then beside others'."""
     for index, name in enumerate(metric.definitions):
-        floor = [rows[index] for rows in others] if len(items) > 1 else None
-        yield Measure(name, items, [rows[index] for rows in own], floor)
+        own, *floor = ([rows[index] for rows in pairing] for pairing in pairings)
+        yield Measure(name, items, own, floor)

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.identification import class_rivals, n_way
 from fmri_decode.evaluation.metric import Definition, Measure, Metric, obtaining
-from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Pair, Reference, evenly, shuffled
+from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Pair, Reference, evenly, partners
 from fmri_decode.importers.downloads import progress
 from fmri_decode.pretrained.judges import ClipClassifier, FrameClassifier
 
@@ -30,16 +30,17 @@ class _NWayMetrics(Metric):
         for n_true, suffix in ((3, ""), (1, "_strict")):
             for n in ways:
                 name = f"{self.prefix}_{n}way{f'_top{top_k}' * (top_k > 1)}{suffix}"
-                forms[name] = n, n_true
                 which = (
                     "any of the truth's three best classes, as in MindVideo,"
                     if n_true > 1
                     else "the truth's best class"
                 )
                 chance = 1 - np.prod([(n - top_k + i) / (n + i) for i in range(n_true)])
+                forms[name] = n, n_true, chance
                 definitions[name] = Definition(
                     f"exact probability that {which} ranks in the top {top_k} against {n - 1} other classes, "
-                    f"{self.over}; chance {chance:.3f}"
+                    f"{self.over}; chance {chance:.3f}",
+                    baseline="chance",
                 )
         super().__init__(definitions)
         self._source, self._forms, self._top_k = (model, revision), forms, top_k
@@ -54,17 +55,18 @@ class _NWayMetrics(Metric):
             classify = self.classifier()
         self.model = classify.source
         true = [classify(clip.true_frames()).topk(3).indices for clip in progress(clips, "True classes", "clip")]
-        rows = np.zeros((len(self._forms), 2, len(clips)))
-        for index, other in enumerate(progress(shuffled(true), "Decoded classes", "clip")):
-            logits = classify(clips[index].frames())
-            both = torch.stack([true[index], other[evenly(len(other), len(logits))]])
-            for form, (n, n_true) in enumerate(self._forms.values()):
+        others = partners(len(clips))
+        rows = np.zeros((len(self._forms), 1 + len(others), len(clips)))
+        for index, clip in enumerate(progress(clips, "Decoded classes", "clip")):
+            logits = classify(clip.frames())
+            truths = [true[own][evenly(len(true[own]), len(logits))] for own in (index, *others[:, index])]
+            for form, (n, n_true, _) in enumerate(self._forms.values()):
                 if n - 1 > (n_others := logits.shape[1] - n_true):
                     raise UserError(f"{self._source[0]} has too few classes for {n} ways. Give smaller `ways`.")
-                counts = torch.stack([class_rivals(logits, classes[:, :n_true]) for classes in both])
+                counts = torch.stack([class_rivals(logits, classes[:, :n_true]) for classes in truths])
                 rows[form, :, index] = n_way(counts, n_others, n, self._top_k).mean(dim=1)
-        for name, (own, floor) in zip(self._forms, rows, strict=True):
-            yield Measure(name, clips, own, floor if len(clips) > 1 else None)
+        for (name, (_, _, chance)), (own, *floor) in zip(self._forms.items(), rows, strict=True):
+            yield Measure(name, clips, own, floor, [chance] * len(clips))
 
 
 class FrameNWayMetrics(_NWayMetrics):

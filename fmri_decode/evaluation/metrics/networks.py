@@ -47,13 +47,11 @@ class _NetworkMetric(Metric):
         self.model = network.source
         decoded = self._features(network, [picture for _, picture, _ in cases])
         true = self._features(network, [cases[first][2] for first in firsts])
-        answers = np.stack([truths, truths[partners(len(items))]])
+        answers = np.vstack([truths, truths[partners(len(items))]])
         for name, queries, candidates in zip(self.layers, decoded, true, strict=True):
             correlations, counts = rivals(queries, candidates, answers, np.arange(len(firsts)))
-            own, floor = 1 - (correlations if self.is_distance else counts / (len(firsts) - 1))
-            yield Measure(
-                name, items, own, floor if len(items) > 1 else None, None if self.is_distance else [0.5] * len(items)
-            )
+            own, *floor = 1 - (correlations if self.is_distance else counts / (len(firsts) - 1))
+            yield Measure(name, items, own, floor, None if self.is_distance else [0.5] * len(items))
 
     @torch.no_grad()
     def _features(
@@ -71,32 +69,32 @@ class AlexNetMetrics(_NetworkMetric):
     """Two-way identification in AlexNet's layers 2 and 5. `weights` is a file in place of torchvision's download."""
 
     layers = {"alexnet2": "AlexNet's features.4", "alexnet5": "AlexNet's features.11"}  # noqa: RUF012
-    load = feature_networks.alexnet
+    load, default_weights = feature_networks.alexnet, feature_networks.ALEXNET
 
 
 class InceptionMetric(_NetworkMetric):
     """Two-way identification in Inception v3. `weights` is a file in place of the download."""
 
     layers = {"inception": "Inception v3's avgpool"}  # noqa: RUF012
-    load = feature_networks.inception
+    load, default_weights = feature_networks.inception, feature_networks.INCEPTION
 
 
 class ClipMetric(_NetworkMetric):
     """Two-way identification in OpenAI's CLIP ViT-L/14. `weights` is an open_clip folder in place of the download."""
 
     layers = {"clip": "CLIP's projected image embedding"}  # noqa: RUF012
-    load = feature_networks.clip
+    load, default_weights = feature_networks.clip, feature_networks.CLIP
 
 
 class EffNetMetric(_NetworkMetric):
     """Correlation distance in EfficientNet-B1. `weights` is a file in place of torchvision's download."""
 
     layers, is_distance = {"effnet_b": "EfficientNet-B1's avgpool"}, True
-    load = feature_networks.effnet
+    load, default_weights = feature_networks.effnet, feature_networks.EFFNET
 
 
 class SwavMetric(_NetworkMetric):
     """Correlation distance in SwAV's ResNet-50. `weights` is a file in place of the download."""
 
     layers, is_distance = {"swav": "the avgpool of SwAV's ResNet-50"}, True
-    load = feature_networks.swav
+    load, default_weights = feature_networks.swav, feature_networks.SWAV

@@ -4,7 +4,9 @@ import importlib
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,15 @@ import numpy as np
 from fmri_decode.errors import first_line
 from fmri_decode.evaluation import coco_captions as coco
 from fmri_decode.evaluation.metric import Definition, Measure, Metric, NotComputed
-from fmri_decode.evaluation.pair import Pair, Reference, Shown, captioned, shuffled
+from fmri_decode.evaluation.pair import Pair, Reference, Shown, captioned, shuffles
 
+_Definition = partial(Definition, baseline="always the commonest true caption")
 References = Sequence[Sequence[coco.Tokens]]
 
 
 class _CocoMetric(Metric):
+    shuffle_budget = 0  # each shuffle starts Java again
+
     def rows(self, captions: Sequence[coco.Tokens], references: References) -> dict[str, Any]:
         """By score, its rows for these tokenised captions."""
         raise NotImplementedError
@@ -26,21 +31,24 @@ class _CocoMetric(Metric):
         if not (shots := [shot for shot in captioned(pairs) if _references(shot)]):
             return
         captions, references = [coco.tokenise(shot.caption or "") for shot in shots], list(map(_references, shots))
-        floors = self.rows(captions, shuffled(references)) if len(shots) > 1 else {}
+        floors = [self.rows(captions, others) for others in shuffles(references, self.shuffle_budget)]
+        constant = self.rows([mode(own[0] for own in references)] * len(shots), references)
         for name, rows in self.rows(captions, references).items():
-            yield Measure(name, shots, rows, floors.get(name))
+            yield Measure(name, shots, rows, [floor[name] for floor in floors], constant[name])
 
 
 class NgramMetrics(_CocoMetric):
     """BLEU-1 to 4, ROUGE-L and CIDEr-D, with no Java."""
 
+    shuffle_budget = 2000
+
     def __init__(self) -> None:
         bleu = "COCO's corpus BLEU-{}, with the brevity penalty of the closest reference, times 100"
         super().__init__(
-            {f"bleu{n}": Definition(bleu.format(n), formula=f"bleu{n}") for n in range(1, coco.MAX_N + 1)}
+            {f"bleu{n}": _Definition(bleu.format(n), formula=f"bleu{n}") for n in range(1, coco.MAX_N + 1)}
             | {
-                "rouge_l": Definition("COCO's ROUGE-L with beta 1.2, mean over captions, times 100"),
-                "cider": Definition("COCO's CIDEr-D, with word rarity from the subject's references, times 100"),
+                "rouge_l": _Definition("COCO's ROUGE-L with beta 1.2, mean over captions, times 100"),
+                "cider": _Definition("COCO's CIDEr-D, with word rarity from the subject's references, times 100"),
             }
         )
 
@@ -57,7 +65,7 @@ class MeteorMetric(_CocoMetric):
 
     def __init__(self) -> None:
         protocol = "COCO's corpus METEOR 1.5, times 100; its interval is that of the captions' mean, moved onto it"
-        super().__init__({"meteor": Definition(protocol)})
+        super().__init__({"meteor": _Definition(protocol)})
 
     def rows(self, captions: Sequence[coco.Tokens], references: References) -> dict[str, Any]:
         corpus, each = _run_java(_java_module("meteor").Meteor, captions, references)
@@ -68,7 +76,7 @@ class SpiceMetric(_CocoMetric):
     """SPICE. It needs Java 8 to 13, `pip install fmri-decode[coco]` and Stanford CoreNLP."""
 
     def __init__(self) -> None:
-        super().__init__({"spice": Definition("COCO's SPICE, mean over captions, times 100")})
+        super().__init__({"spice": _Definition("COCO's SPICE, mean over captions, times 100")})
 
     def rows(self, captions: Sequence[coco.Tokens], references: References) -> dict[str, Any]:
         module = _java_module("spice")

@@ -1,6 +1,8 @@
 """How well pictures and frames were reconstructed, pixel by pixel."""
 
+import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,45 +10,61 @@ from PIL import Image
 from torch import Tensor
 
 from fmri_decode.evaluation.metric import Definition, Measure, Metric
-from fmri_decode.evaluation.pair import FRAME_SIDE, MAX_CLIP_FRAMES, Pair, Reference, evenly, pictured, shuffled
+from fmri_decode.evaluation.pair import FRAME_SIDE, MAX_CLIP_FRAMES, Pair, Reference, evenly, partners, pictured
 from fmri_decode.importers.downloads import progress
 from fmri_decode.models.similarity import correlation, grey_ssim, psnr, rgb_ssim
-from fmri_decode.pretrained.embedders import pixels_of
+from fmri_decode.pretrained.embedders import as_in_mindeye2, pixels_of
 
 SIDE = 425
 MAX_TRAINING_PICTURES = 2000
+SHUFFLE_BUDGET = 120
 OVER_FRAMES = f"mean over a clip's frames ({MAX_CLIP_FRAMES} at most, evenly spaced) and then over clips"
 
 
 class PixelMetrics(Metric):
-    """Pixel correlation and SSIM of reconstructed pictures."""
+    """Pixel correlation and SSIM of reconstructed pictures.
+
+    Args:
+        mindeye2: Resize to 256 pixels first, without antialiasing, as MindEye2 does. That blurs, and raises SSIM.
+    """
 
     reads_media = True
 
-    def __init__(self) -> None:
+    def __init__(self, *, mindeye2: bool = False) -> None:
+        size = f"resized bilinearly to {'256 and then ' * mindeye2}{SIDE} pixels, mean over pictures"
         protocols = {
-            "pixcorr": f"Pearson's r of all RGB values, resized bilinearly to {SIDE} pixels, mean over pictures",
-            "ssim": f"2-D SSIM in grey at {SIDE} pixels, Gaussian window of sigma 1.5, as in MindEye2, mean over "
-            "pictures",
+            "pixcorr": f"Pearson's r of all RGB values, {size}",
+            "ssim": f"2-D SSIM in grey with a Gaussian window of sigma 1.5, {size}",
         }
-        constant = "the mean training picture, or flat grey without any"
-        super().__init__({name: Definition(text, baseline=constant) for name, text in protocols.items()})
-        self._mean: Tensor | None = None
+        super().__init__({name: Definition(text, baseline="flat grey") for name, text in protocols.items()})
+        self._mindeye2 = mindeye2
+        self._constant: Tensor | None = None
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
         if not (cases := pictured(pairs)):
             return
-        if self._mean is None:
-            some = reference.training_pictures[:: 1 + len(reference.training_pictures) // MAX_TRAINING_PICTURES]
-            total = sum((_resized(picture()) for picture in some), torch.zeros(1, 3, SIDE, SIDE))
-            self._mean = total / len(some) if some else total + 0.5
-        rows = np.zeros((2, 3, len(cases)))
-        for index, (_, other, _) in enumerate(progress(shuffled(cases), "Comparing pixels", "picture")):
-            _, picture, true_picture = cases[index]
-            answers, true = torch.cat([_resized(picture()), _resized(other()), self._mean]), _resized(true_picture())
+        constant, others = self._constant_answer(reference), partners(len(cases), SHUFFLE_BUDGET)
+        rows = np.zeros((2, 2 + len(others), len(cases)))
+        for index, (_, picture, true_picture) in enumerate(progress(cases, "Comparing pixels", "picture")):
+            drawn = [self._resized(cases[other][1]()) for other in others[:, index].tolist()]
+            answers, true = torch.cat([self._resized(picture()), constant, *drawn]), self._resized(true_picture())
             rows[..., index] = torch.stack([correlation(answers, true), grey_ssim(answers, true)])
-        for name, (own, floor, mean) in zip(self.definitions, rows, strict=True):
-            yield Measure(name, [case[0] for case in cases], own, floor if len(cases) > 1 else None, mean)
+        for name, (own, blind, *floor) in zip(self.definitions, rows, strict=True):
+            yield Measure(name, [case[0] for case in cases], own, floor, blind)
+
+    def _constant_answer(self, reference: Reference) -> Tensor:
+        if self._constant is None:
+            self._constant = torch.full((1, 3, SIDE, SIDE), 0.5)
+            if some := reference.training_pictures[:: 1 + len(reference.training_pictures) // MAX_TRAINING_PICTURES]:
+                self._constant = sum((self._resized(picture()) for picture in some), torch.zeros(())) / len(some)
+                baseline = "the mean training picture"
+                self.definitions = {name: replace(own, baseline=baseline) for name, own in self.definitions.items()}
+        return self._constant
+
+    def _resized(self, picture: Image.Image) -> Tensor:
+        if self._mindeye2:
+            return as_in_mindeye2([picture], SIDE)
+        return pixels_of([picture], SIDE, Image.Resampling.BILINEAR).contiguous()
 
 
 class FrameMetrics(Metric):
@@ -64,17 +82,17 @@ class FrameMetrics(Metric):
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
         if not (clips := [clip for pair in pairs for clip in pair.clips]):
             return
-        rows = np.zeros((2, 3, len(clips)))
-        for index, other in enumerate(progress(shuffled(clips), "Comparing frames", "clip")):
-            own, true, others = (
-                pixels_of(frames(), FRAME_SIDE, Image.Resampling.BILINEAR)
-                for frames in (clips[index].frames, clips[index].true_frames, other.frames)
-            )
-            for kind, answer in enumerate([own, others[evenly(len(others), len(true))], torch.full_like(true, 0.5)]):
+        others = partners(len(clips), SHUFFLE_BUDGET)
+        rows = np.zeros((2, 2 + len(others), len(clips)))
+        for index, clip in enumerate(progress(clips, "Comparing frames", "clip")):
+            true = _stacked(clip.true_frames())
+            made = (_stacked(clips[other].frames()) for other in others[:, index].tolist())
+            for kind, answer in enumerate(itertools.chain([_stacked(clip.frames()), torch.full_like(true, 0.5)], made)):
+                answer = answer[evenly(len(answer), len(true))]
                 rows[:, kind, index] = rgb_ssim(answer, true).mean(), psnr(answer, true).mean()
-        for name, (values, floor, grey) in zip(self.definitions, rows, strict=True):
-            yield Measure(name, clips, values, floor if len(clips) > 1 else None, grey)
+        for name, (own, grey, *floor) in zip(self.definitions, rows, strict=True):
+            yield Measure(name, clips, own, floor, grey)
 
 
-def _resized(picture: Image.Image) -> Tensor:
-    return pixels_of([picture], SIDE, Image.Resampling.BILINEAR).contiguous()
+def _stacked(frames: Sequence[Image.Image]) -> Tensor:
+    return pixels_of(frames, FRAME_SIDE, Image.Resampling.BILINEAR)

@@ -57,9 +57,9 @@ class RetrievalMetrics(Metric):
             decoded.add(torch.from_numpy(shot.embeddings()[target])[None])  # type: ignore[misc]
         self.model = f"the target {target}: {embedder.source()}"
         others = partners(len(shots))
-        forward = rivals(decoded, true, np.stack([truths, truths[others]]), np.arange(len(firsts)))[1]
+        forward = rivals(decoded, true, np.vstack([truths, truths[others]]), np.arange(len(firsts)))[1]
         # Each shot's true embedding is the query in turn. Decodings of the same stimulus are no rivals.
-        answers = np.stack([np.arange(len(shots)), others])
+        answers = np.vstack([np.arange(len(shots)), others])
         backward = rivals(true.repeated(truths), decoded, answers, truths)[1]
         n_backward = torch.from_numpy(len(shots) - np.bincount(truths)[truths[answers]])
         for name, counts, n_others in (
@@ -67,7 +67,7 @@ class RetrievalMetrics(Metric):
             ("brain_retrieval", forward, torch.tensor(len(firsts) - 1)),
         ):
             n = (n_others + 1).clamp(max=self._ways)
-            own, floor = n_way(counts, n_others, n)
+            own, *floor = n_way(counts, n_others, n)
             yield Measure(name, shots, own, floor, 1 / n.expand_as(counts)[0])
 
     def _choose(self, reference: Reference, shot: Shown) -> tuple[str, Embedder] | None:

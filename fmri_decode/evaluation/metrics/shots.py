@@ -9,7 +9,7 @@ from scipy.special import comb
 from scipy.stats import entropy
 
 from fmri_decode.evaluation.metric import Definition, Measure, Metric
-from fmri_decode.evaluation.pair import Pair, Reference, shuffled
+from fmri_decode.evaluation.pair import Pair, Reference, shuffles
 from fmri_decode.evaluation.statistics import ratio
 from fmri_decode.timeline import cuts_of, matches
 
@@ -38,17 +38,19 @@ class ShotMetrics(Metric):
         runs, cuts = [p for p in pairs if p.cuts is not None], [p.cuts for p in pairs if p.cuts is not None]
         if not runs:
             return
-        # Another run's cuts, repeated or cut short to fit. A lone run gets its own, half a run late.
-        moved = []
-        for run, (other, theirs) in zip(runs, shuffled(list(zip(runs, cuts, strict=True))), strict=True):
-            starts = np.roll(np.isin(np.arange(other.n_scans), theirs), (other is run) * run.n_scans // 2)
-            moved.append(np.flatnonzero(np.resize(starts, run.n_scans)[1:]) + 1)
+        # Another run's cuts, repeated or cut short to fit. A lone run gets its own, late by some sixths of it.
+        starts = [np.isin(np.arange(run.n_scans), own) for run, own in zip(runs, cuts, strict=True)]
+        others = shuffles(starts, 200) or [[np.roll(starts[0], len(starts[0]) * k // 6)] for k in range(1, 6)]
+        moved = [
+            [np.flatnonzero(np.resize(own, run.n_scans)[1:]) + 1 for run, own in zip(runs, some, strict=True)]
+            for some in others
+        ]
         rhythms = _rhythms(runs)
         shots, firsts = [shot for run in runs for shot in run.shots], [run.shots[0] for run in runs]
         for index, name in enumerate(PROTOCOLS):
-            own, floor = (
+            own, *floor = (
                 np.vstack([_rows(run, found)[index] for run, found in zip(runs, some, strict=True)])
-                for some in (cuts, moved)
+                for some in (cuts, *moved)
             )
             best = rhythms[np.nan_to_num(ratio(rhythms[:, index])).argmax(), index]
             yield Measure(name, shots if name.startswith("boundary") else firsts, own, floor, [best])
@@ -113,4 +115,4 @@ def _at_splices(clips: Sequence[Pair]) -> Iterator[Measure]:
     for name, chosen in zip(AT_SPLICES, (is_change, ~is_change), strict=True):
         if chosen.any():
             items = [clips[index].shots[0] for index in np.flatnonzero(chosen).tolist()]
-            yield Measure(name, items, is_cut[chosen], np.full(len(items), is_cut.mean()))
+            yield Measure(name, items, is_cut[chosen], [np.full(len(items), is_cut.mean())])

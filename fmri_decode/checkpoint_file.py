@@ -1,0 +1,60 @@
+"""Writing a checkpoint whole or not at all, and reading one without running or importing anything that it names."""
+
+import copy
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from lightning.pytorch.plugins.io import CheckpointIO
+
+from fmri_decode.files import atomic
+
+
+def load(path: Path) -> dict[str, Any]:
+    """The weights and the optimiser's state stay on the disk until they are used: each process reads the file."""
+    content = torch.load(path, map_location="cpu", weights_only=True, mmap=os.name == "posix")
+    # The rest is kept for long, and the file may be replaced meanwhile.
+    weights = {k: v if torch.is_tensor(v) else copy.deepcopy(v) for k, v in content["state_dict"].items()}
+    small = {key: value for key, value in content.items() if key not in ("state_dict", "optimizer_states")}
+    return content | copy.deepcopy(small) | {"state_dict": weights}
+
+
+def plain_config(config: dict[str, Any]) -> dict[str, Any]:
+    """The parts of a config that a checkpoint may hold. The command line's parser would import a `class_path`."""
+    data = {**config["data"], "synthesis": {**config["data"]["synthesis"]}}
+    kept = {"seed_everything": int(config["seed_everything"]), "model": {**config["model"]}, "data": data}
+    if _names_class(kept):
+        raise ValueError("its config names a class to import")
+    trainer = {k: v for k, v in config["trainer"].items() if type(v) in (int, float) and k != "num_nodes"}
+    return kept | {"trainer": trainer}
+
+
+def _names_class(value: Any) -> bool:
+    """Text counts as what it would be parsed to, since the parser reads YAML inside of text too."""
+    if isinstance(value, str):
+        try:
+            parsed = yaml.safe_load(value)
+        except yaml.YAMLError:
+            parsed = value
+        return "class_path" in value or (parsed != value and _names_class(parsed))
+    parts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return any(map(_names_class, parts))
+
+
+class CheckpointFiles(CheckpointIO):
+    """Lightning's own would hold a second copy in memory, and stage a third in the node's temporary folder."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with atomic(Path(path)) as scratch, scratch.open("wb") as file:
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # torch's writer hides a full disk behind its own failure to finish
+                raise OSError(f"{path} could not be written ({error.__context__ or error})") from error
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
+        return load(Path(path))
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink(missing_ok=True)

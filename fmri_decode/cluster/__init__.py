@@ -1,0 +1,1 @@
+"""Running on several processes, and under a scheduler."""

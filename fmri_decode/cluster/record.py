@@ -1,0 +1,60 @@
+"""What a run records of itself, so that its numbers can be traced and repeated."""
+
+import platform
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Trainer
+
+from fmri_decode.cluster.launch import job_id
+from fmri_decode.files import append_lines, drop_torn_line
+
+FILE_NAME = "run.jsonl"
+PACKAGES = (
+    "fmri-decode",
+    "torch",
+    "lightning",
+    "transformers",
+    "diffusers",
+    "open-clip-torch",
+    "timm",
+    "peft",
+    "numpy",
+)
+
+
+def record_of(config: dict[str, Any], trainer: Trainer, fingerprint: str) -> dict[str, Any]:
+    """``config`` is the checkpoint's, whose models are pinned."""
+    device = trainer.strategy.root_device
+    return {
+        "job": job_id(),
+        "seed": config["seed_everything"],
+        "global_batch": config["data"]["batch_size"] * trainer.accumulate_grad_batches,
+        "processes": trainer.world_size,
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "precision": str(trainer.precision),
+        "store_fingerprint": fingerprint,
+        "models": dict(_revisions(config["model"])),
+        "versions": {"python": platform.python_version()} | {name: metadata.version(name) for name in PACKAGES},
+    }
+
+
+def add_record(folder: Path, record: dict[str, Any], config: dict[str, Any], step: int) -> None:
+    """One line for each start of the run; one from step 0 replaces those before it."""
+    path, now = folder / FILE_NAME, datetime.now(UTC).isoformat(timespec="seconds")
+    if not step:
+        path.unlink(missing_ok=True)
+    drop_torn_line(path)
+    append_lines(path, [{"started": now, "from_step": step, **record, "config": config}])
+
+
+def _revisions(options: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if options.get("model") and options.get("revision"):
+        yield options["model"], options["revision"]
+    for value in options.values():
+        if isinstance(value, dict):
+            yield from _revisions(value)

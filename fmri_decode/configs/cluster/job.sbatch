@@ -1,0 +1,33 @@
+#!/bin/bash
+# Runs any decode-cli command on every GPU of the job, and is requeued until the command is done:
+#
+#   sbatch --nodes 2 job.sbatch fit --config synmind --data.store nsd.h5 --trainer.default_root_dir RUN
+#
+# Submit it with your Python environment active. Options to sbatch override those below.
+#SBATCH --job-name=fmri-decode
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=4
+#SBATCH --gres=gpu:4
+#SBATCH --cpus-per-task=8
+#SBATCH --time=24:00:00
+#SBATCH --requeue
+#SBATCH --open-mode=append
+# Ten minutes for a validation that is under way, and for the checkpoint.
+#SBATCH --signal=B:USR1@600
+
+export OMP_NUM_THREADS="${OMP_NUM_THREADS:-${SLURM_CPUS_PER_TASK:-1}}"
+export SRUN_CPUS_PER_TASK="${SLURM_CPUS_PER_TASK:-1}"
+
+warned=0
+trap 'warned=1; scancel --signal=USR1 "$SLURM_JOB_ID"' USR1
+
+srun --kill-on-bad-exit=1 decode-cli "$@" &
+step=$!
+# A trap ends `wait` early.
+while wait "$step"; status=$?; kill -0 "$step" 2>/dev/null; do :; done
+
+# 138 is the status of a command that SIGUSR1 stopped.
+if ((status == 138 || (warned && status != 0))); then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"

@@ -1,0 +1,43 @@
+"""Which samples each process gets in each batch. An empty list stands for a filler, which keeps it in step."""
+
+from collections.abc import Iterable, Iterator
+
+from torch.utils.data import DistributedSampler
+
+from fmri_decode.models import ranks
+
+# Both are `DistributedSampler`s only so that Lightning does not divide them a second time.
+
+
+class EpochBatches(DistributedSampler):
+    """Gives each epoch the next ``length`` indices of a stream, and each process its share of every batch.
+
+    The first ``n_done`` batches of the first ``epoch`` are left out, as a resumed fit has had them.
+    """
+
+    def __init__(self, length: int, batch_size: int, epoch: int, n_done: int) -> None:
+        self._length, self._size, self._resumed = length, batch_size, {epoch: n_done}
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return -(-self._length // self._size)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        indices = range(self.epoch * self._length, (self.epoch + 1) * self._length)
+        for number in range(self._resumed.get(self.epoch, 0), len(self)):
+            batch = indices[number * self._size : (number + 1) * self._size]
+            yield list(batch[ranks.share(len(batch))])
+
+
+class DealtBatches(DistributedSampler):
+    """Whole ``batches`` dealt to the processes in turn, so that each is computed once, and as one process would."""
+
+    def __init__(self, batches: Iterable[list[int]]) -> None:
+        padded = [*batches, *[[]] * (ranks.count() - 1)]  # type: ignore[list-item]
+        self._batches = padded[ranks.own() :: ranks.count()][: len(padded) // ranks.count()]
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return iter(self._batches)

@@ -1,0 +1,114 @@
+"""The shipped job script on a real Slurm of two nodes, which share this machine. Run it with `make test-cluster`."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from commands import fit_command
+
+from fmri_decode.config import PRESETS
+
+CONFIG = """\
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort=16817
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket,cred_expire=5
+CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+ReturnToService=2
+KillWait=10
+MailProg=/bin/true
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/%n
+SlurmctldPidFile={folder}/controller.pid
+SlurmdPidFile={folder}/%n.pid
+SlurmctldLogFile={folder}/controller.log
+SlurmdLogFile={folder}/%n.log
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 CPUs=1
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=17002 CPUs=1
+PartitionName=all Nodes=n[1-2] Default=YES State=UP
+"""
+TWO_CPU_NODES = ["--nodes=2", "--ntasks-per-node=1", "--cpus-per-task=1", "--gres=none"]
+
+
+def call(*command):
+    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+def wait_until(condition, log, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, log.exists() and log.read_text()[-3000:]
+        time.sleep(0.2)
+
+
+@pytest.fixture
+def slurm(tmp_path_factory, monkeypatch):
+    # torch's rendezvous listens on every interface, so there must be none but the loopback.
+    assert not any(link["ifname"] != "lo" and "UP" in link["flags"] for link in json.loads(call("ip", "-j", "link"))), (
+        "run this in a network namespace of its own, as `make test-cluster` does"
+    )
+    call("ip", "link", "set", "lo", "up")
+    call("ip", "address", "replace", "127.0.0.2/8", "dev", "lo")  # without a second address, Slurm resolves none
+    folder = tmp_path_factory.mktemp("slurm")
+    for name in ("state", "n1", "n2"):
+        (folder / name).mkdir()
+    (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, host=socket.gethostname().partition(".")[0]))
+    monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    call("mungekey", "--create", "--keyfile", folder / "munge.key")
+    files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "log", "seed")]
+    daemons = [subprocess.Popen(["munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *files])]
+    try:
+        wait_until((folder / "munge.socket").exists, folder / "munge.log", 20)
+        daemons += map(
+            subprocess.Popen, [["slurmctld", "-D"], ["slurmd", "-D", "-N", "n1"], ["slurmd", "-D", "-N", "n2"]]
+        )
+        wait_until(lambda: call("sinfo", "-h", "-o", "%D %T") == "2 idle", folder / "controller.log", 60)
+        yield
+        call("scancel", "--partition", "all")
+    finally:
+        for daemon in reversed(daemons):
+            daemon.terminate()
+            daemon.wait(30)
+
+
+def test_a_requeued_job_ends_with_the_weights_of_an_unbroken_one(slurm, tiny, runs, tmp_path):
+    def submit(name):
+        command = fit_command(
+            tiny.mindshot, runs, tmp_path / name, "--data.samples_per_epoch", 600, "--trainer.max_epochs", 2
+        )
+        options = ["--parsable", "--chdir", tmp_path, "--output", tmp_path / f"{name}.log", *TWO_CPU_NODES]
+        return call("sbatch", *options, PRESETS / "cluster/job.sbatch", *command)
+
+    def finish(job, name):
+        wait_until(lambda: not call("squeue", "-h", "-j", job), tmp_path / f"{name}.log")
+        assert "JobState=COMPLETED" in call("scontrol", "show", "job", job), (tmp_path / f"{name}.log").read_text()
+
+    finish(submit("whole"), "whole")
+    job, record = submit("broken"), tmp_path / "broken/run.jsonl"
+    wait_until(record.exists, tmp_path / "broken.log")
+    time.sleep(1)
+    call("scancel", "--batch", "--signal=USR1", job)  # what Slurm sends before the time limit
+    finish(job, "broken")
+    starts = [json.loads(line) for line in record.read_text().splitlines()]
+    assert [start["processes"] for start in starts] == [2, 2]
+    assert starts[1]["from_step"] % 75, "it should have been stopped in mid-epoch"
+    for name in ("last.ckpt", "best.ckpt"):
+        found, expected = (torch.load(tmp_path / run / "checkpoints" / name) for run in ("broken", "whole"))
+        assert found["global_step"] == expected["global_step"]
+        torch.testing.assert_close(found["state_dict"], expected["state_dict"], atol=0, rtol=0)
