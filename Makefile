@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow test-cluster lint install
+.PHONY: demo test test-slow test-cluster bench lint install
 
 demo: $(READY)
 	$(BIN)/decode-cli demo
@@ -16,6 +16,10 @@ test-slow: $(READY)
 # Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 test-cluster: $(READY)
 	OMP_NUM_THREADS=1 unshare --net $(BIN)/pytest tests/cluster
+
+bench: $(READY)
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/gpu.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,11 +1,17 @@
 """Running `decode-cli` as a user would, and measuring it."""
 
 import json
+import math
 import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
+from statistics import median
+from types import SimpleNamespace
+from typing import Any
 
 
 def cli(*arguments: object, log: Path) -> tuple[float, float]:
@@ -38,3 +44,42 @@ def scores(checkpoint: Path, store: Path, out: Path, *options: object) -> dict:
     listed = (f"{name} {s['value']:.2f} ({s['floor']:.2f})" for name, s in results["overall"].items())
     print(f"{out.name}: {', '.join(listed)}", flush=True)
     return results
+
+
+def race(what: str, plain: Callable[[], object], ours: Callable[[], object], target: float, repeats: int = 5) -> float:
+    """Time the two in turn, after their caller has run each once. Prints the medians' ratio; returns our seconds."""
+    slow, fast = map(median, zip(*([seconds_of(plain), seconds_of(ours)] for _ in range(repeats)), strict=True))
+    report(what, slow, fast, target)
+    return fast
+
+
+def report(what: str, plain: float, ours: float, target: float) -> None:
+    verdict = "met" if plain / ours >= target else "MISSED"
+    print(
+        f"{what}: plain {plain:.3g} s, ours {ours:.3g} s, {plain / ours:.3g}x (target {target:g}x: {verdict})",
+        flush=True,
+    )
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def stepper(model: Any) -> Callable[[Any], float]:
+    """What Lightning does with a `MultiTask` for one batch, with clipping at 0.5. Returns the loss."""
+    model.log = model.log_dict = lambda *_, **__: None
+    model.trainer = SimpleNamespace(estimated_stepping_batches=math.inf, global_step=0)
+    optimizer = model.configure_optimizers()["optimizer"]
+
+    def step(batch: Any, precision: Any = nullcontext()) -> float:  # noqa: B008
+        optimizer.zero_grad()
+        with precision:
+            loss = model.training_step(batch)
+        loss.backward()
+        optimizer.clip(0.5)
+        optimizer.step()
+        return loss.item()
+
+    return step

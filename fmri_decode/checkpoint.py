@@ -32,6 +32,7 @@ FREE_ON_RESUME = (
     "data.cache_targets",
     "data.num_workers",
     "model.shard_optimizer",
+    "model.compile_blocks",
     "model.renderer",
     "model.encoder.checkpointing",
     "model.decoding_seed",
@@ -39,7 +40,13 @@ FREE_ON_RESUME = (
 
 
 # Of the trainer's options, those that change what a step does. Its limits may be raised.
-FIXED_ON_RESUME = ("accumulate_grad_batches", "gradient_clip_val", "limit_train_batches")
+FIXED_ON_RESUME = (
+    "accumulate_grad_batches",
+    "gradient_clip_val",
+    "gradient_clip_algorithm",
+    "limit_train_batches",
+    "limit_val_batches",
+)
 
 
 def describe_run(config: dict[str, Any], model: MultiTask, data: StoreDataModule, trainer: Trainer) -> dict[str, Any]:

@@ -11,6 +11,10 @@ from lightning.pytorch.plugins.io import CheckpointIO
 
 from fmri_decode.files import atomic
 
+CHECKPOINT_MINUTES = 15
+# The trainer's other options that are not numbers can name any class to import.
+WORD_OPTIONS = ("precision", "gradient_clip_algorithm", "deterministic", "benchmark")
+
 
 def load(path: Path) -> dict[str, Any]:
     """The weights and the optimiser's state stay on the disk until they are used: each process reads the file."""
@@ -27,8 +31,16 @@ def plain_config(config: dict[str, Any]) -> dict[str, Any]:
     kept = {"seed_everything": int(config["seed_everything"]), "model": {**config["model"]}, "data": data}
     if _names_class(kept):
         raise ValueError("its config names a class to import")
-    trainer = {k: v for k, v in config["trainer"].items() if type(v) in (int, float) and k != "num_nodes"}
-    return kept | {"trainer": trainer}
+    given = config["trainer"] | {"num_nodes": None}  # the launcher decides those
+    trainer = {
+        k: v for k, v in given.items() if type(v) in (int, float) or (k in WORD_OPTIONS and type(v) in (str, bool))
+    }
+    if str(given.get("devices")).isdecimal():
+        trainer["devices"] = int(given["devices"])
+    return kept | {
+        "trainer": trainer,
+        "checkpoint_minutes": float(config.get("checkpoint_minutes", CHECKPOINT_MINUTES)),
+    }
 
 
 def _names_class(value: Any) -> bool:

@@ -3,12 +3,14 @@
 import argparse
 import json
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from fmri_decode.cluster.launch import launch
 from fmri_decode.errors import STOP_SIGNALS, UserError
 from fmri_decode.evaluation_cli import TEST_METRICS, add_commands, metric_specs
 from fmri_decode.prepare_cli import add_prepare
@@ -22,6 +24,8 @@ TRAINING_COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Huge pages for torch's large tensors: faulting in a gradient of a gigabyte costs more than computing it.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     logger = logging.getLogger("fmri_decode")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
@@ -43,6 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def dispatch(argv: list[str]) -> None:
+    if launch().rank and argv and argv[0] not in (*TRAINING_COMMANDS, "render", "annotate"):
+        return  # the other commands are the first process's alone
     if argv and argv[0] in TRAINING_COMMANDS:
         from fmri_decode import training_cli
 

@@ -18,6 +18,8 @@ METRICS = ["shots", "captions", "ngrams", "pixels", "retrieval"]
 
 def demo(out: Path | None, fit_options: Sequence[str], run: Callable[[list[str]], None]) -> None:
     """With no ``out``, writes into the first of demo, demo-2, demo-3... that does not exist."""
+    if any(option.startswith("--trainer.devices") for option in fit_options):
+        raise UserError("the demo runs on one device. Leave out --trainer.devices.")
     if out is None:
         names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
         out = next(path for path in map(Path, names) if not path.exists())

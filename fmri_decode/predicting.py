@@ -41,8 +41,8 @@ class Predictor:
         if control == "ceiling":
             for decoded in self._true(samples):
                 writer.write(decoded)
-        else:
-            loader = data.in_order(with_shuffled_scans(samples) if control == "shuffled" else samples)
+        elif marks.keys() - writer.done:
+            loader = data.in_order(with_shuffled_scans(samples) if control == "shuffled" else samples, done=writer.done)
             self.trainer.callbacks.append(_Write(writer))  # type: ignore[attr-defined]
             self.trainer.predict(self.model, loader, return_predictions=False)
         ranks.on_first(lambda: self.model.summary(data.provenance.layouts).write(folder))

@@ -33,7 +33,10 @@ def render(
     overlay, unknown = configs.gather(options)
     changes = overlay.get("model", {})
     if unknown or overlay.keys() - {"model"} or not isinstance(changes, dict) or changes.keys() - {"renderer"}:
-        raise UserError("`render` can change only model.renderer. For other options, run `predict` again.")
+        raise UserError(
+            "`render` can change only model.renderer. For other options, run `predict` again; for several devices, "
+            "start it with srun or torchrun."
+        )
     if out.resolve() == folder.resolve():
         raise UserError(f"{out} is the folder that is read. Choose another --out.")
     predictions, checkpoint = read_predictions(folder), Checkpoint.read(ckpt_path)

@@ -23,7 +23,7 @@ from fmri_decode import config as configs
 from fmri_decode import registry
 from fmri_decode.callbacks.checkpoints import MONITOR, RunCheckpoints
 from fmri_decode.checkpoint import Checkpoint, describe_run
-from fmri_decode.checkpoint_file import CheckpointFiles
+from fmri_decode.checkpoint_file import CHECKPOINT_MINUTES, CheckpointFiles
 from fmri_decode.cluster.launch import is_requeued, job_id
 from fmri_decode.cluster.strategy import connect, placement
 from fmri_decode.datamodules.store_data import StoreDataModule
@@ -65,7 +65,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
         if checkpoint:
             inherited = dict(checkpoint.config)
             if command != "fit":  # limits such as limit_val_batches must not carry over into a score
-                del inherited["trainer"]
+                del inherited["trainer"], inherited["checkpoint_minutes"]
             elif folder := run_folder_of(checkpoint.path):
                 inherited["trainer"] = inherited["trainer"] | {"default_root_dir": str(folder)}
             config = configs.merge(inherited, config)
@@ -132,7 +132,9 @@ class DecodeCLI(LightningCLI):
         parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
         if subcommand == "fit":
             parser.add_argument("--init_from", type=str | None, help="Start from this checkpoint's weights alone.")
-            parser.add_argument("--checkpoint_minutes", type=float, default=15, help="Save last.ckpt this often.")
+            parser.add_argument(
+                "--checkpoint_minutes", type=float, default=CHECKPOINT_MINUTES, help="Save last.ckpt this often."
+            )
         if subcommand == "predict":
             parser.add_argument("--out", type=str | None, help="The folder to write predictions into.")
             parser.add_argument("--gallery", type=str | None, help="The store to retrieve training pictures from.")
@@ -187,8 +189,8 @@ class DecodeCLI(LightningCLI):
             self.save_config_callback = None
             kwargs.update(logger=False, enable_checkpointing=False)
         given = self._get(self.config_init, "trainer")
-        if given["plugins"]:
-            raise UserError("--trainer.plugins is not supported. Leave it out.")
+        if given["plugins"] or (self.subcommand == "fit" and given["enable_checkpointing"] is False):
+            raise UserError("--trainer.plugins and enable_checkpointing are not supported. Leave them out.")
         kwargs |= placement(given["devices"], given["num_nodes"], given["strategy"])
         kwargs["plugins"].append(CheckpointFiles())
         built = self._instantiate_trainer({**given, **kwargs}, extra)
@@ -215,6 +217,8 @@ class DecodeCLI(LightningCLI):
         if options.trainer.fast_dev_run:
             return
         if not (self._checkpoints.has_saved or self._is_restart):
+            if not ckpt_path:
+                raise UserError("the fit stopped before its first step. Raise the trainer's limits.")
             raise UserError(f"{ckpt_path} has finished its fit. Raise --trainer.max_epochs and max_steps to go on.")
         log.info("Best %s %.3f: %s", MONITOR, self._checkpoints.best_score, self._checkpoints.best)
 

@@ -93,15 +93,16 @@ def _wrap(target, before):
     setattr(owner, name, wrapped)
 
 
-def _signal_at(target, call, number, rank):
+def _signal_at(target, call, number, rank, group):
     calls = itertools.count(1)
+    assert not group or os.getpgid(0) == os.getpid()
     if int(os.environ.get("RANK", 0)) == rank:
-        _wrap(target, lambda *_: next(calls) == call and os.kill(os.getpid(), number))
+        _wrap(target, lambda *_: next(calls) == call and os.kill(0 if group else os.getpid(), number))
 
 
-def signal_at(target, call, number=signal.SIGKILL, rank=0):
-    """A hook by which a process signals itself as ``target`` is called for the ``call``-th time."""
-    return functools.partial(_signal_at, target, call, number, rank)
+def signal_at(target, call, number=signal.SIGKILL, rank=0, group=False):
+    """A hook by which a process signals itself, or the group that it leads, at that ``call`` of ``target``."""
+    return functools.partial(_signal_at, target, call, number, rank, group)
 
 
 def _kill_while_saving(call):

@@ -1,5 +1,6 @@
 """Kills, schedulers' signals and full disks."""
 
+import os
 import shutil
 import signal
 
@@ -84,6 +85,24 @@ def test_a_signal_saves_between_steps_and_only_the_same_job_goes_on(tiny, runs, 
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
+def test_a_signal_to_the_loaders_workers_too_still_saves(tiny, runs, tmp_path, number):
+    options = [
+        "--data.num_workers",
+        1,
+        "--trainer.gradient_clip_algorithm",
+        "value",
+        "--trainer.precision",
+        "bf16-mixed",
+    ]
+    statuses, printed = run(
+        fit_command(tiny.mindshot, runs, tmp_path, *options), os.setsid, signal_at(STEP, 1, number, group=True)
+    )
+    assert statuses == [128 + number], printed
+    kept = Checkpoint.read(tmp_path / "checkpoints/last.ckpt").config["trainer"]
+    assert (kept["precision"], kept["gradient_clip_algorithm"]) == ("bf16-mixed", "value")
+
+
 def test_a_stray_checkpoint_of_lightnings_requeue_is_not_loaded(tiny, runs, trained, tmp_path, monkeypatch):
     shutil.copy(trained, tmp_path / "hpc_ckpt_1.ckpt")
     monkeypatch.setenv("SLURM_JOB_ID", "1")
@@ -93,8 +112,12 @@ def test_a_stray_checkpoint_of_lightnings_requeue_is_not_loaded(tiny, runs, trai
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tiny, runs, tmp_path):
     last = fit(tiny.mindshot, runs, tmp_path).with_name("last.ckpt")
     before = last.read_bytes()
-    statuses, printed = run(["fit", "--ckpt_path", last, "--trainer.max_epochs", 2], full_disk(len(before) // 2))
-    assert (statuses, "Traceback" in printed, "free space" in printed) == ([1], False, True)
+    statuses, printed = run(
+        ["fit", "--ckpt_path", last, "--trainer.max_epochs", 2, "--trainer.accelerator", "cpu"],
+        full_disk(len(before) // 2),
+        ranks=2,
+    )
+    assert (statuses, "Traceback" in printed, "free space" in printed) == ([1, 1], False, True)
     assert last.read_bytes() == before
     assert Checkpoint.read(last.with_name("best.ckpt"))
 

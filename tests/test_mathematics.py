@@ -12,7 +12,7 @@ from sklearn import linear_model, metrics
 from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
 from fmri_decode.evaluation.metrics.shots import partition_scores
 from fmri_decode.lightning_modules.boundary import BoundaryTask
-from fmri_decode.models import losses
+from fmri_decode.models import losses, onednn
 from fmri_decode.models.encoders import MlpEncoder
 from fmri_decode.models.ridge import RidgePath
 from fmri_decode.models.segmenters import BiLstmSegmenter, choose_cuts, cut_probabilities
@@ -140,3 +140,29 @@ def test_segmentation_scores_equal_scikit_learn(cuts, true_cuts):
         metrics.normalized_mutual_info_score(a, b),
     ]
     assert partition_scores(cuts, true_cuts, 15) == pytest.approx(expected, abs=1e-9)
+
+
+def test_fixed_and_learned_weights_may_be_on_different_devices():
+    assert LossWeights({"a": 1.0, "b": 1.0}, ["b"]).to("meta")({"a": 0.5, "b": 2.0}).is_meta
+
+
+@pytest.mark.parametrize("shape", [(2100, 2300), (2500, 2100)])
+def test_a_large_ridge_in_fp32_is_scikit_learns(shape):
+    x, y = draw(0, *shape) + 2 * draw(1, shape[0], 1), draw(2, shape[0], 3)
+    path, reference = (
+        RidgePath(zip(x.split(300), y.split(300), strict=True)),
+        linear_model.Ridge(200).fit(x.double(), y.double()),
+    )
+    np.testing.assert_allclose(path.solve(200)[0], reference.coef_.T, atol=1e-4)
+    for rows in (x[:2], x[:9]):
+        np.testing.assert_allclose(next(iter(path.predict(rows, [200]))), reference.predict(rows.double()), atol=5e-3)
+
+
+def test_the_fast_linear_layer_has_torchs_values_and_gradients():
+    x, weight, bias = (
+        draw(seed, *shape).requires_grad_() for seed, shape in enumerate([(3, 40, 128), (96, 128), (96,)])
+    )
+    ours, theirs = (f(x.transpose(0, 1), weight, bias) for f in (onednn.linear, torch.nn.functional.linear))
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+    gradients = (torch.autograd.grad(y.sin().sum(), (x, weight, bias)) for y in (ours, theirs))
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)

@@ -23,12 +23,13 @@ from fmri_decode.folders import run_folder_of
 from fmri_decode.models import ranks
 
 MONITOR = "val/score"
+SIGNALS = [*STOP_SIGNALS, int(signal.SIGINT)]
 
 
 class RunCheckpoints(Checkpoint):
     """After each validation, writes ``last.ckpt`` and, if the score is no worse than before, ``best.ckpt``.
 
-    ``last.ckpt`` is also written every ``minutes``, and on one of `STOP_SIGNALS`, after which the process exits.
+    ``last.ckpt`` is also written every ``minutes``, and on one of `SIGNALS`, after which the process exits.
     ``describe`` gives the entry that makes them self-contained. A fit's last step is always validated.
     ``resumed`` is the checkpoint that the fit goes on from, whose own run may hold a better one.
     """
@@ -47,14 +48,14 @@ class RunCheckpoints(Checkpoint):
         entry, folder = self._describe(), self.best.parents[1]
         ranks.on_first(lambda: add_record(folder, entry["record"], entry["config"], trainer.global_step))
         self._saved_at = time.monotonic()
-        for number in STOP_SIGNALS:  # Lightning puts the earlier handlers back
-            signal.signal(number, lambda number, _: setattr(self, "_signal", number))
+        for number in SIGNALS:  # Lightning puts the earlier handlers back
+            signal.signal(number, self._note_signal)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         """Here all that belongs to the earlier batches is done, their validation included."""
         if batch_idx % trainer.accumulate_grad_batches:
             return
-        votes = [time.monotonic() - self._saved_at >= self._seconds, *(self._signal == n for n in STOP_SIGNALS)]
+        votes = [time.monotonic() - self._saved_at >= self._seconds, *(self._signal == n for n in SIGNALS)]
         is_due, *signalled = ranks.summed(torch.tensor(votes, device=pl_module.device).int()).tolist()
         if is_due or any(signalled):
             self._save_last(trainer)
@@ -62,12 +63,14 @@ class RunCheckpoints(Checkpoint):
             pl_module.print(
                 f"\nStopped at step {trainer.global_step}. To go on: decode-cli fit --ckpt_path {self.last}"
             )
-            sys.exit(128 + STOP_SIGNALS[signalled.index(max(signalled))])
+            sys.exit(128 + SIGNALS[signalled.index(max(signalled))])
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
         if trainer.global_step == trainer.max_steps or (last_epoch and trainer.is_last_batch):
             trainer.should_stop = True
+        if trainer.fit_loop._should_accumulate():  # a time limit asks again after the next batch
+            trainer.should_stop = False
         # Lightning validates when it is asked to stop, but only in an epoch that is due for validation.
         if trainer.should_stop:
             trainer.check_val_every_n_epoch = 1
@@ -97,6 +100,11 @@ class RunCheckpoints(Checkpoint):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best_score = state_dict["best_score"]
 
+    def _note_signal(self, number: int, _: object) -> None:
+        if number == self._signal == signal.SIGINT:  # a second Ctrl-C does not wait
+            raise KeyboardInterrupt
+        self._signal = number
+
     def _save_last(self, trainer: Trainer) -> None:
         ranks.on_first(self._bring_best)
         self._save(trainer, self.last)
@@ -115,4 +123,6 @@ class RunCheckpoints(Checkpoint):
         for name, parameter in trainer.lightning_module.named_parameters():
             if not parameter.sum().isfinite():
                 raise UserError(f"{name} is not finite at step {trainer.global_step}. Lower model.learning_rate.")
-        trainer.save_checkpoint(path, weights_only=False)
+        # Not `save_checkpoint`, after which the other processes would wait for a first one that has failed.
+        content = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+        ranks.on_first(lambda: trainer.strategy.checkpoint_io.save_checkpoint(content, path))

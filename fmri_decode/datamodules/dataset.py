@@ -1,5 +1,8 @@
 """Reading samples from a store into batches."""
 
+import os
+import signal
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 
 import torch
@@ -10,6 +13,7 @@ from fmri_decode.datamodules.normalise import Statistics, z_score
 from fmri_decode.datamodules.samples import PROBE, Piece, Sample
 from fmri_decode.datamodules.streams import Samples
 from fmri_decode.datamodules.targets import TargetTable
+from fmri_decode.errors import STOP_SIGNALS
 from fmri_decode.store import BLANK, Store, content_key
 
 
@@ -57,14 +61,35 @@ class SampleDataset(Dataset[Batch]):
         return batch
 
     def _scans(self, sample: Sample) -> torch.Tensor:
-        return torch.cat(
-            [sum(self._repeats(piece), torch.zeros(())) / len(piece.take.repeats) for piece in sample.pieces]
-        )
+        pieces = list(map(self._piece, sample.pieces))
+        return pieces[0] if len(pieces) == 1 else torch.cat(pieces)
 
-    def _repeats(self, piece: Piece) -> Iterator[torch.Tensor]:
-        for r in piece.take.repeats:
-            scans = torch.from_numpy(self._store.scans(r.subject, r.start + piece.first_scan, piece.n_scans))
-            yield scans if r.tr else z_score(scans, self._statistics[r.subject], r.session)
+    def _piece(self, piece: Piece) -> torch.Tensor:
+        """Its repeats, normalised and averaged."""
+        repeats = piece.take.repeats
+        rows = self._store.gather(repeats[0].subject, [(r.start + piece.first_scan, piece.n_scans) for r in repeats])
+        scans = torch.from_numpy(rows).view(len(repeats), piece.n_scans, -1)
+        if not repeats[0].tr:
+            scans = torch.stack(
+                [z_score(x, self._statistics[r.subject], r.session) for x, r in zip(scans, repeats, strict=True)]
+            )
+        return scans[0] if len(repeats) == 1 else scans.mean(dim=0)
+
+
+def shield_worker(_: int) -> None:
+    """Schedulers and terminals signal every process. A worker must live until the fit has saved and dismisses it."""
+    for number in (*STOP_SIGNALS, signal.SIGINT):
+        if number != signal.SIGTERM:
+            signal.signal(number, signal.SIG_IGN)
+
+    def obey_parent() -> None:
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    if hasattr(signal, "sigwaitinfo"):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=obey_parent, daemon=True).start()
 
 
 class BatchLoader(DataLoader):

@@ -37,7 +37,7 @@ def trial_statistics(store: Store) -> Statistics:
 def z_score(betas: torch.Tensor, sessions: dict[str, torch.Tensor], session: str) -> torch.Tensor:
     """Normalise (n, n_voxels) of one subject. A missing value becomes 0, the training mean."""
     mean, gain = sessions.get(session, sessions[ALL_SESSIONS])
-    return ((betas - mean) * gain).nan_to_num(0)
+    return (betas - mean).mul_(gain).nan_to_num_(0)
 
 
 def _measure(store: Store, trials: Sequence[Recording]) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -13,7 +13,7 @@ from torch.utils.data import BatchSampler, DataLoader
 
 from fmri_decode.batch import Batch, DataInfo
 from fmri_decode.datamodules.batching import DealtBatches, EpochBatches
-from fmri_decode.datamodules.dataset import BatchLoader, SampleDataset
+from fmri_decode.datamodules.dataset import BatchLoader, SampleDataset, shield_worker
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.samples import Clip, Sample, Take, samples_of, takes
 from fmri_decode.datamodules.streams import (
@@ -30,6 +30,7 @@ from fmri_decode.datamodules.streams import (
 from fmri_decode.datamodules.synthesis import Splicer, Synthesis
 from fmri_decode.datamodules.targets import TargetTable
 from fmri_decode.errors import UserError, located
+from fmri_decode.models import ranks
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.store import BLANK, Kind, Split, Store
 
@@ -178,9 +179,19 @@ class StoreDataModule(LightningDataModule):
         samples = self._samples(split, subject)
         yield from self._loader(samples, self._in_batches(samples), split)
 
-    def in_order(self, samples: Sequence[Sample], targets_of: Split | None = None) -> DataLoader:
-        """This process's batches of the ``samples``, with no labels unless the split of their targets is named."""
-        return self._loader(samples, DealtBatches(self._in_batches(samples)), targets_of)
+    def in_order(
+        self, samples: Sequence[Sample], targets_of: Split | None = None, done: Container[tuple[str, str]] = ()
+    ) -> DataLoader:
+        """This process's batches of the ``samples``, with no labels unless the split of their targets is named.
+
+        Batches are left out whose every (subject, name) is ``done``.
+        """
+        batches = [
+            own
+            for own in self._in_batches(samples)
+            if any((samples[i].subject, samples[i].name) not in done for i in own)
+        ]
+        return self._loader(samples, DealtBatches(batches), targets_of)
 
     def training_stream(self) -> Stream:
         stream: Stream
@@ -230,7 +241,10 @@ class StoreDataModule(LightningDataModule):
         first_probe = len(samples)
         samples += self.probes(split)
         batches += BatchSampler(range(first_probe, len(samples)), self.batch_size, drop_last=False)
-        return self._loader(samples, DealtBatches(batches), split)
+        limit = getattr(self.trainer, f"limit_{split}_batches", 1.0)  # which Lightning applies to each process
+        if isinstance(limit, float) and limit < 1 and ranks.count() > 1:
+            raise UserError(f"on several devices, --trainer.limit_{split}_batches must be a whole number.")
+        return self._loader(samples, DealtBatches(batches[:limit] if isinstance(limit, int) else batches), split)
 
     def _takes(self, split: Split, subject: str | None = None) -> list[Take]:
         return takes(self.store.recordings(split, self.kind, subject), self.average_repeats or split != "train")
@@ -259,7 +273,9 @@ class StoreDataModule(LightningDataModule):
     def _loader(self, samples: Samples, batches: Iterable[list[int]], targets_of: Split | None) -> DataLoader:
         targets = self._targets.get(targets_of, {}) if targets_of else None
         dataset = SampleDataset(self.store, samples, self.provenance.statistics, targets, self.seed)
-        return BatchLoader(dataset, batch_size=None, sampler=batches, num_workers=self.num_workers)
+        return BatchLoader(
+            dataset, batch_size=None, sampler=batches, num_workers=self.num_workers, worker_init_fn=shield_worker
+        )
 
     def _why_empty(self, stage: str, split: Split) -> str:
         labelled = "" if stage == "predict" else "labelled "

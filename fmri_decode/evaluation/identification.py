@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fmri_decode.models.onednn import linear
+
 BLOCK_VALUES = 1 << 26
 
 
@@ -71,7 +73,7 @@ def rivals(queries: Vectors, candidates: Vectors, answers: np.ndarray, truths: n
     own, counts = [], []
     labels = torch.from_numpy(truths)
     for start, block in queries.blocks():
-        cosines = torch.cat([block @ others.T for _, others in candidates.blocks()], dim=1)
+        cosines = torch.cat([linear(block, others) for _, others in candidates.blocks()], dim=1)
         right = torch.from_numpy(answers[:, start : start + len(block)])
         own.append(cosines.gather(1, right.T).T)
         # Equal vectors in different blocks may differ by rounding, and must still tie.

@@ -19,6 +19,7 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.lightning_modules.decoding import as_decoded, decode, segment
 from fmri_decode.lightning_modules.task import MissingData, Task, labels_of
 from fmri_decode.models import ranks
+from fmri_decode.models.onednn import use_onednn
 from fmri_decode.models.optimiser import FusedAdamW
 from fmri_decode.models.weighting import LossWeights
 from fmri_decode.predictions import Decoded, ModelSummary
@@ -72,6 +73,7 @@ class MultiTask(LightningModule):
         test_on_true_shots: Whether `test` is given the true cuts, as validation always is.
         decoding_seed: With a stimulus's or run's name, seeds the priors and generators in `predict`.
         shard_optimizer: Divides AdamW's state among the devices. It changes no result.
+        compile_blocks: Runs the encoders' and priors' transformer blocks through `torch.compile`.
     """
 
     def __init__(
@@ -92,6 +94,7 @@ class MultiTask(LightningModule):
         test_on_true_shots: bool = False,
         decoding_seed: int = 0,
         shard_optimizer: bool = False,
+        compile_blocks: bool = False,
     ) -> None:
         super().__init__()
         self.specs = complete_plug_ins({"encoder": encoder, "tasks": tasks, "targets": targets, "renderer": renderer})
@@ -106,7 +109,7 @@ class MultiTask(LightningModule):
                 "model.learning_rate must be above 0, warmup from 0 to below 1, and weight_decay and "
                 "loss_weights at least 0."
             )
-        self.shard_optimizer = shard_optimizer
+        self.shard_optimizer, self.compile_blocks = shard_optimizer, compile_blocks
         self.info: DataInfo | None = None
         self.on_built: Callable[[], None] = lambda: None
         """Called in a new fit once the layers exist, before the tasks prepare."""
@@ -149,6 +152,11 @@ class MultiTask(LightningModule):
             fixed={name: self.loss_weights.get(name, 1.0) for name in owners},
             learned=[name for name, task in owners.items() if self.weighting == "learned" and not task.anchored],
         )
+        use_onednn(self)
+        if self.compile_blocks:
+            from fmri_decode.models.compiling import compile_blocks
+
+            compile_blocks(self)
 
     def setup(self, stage: str) -> None:
         data: StoreDataModule = self.trainer.datamodule  # type: ignore[attr-defined]

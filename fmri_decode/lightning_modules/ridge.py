@@ -118,16 +118,17 @@ class RidgeTask(Task):
                 )
 
         path = RidgePath(pairs("train"))
-        mean = path.y_mean.float()
-
-        def quality(penalty: float) -> float:
-            weight, bias = path.solve(penalty)
-            results = ((x @ weight + bias, y) for x, y in pairs("val"))
+        mean, penalties = path.y_mean.float(), [multiple * self.n_voxels[subject] for multiple in self.penalties]
+        penalty = penalties[0]
+        if len(penalties) > 1:
+            x, y = (torch.cat(parts) for parts in zip(*pairs("val"), strict=True))
             if len(self.shapes[name]) == 3:  # a picture is shown as it is, so its contrast matters
-                return -sum((found - y).square().sum().item() for found, y in results)
-            return sum(torch.cosine_similarity(found - mean, y - mean).sum().item() for found, y in results)
-
-        penalty = max((multiple * self.n_voxels[subject] for multiple in self.penalties), key=quality)
+                qualities = [-(found - y).square().sum() for found in path.predict(x, penalties)]
+            else:
+                qualities = [
+                    torch.cosine_similarity(found - mean, y - mean).sum() for found in path.predict(x, penalties)
+                ]
+            penalty = penalties[int(torch.stack(qualities).argmax())]
         weight, bias = path.solve(penalty)
         return {"weight": weight, "bias": bias, "mean": mean, "penalty": torch.tensor(penalty)}
 

@@ -87,7 +87,11 @@ class FusedAdamW(torch.optim.AdamW):
 
 
 def _norm(gradients: list[Tensor]) -> Tensor:
-    return torch.nn.utils.get_total_norm(gradients)
+    if not gradients[0].is_cpu:
+        return torch.nn.utils.get_total_norm(gradients)
+    # In parts, because one fp32 sum over 200 million values is wrong by 3% on a CPU.
+    parts = [part for gradient in gradients for part in gradient.reshape(-1).split(1 << 20)]
+    return torch.stack([part @ part for part in parts]).sum().sqrt()
 
 
 def _exchange(values: Tensor) -> None:

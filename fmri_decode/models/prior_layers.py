@@ -40,14 +40,13 @@ class Attention(nn.Module):
         key, value = self.key_value(x)[:, None].chunk(2, dim=-1)
         null_key, null_value = self.null.to(key.dtype).expand(-1, len(x), -1, -1, -1)
         key, value = torch.cat([null_key, rotate(key)], dim=2), torch.cat([null_value, value], dim=2)
-        attended = functional.scaled_dot_product_attention(
-            functional.normalize(query, dim=-1).to(value.dtype),
-            functional.normalize(key, dim=-1).to(value.dtype).expand(-1, self.heads, -1, -1),
-            value.expand(-1, self.heads, -1, -1),
-            bias.to(value.dtype),
-            scale=COSINE_SCALE,
-        )
-        return self.out(attended.transpose(1, 2).flatten(2))
+        parts = [functional.normalize(query, dim=-1), functional.normalize(key, dim=-1), value]
+        # A GPU's fused kernels need a multiple of 8, and SynMind's heads are 52 wide. Zeros change no product.
+        padding = -value.shape[-1] % 8
+        padded = (functional.pad(part, (0, padding)) if padding else part for part in parts)
+        query, key, wide = (part.to(value.dtype).expand(-1, self.heads, -1, -1) for part in padded)
+        attended = functional.scaled_dot_product_attention(query, key, wide, bias.to(value.dtype), scale=COSINE_SCALE)
+        return self.out(attended[..., : value.shape[-1]].transpose(1, 2).flatten(2))
 
 
 class SwiGlu(nn.Module):

@@ -17,10 +17,10 @@ from torchvision.transforms.v2 import functional
 
 from fmri_decode.errors import UserError
 from fmri_decode.files import file_digest
+from fmri_decode.models.onednn import use_onednn
 from fmri_decode.pickles import load_torch
 from fmri_decode.pretrained import hub
 from fmri_decode.pretrained.embedders import as_in_mindeye2
-from fmri_decode.pretrained.onednn import use_onednn
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Torchvision's Inception weights and OpenAI's CLIP, as timm publishes them on Hugging Face.

@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.files import file_digest
-from fmri_decode.pretrained.onednn import use_onednn
+from fmri_decode.models.onednn import use_onednn
 
 PIPELINE = "model_index.json"
 TIMEOUT_SECONDS = 20

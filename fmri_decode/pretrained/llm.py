@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from fmri_decode.errors import UserError
-from fmri_decode.models.precision import full_precision
+from fmri_decode.models.precision import full_precision, place_frozen
 from fmri_decode.pretrained import hub
 from fmri_decode.pretrained.lora import add_lora
 
@@ -108,7 +108,7 @@ class LanguageModel:
         if self._opening is None or self._embed.weight.device != device:
             # Validation may come first, and tensors made in inference mode could not be used in training.
             with torch.inference_mode(False), torch.no_grad():
-                self.network.to(device)
+                place_frozen(self.network, device)
                 self._opening = DynamicCache(config=self.network.config)
                 if self._cached:
                     self.network(torch.tensor([self._cached], device=device), cache=self._opening, logits_to_keep=1)
@@ -118,7 +118,8 @@ class LanguageModel:
         )
         return torch.cat([before, prefix.to(after.dtype), after], dim=1)
 
-    @staticmethod
-    def _precision(like: Tensor) -> AbstractContextManager:
+    def _precision(self, like: Tensor) -> AbstractContextManager:
+        if self._embed.weight.dtype == torch.bfloat16:  # a split is summarised outside of Lightning's autocast
+            return torch.autocast(like.device.type, torch.bfloat16)
         # bf16 is emulated on most CPUs, at a cost that makes a language model unusable.
         return full_precision(like) if like.is_cpu else nullcontext()

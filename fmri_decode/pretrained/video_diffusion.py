@@ -13,7 +13,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from fmri_decode.models.precision import full_precision
+from fmri_decode.models.precision import full_precision, place_frozen
 from fmri_decode.pretrained import hub
 from fmri_decode.pretrained.embedders import PretrainedEmbedder, pictures_of
 from fmri_decode.pretrained.stable_diffusion import PromptEmbedder, load_vae
@@ -80,8 +80,9 @@ class VideoDiffusion:
         true = self._schedule.get_velocity(latents, noise, steps) if is_velocity else noise
         # bf16 is emulated on most CPUs, at a cost that makes a UNet unusable.
         precision: AbstractContextManager = full_precision(latents) if latents.is_cpu else nullcontext()
-        unet, noisy = self.unet.to(device), self._schedule.add_noise(latents, noise, steps)
+        noisy = self._schedule.add_noise(latents, noise, steps)
         with precision:
+            unet = place_frozen(self.unet, device)
             # At full size one shot's activations take tens of GB, so each is computed again in the backward pass.
             shots = zip(noisy.split(1), steps.split(1), tokens.float().split(1), strict=True)
             predicted = torch.cat(

@@ -1,7 +1,6 @@
 """What `inspect` measures of a store: shot lengths, repeat reliability and overlap between splits."""
 
 import itertools
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -24,16 +23,14 @@ def shot_seconds(store: Store) -> dict[str, float] | None:
 
 def repeat_reliability(store: Store, subject: str, kind: Kind) -> dict[str, float] | None:
     """Each voxel's correlation between the first two showings of the same runs or stimuli, summarised."""
-    showings = defaultdict(list)
-    for recording in store.recordings(kind=kind, subject=subject):
-        showings[recording.name].append(recording)
     step = 1 + store.subjects[subject].n_voxels // MAX_VOXELS
     parts: list[np.ndarray] = []
     room = MAX_SCANS
-    for repeats in showings.values():
-        if len(repeats) > 1 and room:
+    for indices in store.repeats(kind, subject):
+        if len(indices) > 1 and room:
+            repeats = list(map(store.recording, indices[:2]))
             n_scans = min(repeats[0].n_scans, room)
-            parts.append(np.stack([store.scans(subject, r.start, n_scans)[:, ::step] for r in repeats[:2]]))
+            parts.append(np.stack([store.scans(subject, r.start, n_scans)[:, ::step] for r in repeats]))
             room -= n_scans
     if MAX_SCANS - room < MIN_SCANS:
         return None

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,6 +19,7 @@ from fmri_decode.store import layout
 from fmri_decode.store.annotations import METHODS, read_annotations
 from fmri_decode.store.pictures import decode_motion
 from fmri_decode.store.records import BLANK, SPLITS, Kind, Recording, Shot, Split, Stimulus, Subject, VoxelLayout
+from fmri_decode.store.rows import RowReader
 
 OWN_CAPTIONS = "own"
 
@@ -33,6 +35,7 @@ class Store:
     def __init__(self, path: str | Path, captions: str | None = None, subjects: Sequence[str] | None = None) -> None:
         self.path = Path(path)
         self._handles: dict[str, h5py.Dataset] = {}
+        self._readers: dict[str, RowReader] = {}
         self._pid = -1
         if not self.path.is_file():
             raise UserError(f"{self.path}: no such store. Make one with `decode-cli prepare`.")
@@ -96,9 +99,21 @@ class Store:
     ) -> Iterator[Recording]:
         return map(self.recording, self.select(split, kind, subject))
 
+    def repeats(self, kind: Kind, subject: str) -> list[list[int]]:
+        """The indices of a subject's recordings, grouped by name."""
+        groups: dict[str, list[int]] = {}
+        for index in self.select(kind=kind, subject=subject):
+            groups.setdefault(self._names[index], []).append(index)
+        return list(groups.values())
+
+    def n_unlabelled(self, split: Split, subject: str) -> int:
+        return int((self._table["n_shots"][self.select(split, subject=subject)] == 0).sum())
+
     def shown(self, split: Split, kind: Kind | None = None) -> list[int]:
         """Sorted indices of the stimuli that own a scan in a split, `BLANK` among them if it does."""
-        return sorted({s.stimulus for r in self.recordings(split, kind) for s in r.shots if s.n_scans})
+        owners = np.repeat(np.arange(len(self._table)), self._table["n_shots"])
+        shots = self._shots[np.isin(owners, self.select(split, kind))]
+        return np.unique(shots["stimulus"][shots["n_scans"] > 0]).tolist()
 
     def pictures_in(self, split: Split, kind: Kind | None = None) -> list[int]:
         """Sorted indices of the pictures of those stimuli."""
@@ -120,9 +135,19 @@ class Store:
 
     def scans(self, subject: str, start: int, n_scans: int) -> np.ndarray:
         """(n_scans, n_voxels) float32 rows of a subject. Runs are z-scored; trials are as imported."""
+        return self.gather(subject, [(start, n_scans)])
+
+    def gather(self, subject: str, spans: Sequence[tuple[int, int]]) -> np.ndarray:
+        """The `scans` of several (start, n_scans), end to end."""
+        values, row = np.empty((sum(n for _, n in spans), self.subjects[subject].n_voxels), np.float32), 0
         with self._reading():
             dataset = self._dataset(f"subjects/{self._subject_names.index(subject)}/scans")
-            return dataset[start : start + n_scans]
+            if subject not in self._readers:
+                self._readers[subject] = RowReader(dataset, self._raw)
+            for start, n_scans in spans:
+                self._readers[subject].read(start, values[row : row + n_scans])
+                row += n_scans
+        return values
 
     def picture(self, index: int) -> Image.Image:
         with self._reading():
@@ -138,7 +163,7 @@ class Store:
             return _layout(self._dataset(f"subjects/{self._subject_names.index(subject)}"))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_handles": {}, "_pid": -1}
+        return {**self.__dict__, "_handles": {}, "_readers": {}, "_raw": None, "_pid": -1}
 
     def _annotation_key(self, stimulus: Stimulus, method: str) -> tuple[int, str]:
         return int(self.picture_keys[stimulus.picture]), "" if method == "keyframe" else stimulus.caption or ""
@@ -168,6 +193,8 @@ class Store:
     def _dataset(self, name: str) -> h5py.Dataset:
         # An HDF5 handle inherited through fork misreads, so each process opens its own.
         if self._pid != os.getpid():
+            self._raw, self._readers = self.path.open("rb", buffering=0), {}
+            weakref.finalize(self, self._raw.close)
             file = h5py.File(self.path, "r", locking=False)
             if file.attrs["fingerprint"] != self.fingerprint:
                 raise UserError(f"{self.path} was replaced while in use. Run the command again.")
@@ -203,6 +230,7 @@ class Store:
         owned = scans_before[table["first_shot"] + table["n_shots"]] - scans_before[table["first_shot"]]
         checks = {
             "names": len(self._names) == len(self._sessions) == len(table),
+            "order": np.array_equal(table["first_shot"], np.cumsum(table["n_shots"]) - table["n_shots"]),
             "splits": np.isin(table["split"], range(len(SPLITS))).all(),
             "scans": (table["start"] + table["n_scans"] <= n_rows[table["subject"]]).all(),
             "shots": ((owned == table["n_scans"]) | (table["n_shots"] == 0)).all(),

@@ -40,13 +40,9 @@ def _caption_sets(store: Store) -> dict[str, Any]:
 def _subject(store: Store, name: str) -> dict[str, Any]:
     splits: dict[str, Any] = {}
     for split in SPLITS:
-        counts: Counter[str] = Counter()
+        counts = Counter(trials=len(store.select(split, "trials", name)), unlabelled=store.n_unlabelled(split, name))
         runs = []
-        for recording in store.recordings(split, subject=name):
-            counts["unlabelled"] += not recording.shots
-            if recording.tr is None:
-                counts["trials"] += 1
-                continue
+        for recording in store.recordings(split, "runs", name):
             runs.append(recording.name)
             counts["scans"] += recording.n_scans
             counts["shots"] += sum(shot.stimulus != BLANK for shot in recording.scanned_shots)

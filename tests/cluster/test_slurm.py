@@ -90,7 +90,15 @@ def slurm(tmp_path_factory, monkeypatch):
 def test_a_requeued_job_ends_with_the_weights_of_an_unbroken_one(slurm, tiny, runs, tmp_path):
     def submit(name):
         command = fit_command(
-            tiny.mindshot, runs, tmp_path / name, "--data.samples_per_epoch", 600, "--trainer.max_epochs", 2
+            tiny.mindshot,
+            runs,
+            tmp_path / name,
+            "--data.samples_per_epoch",
+            600,
+            "--trainer.max_epochs",
+            2,
+            "--data.num_workers",
+            1,
         )
         options = ["--parsable", "--chdir", tmp_path, "--output", tmp_path / f"{name}.log", *TWO_CPU_NODES]
         return call("sbatch", *options, PRESETS / "cluster/job.sbatch", *command)

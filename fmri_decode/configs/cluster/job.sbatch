@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs any decode-cli command on every GPU of the job, and is requeued until the command is done:
+# Runs a decode-cli command on every GPU of the job, and is requeued until the command is done:
 #
 #   sbatch --nodes 2 job.sbatch fit --config synmind --data.store nsd.h5 --trainer.default_root_dir RUN
 #
@@ -9,6 +9,7 @@
 #SBATCH --ntasks-per-node=4
 #SBATCH --gres=gpu:4
 #SBATCH --cpus-per-task=8
+#SBATCH --mem=0
 #SBATCH --time=24:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append

@@ -1,0 +1,160 @@
+"""Reading, scoring, starting up and ridge, each beside a plain version."""
+
+import functools
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import race, report, seconds_of, stepper
+from himalaya.kernel_ridge import KernelRidgeCV
+from sklearn.linear_model import RidgeCV
+from speed_steps import NSD_VOXELS
+
+from fmri_decode.config import read_config
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.evaluation.identification import class_rivals, n_way
+from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.lightning_modules.ridge import PENALTIES
+from fmri_decode.models.ridge import RidgePath
+from fmri_decode.store import Recording, Shot, Stimulus, Store, VoxelLayout, create_store
+
+N_TRIALS, BATCH_SIZE = 30_000, 48
+EPOCH = """
+import re, sys, time
+from lightning import Callback, Trainer
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.lightning_modules.multitask import MultiTask
+
+class Meter(Callback):
+    def on_train_epoch_start(self, *_):
+        self.start = time.perf_counter()
+    def on_train_epoch_end(self, *_):
+        own = re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1]
+        print(time.perf_counter() - self.start, int(own) * 1024 / 1e9)
+
+quiet = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False)
+data = StoreDataModule(sys.argv[1], average_repeats=False, batch_size=48)
+Trainer(max_epochs=1, callbacks=[Meter()], **quiet).fit(MultiTask(tasks={"labels": {}}), data)
+"""
+
+
+@functools.cache
+def nsd_sized(folder: Path, n_trials: int = N_TRIALS) -> Path:
+    """One subject's trials: three repeats of each stimulus, in scan sessions of 750."""
+    rng, path = np.random.default_rng(0), folder / f"{n_trials}.h5"
+    with create_store(path, {}, simulated=True) as writer:
+        writer.add_subject("1", VoxelLayout((NSD_VOXELS,), np.arange(NSD_VOXELS)))
+        for _ in range(n_trials // 750):
+            writer.add_scans("1", rng.standard_normal((750, NSD_VOXELS), np.float32))
+        writer.stimuli += [Stimulus(str(i), (f"picture {i}",), labels=(str(i % 80),)) for i in range(n_trials // 3)]
+        for row, index in enumerate(rng.permutation(n_trials) // 3):
+            split, shots = {0: "test", 1: "val"}.get(index % 20, "train"), (Shot(0, 0, 0, 1, int(index)),)
+            writer.recordings.append(Recording("1", str(index), split, row, 1, None, shots, (row,), str(row // 750)))
+    return path
+
+
+def store_reads(folder: Path) -> None:
+    store, rng = Store(nsd_sized(folder)), np.random.default_rng(0)
+    mapped = np.lib.format.open_memmap(folder / "rows.npy", "w+", np.float32, (N_TRIALS, NSD_VOXELS))
+    for start in range(0, N_TRIALS, 750):
+        mapped[start : start + 750] = Store(store.path).scans("1", start, 750)
+    mapped.flush()
+    mapped, batches = np.load(folder / "rows.npy", mmap_mode="r"), rng.permutation(N_TRIALS).reshape(-1, BATCH_SIZE)
+
+    def plain() -> None:
+        for rows in batches:
+            mapped[rows]
+
+    def ours() -> None:
+        for rows in batches.tolist():
+            store.gather("1", [(row, 1) for row in rows])
+
+    report("random batches, first epoch (ours verifies checksums)", seconds_of(plain), seconds_of(ours), 0.8)
+    np.testing.assert_array_equal(store.gather("1", [(row, 1) for row in batches[0]]), mapped[batches[0]])
+    race("random batches, later epochs", plain, ours, 0.8)
+
+    data = StoreDataModule(str(store.path), average_repeats=False, batch_size=BATCH_SIZE)
+    model = MultiTask(encoder=read_config("synmind-semantic")["model"]["encoder"], tasks={"labels": {}})
+    model.build(data.info())
+    step, loader, waiting, start = stepper(model), iter(data.train_dataloader()), 0.0, time.perf_counter()
+    for _ in range(20):
+        asked, batch = time.perf_counter(), next(loader)
+        waiting += time.perf_counter() - asked
+        step(batch)
+    share = waiting / (time.perf_counter() - start)
+    print(f"waiting for a batch: {waiting / 20 * 1e3:.1f} ms, {share:.1%} of a step of SynMind's first layer")
+
+
+def scaling(folder: Path) -> None:
+    found = []
+    for n_trials in (N_TRIALS // 10, N_TRIALS):
+        path = nsd_sized(folder) if n_trials == N_TRIALS else nsd_sized(folder, n_trials)
+        printed = subprocess.run([sys.executable, "-c", EPOCH, path], capture_output=True, text=True, check=True).stdout
+        found.append([float(word) for word in printed.split()[-2:]])
+    (short, small), (long, large) = found
+    print(f"10x the trials: epoch {long / short:.1f}x ({long:.1f} s); own memory {small:.2f} to {large:.2f} GB")
+
+
+def start_up(folder: Path) -> None:
+    def command(*arguments: object) -> functools.partial:
+        return functools.partial(
+            subprocess.run, [sys.executable, *map(str, arguments)], check=True, capture_output=True
+        )
+
+    for arguments in (["--help"], ["inspect", nsd_sized(folder)]):
+        race(
+            f"decode-cli {arguments[0]}",
+            command("-c", "import lightning"),
+            command("-m", "fmri_decode", *arguments),
+            5,
+            3,
+        )
+
+
+def n_way_metric(_: Path) -> None:
+    generator = torch.Generator().manual_seed(0)
+    true = torch.randn(1200, 1000, generator=generator)
+    scores, classes = true + 2 * torch.randn(1200, 1000, generator=generator), true.topk(3).indices
+
+    def plain() -> float:
+        rng, wins = np.random.default_rng(0), 0
+        for own, right in zip(scores.numpy(), classes.numpy(), strict=True):
+            others = np.delete(own, right)
+            wins += sum(own[right].max() > rng.choice(others, 49, replace=False).max() for _ in range(100))
+        return wins / 100 / len(scores)
+
+    def ours() -> float:
+        return n_way(class_rivals(scores, classes), 997, 50).mean().item()
+
+    assert abs(plain() - ours()) < 0.005
+    race("50-way top-1 of 1,200 frames", plain, ours, 100, repeats=3)
+
+
+def ridge(_: Path) -> None:
+    """8,100 rows fit and 900 choose among 8 penalties. RidgeCV chooses by leaving one out, and both refit on all."""
+    rng = np.random.default_rng(0)
+    y = rng.standard_normal((9000, 384), np.float32)
+    x = 0.01 * y @ rng.standard_normal((384, 15_000), np.float32) + rng.standard_normal((9000, 15_000), np.float32)
+    penalties, (xt, yt) = 15_000 * np.array(PENALTIES, np.float32), map(torch.from_numpy, (x, y))
+    found = {}
+
+    def ours() -> None:
+        predictions = RidgePath([(xt[:8100], yt[:8100])]).predict(xt[8100:], penalties.tolist())
+        found["penalty"] = float(penalties[np.argmin([(p - yt[8100:]).square().sum() for p in predictions])])
+        weight, bias = RidgePath([(xt, yt)]).solve(found["penalty"])
+        found["ours"] = (xt[:100] @ weight + bias).numpy()
+
+    def with_scikit_learn() -> None:
+        found["scikit-learn"] = RidgeCV(penalties).fit(x, y).predict(x[:100])
+
+    def with_himalaya() -> None:
+        model = KernelRidgeCV(penalties, cv=[(np.arange(8100), np.arange(8100, 9000))], fit_intercept=True, warn=False)
+        found["himalaya"] = model.set_params(solver_params={"local_alpha": False}).fit(x, y).predict(x[:100])
+
+    fast = seconds_of(ours)
+    for name, plain in (("scikit-learn", with_scikit_learn), ("himalaya", with_himalaya)):
+        report(f"ridge, 9,000 x 15,000, against {name}", seconds_of(plain), fast, 1)
+        np.testing.assert_allclose(found["ours"], found[name], atol=2e-3)
