@@ -93,11 +93,19 @@ def _wrap(target, before):
     setattr(owner, name, wrapped)
 
 
+def _signal_group(number):
+    """From another process, as a scheduler does: workers obey their own parent."""
+    if not (child := os.fork()):
+        os.kill(0, number)
+        os._exit(0)
+    os.waitpid(child, 0)
+
+
 def _signal_at(target, call, number, rank, group):
     calls = itertools.count(1)
     assert not group or os.getpgid(0) == os.getpid()
     if int(os.environ.get("RANK", 0)) == rank:
-        _wrap(target, lambda *_: next(calls) == call and os.kill(0 if group else os.getpid(), number))
+        _wrap(target, lambda *_: next(calls) == call and (_signal_group(number) if group else os.kill(os.getpid(), number)))
 
 
 def signal_at(target, call, number=signal.SIGKILL, rank=0, group=False):
