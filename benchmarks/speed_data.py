@@ -69,11 +69,11 @@ def store_reads(folder: Path) -> None:
             mapped[rows]
 
     def ours() -> None:
-        for rows in batches.tolist():
-            store.gather("1", [(row, 1) for row in rows])
+        for rows in batches:
+            store.gather("1", rows)
 
     report("random batches, first epoch (ours verifies checksums)", seconds_of(plain), seconds_of(ours), 0.8)
-    np.testing.assert_array_equal(store.gather("1", [(row, 1) for row in batches[0]]), mapped[batches[0]])
+    np.testing.assert_array_equal(store.gather("1", batches[0]), mapped[batches[0]])
     race("random batches, later epochs", plain, ours, 0.8)
 
     data = StoreDataModule(str(store.path), average_repeats=False, batch_size=BATCH_SIZE)

@@ -87,6 +87,8 @@ class Batch:
     labels: Labels | None = None
     seeds: list[int] = field(default_factory=list)
     is_filler: bool = False
+    repeats: list[int] = field(default_factory=list)
+    """How many recordings each sample is the mean of."""
 
     @property
     def lengths(self) -> list[int]:

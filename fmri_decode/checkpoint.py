@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 from lightning import Trainer
+from safetensors import SafetensorError
 
-from fmri_decode import checkpoint_file
+from fmri_decode import checkpoint_file, export_format
 from fmri_decode.batch import DataInfo
 from fmri_decode.cluster.record import record_of
 from fmri_decode.config import merge
@@ -21,6 +22,7 @@ from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.datamodules.synthesis import Synthesis
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.multitask import MultiTask, complete_plug_ins
+from fmri_decode.models.adapters import under_own_names
 
 log = logging.getLogger(__name__)
 
@@ -78,10 +80,13 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
-        if not path.is_file():
+        """``path`` is a file, a run's folder, which stands for its best.ckpt, or an exported folder."""
+        is_export = (path / export_format.SETTINGS).is_file()
+        path = path / "checkpoints" / "best.ckpt" if path.is_dir() and not is_export else path
+        if not (is_export or path.is_file()):
             raise UserError(f"{path}: no such checkpoint. A fit writes RUN/checkpoints/best.ckpt.")
         try:
-            content = checkpoint_file.load(path)
+            content = export_format.load(path) if is_export else checkpoint_file.load(path)
             entry = content[KEY]
             if entry["version"] != VERSION:
                 raise UserError(
@@ -100,6 +105,7 @@ class Checkpoint:
             TypeError,
             ValueError,
             AttributeError,
+            SafetensorError,
         ) as error:
             raise UserError(
                 f"{path} is damaged or is not a checkpoint of fmri-decode ({type(error).__name__}). "
@@ -109,7 +115,7 @@ class Checkpoint:
     def restore(self, model: MultiTask, data: StoreDataModule) -> None:
         """Give the model these layers and weights, and the data the normalisation that it was trained with."""
         self.restore_weights(model)
-        data.provenance = self.provenance
+        data.provenance, data.separate_subjects = self.provenance, model.has_adapters
 
     def restore_weights(self, model: MultiTask) -> None:
         model.build(self.info)
@@ -124,6 +130,8 @@ class Checkpoint:
 
     def resume(self, model: MultiTask, data: StoreDataModule) -> None:
         """Restore for more training, which must be on the same data."""
+        if self.path.is_dir():
+            raise UserError(f"{self.path} is an export, which has no optimiser to resume. Pass it as --init_from.")
         if data.store.fingerprint != self.provenance.fingerprint:
             raise UserError(
                 f"{data.store.path} is not the store that {self.path} was trained on. Resume with that one, "
@@ -160,7 +168,7 @@ class Checkpoint:
     def initialise(self, model: MultiTask, data: StoreDataModule) -> None:
         """Copy the weights that a newly built model shares with this one. Other tasks and subjects start anew."""
         own = model.state_dict()
-        shared = {key: value for key, value in self.weights.items() if key in own and torch.is_tensor(value)}
+        shared = {key: value for key, value in under_own_names(self.weights, model).items() if torch.is_tensor(value)}
         if not shared:
             raise UserError(f"{self.path} has no weights in common with this model. Check --init_from.")
         for key, value in shared.items():

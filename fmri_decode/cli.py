@@ -17,6 +17,7 @@ from fmri_decode.prepare_cli import add_prepare
 
 TRAINING_COMMANDS = {
     "fit": "train a model: --config PRESET_OR_FILE --data.store STORE --trainer.default_root_dir RUN",
+    "adapt": "add new subjects to a model: --ckpt_path CKPT --data.store STORE --trainer.default_root_dir RUN",
     "validate": "score a checkpoint's tasks on the validation split",
     "test": "score a checkpoint on the test split, writing nothing",
     "predict": "decode the test split: --ckpt_path CKPT --data.store STORE --out DIR",
@@ -99,6 +100,12 @@ def _parser() -> argparse.ArgumentParser:
 
     add_commands(commands)
 
+    export = commands.add_parser("export", help="write a model as safetensors, with a model card")
+    export.add_argument("--ckpt_path", type=Path, required=True)
+    export.add_argument("--out", type=Path, required=True, metavar="DIR")
+    export.add_argument("--scores", type=Path, metavar="DIR", help="its evaluated predictions, for the card")
+    export.set_defaults(handler=_export)
+
     summary = "download the models that a --config needs, for nodes with no internet"
     fetch = commands.add_parser("fetch", help=summary, description=summary, allow_abbrev=False)
     fetch.add_argument("--ckpt_path", type=Path, help="those of this checkpoint, at its revisions")
@@ -140,6 +147,13 @@ def _fetch(metrics: list[str], **options: Any) -> None:
     from fmri_decode.evaluation.scoring import complete_metrics
 
     fetch(metrics=complete_metrics(metric_specs(metrics)), **options)
+
+
+def _export(**options: Any) -> None:
+    from fmri_decode.exporting import export
+
+    export(**options)
+    print(f"Wrote {options['out']}. Read its README.md before you share it.")
 
 
 def _inspect(store: Path, as_json: bool) -> None:

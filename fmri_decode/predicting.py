@@ -66,7 +66,7 @@ class Predictor:
 
     def _renderer(self, gallery: Path | None) -> Renderer:
         model, store, provenance = self.model, self.data.store, self.data.provenance
-        if not gallery and provenance.picture_size and store.fingerprint == provenance.fingerprint:
+        if not gallery and provenance.picture_size and store.fingerprint == provenance.pictures_from[1]:
             gallery = store.path  # the training store, wherever it now lies
         device = self.trainer.strategy.root_device
         embedders, cache = model.embedders(device), self.data.cache_dir

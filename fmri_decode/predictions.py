@@ -106,6 +106,8 @@ class Decoded:
 class _Captioned(pydantic.BaseModel, coerce_numbers_to_str=True, allow_inf_nan=False):
     caption: str | None = None
     origin: Origin | None = None
+    confidence: Annotated[float, pydantic.Field(ge=0, le=1)] | None = None
+    supported: bool | None = None
 
     @property
     def text(self) -> str | None:

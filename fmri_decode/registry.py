@@ -35,6 +35,7 @@ BUILT_IN = {
         "labels": "lightning_modules.labels:LabelsTask",
         "semantic": "lightning_modules.semantic:SemanticTask",
         "visual": "lightning_modules.visual:VisualTask",
+        "evidence": "lightning_modules.evidence:EvidenceTask",
         "ridge": "lightning_modules.ridge:RidgeTask",
     },
     "embedder": {

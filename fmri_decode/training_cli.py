@@ -19,8 +19,8 @@ from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 
+from fmri_decode import adapting, registry
 from fmri_decode import config as configs
-from fmri_decode import registry
 from fmri_decode.callbacks.checkpoints import MONITOR, RunCheckpoints
 from fmri_decode.checkpoint import Checkpoint, describe_run
 from fmri_decode.checkpoint_file import CHECKPOINT_MINUTES, CheckpointFiles
@@ -61,11 +61,15 @@ EXPECTED_WARNINGS = (
 def run(command: str, arguments: Sequence[str]) -> None:
     config, others = configs.gather(arguments)
     try:
+        if command == "adapt":
+            command, (config, others) = "fit", adapting.as_fit(config, others)
         checkpoint, is_restart = _checkpoint_for(command, config, others)
         if checkpoint:
             inherited = dict(checkpoint.config)
             if command != "fit":  # limits such as limit_val_batches must not carry over into a score
                 del inherited["trainer"], inherited["checkpoint_minutes"]
+                if inherited["model"].get("adapted"):  # its last fit had only the new subjects
+                    inherited["data"] = inherited["data"] | {"subjects": None}
             elif folder := run_folder_of(checkpoint.path):
                 inherited["trainer"] = inherited["trainer"] | {"default_root_dir": str(folder)}
             config = configs.merge(inherited, config)
@@ -133,6 +137,9 @@ class DecodeCLI(LightningCLI):
         if subcommand == "fit":
             parser.add_argument("--init_from", type=str | None, help="Start from this checkpoint's weights alone.")
             parser.add_argument(
+                "--adapt_from", type=str | None, help="What `decode-cli adapt` builds on. It sets this."
+            )
+            parser.add_argument(
                 "--checkpoint_minutes", type=float, default=CHECKPOINT_MINUTES, help="Save last.ckpt this often."
             )
         if subcommand == "predict":
@@ -159,6 +166,10 @@ class DecodeCLI(LightningCLI):
         # Decoding reads no captions, so the store need not have been annotated.
         if self.subcommand == "predict" and options.control not in ("ceiling", "decoys"):
             options.data.captions = None
+        if self.subcommand == "fit" and options.model.adapted:
+            if not (options.adapt_from or self._checkpoint):
+                raise UserError("model.adapted is for `decode-cli adapt` to set. Remove it from the config.")
+            options.data.subjects = options.model.adapted[-1]["subjects"]
         if options.data.seed is None:
             options.data.seed = int(options.seed_everything)
         if options.trainer.precision is None:
@@ -210,6 +221,8 @@ class DecodeCLI(LightningCLI):
             if self._checkpoint:
                 self._checkpoint.resume(model, datamodule)
                 self._checkpoint.check_unchanged(self._describe_run())
+            elif options.adapt_from:
+                adapting.start_from(Checkpoint.read(Path(options.adapt_from)), model, datamodule)
             elif options.init_from:
                 parent = Checkpoint.read(Path(options.init_from))
                 model.on_built = lambda: parent.initialise(model, datamodule)

@@ -105,7 +105,10 @@ def _signal_at(target, call, number, rank, group):
     calls = itertools.count(1)
     assert not group or os.getpgid(0) == os.getpid()
     if int(os.environ.get("RANK", 0)) == rank:
-        _wrap(target, lambda *_: next(calls) == call and (_signal_group(number) if group else os.kill(os.getpid(), number)))
+        _wrap(
+            target,
+            lambda *_: next(calls) == call and (_signal_group(number) if group else os.kill(os.getpid(), number)),
+        )
 
 
 def signal_at(target, call, number=signal.SIGKILL, rank=0, group=False):

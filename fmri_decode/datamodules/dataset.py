@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
@@ -40,6 +41,7 @@ class SampleDataset(Dataset[Batch]):
             scans=[self._scans(sample) for sample in samples],
             seeds=[content_key(f"{self._seed}:{index}".encode()) % 2**62 for index in indices or [0]],
             is_filler=not indices,
+            repeats=[len(sample.pieces[0].take.repeats) for sample in samples],
         )
         if self._targets is not None:
             lengths, stimuli = zip(*(shot for sample in samples for shot in sample.shots), strict=True)
@@ -67,8 +69,8 @@ class SampleDataset(Dataset[Batch]):
     def _piece(self, piece: Piece) -> torch.Tensor:
         """Its repeats, normalised and averaged."""
         repeats = piece.take.repeats
-        rows = self._store.gather(repeats[0].subject, [(r.start + piece.first_scan, piece.n_scans) for r in repeats])
-        scans = torch.from_numpy(rows).view(len(repeats), piece.n_scans, -1)
+        rows = np.add.outer([r.start + piece.first_scan for r in repeats], np.arange(piece.n_scans))
+        scans = torch.from_numpy(self._store.gather(repeats[0].subject, rows.ravel())).view(*rows.shape, -1)
         if not repeats[0].tr:
             scans = torch.stack(
                 [z_score(x, self._statistics[r.subject], r.session) for x, r in zip(scans, repeats, strict=True)]

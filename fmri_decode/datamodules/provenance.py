@@ -2,14 +2,15 @@
 
 import itertools
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import multimode
+from typing import Any
 
 import numpy as np
 import torch
 
 from fmri_decode.datamodules.normalise import Statistics, trial_statistics, z_score
-from fmri_decode.errors import UserError
+from fmri_decode.errors import UserError, located
 from fmri_decode.store import Kind, Split, Store
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,8 @@ MAX_TYPICAL_Z = 5
 class Provenance:
     """Plain values and tensors only. ``picture_size`` is the commonest in training, if it had pictures.
 
-    The last two hold the keys of the recordings in those splits.
+    ``trained_on`` and ``validated_on`` hold the keys of those recordings. ``voxels`` has each subject's `grid` and
+    `indices`. ``gallery`` is the path and fingerprint of the store with the training pictures, if that is another.
     """
 
     store: str
@@ -39,12 +41,15 @@ class Provenance:
     statistics: Statistics
     trained_on: torch.Tensor
     validated_on: torch.Tensor
+    voxels: dict[str, dict[str, Any]] = field(default_factory=dict)
+    gallery: tuple[str, str] | None = None
 
     @classmethod
     def of(cls, store: Store, kind: Kind) -> "Provenance":
         subjects = [subject for name, subject in store.subjects.items() if store.select("train", kind, name)]
         pictures = store.pictures_in("train", kind)
         sizes = [store.picture(index).size for index in pictures[:: 1 + len(pictures) // N_SIZE_PICTURES]]
+        layouts = {subject.name: store.voxels(subject.name) for subject in subjects}
         return cls(
             store=str(store.path.resolve()),
             fingerprint=store.fingerprint,
@@ -59,6 +64,7 @@ class Provenance:
             statistics=trial_statistics(store) if kind == "trials" else {},
             trained_on=_keys(store, "train", kind),
             validated_on=_keys(store, "val", kind),
+            voxels={name: {"grid": own.grid, "indices": torch.tensor(own.indices)} for name, own in layouts.items()},
         )
 
     def check(self, store: Store, split: Split) -> None:
@@ -108,6 +114,32 @@ class Provenance:
         self.trained_on = torch.cat([self.trained_on, parent.trained_on]).unique()
         self.validated_on = torch.cat([self.validated_on, parent.validated_on]).unique()
 
+    def extend(self, parent: "Provenance") -> None:
+        """Become that of the parent model with these subjects added."""
+        self.inherit(parent)
+        for name in ("n_voxels", "layouts", "affines", "statistics", "voxels"):
+            setattr(self, name, getattr(parent, name) | getattr(self, name))
+        if self.kind == "runs" and (self.lag, self.trs) != (parent.lag, parent.trs):
+            raise UserError(
+                f"{self.store} has a lag of {self.lag} s and TRs of {self.trs} s, but the model's timing is that of "
+                f"{parent.lag} and {parent.trs}. Prepare it with the same --lag, at the same TR."
+            )
+        self.gallery, self.picture_size = parent.pictures_from, parent.picture_size
+        self.simulated |= parent.simulated
+
+    @property
+    def pictures_from(self) -> tuple[str, str]:
+        """The path and fingerprint of the store whose training pictures the model knows."""
+        return self.gallery or (self.store, self.fingerprint)
+
+    def check_scale(self, scores: torch.Tensor, subject: str) -> None:
+        """Refuse z-scored trials that were evidently in other units."""
+        if (typical := scores[scores != 0].abs().median()) > MAX_TYPICAL_Z:
+            raise UserError(
+                f"the trials of {subject!r} lie {typical:.0f} standard deviations from those in training. "
+                "Give them in the same units, with the same preprocessing."
+            )
+
     def _check_scale(self, store: Store, split: Split, subject: str) -> None:
         trials = itertools.islice(store.recordings(split, "trials", subject), N_SCALE_TRIALS)
         scores = torch.cat(
@@ -116,11 +148,8 @@ class Provenance:
                 for t in trials
             ]
         )
-        if (typical := scores[scores != 0].abs().median()) > MAX_TYPICAL_Z:
-            raise UserError(
-                f"{store.path}: the trials of {subject!r} lie {typical:.0f} standard deviations from those in "
-                "training. Give them in the same units, with the same preprocessing."
-            )
+        with located(store.path):
+            self.check_scale(scores, subject)
 
 
 def _keys(store: Store, split: Split, kind: Kind) -> torch.Tensor:

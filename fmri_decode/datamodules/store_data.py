@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -111,6 +112,8 @@ class StoreDataModule(LightningDataModule):
         self.cache_dir = Path(cache_dir) if cache_dir else None
         self._targets: dict[Split, dict[str, TargetTable]] = {}
         self._stage = ""
+        self.separate_subjects = False
+        """Whether a held-out batch has one subject only, as a model with adapters for some needs."""
         self.resumed_at = 0, 0
         """The epoch that training starts in, and how many of its batches are done."""
 
@@ -173,6 +176,10 @@ class StoreDataModule(LightningDataModule):
 
     def training_targets(self, name: str) -> TargetTable:
         return self._targets["train"][name]
+
+    def labelled(self, split: Split) -> list[Sample]:
+        """Each labelled run, clip or trial of a split."""
+        return self._samples(split)
 
     def whole(self, split: Split, subject: str) -> Iterator[Batch]:
         """Each labelled run or trial of a subject once in every process, for methods that need no gradient steps."""
@@ -237,10 +244,10 @@ class StoreDataModule(LightningDataModule):
         samples = self.held_out(split)
         if max_shots:
             samples = limit_shots(samples, max_shots)
-        batches = list(self._in_batches(samples))
+        batches = self._in_batches(samples)
         first_probe = len(samples)
         samples += self.probes(split)
-        batches += BatchSampler(range(first_probe, len(samples)), self.batch_size, drop_last=False)
+        batches += self._in_batches(samples, first_probe)
         limit = getattr(self.trainer, f"limit_{split}_batches", 1.0)  # which Lightning applies to each process
         if isinstance(limit, float) and limit < 1 and ranks.count() > 1:
             raise UserError(f"on several devices, --trainer.limit_{split}_batches must be a whole number.")
@@ -266,9 +273,12 @@ class StoreDataModule(LightningDataModule):
         spliced = map(sum, self.synthesis.ratios) if self.synthesis.share else ()
         return max(2, *spliced, *(sample.pieces[0].n_scans for sample in self._samples("train")))
 
-    def _in_batches(self, samples: Sequence[Sample]) -> BatchSampler:
-        size = 1 if any(sample.tr and sample.is_whole for sample in samples) else self.batch_size
-        return BatchSampler(range(len(samples)), size, drop_last=False)
+    def _in_batches(self, samples: Sequence[Sample], first: int = 0) -> list[list[int]]:
+        size = 1 if any(sample.tr and sample.is_whole for sample in samples[first:]) else self.batch_size
+        groups = defaultdict(list)
+        for index in range(first, len(samples)):
+            groups[self.separate_subjects and samples[index].subject].append(index)
+        return [batch for group in groups.values() for batch in BatchSampler(group, size, drop_last=False)]
 
     def _loader(self, samples: Samples, batches: Iterable[list[int]], targets_of: Split | None) -> DataLoader:
         targets = self._targets.get(targets_of, {}) if targets_of else None

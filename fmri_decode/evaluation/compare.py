@@ -13,6 +13,7 @@ import yaml
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.evaluation import statistics
 from fmri_decode.predictions import METRICS_FILE, UNITS_FILE, predictions_digest
+from fmri_decode.text import escape_markdown
 
 Table = list[list[str]]
 LATEX_WORDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"} | {
@@ -66,7 +67,7 @@ def compare(folders: Sequence[Path], names: Sequence[str] | None, papers: str | 
 
 def as_text(comparison: dict[str, Any], style: str) -> str:
     """As `markdown` or `latex` tables with their notes."""
-    table, escape = (_latex, _escape_latex) if style == "latex" else (_markdown, _escape_markdown)
+    table, escape = (_latex, _escape_latex) if style == "latex" else (_markdown, escape_markdown)
     tables, notes = _tables(comparison)
     return "\n\n".join([*(table([list(map(escape, row)) for row in own]) for own in tables), *map(escape, notes)])
 
@@ -122,10 +123,6 @@ def _latex(table: Table) -> str:
     return "\n".join(
         [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
     )
-
-
-def _escape_markdown(text: str) -> str:
-    return re.sub(r"[\\`*|<>&$~!]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])", r"\\\g<0>", " ".join(text.split()))
 
 
 def _escape_latex(text: str) -> str:

@@ -11,6 +11,7 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation.audit import near_duplicates
 from fmri_decode.evaluation.importance import export_importance
 from fmri_decode.evaluation.pairing import Match, match, reference_of
+from fmri_decode.evaluation.reliability import reliability
 from fmri_decode.evaluation.report import write_report
 from fmri_decode.evaluation.scoring import Scores, complete_metrics, score_pairs
 from fmri_decode.files import write_json
@@ -88,6 +89,7 @@ def score_folder(
         "subjects": scores.subjects,
         "not_computed": scores.not_computed,
         "not_applicable": scores.not_applicable,
+        "by_confidence": reliability(pairs, scores.of_pairs.get("pixcorr", {})),
         "near_duplicates": duplicates and duplicates | {"scores_without": scores.without_excluded},
         # By these, `compare` knows that the scores are current and of the same items.
         "predictions_digest": predictions_digest(folder),
@@ -109,6 +111,7 @@ def describe(results: dict[str, Any]) -> str:
     lines += [f"{name:<22} not computed: {reason}" for name, reason in results["not_computed"].items()]
     lines += [f"nothing to score for: {', '.join(results['not_applicable'])}"] * bool(results["not_applicable"])
     lines += [f"not scored, {reason}: {len(names)}" for reason, names in results["left_out"].items()]
+    lines += [f"marked unsupported: {row['n']}" for row in results["by_confidence"] if row["group"] == "unsupported"]
     if others := results["decoded_from_other_scans"]:
         lines.append(f"decoded from other scans than this store holds: {', '.join(others)}")
     if audit := results["near_duplicates"]:

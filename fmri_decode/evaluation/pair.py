@@ -39,6 +39,8 @@ class Shown(Item):
     true_picture: Picture | None = None
     truth: int | None = None
     embeddings: Callable[[], dict[str, np.ndarray]] | None = None
+    confidence: float | None = None
+    supported: bool | None = None
 
 
 @dataclass(frozen=True)

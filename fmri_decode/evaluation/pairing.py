@@ -16,7 +16,7 @@ from fmri_decode.evaluation.metric import NotComputed
 from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Clip, Pair, Reference, Shown, as_frame, evenly
 from fmri_decode.evaluation.truth import Truth
 from fmri_decode.importers.media import frames_at, read_picture, video_seconds
-from fmri_decode.predictions import RECONSTRUCTIONS, Decoded, Prediction
+from fmri_decode.predictions import RECONSTRUCTIONS, Decoded, PredictedShot, Prediction
 from fmri_decode.store import BLANK, MOTION_FPS, Kind, Recording, Store
 from fmri_decode.timeline import cuts_of, scans_per_shot
 
@@ -100,7 +100,8 @@ def _truth(prediction: Prediction, sources: Sequence[Recording], store: Store) -
 def _pair(prediction: Prediction, truth: Truth, media: Path | None, given: _Given) -> Pair:
     store, owner = truth.store, f"{prediction.subject}/{prediction.name}"
     counts = _scans_per_shot(prediction, truth.n_scans, truth.tr) if truth.tr else np.ones(1, int)
-    texts = [shot.text for shot in prediction.shots] if truth.tr else [prediction.text]
+    decoded: Sequence[Prediction | PredictedShot] = prediction.shots if truth.tr else [prediction]
+    texts = [shot.text for shot in decoded]
     texts = [text or "" for text in texts] if given.captions else texts
     decoded_at = np.repeat(np.arange(len(counts)), counts)
     shots = []
@@ -117,6 +118,8 @@ def _pair(prediction: Prediction, truth: Truth, media: Path | None, given: _Give
             picture=partial(_picture, prediction, media) if given.media and not truth.tr else None,
             true_picture=None if picture is None else partial(store.picture, picture),
             truth=picture,
+            confidence=decoded[covering].confidence,
+            supported=decoded[covering].supported,
             embeddings=partial(_embeddings, media, prediction.model, covering) if prediction.model else None,
         )
         shots.append(shown)

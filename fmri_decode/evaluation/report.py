@@ -87,6 +87,7 @@ def _run(match: Match, video: Path) -> dict[str, Any]:
             ]
             for title, own in (("true", true), ("decoded", decoded))
         },
+        "trust": [(shot.duration, shot) for shot in match.prediction.shots if shot.confidence is not None],
         "probabilities": match.prediction.cut_probabilities,
         "true_cuts": np.cumsum([shot.n_scans for shot in truth.shots])[:-1].tolist(),
     }

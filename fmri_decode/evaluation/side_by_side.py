@@ -12,7 +12,7 @@ from fmri_decode.evaluation.pairing import Match
 from fmri_decode.evaluation.truth import Truth
 from fmri_decode.importers.media import frames_at, read_picture
 from fmri_decode.predictions import RECONSTRUCTIONS
-from fmri_decode.renderers.drawing import HEADINGS, SIZE, panel
+from fmri_decode.renderers.drawing import SIZE, heading, panel
 from fmri_decode.renderers.video import stills, write_video
 
 GRID_COLUMNS, GRID_GAP, GRID_SCALE = 3, 48, 0.6
@@ -25,8 +25,8 @@ def write_grid(matches: Sequence[Match], out: Path) -> None:
         assert match.media is not None
         decoded = read_picture(match.media)
         if match.prediction.origin in (None, *RECONSTRUCTIONS):  # a reconstruction has no frame of its own
-            heading = HEADINGS[match.prediction.origin or "card"]
-            decoded = panel(decoded, match.prediction.text, heading, match.truth.store.simulated)
+            title = heading(match.prediction.origin or "card", match.prediction.supported)
+            decoded = panel(decoded, match.prediction.text, title, match.truth.store.simulated)
         cells.append(_beside(_true_panel(match.truth, 0, moving=False), decoded))
     columns = min(GRID_COLUMNS, len(cells))
     width, height = (side + GRID_GAP for side in cells[0].size)
@@ -49,7 +49,7 @@ def write_side_by_side(match: Match, decoded: Path, out: Path) -> None:
     def both(time: float, frame: Image.Image) -> Image.Image:
         if fps:
             shot = next(shot for shot in reversed(shots) if shot.onset <= time + 0.01)
-            frame = panel(frame, shot.text, HEADINGS["generated"], simulated)
+            frame = panel(frame, shot.text, heading("generated", shot.supported), simulated)
         return _beside(_true_panel(truth, time, moving=bool(fps)), frame)
 
     pairs = map(both, middles, frames_at(decoded, middles))

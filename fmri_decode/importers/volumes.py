@@ -75,19 +75,7 @@ class Series:
     @property
     def header_tr(self) -> float | None:
         """Seconds between scans, or None where the file does not say."""
-        if isinstance(self._image, nib.Cifti2Image):
-            axis = self._image.header.get_axis(0)
-            timed = isinstance(axis, nib.cifti2.SeriesAxis) and axis.unit == "SECOND"
-            return float(axis.step) if timed else None
-        if not isinstance(self._image, nib.Nifti1Pair):
-            return None
-        unit = self._image.header.get_xyzt_units()[1]
-        # Through text, so that a float32 0.8 is read as 0.8 and long runs do not drift.
-        step = float(str(self._image.header["pixdim"][4]))
-        # A step of 1 with no unit is what writers leave when nobody set it.
-        if unit not in SECONDS_PER_UNIT or not step > 0 or (unit == "unknown" and step == 1):
-            return None
-        return step * SECONDS_PER_UNIT[unit]
+        return header_tr(self._image)
 
     def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
         """Yield (first row, float32 (rows, n_voxels)) over the whole file, in order."""
@@ -108,6 +96,34 @@ class Series:
         for start, block in self.blocks():
             values[start : start + len(block)] = block
         return values
+
+
+def header_tr(image: Any) -> float | None:
+    """As `Series.header_tr`, of a nibabel image or None."""
+    if isinstance(image, nib.Cifti2Image):
+        axis = image.header.get_axis(0)
+        timed = isinstance(axis, nib.cifti2.SeriesAxis) and axis.unit == "SECOND"
+        return float(axis.step) if timed else None
+    if not isinstance(image, nib.Nifti1Pair):
+        return None
+    unit = image.header.get_xyzt_units()[1]
+    # Through text, so that a float32 0.8 is read as 0.8 and long runs do not drift.
+    step = float(str(image.header["pixdim"][4]))
+    # A step of 1 with no unit is what writers leave when nobody set it.
+    if unit not in SECONDS_PER_UNIT or not step > 0 or (unit == "unknown" and step == 1):
+        return None
+    return step * SECONDS_PER_UNIT[unit]
+
+
+def values_of(scans: Any) -> tuple[np.ndarray, Any]:
+    """All values of a file, a nibabel image or an array; and the image, if it is one."""
+    if isinstance(scans, str | Path):
+        data, image = _open(path := Path(scans).expanduser())
+        with _reading(path):
+            values = np.asarray(data)
+            _verify(data)
+        return values, image
+    return (np.asarray(scans.dataobj), scans) if hasattr(scans, "dataobj") else (np.asarray(scans), None)
 
 
 def mask_layout(path: Path, labels: Sequence[int] | None) -> VoxelLayout:

@@ -1,6 +1,7 @@
 """The shot boundary predictor (MindShot section 3.2)."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Annotated
 
 import torch
@@ -67,30 +68,48 @@ class BoundaryTask(Task):
         return list(zip(cuts, probabilities, strict=True))
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
-        counts = []
-        for (cuts, _), starts in zip(self.segment(features, batch), labels.starts.split(batch.lengths), strict=True):
-            true = starts.nonzero()[1:, 0].cpu().numpy()
-            counts.append([matched_cuts(cuts.cpu().numpy(), true, tolerance=1), len(cuts), len(true)])
-        return {"counts": torch.tensor(counts)}
+        return {"counts": cut_counts(self.segment(features, batch), batch, labels)}
 
     def observe_splices(self, features: Features, batch: Batch, labels: Labels) -> Columns:
-        logits = self.segmenter(features.pooled.split(batch.lengths))
-        starts = labels.starts.split(batch.lengths)
-        return {
-            "at_splice": torch.stack([x[i - 1] for x, i in zip(logits, labels.splices, strict=True)]).sigmoid(),
-            "is_change": torch.stack([x[i] for x, i in zip(starts, labels.splices, strict=True)]),
-        }
+        return splice_columns(
+            [x.sigmoid() for x in self.segmenter(features.pooled.split(batch.lengths))], batch, labels
+        )
 
     def summarise(self, columns: Columns) -> dict[str, float]:
-        metrics = {}
-        if "counts" in columns:
-            matched, predicted, true = columns["counts"].sum(dim=0).tolist()
-            metrics["score"] = metrics["f1"] = 2 * matched / (predicted + true) if predicted + true else 1.0
-        at_splice, is_change = (columns.get("at_splice", torch.zeros(0)), columns.get("is_change", torch.zeros(0)))
-        changes, decoys = at_splice[is_change == 1], at_splice[is_change == 0]
-        metrics["n_decoys"] = len(decoys)
-        if len(changes):
-            metrics["cuts_on_changes"] = (changes > self.threshold).float().mean().item()
-        if len(decoys):
-            metrics["false_cuts_on_decoys"] = (decoys > self.threshold).float().mean().item()
-        return metrics
+        return cut_metrics(columns, self.threshold)
+
+
+def cut_counts(segmented: Sequence[tuple[Tensor, Tensor | None]], batch: Batch, labels: Labels) -> Tensor:
+    """(n_samples, 3): the matched, the predicted and the true cuts."""
+    counts = []
+    for (cuts, _), starts in zip(segmented, labels.starts.split(batch.lengths), strict=True):
+        true = starts.nonzero()[1:, 0].cpu().numpy()
+        counts.append([matched_cuts(cuts.cpu().numpy(), true, tolerance=1), len(cuts), len(true)])
+    return torch.tensor(counts)
+
+
+def splice_columns(probabilities: Sequence[Tensor], batch: Batch, labels: Labels) -> Columns:
+    """From each probe's (n_scans - 1,) probabilities of a cut."""
+    starts = labels.starts.split(batch.lengths)
+    return {
+        "at_splice": torch.stack([x[i - 1] for x, i in zip(probabilities, labels.splices, strict=True)]),
+        "is_change": torch.stack([x[i] for x, i in zip(starts, labels.splices, strict=True)]),
+    }
+
+
+def cut_metrics(columns: Columns, threshold: float) -> dict[str, float]:
+    """Of the two above."""
+    metrics = {}
+    if "counts" in columns:
+        matched, predicted, true = columns["counts"].sum(dim=0).tolist()
+        metrics["score"] = metrics["f1"] = 2 * matched / (predicted + true) if predicted + true else 1.0
+    at_splice, is_change = (columns.get("at_splice", torch.zeros(0)), columns.get("is_change", torch.zeros(0)))
+    changes, decoys = at_splice[is_change == 1], at_splice[is_change == 0]
+    metrics["n_decoys"] = len(decoys)
+    if len(changes):
+        metrics["cuts_on_changes"] = (changes > threshold).float().mean().item()
+    if len(decoys):
+        metrics["false_cuts_on_decoys"] = (decoys > threshold).float().mean().item()
+    if len(changes) and len(decoys):
+        metrics["change_decoy_auc"] = (1 + (changes[:, None] - decoys).sign().mean().item()) / 2
+    return metrics

@@ -92,7 +92,7 @@ class CaptionTask(Task):
         return {"nll": weight * self.llm.loss(self.mapper(features.shots(labels.shot_lengths)[chosen]), own)}
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
-        for shot, caption in zip(shots, self._write(features.shots(shot_lengths)), strict=True):
+        for shot, caption in zip(shots, self._write(self.mapper(features.shots(shot_lengths))), strict=True):
             shot.caption = caption
             shot.notes.pop("caption_origin", None)
 
@@ -101,19 +101,19 @@ class CaptionTask(Task):
         if not known:
             return {}
         # Held until the end of the split, so that short runs share passes through the LLM.
-        return {"true": list(known.values()), "shots": features.shots(labels.shot_lengths)[list(known)]}
+        return {"true": list(known.values()), "prefixes": self.mapper(features.shots(labels.shot_lengths)[list(known)])}
 
     def summarise(self, columns: Columns) -> dict[str, float]:
-        passes = ranks.shared_map(self._write, columns["shots"].split(SHOTS_PER_PASS))
+        passes = ranks.shared_map(self._write, columns["prefixes"].split(SHOTS_PER_PASS))
         columns["decoded"] = list(itertools.chain(*passes))
         return caption_metrics(columns)
 
     def examples(self, columns: Columns) -> Sequence[tuple[str, str]]:
         return list(zip(columns["true"], columns["decoded"], strict=True))[:N_EXAMPLES]
 
-    def _write(self, shots: Tensor) -> list[str]:
-        prefixes = (self.mapper(some.to(self.device)) for some in shots.split(SHOTS_PER_PASS))
-        return [caption for prefix in prefixes for caption in self.llm.generate(prefix, self._max_tokens)]
+    def _write(self, prefixes: Tensor) -> list[str]:
+        passes = (some.to(self.device) for some in prefixes.split(SHOTS_PER_PASS))
+        return [caption for some in passes for caption in self.llm.generate(some, self._max_tokens)]
 
 
 def caption_metrics(columns: Columns) -> dict[str, float]:

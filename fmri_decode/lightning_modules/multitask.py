@@ -19,6 +19,7 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.lightning_modules.decoding import as_decoded, decode, segment
 from fmri_decode.lightning_modules.task import MissingData, Task, labels_of
 from fmri_decode.models import ranks
+from fmri_decode.models.adapters import add_adapters, select_adapter
 from fmri_decode.models.onednn import use_onednn
 from fmri_decode.models.optimiser import FusedAdamW
 from fmri_decode.models.weighting import LossWeights
@@ -74,6 +75,7 @@ class MultiTask(LightningModule):
         decoding_seed: With a stimulus's or run's name, seeds the priors and generators in `predict`.
         shard_optimizer: Divides AdamW's state among the devices. It changes no result.
         compile_blocks: Runs the encoders' and priors' transformer blocks through `torch.compile`.
+        adapted: The `subjects` and `lora_rank` of each time that `decode-cli adapt` added some. It sets this.
     """
 
     def __init__(
@@ -95,6 +97,7 @@ class MultiTask(LightningModule):
         decoding_seed: int = 0,
         shard_optimizer: bool = False,
         compile_blocks: bool = False,
+        adapted: list[dict[str, Any]] | None = None,
     ) -> None:
         super().__init__()
         self.specs = complete_plug_ins({"encoder": encoder, "tasks": tasks, "targets": targets, "renderer": renderer})
@@ -110,6 +113,9 @@ class MultiTask(LightningModule):
                 "loss_weights at least 0."
             )
         self.shard_optimizer, self.compile_blocks = shard_optimizer, compile_blocks
+        self.adapted, self.has_adapters = adapted or [], any(group["lora_rank"] for group in adapted or ())
+        self.new_subjects: Sequence[str] = ()
+        """Those whom a fit is about to add to a trained model."""
         self.info: DataInfo | None = None
         self.on_built: Callable[[], None] = lambda: None
         """Called in a new fit once the layers exist, before the tasks prepare."""
@@ -153,6 +159,8 @@ class MultiTask(LightningModule):
             learned=[name for name, task in owners.items() if self.weighting == "learned" and not task.anchored],
         )
         use_onednn(self)
+        if self.adapted:
+            add_adapters(self, self.adapted)
         if self.compile_blocks:
             from fmri_decode.models.compiling import compile_blocks
 
@@ -173,8 +181,14 @@ class MultiTask(LightningModule):
             self.on_built()
             for task in self.named_tasks().values():
                 task.prepare(data)
+        elif self.new_subjects:
+            for task in self.named_tasks().values():
+                task.add_subjects(data, self.new_subjects)
+            self.new_subjects = ()
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        if self.has_adapters:
+            select_adapter(self, self.adapted, batch.subjects[0])
         finds_cuts = any(type(task).segment is not Task.segment for task in self.named_tasks().values())
         if batch.labels and self.undivided and not finds_cuts and not self.trainer.testing:
             window = cast(DataInfo, self.info).window

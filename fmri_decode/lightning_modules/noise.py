@@ -64,9 +64,12 @@ class NoiseTask(Task):
         self.means = state
 
     def prepare(self, data: StoreDataModule) -> None:
+        self.add_subjects(data, list(self._n_voxels))
+
+    def add_subjects(self, data: StoreDataModule, subjects: Sequence[str]) -> None:
         # Of training scans only: GLFA's own negative is the mean of the test scans.
-        for subject, n_voxels in self._n_voxels.items():
-            total, count = torch.zeros(n_voxels, dtype=torch.float64), 0
+        for subject in subjects:
+            total, count = torch.zeros(self._n_voxels[subject], dtype=torch.float64), 0
             for batch in data.whole("train", subject):
                 total, count = total + torch.cat(batch.scans).sum(dim=0), count + sum(batch.lengths)
             self.means[subject] = (total / count).float()

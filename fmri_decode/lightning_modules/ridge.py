@@ -60,11 +60,15 @@ class RidgeTask(Task):
         self.solutions, self.candidates, self.captions = state["solutions"], state["candidates"], state["captions"]
 
     def prepare(self, data: StoreDataModule) -> None:
-        self.solutions = {name: {s: self._fit(data, name, s) for s in self.n_voxels} for name in self.shapes}
+        self.add_subjects(data, list(self.n_voxels))
         table = data.training_targets(self.first)
         captions = {row: data.store.caption(stimulus) for stimulus, row in table.rows.items()}
         self.candidates = table.read(range(len(table))).flatten(1)
         self.captions = [captions[row] for row in range(len(self.candidates))]
+
+    def add_subjects(self, data: StoreDataModule, subjects: Sequence[str]) -> None:
+        for name in self.shapes:
+            self.solutions.setdefault(name, {}).update({s: self._fit(data, name, s) for s in subjects})
 
     def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]]:
         nearest = self._nearest(*self._read(self.first, batch, torch.ones(sum(batch.lengths), dtype=torch.long)))

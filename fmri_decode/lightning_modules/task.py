@@ -51,6 +51,9 @@ class Task(LightningModule):
     def prepare(self, data: StoreDataModule) -> None:
         """Fit whatever needs no gradient steps, once, before a new fit."""
 
+    def add_subjects(self, data: StoreDataModule, subjects: Sequence[str]) -> None:
+        """The same for ``subjects`` whom `decode-cli adapt` adds. It must change nothing for the others."""
+
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
         """Scalars by name. A loss is left out where the batch has nothing for it."""
         return {}

@@ -17,6 +17,10 @@ HEADINGS = {
 HEADER, FOOTER, MARGIN = 32, 72, 12
 
 
+def heading(origin: str, supported: bool | None) -> str:
+    return "UNSUPPORTED: a guess" if supported is False else HEADINGS[origin]
+
+
 def panel(picture: Image.Image | None, caption: str | None, origin: str, simulated: bool) -> Image.Image:
     """A picture above its caption or, with none, the caption as a card. An empty caption is a blank shot."""
     width, height = SIZE

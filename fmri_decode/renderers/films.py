@@ -45,6 +45,9 @@ class FilmRenderer(Renderer):
                 path, itertools.chain.from_iterable(map(self._shot, sample.shots, counts)), fps, self._simulated
             )
 
+    def picture(self, shot: DecodedShot) -> Image.Image:
+        return next(self._shot(shot, 1))
+
     def _shot(self, shot: DecodedShot, n_frames: int) -> Iterator[Image.Image]:
         shot.notes["origin"] = "generated"
         if shot.caption == "" or not n_frames:

@@ -69,12 +69,12 @@ class GalleryRenderer(StillRenderer):
 def _open_gallery(context: RenderContext) -> Store | None:
     if context.gallery:
         return Store(context.gallery)
-    trained_on = context.provenance
-    if not trained_on.picture_size:
+    if not context.provenance.picture_size:
         return None
-    if Path(trained_on.store).is_file() and (store := Store(trained_on.store)).fingerprint == trained_on.fingerprint:
+    path, fingerprint = context.provenance.pictures_from
+    if Path(path).is_file() and (store := Store(path)).fingerprint == fingerprint:
         return store
     raise UserError(
-        f"{trained_on.store}, whose training pictures the gallery shows, has been moved or replaced. "
+        f"{path}, whose training pictures the gallery shows, has been moved or replaced. "
         "Name it with --gallery STORE, or pass --model.renderer cards."
     )

@@ -12,7 +12,7 @@ from PIL import Image, PngImagePlugin
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.predictions import RECONSTRUCTIONS, Decoded, DecodedShot, Origin
 from fmri_decode.pretrained.embedders import Embedder
-from fmri_decode.renderers.drawing import HEADINGS, panel
+from fmri_decode.renderers.drawing import heading, panel
 from fmri_decode.renderers.video import FPS, description, stills, write_video
 
 
@@ -37,6 +37,10 @@ class Renderer:
     def render(self, samples: Sequence[Decoded], paths: Sequence[Path]) -> None:
         """Write up to `batch_size` runs as MP4 or trials as PNG. What a shot's ``notes`` gain is published too."""
         raise NotImplementedError
+
+    def picture(self, shot: DecodedShot) -> Image.Image | None:
+        """One bare picture of a shot that is not blank, if the renderer has one to give."""
+        return None
 
 
 class StillRenderer(Renderer):
@@ -64,6 +68,9 @@ class StillRenderer(Renderer):
                     path, stills(frames, [shot.n_scans * sample.tr for shot in sample.shots]), FPS, self._simulated
                 )
 
+    def picture(self, shot: DecodedShot) -> Image.Image | None:
+        return self.pictures([shot])[0]
+
     def _frames(self, sample: Decoded, pictures: Iterator[Image.Image | None]) -> Iterator[Image.Image]:
         for shot in sample.shots:
             picture = None if shot.caption == "" else next(pictures)
@@ -71,7 +78,7 @@ class StillRenderer(Renderer):
             if picture and sample.tr is None and origin in RECONSTRUCTIONS:
                 yield picture
             else:
-                yield panel(picture, shot.caption, HEADINGS[origin], self._simulated)
+                yield panel(picture, shot.caption, heading(origin, shot.notes.get("supported")), self._simulated)
 
 
 def save_picture(picture: Image.Image, path: Path, simulated: bool) -> None:

@@ -9,7 +9,7 @@ from fmri_decode.store.reader import Store
 from fmri_decode.store.records import BLANK, SPLITS, Kind
 
 # Enough for two decimals, and read in a moment whatever the store's size.
-MAX_SCANS, MAX_VOXELS = 600, 20_000
+MAX_SCANS, MAX_VOXELS = 600, 4000
 MIN_SCANS = 4
 
 
@@ -30,7 +30,7 @@ def repeat_reliability(store: Store, subject: str, kind: Kind) -> dict[str, floa
         if len(indices) > 1 and room:
             repeats = list(map(store.recording, indices[:2]))
             n_scans = min(repeats[0].n_scans, room)
-            parts.append(np.stack([store.scans(subject, r.start, n_scans)[:, ::step] for r in repeats]))
+            parts.append(np.stack([store.scans(subject, r.start, n_scans)[:, ::step].copy() for r in repeats]))
             room -= n_scans
     if MAX_SCANS - room < MIN_SCANS:
         return None

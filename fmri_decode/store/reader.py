@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -135,19 +134,15 @@ class Store:
 
     def scans(self, subject: str, start: int, n_scans: int) -> np.ndarray:
         """(n_scans, n_voxels) float32 rows of a subject. Runs are z-scored; trials are as imported."""
-        return self.gather(subject, [(start, n_scans)])
+        return self.gather(subject, np.arange(start, start + n_scans))
 
-    def gather(self, subject: str, spans: Sequence[tuple[int, int]]) -> np.ndarray:
-        """The `scans` of several (start, n_scans), end to end."""
-        values, row = np.empty((sum(n for _, n in spans), self.subjects[subject].n_voxels), np.float32), 0
+    def gather(self, subject: str, rows: np.ndarray) -> np.ndarray:
+        """As `scans`, of any rows."""
         with self._reading():
-            dataset = self._dataset(f"subjects/{self._subject_names.index(subject)}/scans")
-            if subject not in self._readers:
-                self._readers[subject] = RowReader(dataset, self._raw)
-            for start, n_scans in spans:
-                self._readers[subject].read(start, values[row : row + n_scans])
-                row += n_scans
-        return values
+            if subject not in self._readers or self._pid != os.getpid():
+                dataset = self._dataset(f"subjects/{self._subject_names.index(subject)}/scans")
+                self._readers[subject] = RowReader(dataset, self._mapped)
+            return self._readers[subject].read(rows)
 
     def picture(self, index: int) -> Image.Image:
         with self._reading():
@@ -163,7 +158,7 @@ class Store:
             return _layout(self._dataset(f"subjects/{self._subject_names.index(subject)}"))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_handles": {}, "_readers": {}, "_raw": None, "_pid": -1}
+        return {**self.__dict__, "_handles": {}, "_readers": {}, "_mapped": None, "_pid": -1}
 
     def _annotation_key(self, stimulus: Stimulus, method: str) -> tuple[int, str]:
         return int(self.picture_keys[stimulus.picture]), "" if method == "keyframe" else stimulus.caption or ""
@@ -193,8 +188,7 @@ class Store:
     def _dataset(self, name: str) -> h5py.Dataset:
         # An HDF5 handle inherited through fork misreads, so each process opens its own.
         if self._pid != os.getpid():
-            self._raw, self._readers = self.path.open("rb", buffering=0), {}
-            weakref.finalize(self, self._raw.close)
+            self._mapped, self._readers = np.asarray(np.memmap(self.path, np.uint8, "r")), {}
             file = h5py.File(self.path, "r", locking=False)
             if file.attrs["fingerprint"] != self.fingerprint:
                 raise UserError(f"{self.path} was replaced while in use. Run the command again.")

@@ -1,38 +1,31 @@
 """Reading a subject's scans without HDF5's cost for each call."""
 
-from typing import BinaryIO
-
 import h5py
 import numpy as np
 
 
 class RowReader:
-    """A chunk is first read through HDF5, which verifies its checksum, and from then on straight from ``file``."""
+    """A chunk is first read through HDF5, which verifies its checksum, and from then on from the mapped ``file``."""
 
-    def __init__(self, dataset: h5py.Dataset, file: BinaryIO) -> None:
-        self._dataset, self._file = dataset, file
-        self._chunk_rows, self._row_bytes = (dataset.chunks or (1,))[0], 4 * dataset.shape[1]
+    def __init__(self, dataset: h5py.Dataset, file: np.ndarray) -> None:
+        self._dataset, self._chunk_rows, self._row_bytes = dataset, (dataset.chunks or (1,))[0], 4 * dataset.shape[1]
+        self._rows_at = np.lib.stride_tricks.sliding_window_view(file, min(self._row_bytes, len(file)))
         self._offsets = np.zeros(-(-len(dataset) // self._chunk_rows), np.int64)
         self._verified = np.zeros(len(self._offsets), bool)
         # Another program may have compressed the store or laid it out anew.
         is_raw = not (dataset.compression or dataset.shuffle or dataset.scaleoffset) and dataset.dtype == "<f4"
         if is_raw and dataset.chunks and dataset.chunks[1] == dataset.shape[1]:
-            dataset.id.chunk_iter(
-                lambda c: self._offsets.__setitem__(c.chunk_offset[0] // self._chunk_rows, c.byte_offset)
-            )
+            dataset.id.chunk_iter(self._note_chunk)
 
-    def read(self, start: int, out: np.ndarray) -> None:
-        """Fill the contiguous (n_rows, n_voxels) float32 ``out`` from row ``start``."""
-        row, stop = start, start + len(out)
-        while row < stop:
-            chunk, within = divmod(row, self._chunk_rows)
-            end = min(stop, row - within + self._chunk_rows)
-            part = out[row - start : end - start]
-            if self._verified[chunk]:
-                self._file.seek(self._offsets[chunk] + within * self._row_bytes)
-                if self._file.readinto(part) != part.nbytes:  # type: ignore[attr-defined]
-                    raise OSError("it is truncated")
-            else:
-                part[:] = self._dataset[row:end]
-                self._verified[chunk] = self._offsets[chunk] > 0
-            row = end
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """(len(rows), n_voxels) float32."""
+        chunks, within = np.divmod(rows, self._chunk_rows)
+        if self._verified[chunks].all():
+            return self._rows_at[self._offsets[chunks] + within * self._row_bytes].view("<f4")
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+        values = np.concatenate([self._dataset[run[0] : run[-1] + 1] for run in runs], dtype=np.float32)
+        self._verified[chunks] = self._offsets[chunks] > 0
+        return values
+
+    def _note_chunk(self, chunk: h5py.h5d.StoreInfo) -> None:
+        self._offsets[chunk.chunk_offset[0] // self._chunk_rows] = chunk.byte_offset

@@ -1,0 +1,168 @@
+"""Decoding from Python: a trained model, and an array or NIfTI image."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from fmri_decode import config as configs
+from fmri_decode import export_format, registry
+from fmri_decode.batch import Batch
+from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.datamodules.normalise import z_score
+from fmri_decode.errors import UserError
+from fmri_decode.importers.bold import clean_run
+from fmri_decode.importers.volumes import AFFINE_TOLERANCE_MM, header_tr, values_of
+from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.predictions import DecodedShot
+from fmri_decode.pretrained import hub
+from fmri_decode.renderers.renderer import RenderContext, Renderer
+
+TRIALS_PER_BATCH = 32
+
+
+@dataclass
+class Shot:
+    """A shot of a run, with its times in seconds on the stimulus clock, or a trial, with none.
+
+    ``caption`` is empty for a blank. Whatever the model does not give is None.
+    """
+
+    onset: float | None
+    duration: float | None
+    caption: str | None
+    confidence: float | None
+    supported: bool | None
+    picture: Image.Image | None
+    embeddings: dict[str, np.ndarray]
+
+
+class Decoder:
+    """A trained model. A mistake in what it is given raises `UserError`."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, renderer: registry.Spec | None, gallery: Path | None, device: str
+    ) -> None:
+        overlay = {"renderer": renderer} if renderer else {}
+        self._model = MultiTask(**configs.merge(checkpoint.config["model"], overlay))
+        checkpoint.restore_weights(self._model)
+        self._model.to(device).eval()
+        self._known, self._gallery = checkpoint.provenance, gallery
+        self._renderer: Renderer | None = None
+        self.subjects: dict[str, int] = dict(checkpoint.info.n_voxels)
+        """The number of voxels of each."""
+
+    @classmethod
+    def load(
+        cls,
+        source: str | Path,
+        *,
+        revision: str | None = None,
+        renderer: registry.Spec | None = None,
+        gallery: str | Path | None = None,
+        device: str = "cpu",
+    ) -> "Decoder":
+        """``source`` is a checkpoint, a run's folder, an exported folder, or the hub name of one.
+
+        ``renderer`` and ``gallery`` are as `--model.renderer` and `--gallery` of `predict`.
+        """
+        path = Path(source).expanduser()
+        if not path.exists() and isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+(?<!\.ckpt)", source):
+            path = hub.snapshot(source, revision, [export_format.SETTINGS, export_format.TENSORS])
+        return cls(Checkpoint.read(path), renderer, Path(gallery) if gallery else None, device)
+
+    @torch.no_grad()
+    def decode(
+        self,
+        scans: Any,
+        subject: str | None = None,
+        *,
+        tr: float | None = None,
+        session: str = "",
+        average: bool = False,
+        pictures: bool = True,
+    ) -> list[Shot]:
+        """The shots of one run, or one for each trial, according to what the model was trained on.
+
+        Args:
+            scans: A NIfTI image or file on the training grid, or an (n_scans, n_voxels) array, as it would be given
+                to `prepare`: a run is detrended, z-scored and shifted by the training lag here.
+            subject: Needed if the model knows several.
+            tr: Seconds between a run's scans. By default the header's, or else that of training.
+            session: The trials' scan session, if training had it.
+            average: Whether the trials are repeats of one stimulus.
+            pictures: Whether to render a picture for each.
+        """
+        if subject is None and len(self.subjects) == 1:
+            (subject,) = self.subjects
+        if subject is None or subject not in self.subjects:
+            raise UserError(f"the model knows the subjects {list(self.subjects)}. Give one of them as `subject`.")
+        values, image = values_of(scans)
+        rows = self._voxels(values, getattr(image, "affine", None), subject)
+        if self._known.kind == "runs":
+            tr = self._tr(tr, image)
+            samples = [torch.from_numpy(clean_run(rows, tr, self._known.lag or 0)[0])]
+        else:
+            tr, trials = None, z_score(torch.from_numpy(rows), self._known.statistics[subject], session)
+            self._known.check_scale(trials, subject)
+            samples = [trials.mean(dim=0, keepdim=True)] if average else list(trials.split(1))
+        shots = []
+        for start in range(0, len(samples), TRIALS_PER_BATCH):
+            some = [sample.to(self._model.device) for sample in samples[start : start + TRIALS_PER_BATCH]]
+            names, repeats = list(map(str, range(start, start + len(some)))), len(rows) if average and not tr else 1
+            batch = Batch([subject] * len(some), names, [tr] * len(some), some, repeats=[repeats] * len(some))
+            decoded = self._model.predict_step(self._model.on_after_batch_transfer(batch, 0))
+            shots += [shot for sample in decoded for shot in sample.shots]
+        onsets = np.cumsum([0] + [shot.n_scans for shot in shots]).tolist()
+        return [
+            Shot(
+                tr and onset * tr,
+                tr and shot.n_scans * tr,
+                shot.caption,
+                shot.notes.get("confidence"),
+                shot.notes.get("supported"),
+                self._picture(shot) if pictures else None,
+                shot.embeddings,
+            )
+            for onset, shot in zip(onsets, shots, strict=False)
+        ]
+
+    def _voxels(self, values: np.ndarray, affine: np.ndarray | None, subject: str) -> np.ndarray:
+        """(n_scans, n_voxels) float32."""
+        layout, trained_affine = self._known.voxels.get(subject), self._known.affines[subject]
+        if affine is not None or values.ndim > 2:
+            if not (layout and trained_affine) or values.shape[:3] != tuple(layout["grid"]) or values.ndim > 4:
+                raise UserError(
+                    f"the model does not know {subject!r} on a grid of {values.shape[:3]}. Resample the image to the "
+                    f"training grid, or give an array of (n_scans, {self.subjects[subject]})."
+                )
+            if affine is not None and not np.allclose(affine, trained_affine, 0, AFFINE_TOLERANCE_MM):
+                raise UserError("the image lies on another grid than in training. Resample it to that grid.")
+            values = values[np.unravel_index(layout["indices"].numpy(), layout["grid"])].T
+        values = np.atleast_2d(values)
+        if layout and tuple(layout["grid"]) == values.shape[1:]:
+            values = values[:, layout["indices"].numpy()]
+        if values.shape[1] != self.subjects[subject] or not len(values):
+            raise UserError(f"the scans have shape {values.shape}. Give (n_scans, {self.subjects[subject]}).")
+        return np.where(np.isfinite(values), values, np.nan).astype(np.float32)
+
+    def _tr(self, given: float | None, image: Any) -> float:
+        trained = self._known.trs
+        tr = given if given is not None else header_tr(image) or (trained[0] if len(trained) == 1 else None)
+        if tr is None or not np.isclose(tr, trained, rtol=0.01).any():
+            raise UserError(f"the model was trained at a TR of {trained} s, and this is {tr}. Give `tr`, or resample.")
+        return tr
+
+    def _picture(self, shot: DecodedShot) -> Image.Image | None:
+        model = self._model
+        if self._renderer is None:
+            embedders, known = model.embedders(model.device), self._known
+            context = RenderContext(
+                known, embedders, model.named_tasks(), self._gallery, None, known.simulated, model.device
+            )
+            self._renderer = registry.build("renderer", model.specs["renderer"], context)
+        return None if shot.caption == "" else self._renderer.picture(shot)

@@ -1,0 +1,16 @@
+# Our recipe for trials, on a laptop: ridge as evidence, a prior from the training pictures, and a confidence for each.
+model:
+  encoder: none
+  targets:
+    text: {model: sentence-transformers/all-MiniLM-L6-v2}
+    pixels: {size: 48}
+  tasks:
+    evidence: {targets: [pixels], meaning: text, dimensions: 64}
+  renderer: {name: direct, target: pixels}
+data:
+  prefer: trials
+  average_repeats: false
+  # The solution is in closed form. One empty step leads to the validation and the checkpoint.
+  samples_per_epoch: 1
+trainer:
+  max_epochs: 1

@@ -1,0 +1,16 @@
+# image-small on Stable Diffusion 1.4's prompt tokens and latent, from which it generates. Rendering needs a GPU.
+model:
+  encoder: none
+  targets:
+    text: {model: sentence-transformers/all-mpnet-base-v2}
+    prompt: {model: CompVis/stable-diffusion-v1-4}
+    vae: {model: CompVis/stable-diffusion-v1-4, size: 512}
+  tasks:
+    evidence: {targets: [prompt, vae], meaning: text, dimensions: 256}
+  renderer: {name: diffusion, target: prompt, start: vae}
+data:
+  prefer: trials
+  average_repeats: false
+  samples_per_epoch: 1
+trainer:
+  max_epochs: 1

@@ -1,0 +1,15 @@
+# Our recipe for runs, on a laptop: ridge as evidence, whole-run segmentation, and a confidence for each shot.
+model:
+  encoder: none
+  targets:
+    text: {model: sentence-transformers/all-MiniLM-L6-v2}
+    pixels: {size: 48}
+  tasks:
+    evidence: {targets: [pixels], meaning: text, dimensions: 64}
+  renderer: {name: direct, target: pixels}
+data:
+  average_repeats: false
+  # The solution is in closed form. One empty step leads to the validation and the checkpoint.
+  samples_per_epoch: 1
+trainer:
+  max_epochs: 1

@@ -1,0 +1,53 @@
+"""`decode-cli export`: a model to share, as safetensors with a model card."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from fmri_decode import export_format
+from fmri_decode.checkpoint import KEY, VERSION, Checkpoint
+from fmri_decode.errors import UserError
+from fmri_decode.predictions import METRICS_FILE, predictions_digest, read_predictions
+from fmri_decode.text import escape_markdown
+
+
+def export(ckpt_path: Path, out: Path, scores: Path | None) -> None:
+    """``scores`` is an evaluated folder of this model's predictions. No path to the data or the run is kept."""
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise UserError(f"{out} is not an empty folder. Choose another --out.")
+    checkpoint = Checkpoint.read(ckpt_path)
+    results = scores and _results(scores, checkpoint)
+    known, name = checkpoint.provenance, Path(checkpoint.provenance.store).name
+    gallery = known.gallery and (Path(known.gallery[0]).name, known.gallery[1])
+    config = checkpoint.config | {"data": checkpoint.config["data"] | {"store": name, "cache_dir": None}}
+    if weights := config["model"]["encoder"].get("weights"):
+        config["model"] = config["model"] | {"encoder": config["model"]["encoder"] | {"weights": Path(weights).name}}
+    entry = {
+        "version": VERSION,
+        "identity": checkpoint.identity,
+        "config": config,
+        "record": checkpoint.record | {"job": None},
+        "info": asdict(checkpoint.info),
+        "provenance": asdict(replace(known, store=name, gallery=gallery)),
+    }
+    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), trim_blocks=True, finalize=_as_text)
+    card = pages.get_template("model_card.md.jinja").render(entry, results=results)
+    export_format.save(out, {KEY: entry, "state_dict": checkpoint.weights})
+    (out / "README.md").write_text(card + "\n", encoding="utf-8")
+
+
+def _results(folder: Path, checkpoint: Checkpoint) -> dict[str, Any]:
+    if any(p.model != checkpoint.identity or p.control for p in read_predictions(folder)):
+        raise UserError(f"{folder} is a control, or was not decoded by {checkpoint.path}. Give --scores its own.")
+    path = folder / METRICS_FILE
+    results = json.loads(path.read_bytes()) if path.exists() else {}
+    if results.get("predictions_digest") != predictions_digest(folder):
+        raise UserError(f"{folder} has no current scores. Run `decode-cli evaluate`.")
+    return results
+
+
+def _as_text(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else escape_markdown(str(value))

@@ -1,0 +1,174 @@
+"""Reading noisy codes as evidence: a run's shots, and for each shot its likeliest choice and its code."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, normalize, pad
+
+from fmri_decode.batch import shot_means
+from fmri_decode.models.evidence.linear import Examples, Linear, response
+from fmri_decode.models.evidence.noise import Likelihood
+from fmri_decode.models.evidence.semi_markov import Durations
+from fmri_decode.models.evidence.world import Choices, World
+from fmri_decode.timeline import cuts_of, lengths_of, matched_cuts
+
+TEMPERATURES = (0.7, 1, 1.4, 2, 3, 5)
+# Scans around a cut are blends that fit neither shot, so their evidence has to be damped against the durations.
+CUT_TEMPERATURES = (3, 8, 20)
+# How sharply training stimuli are blended into a picture; the last is an even blend, which leaves plain ridge.
+BLENDS = (1, 2, 4, 8, 1e6)
+# Slow noise in a direction that carries little signal passes for cuts.
+LEAST_SIGNAL, LEAST_SIGNAL_FOR_CUTS = 0.02, 0.2
+MAX_TUNING_SHOTS, MAX_TUNING_SCANS = 2000, 1500
+
+
+@dataclass
+class Reading:
+    """Per shot: its code, and its likeliest choice among `World.choices`.
+
+    ``expected_agreement`` is the code's cosine with the truth that the posterior expects. ``log_evidence`` is the
+    log Bayes factor of any choice against no signal.
+    """
+
+    codes: Tensor
+    choice: Tensor
+    expected_agreement: Tensor
+    log_evidence: Tensor
+
+
+@dataclass
+class Reader:
+    """``choices`` and ``cuts`` are likelihoods of `World.choices`, for reading a shot and for finding one.
+
+    A shot's code is a blend of the ``stimuli`` at the temperature ``blend``, plus ``detail`` times what the noisy
+    code has beyond that which is ``expected`` (n_stimuli, width) of the blend.
+    """
+
+    linear: Linear
+    stimuli: Likelihood
+    choices: Likelihood
+    cuts: Likelihood
+    expected: Tensor
+    blend: float = 1
+    detail: float = 1
+
+    @classmethod
+    def fit(
+        cls, examples: Examples, world: World, durations: Durations | None, penalties: Sequence[float], reach: int
+    ) -> tuple["Reader", Tensor]:
+        """All is chosen on noisy codes from a fit without their fold, which are returned too."""
+        linear, noisy = Linear.fit(examples, penalties, reach)
+        lengths, means, folds = examples.lengths, shot_means(noisy, examples.lengths), examples.folds()
+        gain, offset, held_out = response(examples.codes, means, folds)
+        number = {text: index for index, text in enumerate(world.texts)}
+        true = torch.tensor([-1 if caption is None else number.get(caption, -1) for caption in examples.captions])
+        # Stimuli with one caption differ, which is one more error.
+        variety = (examples.codes - world.choices.codes[true]) @ gain * (true >= 0)[:, None]
+
+        def likelihood(choices: Choices, shots: Tensor, least_signal: float) -> Likelihood:
+            errors = noisy - shots.repeat_interleave(lengths, 0)
+            return Likelihood.fit(noisy.mean(dim=0), choices.codes @ gain + offset, errors, lengths, least_signal)
+
+        reader = cls(
+            linear,
+            stimuli=likelihood(world.stimuli, held_out, LEAST_SIGNAL),
+            choices=likelihood(world.choices, held_out - variety, LEAST_SIGNAL),
+            cuts=likelihood(world.choices, held_out - variety, LEAST_SIGNAL_FOR_CUTS),
+            expected=world.stimuli.codes @ gain + offset,
+        )
+        some = torch.arange(len(lengths))[:: -(-len(lengths) // MAX_TUNING_SHOTS)]
+        if len(known := some[true[some] >= 0]):
+            ratios, prior = reader.choices.log_ratios(means[known], lengths[known]), world.choices.log_prior
+            reader.choices.temperature = min(
+                TEMPERATURES, key=lambda t: float(cross_entropy(ratios / t + prior, true[known]))
+            )
+        hidden = hidden_by_fold(examples, world)[folds[some]]
+        reader._choose_blend(means[some], lengths[some], examples.codes[some], hidden, world)
+        if durations:
+            reader._choose_cut_temperature(noisy, examples, world, durations)
+        return reader, noisy
+
+    def read(self, noisy: Tensor, lengths: Tensor, repeats: int, world: World, hidden: Tensor | None = None) -> Reading:
+        """Of (n_scans, width) ``noisy`` codes in shots of these ``lengths``, each averaged over ``repeats``.
+
+        ``hidden`` (n_shots, n_stimuli) marks stimuli that are not to be blended in.
+        """
+        choices, means, counts = world.choices, shot_means(noisy, lengths), lengths * repeats
+        ratios = self.choices.log_ratios(means, counts)
+        weights = _weights(self.stimuli.log_ratios(means, counts), self.blend, world, hidden)
+        codes = weights @ world.stimuli.codes + self.detail * (means - weights @ self.expected)
+        posterior = (ratios + choices.log_prior).softmax(dim=1)
+        agreement = (posterior @ normalize(choices.codes) * normalize(codes)).sum(dim=1)
+        # Never sharper than the noise model itself, whose bound on false support would no longer hold.
+        cautious = ratios * min(1, self.choices.temperature) + choices.log_prior.log_softmax(dim=0)
+        return Reading(codes, posterior.argmax(dim=1), agreement, cautious.logsumexp(dim=1))
+
+    def segment(self, noisy: Tensor, repeats: int, world: World, durations: Durations) -> tuple[Tensor, Tensor]:
+        """The cuts of one run's (n_scans, width) codes, and (n_scans - 1,) probabilities that its content changes."""
+        choices, model, n_scans = world.choices, self.cuts, len(noisy)
+        sums = pad(model.whitened(noisy).cumsum(dim=0), (0, 0, 1, 0))
+        longest, types = min(len(durations.lengths[0]), n_scans), [~choices.is_blank, choices.is_blank]
+
+        def spans() -> Iterator[tuple[int, int, Tensor, Tensor]]:
+            """By length and type: for each first scan, the log likelihood of each choice, and of being one group."""
+            for length in range(1, longest + 1):
+                means, counts = (sums[length:] - sums[:-length]) / length, torch.tensor([length * repeats])
+                scores = model.noise.log_ratios(means, counts, model.expected) + choices.log_prior
+                coherence = model.noise.log_coherence(means, counts)
+                yield from ((length, kind, scores[:, own], coherence) for kind, own in enumerate(types))
+
+        evidence = torch.full((n_scans, longest, 2), -torch.inf)
+        for length, kind, scores, coherence in spans():
+            evidence[: len(scores), length - 1, kind] = (scores.logsumexp(dim=1) + coherence) / model.temperature
+        posterior, cuts = durations.spans(evidence.double().numpy())
+        # The probability that a shot of each choice ends before each scan, and that one starts there.
+        ending, starting = torch.zeros(2, n_scans + 1, len(choices.codes))
+        for length, kind, scores, _ in spans():
+            each = scores.softmax(dim=1) * torch.from_numpy(posterior[: len(scores), length - 1, kind, None]).float()
+            starting[: len(scores), types[kind]] += each
+            ending[length:, types[kind]] += each
+        cut = starting.sum(dim=1)
+        changes = cut - (ending * starting).sum(dim=1) / cut.clamp(min=1e-12)
+        lengths = torch.tensor(lengths_of(cuts, n_scans))
+        chosen = (self.choices.log_ratios(shot_means(noisy, lengths), lengths * repeats) + choices.log_prior).argmax(
+            dim=1
+        )
+        return torch.from_numpy(cuts)[chosen.diff() != 0], changes[1:-1].clamp(0, 1)
+
+    def _choose_blend(self, means: Tensor, counts: Tensor, true: Tensor, hidden: Tensor, world: World) -> None:
+        """By squared error."""
+        ratios, options = self.stimuli.log_ratios(means, counts), []
+        for blend in BLENDS:
+            weights = _weights(ratios, blend, world, hidden)
+            missing, rest = true - weights @ world.stimuli.codes, means - weights @ self.expected
+            detail = float(((missing * rest).sum() / rest.square().sum().clamp(min=1e-12)).clamp(0, 4))
+            options.append((float((missing - detail * rest).square().sum()), blend, detail))
+        _, self.blend, self.detail = min(options)
+
+    def _choose_cut_temperature(self, noisy: Tensor, examples: Examples, world: World, durations: Durations) -> None:
+        """By boundary F1. A lower one is kept unless a higher gains a hundredth, since it trusts the brain more."""
+        samples = list(zip(noisy.split(examples.sample_lengths), examples.lengths.split(examples.samples), strict=True))
+        best, chosen = -1.0, CUT_TEMPERATURES[0]
+        for self.cuts.temperature in CUT_TEMPERATURES:
+            n_matched = n_cuts = 0
+            for codes, lengths in samples[:: -(-len(noisy) // MAX_TUNING_SCANS)]:
+                found, true = self.segment(codes, 1, world, durations)[0].numpy(), cuts_of(lengths.tolist())
+                n_matched, n_cuts = n_matched + matched_cuts(found, true, 1), n_cuts + len(found) + len(true)
+            if (f1 := 2 * n_matched / max(1, n_cuts)) > best + 0.01:
+                best, chosen = f1, self.cuts.temperature  # type: ignore[assignment]
+        self.cuts.temperature = chosen
+
+
+def hidden_by_fold(examples: Examples, world: World) -> Tensor:
+    """(n_folds, n_stimuli): those that only this fold showed. A test's stimuli are not on offer either."""
+    folds, (distances, stimuli) = examples.folds(), torch.cdist(examples.codes, world.stimuli.codes).min(dim=1)
+    shown = torch.zeros(int(folds.max()) + 1, len(world.stimuli.codes), dtype=torch.bool)
+    shown[folds[distances < 1e-2], stimuli[distances < 1e-2]] = True
+    return shown & (shown.sum(dim=0) == 1)
+
+
+def _weights(ratios: Tensor, blend: float, world: World, hidden: Tensor | None) -> Tensor:
+    scores = ratios / blend + world.stimuli.log_prior
+    return (scores if hidden is None else scores.masked_fill(hidden, -1e30)).softmax(dim=1)

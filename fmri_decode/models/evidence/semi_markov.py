@@ -1,0 +1,79 @@
+"""Dividing a whole run at once, under a prior on how long shots and blanks last."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special, stats
+
+MAX_SCANS = 64
+# Of the prior, the part that allows for lengths unlike any in training.
+SURPRISE = 0.1
+
+
+@dataclass
+class Durations:
+    """By type (0 for a shot, 1 for a blank): (2, longest) probabilities of each length, and (2, 2) of the next type."""
+
+    lengths: list[list[float]]
+    following: list[list[float]]
+
+    @classmethod
+    def fit(cls, samples: Sequence[Sequence[tuple[int, bool]]]) -> "Durations":
+        """From each sample's (n_scans, is_blank). Its ends may cut a shot short, so they count only if needed."""
+        inner = [shot for shots in samples for shot in shots[1:-1]]
+        seen = inner if len(inner) >= 10 else [shot for shots in samples for shot in shots]
+        options = np.arange(1, min(MAX_SCANS, max(8, 2 * max(length for length, _ in seen))) + 1)
+        lengths, following = [], np.full((2, 2), 0.5)
+        for is_blank in (False, True):
+            own = np.array([n for n, blank in seen if blank == is_blank] or [n for n, _ in seen]).clip(max=options[-1])
+            near = stats.norm.pdf(options, own[:, None], 0.35 + own.std() * len(own) ** -0.2).mean(axis=0)
+            far = stats.lognorm.pdf(options, 1, scale=np.median(own))
+            lengths.append(((1 - SURPRISE) * near / near.sum() + SURPRISE * far / far.sum()).tolist())
+        for shots in samples:
+            for (_, before), (_, after) in itertools.pairwise(shots):
+                following[int(before), int(after)] += 1
+        return cls(lengths, (following / following.sum(axis=1, keepdims=True)).tolist())
+
+    def spans(self, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior probability of each span being one whole shot or blank, and the likeliest division's cuts.
+
+        ``evidence`` is (n_scans, longest, 2) log likelihoods, by first scan, length - 1 and type, with minus infinity
+        past the end. The first and last shots may have begun before the run, or go on after it.
+        """
+        n_scans, longest, _ = evidence.shape
+        lengths, following = np.array(self.lengths).T, np.log(self.following)
+        outlasts = lengths[::-1].cumsum(axis=0)[::-1]
+        # How often each type occurs in the long run.
+        opening = np.exp([following[1, 0], following[0, 1]])
+        prior = np.tile(np.log(lengths[:longest]), (n_scans, 1, 1))
+        prior[0] = np.log(outlasts[:longest] * opening)
+        for start in range(max(0, n_scans - longest), n_scans):
+            last = n_scans - start - 1
+            prior[start, last] = np.log(outlasts[last] if start else outlasts[last:].sum(axis=0) * opening)
+        scores = evidence + prior
+
+        # Log weights of all before a span of each type that starts at a scan; and of all after one that ends there.
+        before, best, after = np.zeros((3, n_scans + 1, 2))
+        came_from = np.zeros((n_scans + 1, 2, 2), int)
+        for end in range(1, n_scans + 1):
+            starts = np.arange(max(0, end - longest), end)
+            own = scores[starts, end - starts - 1]
+            ended = np.logaddexp.reduce(before[starts] + own)
+            step = following if end < n_scans else np.zeros((2, 2))
+            before[end] = np.logaddexp.reduce(ended[:, None] + step)
+            paths = ((best[starts] + own)[..., None] + step).reshape(-1, 2)
+            best[end], chosen = paths.max(axis=0), paths.argmax(axis=0)
+            came_from[end] = np.stack([starts[chosen // 2], chosen % 2], axis=1)
+        posterior = np.zeros_like(scores)
+        for start in range(n_scans - 1, -1, -1):
+            n_lengths = min(longest, n_scans - start)
+            onwards = scores[start, :n_lengths] + after[start + 1 : start + 1 + n_lengths]
+            posterior[start, :n_lengths] = np.exp(before[start] + onwards - before[-1, 0])
+            after[start] = special.logsumexp(following + np.logaddexp.reduce(onwards), axis=1)
+        cuts, (start, kind) = [], came_from[n_scans, 0]
+        while start:
+            cuts.append(start)
+            start, kind = came_from[start, kind]
+        return posterior, np.array(cuts[::-1], int)

@@ -1,0 +1,137 @@
+"""What can be shown, as all subjects share it: a space of codes, and the stimuli and captions to choose among."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fmri_decode.models.evidence.codes import CaptionSpace, principal_axes, recombined
+from fmri_decode.models.ridge import RidgePath
+
+CAPTION_DIMENSIONS = 256
+MIN_NEW_CAPTIONS = 200
+
+
+@dataclass
+class Shown:
+    """Some stimuli. A blank's caption is empty. ``targets`` are (n, width), with rows of NaN where there is none.
+
+    ``meanings`` (n, width) are the captions' embeddings.
+    """
+
+    captions: Sequence[str | None]
+    meanings: Tensor
+    targets: Mapping[str, Tensor]
+
+
+@dataclass
+class Choices:
+    """``codes`` is (n, width). A blank is among them if training had any."""
+
+    codes: Tensor
+    log_prior: Tensor
+    is_blank: Tensor
+
+
+@dataclass
+class Basis:
+    """A target's ``mean``, and its principal ``axes`` (k, width), along which it spreads by ``scale`` in all."""
+
+    mean: Tensor
+    axes: Tensor
+    scale: float
+
+
+@dataclass
+class World:
+    """A code is the principal components (``joint``) of a stimulus's targets, its caption and whether it is blank.
+
+    ``texts`` go with ``captions``; those from ``n_seen`` on are recombined.
+    """
+
+    bases: dict[str, Basis]
+    caption_space: CaptionSpace | None
+    joint: Basis
+    stimuli: Choices
+    captions: Choices | None
+    texts: list[str]
+    n_seen: int
+
+    @classmethod
+    def fit(cls, shown: Shown, counts: Tensor, most: int, recombine: bool) -> "World":
+        """From distinct training stimuli, each shown ``counts`` times."""
+        bases = {name: _basis(values[values[:, 0].isfinite()], most) for name, values in shown.targets.items()}
+        first = {caption: index for index, caption in reversed(list(enumerate(shown.captions))) if caption}
+        texts = sorted(first)
+        meanings = shown.meanings[[first[text] for text in texts]]
+        space = CaptionSpace.fit(texts, meanings, CAPTION_DIMENSIONS) if texts else None
+        world = cls(bases, space, None, None, None, texts, len(texts))  # type: ignore[arg-type]
+        world.joint = _basis(world._parts(shown), most)
+        is_blank = torch.tensor([caption == "" for caption in shown.captions])
+        world.stimuli = _choices(world.encode(shown), counts, is_blank)
+        if space:
+            new = recombined(texts, max(MIN_NEW_CAPTIONS, len(texts))) if recombine else []
+            # A new caption's meaning is its source's, moved as the same exchange moves known captions.
+            moved = [
+                meanings[i] + torch.stack([meanings[b] - meanings[a] for a, b in pairs]).mean(0) for _, i, pairs in new
+            ]
+            world.texts = texts + [text for text, _, _ in new]
+            world.captions = world._caption_choices(shown, counts, space(world.texts, torch.vstack([meanings, *moved])))
+            world.texts += [""] * bool(is_blank.any())
+        return world
+
+    @property
+    def choices(self) -> Choices:
+        """What a shot is decided to be: one of the captions or, where there are none, of the stimuli."""
+        return self.captions or self.stimuli
+
+    def encode(self, shown: Shown) -> Tensor:
+        """(n, width) codes."""
+        return (self._parts(shown) - self.joint.mean) @ self.joint.axes.T
+
+    def decode(self, codes: Tensor) -> dict[str, Tensor]:
+        """Each target's (n, width) values."""
+        parts, found = codes @ self.joint.axes + self.joint.mean, {}
+        for name, basis in self.bases.items():
+            own, parts = parts[:, : len(basis.axes)], parts[:, len(basis.axes) :]
+            found[name] = basis.mean + basis.scale * own @ basis.axes
+        return found
+
+    def caption_of(self, choice: int) -> str | None:
+        """Of an index into `choices`."""
+        return self.texts[choice] if self.captions else "" if self.stimuli.is_blank[choice] else None
+
+    def _parts(self, shown: Shown) -> Tensor:
+        n = len(shown.captions)
+        parts = [
+            (shown.targets[name] - basis.mean).nan_to_num() @ basis.axes.T / basis.scale
+            if name in shown.targets
+            else torch.zeros(n, len(basis.axes))
+            for name, basis in self.bases.items()
+        ]
+        if self.caption_space:
+            codes = self.caption_space([caption or "" for caption in shown.captions], shown.meanings)
+            parts.append(codes * torch.tensor([bool(caption) for caption in shown.captions])[:, None])
+        return torch.cat([*parts, torch.tensor([[float(caption == "")] for caption in shown.captions])], dim=1)
+
+    def _caption_choices(self, shown: Shown, counts: Tensor, features: Tensor) -> Choices:
+        """Each caption's code is the one expected of a stimulus that has it."""
+        number = {text: index for index, text in enumerate(self.texts)}
+        rows = [row for row, caption in enumerate(shown.captions) if caption]
+        own, stimuli = torch.tensor([number[shown.captions[row] or ""] for row in rows]), self.stimuli
+        (codes,) = RidgePath([(features[own], stimuli.codes[rows])]).predict(features, [0.01])
+        codes = torch.cat([codes, stimuli.codes[stimuli.is_blank]])
+        counts = torch.bincount(own, counts[rows].float(), len(codes))
+        return _choices(codes, counts, torch.arange(len(codes)) >= len(self.texts))
+
+
+def _basis(values: Tensor, most: int) -> Basis:
+    axes, variances = principal_axes(values - values.mean(dim=0), most)
+    return Basis(values.mean(dim=0), axes, max(1e-6, float(variances.sum().sqrt())))
+
+
+def _choices(codes: Tensor, counts: Tensor, is_blank: Tensor) -> Choices:
+    """Half of the prior follows the ``counts``, and half is even. A blank has its own prior, from the durations."""
+    weights = (counts + counts[~is_blank].float().mean()) * ~is_blank
+    return Choices(codes, torch.where(is_blank, 0, (weights / weights.sum()).log()), is_blank)
