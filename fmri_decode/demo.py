@@ -7,13 +7,9 @@ from pathlib import Path
 
 from fmri_decode.errors import UserError
 
-# By output folder. The fits are cut short so that the demo stays within ten minutes on a slow laptop.
-FITS = {
-    "video": ["--config", "mindshot-small", "--trainer.max_epochs", "3"],
-    "pictures": ["--config", "synmind-small", "--trainer.max_epochs", "2"],
-}
+PRESETS = {"video": "video-small", "pictures": "image-small"}
 # Those that need no further download.
-METRICS = ["shots", "captions", "ngrams", "pixels", "retrieval"]
+METRICS = ["shots", "captions", "ngrams", "pixels"]
 
 
 def demo(out: Path | None, fit_options: Sequence[str], run: Callable[[list[str]], None]) -> None:
@@ -33,10 +29,10 @@ def demo(out: Path | None, fit_options: Sequence[str], run: Callable[[list[str]]
 
     store = out / "phantom.h5"
     show("prepare", "phantom", "--out", store)
-    for name, preset in FITS.items():
+    for name, preset in PRESETS.items():
         fit = out / f"{name}-run"
-        show("fit", *preset, "--data.store", store, "--trainer.default_root_dir", fit, *fit_options)
+        show("fit", "--config", preset, "--data.store", store, "--trainer.default_root_dir", fit, *fit_options)
         show("predict", "--ckpt_path", fit / "checkpoints" / "best.ckpt", "--data.store", store, "--out", out / name)
         show("evaluate", out / name, "--store", store, "--metrics", *METRICS)
     print("\nOpen these in a browser, for the scores and true beside decoded, on SIMULATED fMRI:")
-    print(*(f"  {(out / name / 'report.html').resolve().as_uri()}" for name in FITS), sep="\n")
+    print(*(f"  {(out / name / 'report.html').resolve().as_uri()}" for name in PRESETS), sep="\n")

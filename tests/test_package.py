@@ -30,8 +30,7 @@ def test_the_demo_does_not_write_into_a_folder_in_use(tmp_path):
 
 
 def test_the_demo_ends_with_its_reports(tiny, tmp_path):
-    overlays = [part for name in tiny.mindshot[1:] for part in ("--config", name)]
-    printed = cli("demo", "--out", tmp_path, "--", *overlays, "--data.max_val_shots", 16)
+    printed = cli("demo", "--out", tmp_path, "--", "--config", tiny.mindshot[1])
     assert "SIMULATED" in printed
     assert printed.split()[-2:] == [(tmp_path / name / "report.html").as_uri() for name in ("video", "pictures")]
     assert (tmp_path / "video" / "side-by-side-1.mp4").stat().st_size > 10_000

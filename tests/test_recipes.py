@@ -91,7 +91,7 @@ def world(tmp_path_factory):
         "--runs",
         14,
         "--pictures",
-        300,
+        500,
         "--voxels",
         200,
         "--noise",

@@ -12,6 +12,7 @@ from fmri_decode.models.onednn import linear
 from fmri_decode.models.ridge import RidgePath
 
 N_FOLDS = 6
+SHOTS_PER_AXIS = 3
 
 
 @dataclass
@@ -74,25 +75,30 @@ class Linear:
 def response(codes: Tensor, noisy: Tensor, folds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The (width, width) map and the offset that give a shot's ``noisy`` code, and what each gets without its fold.
 
-    Few shots cannot fix a whole matrix, so it is drawn towards one gain for each axis.
+    Few shots cannot fix a whole matrix, so it is drawn towards a simpler one: a gain for each axis or, with very few,
+    the projection on the codes that the ridge was trained on.
     """
+    spread, offset = float(codes.var(dim=0).sum()) + 1e-6, codes.mean(dim=0)
+    codes, are_few = codes - offset, len(codes) < SHOTS_PER_AXIS * codes.shape[1]
 
-    def fits(kept: Tensor) -> tuple[Tensor, RidgePath]:
+    def simple(kept: Tensor) -> Tensor:
         a, b = codes[kept] - codes[kept].mean(dim=0), noisy[kept] - noisy[kept].mean(dim=0)
-        gains = ((a * b).sum(dim=0) / (a.square().sum(dim=0) + 1e-9)).clamp(min=0)
-        return gains, RidgePath([(codes[kept], noisy[kept] - gains * codes[kept])])
+        if are_few:
+            return torch.linalg.solve(a.T @ a + 3 * spread * torch.eye(a.shape[1]), a.T @ a)
+        return ((a * b).sum(dim=0) / (a.square().sum(dim=0) + 1e-9)).clamp(min=0).diag()
 
-    penalties = [float(codes.var(dim=0).sum()) * 10**power + 1e-6 for power in (-1, -0.5, 0, 0.5, 1, 2, 6)]
-    held_out = torch.zeros(len(penalties), *noisy.shape)
+    base = torch.zeros_like(noisy)
     for fold in folds.unique():
-        gains, path = fits(folds != fold)
-        held_out[:, folds == fold] = gains * codes[folds == fold] + torch.stack(
-            list(path.predict(codes[folds == fold], penalties))
-        )
-    best = int(((held_out - noisy).square() / (noisy.var(dim=0) + 1e-12)).sum(dim=(1, 2)).argmin())
-    gains, path = fits(folds >= 0)
-    weight, bias = path.solve(penalties[best])
-    return weight + gains.diag(), bias, held_out[best]
+        base[folds == fold] = codes[folds == fold] @ simple(folds != fold)
+    gain = ((base * (noisy - noisy.mean(dim=0))).sum() / (base.square().sum() + 1e-12)).clamp(min=0) if are_few else 1
+    rest, penalties = noisy - gain * base, [spread * 10**power for power in (-1, -0.5, 0, 0.5, 1, 2, 6)]
+    held_out = torch.zeros(len(penalties), *noisy.shape)
+    for own in (folds == fold for fold in folds.unique()):
+        held_out[:, own] = torch.stack(list(RidgePath([(codes[~own], rest[~own])]).predict(codes[own], penalties)))
+    best = int(((held_out - rest).square() / (noisy.var(dim=0) + 1e-12)).sum(dim=(1, 2)).argmin())
+    weight, bias = RidgePath([(codes, rest)]).solve(penalties[best])
+    weight += gain * simple(folds >= 0)
+    return weight, bias - offset @ weight, gain * base + held_out[best]
 
 
 def _cross_validated(examples: Examples, penalties: Sequence[float]) -> tuple[float, Tensor]:
