@@ -115,6 +115,7 @@ def adapted(case: Case, preset: str, parent: Path) -> dict[str, dict[str, float]
 
 
 def rows_of(case: Case, fitted_only: bool) -> dict[str, dict[str, float]]:
+    """Closed-form fits draw nothing at random, so on real data one stands for all three seeds."""
     (ours, paper), rows, fits = PRESETS[case.kind], {}, {}
     is_there = (case.folder / f"{paper}-{case.kind}-{case.seed}/cost.json").exists()
     for preset in (ours, "ridge", *[paper] * (is_there or not fitted_only)):

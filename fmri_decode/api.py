@@ -101,6 +101,12 @@ class Decoder:
             (subject,) = self.subjects
         if subject is None or subject not in self.subjects:
             raise UserError(f"the model knows the subjects {list(self.subjects)}. Give one of them as `subject`.")
+        if self._known.importer in ("cc2017", "webvid"):
+            raise UserError(
+                f"`prepare {self._known.importer}` cleans scans in its own way. Use `predict` on its store."
+            )
+        if session and session not in (sessions := self._known.statistics.get(subject, {})):
+            raise UserError(f"training had the sessions {sorted(filter(None, sessions))}. For a new one, give none.")
         values, image = values_of(scans)
         rows = self._voxels(values, getattr(image, "affine", None), subject)
         if self._known.kind == "runs":
@@ -154,7 +160,9 @@ class Decoder:
         trained = self._known.trs
         tr = given if given is not None else header_tr(image) or (trained[0] if len(trained) == 1 else None)
         if tr is None or not np.isclose(tr, trained, rtol=0.01).any():
-            raise UserError(f"the model was trained at a TR of {trained} s, and this is {tr}. Give `tr`, or resample.")
+            raise UserError(
+                f"the model was trained at a TR of {trained} s, and this is {tr}. Resample, or correct `tr`."
+            )
         return tr
 
     def _picture(self, shot: DecodedShot) -> Image.Image | None:

@@ -53,6 +53,15 @@ def test_a_new_subject_is_decoded_and_the_old_ones_are_unchanged(trained, runs, 
     assert "no new subject" in refused("adapt", "--ckpt_path", child, "--data.store", newcomer)
 
 
+def test_a_newcomer_who_saw_other_classes_is_refused(runs, tiny, tmp_path, monkeypatch):
+    parent = fit(["video-small", tiny.mindshot[1]], runs, tmp_path / "parent")
+    monkeypatch.setattr(lab, "CAPTIONS", ("face", "shoe", "cup"))
+    cli("prepare", "runs", lab.write_runs(tmp_path / "lab", ("new",), seed=7), "--out", store := tmp_path / "new.h5")
+    assert "such as 'cup'" in refused(
+        "adapt", "--ckpt_path", parent, "--data.store", store, "--trainer.default_root_dir", tmp_path
+    )
+
+
 def test_adapters_of_two_newcomers_stay_apart_and_resume(trained, newcomer, tmp_path):
     short = ["--lora_rank", 2, "--data.samples_per_epoch", 40, "--trainer.max_epochs", 1]
     first = adapt(trained, newcomer, tmp_path / "first", *short)
@@ -91,6 +100,8 @@ def test_the_api_refuses_scans_that_it_would_misread(study):
     mistakes = {
         "another grid": {"scans": nib.Nifti1Image(values, np.eye(4))},
         r"Give \(n_scans, 22\)": {"scans": np.ones((22, 62))},
+        "had the sessions": {"scans": values, "session": "x"},
+        "no such file": {"scans": study / "absent.nii"},
         "TR of": {"scans": values, "tr": 1},
         "knows the subjects": {"scans": values, "subject": "x"},
     }

@@ -43,6 +43,7 @@ class Provenance:
     validated_on: torch.Tensor
     voxels: dict[str, dict[str, Any]] = field(default_factory=dict)
     gallery: tuple[str, str] | None = None
+    importer: str | None = None
 
     @classmethod
     def of(cls, store: Store, kind: Kind) -> "Provenance":
@@ -64,6 +65,7 @@ class Provenance:
             statistics=trial_statistics(store) if kind == "trials" else {},
             trained_on=_keys(store, "train", kind),
             validated_on=_keys(store, "val", kind),
+            importer=store.settings.get("importer"),
             voxels={name: {"grid": own.grid, "indices": torch.tensor(own.indices)} for name, own in layouts.items()},
         )
 

@@ -118,7 +118,9 @@ def header_tr(image: Any) -> float | None:
 def values_of(scans: Any) -> tuple[np.ndarray, Any]:
     """All values of a file, a nibabel image or an array; and the image, if it is one."""
     if isinstance(scans, str | Path):
-        data, image = _open(path := Path(scans).expanduser())
+        if not (path := Path(scans).expanduser()).is_file():
+            raise UserError(f"{path}: no such file. Check the path.")
+        data, image = _open(path)
         with _reading(path):
             values = np.asarray(data)
             _verify(data)

@@ -1,5 +1,6 @@
 """This project's own recipe: ridge regression, read as evidence."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
@@ -26,6 +27,7 @@ from fmri_decode.registry import TargetName
 
 PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
 MIN_SHOTS = 4
+MAX_UNKNOWN_SHARE = 0.1
 
 
 @dataclass
@@ -111,6 +113,13 @@ class EvidenceTask(Task):
             )
             if training is None or len(training.lengths) < MIN_SHOTS:
                 raise UserError(f"subject {subject!r} has under {MIN_SHOTS} training shots or stimuli. Add more.")
+            shown = Counter(caption for caption in training.captions if caption)
+            lacking = [caption for caption in shown.keys() - set(state.world.texts) if shown[caption] > 2]
+            if sum(shown[caption] for caption in lacking) > MAX_UNKNOWN_SHARE * shown.total():
+                raise UserError(
+                    f"subject {subject!r} saw captions that the model can never give, such as {min(lacking)!r}. "
+                    "Fit a new model on this subject, or on all subjects together."
+                )
             state.people[subject] = Person.fit(
                 training, validation, state.world, state.durations, self.penalties, reach, pictures
             )

@@ -29,7 +29,7 @@ class RidgePath:
         x_sum = y_sum = torch.zeros((), dtype=torch.float64)
         for x, y in blocks:
             held.append((x, y))
-            n, x_sum, y_sum = n + len(x), x_sum + x.double().sum(0), y_sum + y.double().sum(0)
+            n, x_sum, y_sum = n + len(x), x_sum + _column_sums(x), y_sum + _column_sums(y)
             if n > x.shape[1] and n - n_folded >= BLOCK:
                 n_folded = n
                 self._fold(held)
@@ -76,6 +76,10 @@ class RidgePath:
                 half = torch.linalg.solve_triangular(factor, right.to(dtype), upper=False)
                 return torch.linalg.solve_triangular(factor.T, half, upper=True).to(right.dtype)
         raise UserError(f"a ridge penalty of {penalty:g} is too small for this data. Give larger penalties.")
+
+
+def _column_sums(rows: Tensor) -> Tensor:
+    return torch.stack([part.double().sum(dim=0) for part in rows.split(BLOCK)]).sum(dim=0)
 
 
 def _joined(held: list[tuple[Tensor, Tensor]], size: int) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fmri_decode.models.onednn import linear
+from fmri_decode.models.ridge import MAX_DOUBLE
 from fmri_decode.text import words
 
 MAX_LANDMARKS = 1024
@@ -17,10 +19,14 @@ MIN_CONTEXTS = 3
 
 def principal_axes(centred: Tensor, most: int) -> tuple[Tensor, Tensor]:
     """Of (n, width): up to ``most`` orthonormal (k, width) axes, and the (k,) variances along them."""
-    variances, vectors = torch.linalg.eigh((centred @ centred.T).double())
+    is_tall = len(centred) > centred.shape[1]
+    rows = centred.T if is_tall else centred
+    gram = linear(rows, rows)
+    variances, vectors = torch.linalg.eigh(gram.double() if len(gram) <= MAX_DOUBLE else gram)
     variances, vectors = variances.flip(0)[:most], vectors.flip(1)[:, :most]
     kept = variances > 1e-5 * variances[0].clamp(min=1e-12)
-    return (vectors[:, kept] / variances[kept].sqrt()).T.float() @ centred, variances[kept].float() / len(centred)
+    axes = vectors[:, kept].T.float() if is_tall else (vectors[:, kept] / variances[kept].sqrt()).T.float() @ centred
+    return axes, variances[kept].float() / len(centred)
 
 
 def recombined(captions: Sequence[str], most: int) -> list[tuple[str, int, list[tuple[int, int]]]]:

@@ -9,10 +9,12 @@ from torch import Tensor
 
 from fmri_decode.batch import shot_means
 from fmri_decode.models.onednn import linear
-from fmri_decode.models.ridge import RidgePath
+from fmri_decode.models.ridge import BLOCK, MAX_DOUBLE, RidgePath
 
 N_FOLDS = 6
 SHOTS_PER_AXIS = 3
+# Where each penalty is costly, one fold of this many shots chooses it.
+AMPLE_SHOTS = 100
 
 
 @dataclass
@@ -64,11 +66,11 @@ class Linear:
         penalties, sizes = [penalty * examples.scans.shape[1] for penalty in penalties], examples.sample_lengths
         true, shift = examples.codes.repeat_interleave(examples.lengths, 0), 0.0
         penalty, held_out = _cross_validated(examples, penalties)
-        if reach and (shift := _best_shift(held_out, true, sizes, reach)):
+        if reach and (shift := round(2 * _best_shift(held_out, true, sizes, reach)) / 2):
             examples = replace(examples, scans=_shifted(examples.scans, sizes, shift))
             penalty, held_out = _cross_validated(examples, [penalty])
         gains = _gains(shot_means(examples.scans, examples.lengths), examples.codes)
-        weight, bias = RidgePath([(examples.scans * gains, true)]).solve(penalty)
+        weight, bias = _path(examples.scans, true, gains, torch.ones(len(true), dtype=torch.bool)).solve(penalty)
         return cls(weight * gains[:, None], bias, shift), held_out
 
 
@@ -105,19 +107,33 @@ def _cross_validated(examples: Examples, penalties: Sequence[float]) -> tuple[fl
     """The best penalty, and under it each row's code from a fit without its fold."""
     x, lengths, folds = examples.scans, examples.lengths, examples.folds()
     y, means = examples.codes.repeat_interleave(lengths, 0), shot_means(x, lengths)
-    held_out = torch.zeros(len(penalties), *y.shape)
-    for fold in folds.unique():
+
+    def without(fold: Tensor, tried: Sequence[float]) -> Tensor:
+        """(len(tried), the fold's rows, width)."""
         rows, gains = (
             (folds == fold).repeat_interleave(lengths),
             _gains(means[folds != fold], examples.codes[folds != fold]),
         )
-        path = RidgePath([(x[~rows].mul_(gains), y[~rows])])
+        path = _path(x, y, gains, ~rows)
         # About one mean for all folds: the mean of the others leans away from each fold's own stimuli.
-        held_out[:, rows] = torch.stack(list(path.predict(x[rows] * gains, penalties))) + (
-            y.mean(dim=0) - path.y_mean.float()
+        return torch.stack(list(path.predict(x[rows] * gains, tried))) + (y.mean(dim=0) - path.y_mean.float())
+
+    def best_of(found: Tensor, shots: Tensor) -> int:
+        return int(
+            torch.stack([_explained(shot_means(own, lengths[shots]), examples.codes[shots]) for own in found]).argmax()
         )
-    best = int(torch.stack([_explained(shot_means(own, lengths), examples.codes) for own in held_out]).argmax())
+
+    if len(penalties) > 1 and min(x.shape) > MAX_DOUBLE and (folds == 0).sum() >= AMPLE_SHOTS:
+        penalties = [penalties[best_of(without(folds[0], penalties), folds == 0)]]
+    held_out = torch.zeros(len(penalties), *y.shape)
+    for fold in folds.unique():
+        held_out[:, (folds == fold).repeat_interleave(lengths)] = without(fold, penalties)
+    best = best_of(held_out, folds >= 0)
     return penalties[best], held_out[best]
+
+
+def _path(x: Tensor, y: Tensor, gains: Tensor, rows: Tensor) -> RidgePath:
+    return RidgePath((x[block].mul_(gains), y[block]) for block in rows.nonzero()[:, 0].split(BLOCK))
 
 
 def _best_shift(held_out: Tensor, true: Tensor, sizes: Sequence[int], reach: int) -> float:
@@ -128,9 +144,9 @@ def _best_shift(held_out: Tensor, true: Tensor, sizes: Sequence[int], reach: int
     best = max(range(len(fits)), key=lambda index: (fits[index], -abs(whole[index])))
     if not 0 < best < len(fits) - 1:
         return whole[best]
-    # The top of the parabola through the best three, to half a scan.
+    # The top of the parabola through the best three.
     before, at, after = fits[best - 1 : best + 2]
-    return round(2 * (whole[best] + (after - before) / (2 * (2 * at - before - after) + 1e-12))) / 2
+    return whole[best] + (after - before) / (2 * (2 * at - before - after) + 1e-12)
 
 
 def _shifted(rows: Tensor, sizes: Sequence[int], shift: float) -> Tensor:

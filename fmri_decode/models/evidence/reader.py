@@ -15,8 +15,8 @@ from fmri_decode.models.evidence.world import Choices, World
 from fmri_decode.timeline import cuts_of, lengths_of, matched_cuts
 
 TEMPERATURES = (0.7, 1, 1.4, 2, 3, 5)
-# Scans around a cut are blends that fit neither shot, so their evidence has to be damped against the durations.
-CUT_TEMPERATURES = (3, 8, 20)
+# Scans around a cut are blends that fit neither shot, so their evidence may have to be damped against the durations.
+CUT_TEMPERATURES = (1, 3, 8, 20)
 # How sharply training stimuli are blended into a picture; the last is an even blend, which leaves plain ridge.
 BLENDS = (1, 2, 4, 8, 1e6)
 # Slow noise in a direction that carries little signal passes for cuts.
@@ -103,7 +103,9 @@ class Reader:
         agreement = (posterior @ normalize(choices.codes) * normalize(codes)).sum(dim=1)
         # Never sharper than the noise model itself, whose bound on false support would no longer hold.
         cautious = ratios * min(1, self.choices.temperature) + choices.log_prior.log_softmax(dim=0)
-        return Reading(codes, posterior.argmax(dim=1), agreement, cautious.logsumexp(dim=1))
+        log_evidence = cautious.logsumexp(dim=1)
+        # At even odds of there being any signal.
+        return Reading(codes, posterior.argmax(dim=1), agreement * log_evidence.sigmoid(), log_evidence)
 
     def segment(self, noisy: Tensor, repeats: int, world: World, durations: Durations) -> tuple[Tensor, Tensor]:
         """The cuts of one run's (n_scans, width) codes, and (n_scans - 1,) probabilities that its content changes."""
@@ -138,11 +140,12 @@ class Reader:
         return torch.from_numpy(cuts)[chosen.diff() != 0], changes[1:-1].clamp(0, 1)
 
     def _choose_blend(self, means: Tensor, counts: Tensor, true: Tensor, hidden: Tensor, world: World) -> None:
-        """By squared error."""
+        """By squared error in the targets, which are what a shot's code is drawn from."""
         ratios, options = self.stimuli.log_ratios(means, counts), []
         for blend in BLENDS:
             weights = _weights(ratios, blend, world, hidden)
             missing, rest = true - weights @ world.stimuli.codes, means - weights @ self.expected
+            missing, rest = missing @ world.target_axes, rest @ world.target_axes
             detail = float(((missing * rest).sum() / rest.square().sum().clamp(min=1e-12)).clamp(0, 4))
             options.append((float((missing - detail * rest).square().sum()), blend, detail))
         _, self.blend, self.detail = min(options)

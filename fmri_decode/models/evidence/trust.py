@@ -64,7 +64,8 @@ class Calibration:
         # One point for each flat stretch, so that the map rises strictly and keeps the outputs' order.
         x = np.array([x[start:stop].mean() for start, stop in zip(fit.blocks, fit.blocks[1:], strict=False)])
         y = fit.x[fit.blocks[:-1]].clip(0, 1)
-        return cls([-1.0, *x.tolist(), 1.001], [0.0, *y.tolist(), min(1.0, float(y[-1]) + 0.01)])
+        x, y = x[x > 0], y[x > 0]
+        return cls([0.0, *x.tolist(), 1.001], [0.0, *y.tolist(), min(1.0, float(y.max(initial=0)) + 0.01)])
 
     def __call__(self, expected: Tensor) -> list[float]:
         return np.interp(expected.numpy(), self.expected, self.found).tolist()

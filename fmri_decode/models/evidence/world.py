@@ -11,6 +11,7 @@ from fmri_decode.models.ridge import RidgePath
 
 CAPTION_DIMENSIONS = 256
 MIN_NEW_CAPTIONS = 200
+MAX_ROWS_FOR_AXES = 4096
 
 
 @dataclass
@@ -86,6 +87,11 @@ class World:
         """What a shot is decided to be: one of the captions or, where there are none, of the stimuli."""
         return self.captions or self.stimuli
 
+    @property
+    def target_axes(self) -> Tensor:
+        """(width, k): from a code to the targets' part of it or, if there are none, to all of it."""
+        return self.joint.axes[:, : sum(len(basis.axes) for basis in self.bases.values()) or None]
+
     def encode(self, shown: Shown) -> Tensor:
         """(n, width) codes."""
         return (self._parts(shown) - self.joint.mean) @ self.joint.axes.T
@@ -127,7 +133,7 @@ class World:
 
 
 def _basis(values: Tensor, most: int) -> Basis:
-    axes, variances = principal_axes(values - values.mean(dim=0), most)
+    axes, variances = principal_axes(values[:: -(-len(values) // MAX_ROWS_FOR_AXES)] - values.mean(dim=0), most)
     return Basis(values.mean(dim=0), axes, max(1e-6, float(variances.sum().sqrt())))
 
 
