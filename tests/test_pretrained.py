@@ -1,5 +1,6 @@
 """The frozen models against plain use of transformers."""
 
+import contextlib
 import shutil
 
 import numpy as np
@@ -114,3 +115,17 @@ def test_targets_are_computed_once_and_again_when_the_model_changes(tiny, trials
     config = model / "config.json"
     config.write_text(config.read_text().replace('"gelu"', '"relu"'))
     assert table()[1]
+
+
+def test_frozen_weights_become_bf16_under_autocast_and_adapters_do_not(tiny, monkeypatch):
+    """The path of a GPU, which a CPU otherwise steps out of."""
+    monkeypatch.setattr("fmri_decode.pretrained.llm.full_precision", lambda _: contextlib.nullcontext())
+    exact, halved = (LanguageModel(tiny.qwen, None, "", "Describe ", lora_rank=2) for _ in range(2))
+    prefix, answers = exact.scale * torch.randn(2, 3, exact.width), [exact.answer("a red circle"), exact.answer("cat")]
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = halved.loss(prefix, answers)
+    loss.backward()
+    assert loss.item() == pytest.approx(exact.loss(prefix, answers).item(), rel=0.03)
+    assert halved.network.get_input_embeddings().weight.dtype == torch.bfloat16
+    assert {p.grad.dtype for p in halved.lora.values()} == {torch.float32}
+    assert len(halved.generate(prefix, 3)) == 2  # outside of autocast, as at the end of a validation

@@ -142,3 +142,17 @@ def test_image_tasks_work_on_runs(presets, phantom, tmp_path):
 
 def test_the_paper_presets_ask_for_mimevis_captions(trials, tmp_path):
     assert "decode-cli annotate" in refused(*fit_command(["synmind"], trials, tmp_path))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+def test_compiled_blocks_train_the_same_weights(presets, trials, tmp_path):
+    short = ["--trainer.max_steps", 2, "--data.batch_size", 12, "--trainer.limit_val_batches", 1]
+    plain, compiled = (
+        Checkpoint.read(
+            fit(presets["synmind-semantic"], trials, tmp_path / own, *short, "--model.compile_blocks", own)
+        ).weights
+        for own in ("false", "true")
+    )
+    assert compiled.keys() == plain.keys()
+    assert all(torch.allclose(compiled[k], v, atol=5e-5) for k, v in plain.items() if torch.is_tensor(v))
