@@ -102,24 +102,25 @@ class Reader:
         posterior = (ratios + choices.log_prior).softmax(dim=1)
         agreement = (posterior @ normalize(choices.codes) * normalize(codes)).sum(dim=1)
         # Never sharper than the noise model itself, whose bound on false support would no longer hold.
-        cautious = ratios * min(1, self.choices.temperature) + choices.log_prior.log_softmax(dim=0)
+        cautious = ratios * min(1, self.choices.temperature) + choices.log_prior
         log_evidence = cautious.logsumexp(dim=1)
         # At even odds of there being any signal.
-        return Reading(codes, posterior.argmax(dim=1), agreement * log_evidence.sigmoid(), log_evidence)
+        return Reading(codes, choices.decide(ratios), agreement * log_evidence.sigmoid(), log_evidence)
 
     def segment(self, noisy: Tensor, repeats: int, world: World, durations: Durations) -> tuple[Tensor, Tensor]:
         """The cuts of one run's (n_scans, width) codes, and (n_scans - 1,) probabilities that its content changes."""
         choices, model, n_scans = world.choices, self.cuts, len(noisy)
         sums = pad(model.whitened(noisy).cumsum(dim=0), (0, 0, 1, 0))
         longest, types = min(len(durations.lengths[0]), n_scans), [~choices.is_blank, choices.is_blank]
+        priors = [choices.log_prior[own].log_softmax(dim=0) for own in types]  # the durations give each type's own
 
         def spans() -> Iterator[tuple[int, int, Tensor, Tensor]]:
             """By length and type: for each first scan, the log likelihood of each choice, and of being one group."""
             for length in range(1, longest + 1):
                 means, counts = (sums[length:] - sums[:-length]) / length, torch.tensor([length * repeats])
-                scores = model.noise.log_ratios(means, counts, model.expected) + choices.log_prior
+                scores = model.noise.log_ratios(means, counts, model.expected)
                 coherence = model.noise.log_coherence(means, counts)
-                yield from ((length, kind, scores[:, own], coherence) for kind, own in enumerate(types))
+                yield from ((length, kind, scores[:, own] + priors[kind], coherence) for kind, own in enumerate(types))
 
         evidence = torch.full((n_scans, longest, 2), -torch.inf)
         for length, kind, scores, coherence in spans():
@@ -134,9 +135,7 @@ class Reader:
         cut = starting.sum(dim=1)
         changes = cut - (ending * starting).sum(dim=1) / cut.clamp(min=1e-12)
         lengths = torch.tensor(lengths_of(cuts, n_scans))
-        chosen = (self.choices.log_ratios(shot_means(noisy, lengths), lengths * repeats) + choices.log_prior).argmax(
-            dim=1
-        )
+        chosen = choices.decide(self.choices.log_ratios(shot_means(noisy, lengths), lengths * repeats))
         return torch.from_numpy(cuts)[chosen.diff() != 0], changes[1:-1].clamp(0, 1)
 
     def _choose_blend(self, means: Tensor, counts: Tensor, true: Tensor, hidden: Tensor, world: World) -> None:

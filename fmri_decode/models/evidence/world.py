@@ -34,6 +34,11 @@ class Choices:
     log_prior: Tensor
     is_blank: Tensor
 
+    def decide(self, log_ratios: Tensor) -> Tensor:
+        """(n,) from (n, n_choices). A blank must be likelier than all else together, or it would win every doubt."""
+        posterior = (log_ratios + self.log_prior).softmax(dim=1)
+        return posterior.masked_fill(self.is_blank & (posterior <= 0.5), -1).argmax(dim=1)
+
 
 @dataclass
 class Basis:
@@ -128,7 +133,7 @@ class World:
         own, stimuli = torch.tensor([number[shown.captions[row] or ""] for row in rows]), self.stimuli
         (codes,) = RidgePath([(features[own], stimuli.codes[rows])]).predict(features, [0.01])
         codes = torch.cat([codes, stimuli.codes[stimuli.is_blank]])
-        counts = torch.bincount(own, counts[rows].float(), len(codes))
+        counts = torch.cat([torch.bincount(own, counts[rows].float(), len(features)), counts[stimuli.is_blank]])
         return _choices(codes, counts, torch.arange(len(codes)) >= len(self.texts))
 
 
@@ -138,6 +143,6 @@ def _basis(values: Tensor, most: int) -> Basis:
 
 
 def _choices(codes: Tensor, counts: Tensor, is_blank: Tensor) -> Choices:
-    """Half of the prior follows the ``counts``, and half is even. A blank has its own prior, from the durations."""
-    weights = (counts + counts[~is_blank].float().mean()) * ~is_blank
-    return Choices(codes, torch.where(is_blank, 0, (weights / weights.sum()).log()), is_blank)
+    """A blank's prior is its share of the ``counts``. Of the rest, half follows them and half is even."""
+    weights = torch.where(is_blank, counts, (counts + counts[~is_blank].float().mean()) / 2)
+    return Choices(codes, (weights / weights.sum()).log(), is_blank)
