@@ -22,29 +22,7 @@ from fmri_decode.pretrained.llm import LanguageModel
 from fmri_decode.store import BLANK
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-WORDS = [
-    "a",
-    "man",
-    "in",
-    "a",
-    "red",
-    "coat",
-    "walks",
-    "his",
-    "small",
-    "dog",
-    "along",
-    "the",
-    "river",
-    "past",
-    "two",
-    "boats",
-    "and",
-    "an",
-    "old",
-    "stone",
-    "bridge",
-]
+SENTENCE = "a man in a red coat walks his small dog along the river past two boats and an old stone bridge"
 NSD_VOXELS = 15_724
 
 
@@ -77,7 +55,7 @@ def plain_caption_loss(llm: LanguageModel, network: nn.Module, prefixes: torch.T
 def caption_step(_: Path) -> None:
     llm, network = language_models()
     rng = random.Random(0)
-    answers = [llm.answer(" ".join(WORDS[: rng.randint(6, 16)])) for _ in range(16)]
+    answers = [llm.answer(" ".join(SENTENCE.split()[: rng.randint(6, 16)])) for _ in range(16)]
     prefixes = (llm.scale * torch.randn(16, 4, llm.width)).requires_grad_()
 
     def plain() -> torch.Tensor:

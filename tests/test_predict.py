@@ -108,10 +108,10 @@ def test_names_never_leave_the_output_folder(tiny, manifest, tmp_path):
     assert list(tmp_path.rglob("*.mp4")) == [out / line["video"]]
 
 
-def test_overwriting_is_asked_for_and_spares_other_files(trained, runs, decoded, tmp_path):
+def test_overwriting_is_asked_for_and_spares_other_files(tiny, trained, runs, decoded, tmp_path):
     out = shutil.copytree(decoded, tmp_path / "out")
     (out / "notes.txt").write_text("mine")
-    (out / "metrics.json").write_text("{}")
+    evaluate(out, runs, tiny.text)
     assert "--overwrite" in refused(*predict_command(trained, runs, out))
     predict(trained, runs, out, "--overwrite")
     assert (out / "notes.txt").exists()
