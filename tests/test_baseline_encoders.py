@@ -237,7 +237,7 @@ def test_masked_pretraining_cannot_see_what_it_predicts():
     encoder = MindVideoEncoder(DataInfo("runs", {"a": 31}, 5, {}, None), **NARROW)
     task, scans = MaskedTask(VOXELS, encoder, width=8, depth=1, heads=2), torch.randn(1, 31, requires_grad=True)
     features, batch = encoder([scans], ["a"]), Batch(["a"], [""], [2.0], [scans])
-    predicted, true = task._hidden_patches(features, batch, torch.Generator().manual_seed(1))
+    predicted, true = task._hidden_patches(features, batch, torch.tensor([1]))
     (seen,) = torch.autograd.grad(predicted.sum(), features.tokens)
     visible = seen[0].any(dim=1)
     assert visible.sum() == 2

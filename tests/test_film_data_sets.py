@@ -219,6 +219,7 @@ def test_synthetic_clips_are_decoded_and_scored_against_their_parts(webvid, tiny
 
 
 @pytest.mark.parametrize("clip", [2, 6])
+@pytest.mark.slow
 def test_from_raw_cc2017_through_keyframe_captions_to_scores(cc2017, tiny, painters, tmp_path, clip):
     store = prepare("cc2017", copy_of(cc2017, tmp_path), "--clip", clip).path
     cli("annotate", store, "--method", "keyframe", "--model", painters.blip, "--batch_size", 200)

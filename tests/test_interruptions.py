@@ -48,6 +48,7 @@ def assert_same_run(found, expected):
     ],
     ids=["plain", "workers", "accumulating"],
 )
+@pytest.mark.slow
 def test_a_fit_killed_again_and_again_ends_as_an_unbroken_one(tiny, runs, tmp_path, options):
     """Epochs have four batches. Synthesis, augmentation, dropout, MixCo and learned weights are all on."""
     succeed(fit_command(tiny.mindshot, runs, tmp_path / "whole", *options, *EVERY_STEP))

@@ -29,6 +29,7 @@ def test_the_demo_does_not_write_into_a_folder_in_use(tmp_path):
     assert "not an empty folder" in refused("demo", "--out", tmp_path)
 
 
+@pytest.mark.slow
 def test_the_demo_ends_with_its_reports(tiny, tmp_path):
     printed = cli("demo", "--out", tmp_path, "--", "--config", tiny.mindshot[1])
     assert "SIMULATED" in printed

@@ -107,6 +107,7 @@ def small(preset, tiny):
 @pytest.mark.parametrize(
     ("preset", "kind", "lead"), [("video-small", "runs", "boundary_f1"), ("image-small", "trials", "pixcorr")]
 )
+@pytest.mark.slow
 def test_the_recipes_beat_ridge_and_write_unseen_captions(world, tiny, tmp_path, preset, kind, lead):
     ridge, ours = (
         evaluate(
@@ -176,6 +177,7 @@ def test_a_figure_that_is_no_blend_of_training_ones_is_drawn_from_retinotopic_vo
 
 
 @pytest.mark.parametrize("config", ["webvid", "webvid-syn"])
+@pytest.mark.slow
 def test_clips_and_the_full_video_preset(webvid, tiny, painters, tmp_path, config):
     renderer = json.dumps(tiny_presets.SIZE | {"steps": 2, "model": painters.video})
     options = ["--model.renderer", renderer, *(tiny_presets.SYNTHETIC if "syn" in config else [])]
