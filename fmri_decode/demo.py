@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from fmri_decode.errors import UserError
+from fmri_decode.folders import require_empty
 
 PRESETS = {"video": "video-small", "pictures": "image-small"}
 # Those that need no further download.
@@ -19,8 +20,7 @@ def demo(out: Path | None, fit_options: Sequence[str], run: Callable[[list[str]]
     if out is None:
         names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
         out = next(path for path in map(Path, names) if not path.exists())
-    if out.is_file() or (out.is_dir() and any(out.iterdir())):
-        raise UserError(f"{out} is not an empty folder. Choose another --out.")
+    require_empty(out)
 
     def show(*arguments: object) -> None:
         command = list(map(str, arguments))

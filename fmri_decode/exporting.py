@@ -10,14 +10,14 @@ import jinja2
 from fmri_decode import export_format
 from fmri_decode.checkpoint import KEY, VERSION, Checkpoint
 from fmri_decode.errors import UserError
+from fmri_decode.folders import require_empty
 from fmri_decode.predictions import METRICS_FILE, predictions_digest, read_predictions
 from fmri_decode.text import escape_markdown
 
 
 def export(ckpt_path: Path, out: Path, scores: Path | None) -> None:
     """``scores`` is an evaluated folder of this model's predictions. No path to the data or the run is kept."""
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise UserError(f"{out} is not an empty folder. Choose another --out.")
+    require_empty(out)
     checkpoint = Checkpoint.read(ckpt_path)
     results = scores and _results(scores, checkpoint)
     known, name = checkpoint.provenance, Path(checkpoint.provenance.store).name

@@ -72,6 +72,12 @@ def prediction_folder(out: Path, overwrite: bool, job: list[object]) -> Iterator
             raise
 
 
+def require_empty(out: Path) -> None:
+    """For commands that never overwrite. ``out`` need not exist."""
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise UserError(f"{out} is not an empty folder. Choose another --out.")
+
+
 def earlier_evaluation(folder: Path, subjects: Sequence[str] = ()) -> list[Path]:
     """The files that `evaluate` wrote into ``folder``, its scores last. Others' files of those names are refused."""
     try:

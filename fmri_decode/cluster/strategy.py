@@ -44,7 +44,7 @@ def placement(devices: Any = 1, num_nodes: int = 1, strategy: Any = "auto") -> d
         if found.n_processes % found.n_nodes:
             raise UserError("every node must run the same number of tasks. Give srun --ntasks-per-node.")
         devices, num_nodes = found.n_processes // found.n_nodes, found.n_nodes
-        # Lightning's requeue saves in mid-step. `Preemption` saves between steps, and the job script requeues.
+        # Lightning's requeue saves in mid-step. `RunCheckpoints` saves between steps; the job script requeues.
         environment = SLURMEnvironment(auto_requeue=False) if found.by_srun else TorchElasticEnvironment()
     elif num_nodes > 1:
         raise UserError(f"--trainer.num_nodes {num_nodes} needs a launcher. Start the command with srun or torchrun.")

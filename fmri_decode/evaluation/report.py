@@ -19,6 +19,7 @@ from fmri_decode.files import safe_name, write_json
 from fmri_decode.importers.media import frames_at, read_picture
 from fmri_decode.predictions import CONTROLS, ModelSummary
 from fmri_decode.text import words
+from fmri_decode.timeline import cuts_of
 
 N_RANDOM = {"runs": 2, "clips": 8, "stimuli": 12}
 N_EXTREME = {"runs": 1, "clips": 2, "stimuli": 4}
@@ -89,7 +90,7 @@ def _run(match: Match, video: Path) -> dict[str, Any]:
         },
         "trust": [(shot.duration, shot) for shot in match.prediction.shots if shot.confidence is not None],
         "probabilities": match.prediction.cut_probabilities,
-        "true_cuts": np.cumsum([shot.n_scans for shot in truth.shots])[:-1].tolist(),
+        "true_cuts": cuts_of([shot.n_scans for shot in truth.shots]).tolist(),
     }
 
 

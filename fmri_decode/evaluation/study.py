@@ -18,6 +18,7 @@ from fmri_decode.evaluation import statistics
 from fmri_decode.evaluation.loose_files import PICTURE_SUFFIXES, list_files, paired, read_json
 from fmri_decode.evaluation.pages import render_page
 from fmri_decode.files import write_json
+from fmri_decode.folders import require_empty
 from fmri_decode.importers.downloads import progress
 from fmri_decode.importers.media import read_picture
 from fmri_decode.predictions import FILE_NAME, read_predictions
@@ -48,8 +49,7 @@ def make_study(first: Path, second: Path, true: Path, out: Path, trials: int) ->
     """``out``/page is for participants. Which picture is whose is only in ``out``/key.json."""
     if trials < 1:
         raise UserError(f"--trials is {trials}. It must be at least 1.")
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise UserError(f"{out} is not an empty folder. Choose another --out.")
+    require_empty(out)
     (a, truths), (b, _) = _reconstructions(first, true), _reconstructions(second, true)
     names = paired(a, b, first, second)
     (out / "page" / "pictures").mkdir(parents=True)

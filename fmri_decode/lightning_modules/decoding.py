@@ -22,15 +22,18 @@ def segment(tasks: Sequence[Task], features: Features, batch: Batch, window: int
     return segmented or [(torch.arange(n_scans)[window::window], None) for n_scans in batch.lengths]
 
 
+def predicted_lengths(cuts: Sequence[Tensor], batch: Batch) -> list[int]:
+    """The scans in each shot of the batch, given each sample's ``cuts``."""
+    return [length for own, n in zip(cuts, batch.lengths, strict=True) for length in lengths_of(own.cpu().numpy(), n)]
+
+
 def as_decoded(features: Features, batch: Batch, cuts: Sequence[Tensor]) -> tuple[Features, Batch]:
     """Give each true shot, in place of its own scans, those of the predicted shot that covers most of it.
 
     A task that scores the result shot by shot then pays for wrong ``cuts`` as it would in `predict`.
     """
     labels, device = labels_of(batch), features.tokens.device
-    predicted = [
-        length for own, n in zip(cuts, batch.lengths, strict=True) for length in lengths_of(own.cpu().numpy(), n)
-    ]
+    predicted = predicted_lengths(cuts, batch)
     scans_of = torch.arange(sum(predicted)).split(predicted)
     chosen = [scans_of[shot] for shot in covering_shots(torch.tensor(predicted), labels.shot_lengths.tolist())]
     lengths = torch.tensor([len(scans) for scans in chosen])

@@ -15,6 +15,7 @@ from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.boundary import cut_counts, cut_metrics, splice_columns
 from fmri_decode.lightning_modules.caption import caption_metrics
+from fmri_decode.lightning_modules.decoding import predicted_lengths
 from fmri_decode.lightning_modules.evidence_data import Describer, examples_of, training_stimuli
 from fmri_decode.lightning_modules.task import Columns, MissingData, Task
 from fmri_decode.models.encoders import Encoder
@@ -163,11 +164,7 @@ class EvidenceTask(Task):
         own = true
         if segmented := self.segment(features, batch):
             columns["counts"] = cut_counts(segmented, batch, labels)
-            edges = [
-                torch.cat([cuts.new_zeros(1), cuts, torch.tensor([n])])
-                for (cuts, _), n in zip(segmented, batch.lengths, strict=True)
-            ]
-            lengths = torch.cat([own.diff() for own in edges])
+            lengths = torch.tensor(predicted_lengths([cuts for cuts, _ in segmented], batch))
             found = self._decoded(features, batch, lengths)
             own = [found[shot] for shot in covering_shots(lengths, labels.shot_lengths.tolist())]
         if known := [shot for shot, caption in enumerate(labels.captions) if None not in (caption, true[shot].caption)]:
