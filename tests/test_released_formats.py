@@ -8,6 +8,7 @@ import pytest
 from commands import cli, fit, predict
 from lab import read_lines
 
+from fmri_decode.predictions import Decoded, read_predictions
 from fmri_decode.store import Store
 
 FOLDER = Path(__file__).parent / "released" / "1"
@@ -51,3 +52,23 @@ def test_a_checkpoint_resumes(folder):
         "--trainer.max_steps",
         152,
     ).exists()
+
+
+RECIPES = json.loads((FOLDER / "recipes" / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("suffix", [".ckpt", ""], ids=["checkpoint", "export"])
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_recipe_decodes_as_it_did(folder, painters, recipe, suffix):
+    # `image` names its tiny Stable Diffusion by folder. Decoding never runs it, so another one stands in.
+    stand_ins = {name: {"model": painters.sd, "revision": None} for name in ("prompt", "vae") if recipe == "image"}
+    options = ["--model.renderer", "cards", "--model.targets", json.dumps(stand_ins)]
+    out = predict(folder / "recipes" / f"{recipe}{suffix}", folder / "recipes/phantom.h5", folder / "out", *options)
+    shots = [shot for line in read_lines(out) for shot in line.get("shots", [line])]
+    saved = [shot for line in read_predictions(out) for shot in Decoded.load(line.media_in(out)).shots]
+    for shot, decoded, expected in zip(shots, saved, RECIPES[recipe], strict=True):
+        for key in ("duration", "caption", "caption_origin", "supported"):
+            assert shot.get(key) == expected[key]
+        assert shot["confidence"] == pytest.approx(expected["confidence"], abs=2e-3)
+        for target, first_values in expected["embeddings"].items():
+            assert decoded.embeddings[target].ravel()[:3].tolist() == pytest.approx(first_values, abs=1e-3)
