@@ -56,6 +56,10 @@ class Store:
             self._keys = file["recordings/keys"][:]
             self._names = file["recordings/names"].asstr()[:]
             self._sessions = file["recordings/sessions"].asstr()[:]
+            self._source_runs, self._source_offsets = self._names, np.zeros(len(self._names), np.int64)
+            if "recordings/source_runs" in file:
+                self._source_runs = file["recordings/source_runs"].asstr()[:]
+                self._source_offsets = file["recordings/source_offsets"][:]
             self._check_index(np.array([len(group["scans"]) for group in groups]), len(file["pictures/png"]))
         if unknown := set(subjects or ()) - self.subjects.keys():
             raise UserError(f"{self.path} has no subject {min(unknown)!r}. It has {list(self.subjects)}.")
@@ -91,6 +95,8 @@ class Store:
             shots=tuple(Shot(*row) for row in self._shots[shot : shot + n_shots].tolist()),
             keys=tuple(self._keys[key : key + n_keys].tolist()),
             session=self._sessions[index],
+            source_run=self._source_runs[index],
+            source_offset=int(self._source_offsets[index]),
         )
 
     def recordings(
@@ -224,6 +230,7 @@ class Store:
         owned = scans_before[table["first_shot"] + table["n_shots"]] - scans_before[table["first_shot"]]
         checks = {
             "names": len(self._names) == len(self._sessions) == len(table),
+            "stretches": len(self._source_runs) == len(self._source_offsets) == len(table),
             "order": np.array_equal(table["first_shot"], np.cumsum(table["n_shots"]) - table["n_shots"]),
             "splits": np.isin(table["split"], range(len(SPLITS))).all(),
             "scans": (table["start"] + table["n_scans"] <= n_rows[table["subject"]]).all(),

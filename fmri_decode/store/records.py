@@ -82,6 +82,9 @@ class Recording:
     Scan i of a run answers to seconds ``i * tr`` to ``(i + 1) * tr`` of the stimulus. ``start`` is the
     first row among the subject's scans. ``shots`` is empty where the recording is unlabelled. ``keys``
     identify the whole signal, then its scans and each picture or clip shown, none of which may be in two splits.
+
+    A stretch of a run has that run's name as ``source_run``, and its first scan on that run's stimulus clock as
+    ``source_offset``. Its shots count from its own start. Any other recording has its ``name`` and 0.
     """
 
     subject: str
@@ -93,6 +96,12 @@ class Recording:
     shots: tuple[Shot, ...] = ()
     keys: tuple[int, ...] = ()
     session: str = ""
+    source_run: str = ""
+    source_offset: int = 0
+
+    def __post_init__(self) -> None:
+        if not self.source_run:
+            object.__setattr__(self, "source_run", self.name)
 
     @property
     def signal(self) -> str | None:

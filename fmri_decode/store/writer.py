@@ -163,6 +163,10 @@ class StoreWriter:
             "motions/keys": np.array(self._motions.keys, "<i8"),
             "pictures/keys": np.array(self.picture_keys, "<i8"),
         }
+        # Left out where they say nothing, so that a store of whole runs keeps its fingerprint.
+        if any(r.source_offset or r.source_run != r.name for r in self.recordings):
+            tables["recordings/source_offsets"] = np.array([r.source_offset for r in self.recordings], "<i8")
+            self._write_text("recordings/source_runs", [r.source_run for r in self.recordings])
         for name, table in tables.items():
             self._file.create_dataset(name, data=table, fletcher32=len(table) > 0)
             self._fingerprint.update(table.tobytes())
