@@ -19,10 +19,11 @@ def add_prepare(parser: argparse.ArgumentParser) -> None:
         return source
 
     runs = add("runs", "runs", "continuous BOLD, with events or the film that was shown")
-    runs.add_argument("manifest", type=Path, help="TSV or CSV: subject, run, bold [split, events, mask, video, tr]")
+    columns = "subject, run, bold [split, events, mask, video, tr, start, stop, voxels]"
+    runs.add_argument("manifest", type=Path, help=f"TSV or CSV: {columns}")
     runs.add_argument("--lag", type=float, metavar="SECONDS", help="haemodynamic delay (default 4)")
     trials = add("trials", "trials", "one response pattern per trial")
-    columns = "subject, betas, row [split, image, caption, labels, stimulus, session, mask]"
+    columns = "subject, betas, row [split, image, caption, labels, stimulus, session, mask, voxels]"
     trials.add_argument("manifest", type=Path, help=f"TSV or CSV: {columns}")
     for own in (runs, trials):
         own.add_argument("--flat_map", action="store_true", help="CIFTI as a 256 x 256 flat map of visual cortex")

@@ -1,5 +1,6 @@
 """BIDS events to shots that tile a run."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,12 @@ class Event:
     end: float
     caption: str
     row: Row
+
+
+def events_extent(path: Path) -> tuple[float, float]:
+    """Return the last onset and the last end of a file's events, in seconds."""
+    events = read_events(path, math.inf)
+    return max((event.onset for event in events), default=0), max((event.end for event in events), default=0)
 
 
 def read_events(path: Path, run_seconds: float) -> list[Event]:

@@ -19,7 +19,7 @@ SPLIT_NAMES: dict[str, Split] = {
 
 
 def read_manifest(path: Path, required: Sequence[str], optional: Sequence[str]) -> list[Row]:
-    rows = read_table(path, ["subject", *required], ["split", "mask", *optional])
+    rows = read_table(path, ["subject", *required], ["split", "mask", "voxels", *optional])
     if not rows:
         raise UserError(f"{path} has a header but no rows. Add a row for each recording.")
     for name in rows[0].ignored if "split" not in rows[0].cells else ():
@@ -38,9 +38,13 @@ def read_manifest(path: Path, required: Sequence[str], optional: Sequence[str]) 
     return rows
 
 
-def manifest_notes(rows: Sequence[Row]) -> list[str]:
-    """What was decided for the user."""
-    notes = [] if "split" in rows[0].cells else ["the manifest has no split column, so the splits were drawn"]
+def manifest_notes(rows: Sequence[Row], are_drawn: bool = True) -> list[str]:
+    """List what was decided for the user. ``are_drawn`` says whether undeclared splits were."""
+    notes = (
+        []
+        if "split" in rows[0].cells or not are_drawn
+        else ["the manifest has no split column, so the splits were drawn"]
+    )
     return notes + [f"ignored columns: {', '.join(rows[0].ignored)}"] * bool(rows[0].ignored)
 
 

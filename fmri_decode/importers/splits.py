@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -19,6 +19,7 @@ class Candidate:
 
     Those with one ``name`` (run or stimulus) are drawn together, alike for all subjects. ``exclusive``
     maps each thing that may be in one split only to the words that name it; ``place`` is for messages.
+    One that is not ``labelled`` stays where it is declared.
     """
 
     subject: str
@@ -26,15 +27,16 @@ class Candidate:
     declared: Split | None
     exclusive: Mapping[Hashable, str]
     place: str
+    labelled: bool = True
 
 
-def assign_splits(candidates: Sequence[Candidate], seed: int) -> list[Split]:
-    """Keep declared splits, draw the others, and draw val from train where none is declared."""
+def assign_splits(candidates: Sequence[Candidate], seed: int, *, draw_val: bool = True) -> list[Split]:
+    """Keep declared splits, draw the others and, with ``draw_val``, draw val from train where none is declared."""
     splits: list[Split] = [candidate.declared or "train" for candidate in candidates]
     _check_disjoint(candidates, splits)
     groups = _training_groups(candidates, splits, seed)
     n_held_out = max(1, round(HELD_OUT_SHARE * len(groups)))
-    wanted: list[Split] = [] if "val" in splits else ["val"]
+    wanted: list[Split] = ["val"] if draw_val and "val" not in splits else []
     if any(candidate.declared is None for candidate in candidates):
         wanted.append("test")
     groups_left = Counter(subject for group in groups for subject in {candidates[i].subject for i in group})
@@ -57,22 +59,30 @@ def assign_splits(candidates: Sequence[Candidate], seed: int) -> list[Split]:
     return splits
 
 
-def _training_groups(candidates: Sequence[Candidate], splits: list[Split], seed: int) -> list[list[int]]:
-    """Training recordings joined by name or content, in a seeded order that ignores the order of rows."""
-    training = [index for index, split in enumerate(splits) if split == "train"]
-    joined = DisjointSet(training)
+def linked_groups(links: Sequence[Iterable[Hashable]]) -> list[list[int]]:
+    """Group the indices of ``links`` whose entries share a value, directly or through others."""
+    joined = DisjointSet(range(len(links)))
     owners: dict[Hashable, int] = {}
-    for index in training:
-        for key in (("name", candidates[index].name), *candidates[index].exclusive):
-            joined.merge(index, owners.setdefault(key, index))
+    for index, keys in enumerate(links):
+        for owner in {owners.setdefault(key, index) for key in keys}:
+            joined.merge(index, owner)
     groups = defaultdict(list)
-    for index in training:
+    for index in range(len(links)):
         groups[joined[index]].append(index)
+    return list(groups.values())
 
-    def rank(group: list[int]) -> bytes:
-        return hashlib.sha256(f"{seed}:{min(candidates[i].name for i in group)}".encode()).digest()
 
-    return sorted(groups.values(), key=rank)
+def shuffled(groups: Sequence[list[int]], names: Sequence[str], seed: int) -> list[list[int]]:
+    """Put groups of indices into ``names`` in a seeded order that ignores the order of rows."""
+    return sorted(groups, key=lambda group: hashlib.sha256(f"{seed}:{min(names[i] for i in group)}".encode()).digest())
+
+
+def _training_groups(candidates: Sequence[Candidate], splits: list[Split], seed: int) -> list[list[int]]:
+    """Join the labelled training recordings by name or content, and shuffle the groups."""
+    training = [index for index, split in enumerate(splits) if split == "train" and candidates[index].labelled]
+    groups = linked_groups([(("name", candidates[i].name), *candidates[i].exclusive) for i in training])
+    names = [candidate.name for candidate in candidates]
+    return shuffled([[training[member] for member in group] for group in groups], names, seed)
 
 
 def _check_disjoint(candidates: Sequence[Candidate], splits: list[Split]) -> None:

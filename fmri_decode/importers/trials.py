@@ -12,6 +12,8 @@ import numpy as np
 from fmri_decode.errors import UserError, located
 from fmri_decode.importers.downloads import progress
 from fmri_decode.importers.manifest import declared_split, manifest_notes, read_manifest
+from fmri_decode.importers.matrices import array_in
+from fmri_decode.importers.orientation import array_file, transposed_trials, transposition_notes
 from fmri_decode.importers.splits import Candidate, assign_splits
 from fmri_decode.importers.stimuli import StimulusFiles
 from fmri_decode.importers.table import Row
@@ -91,11 +93,16 @@ def _add_betas(writer: StoreWriter, rows: list[Row], flat_map: bool) -> Iterator
     by_file = defaultdict(list)
     for row in rows:
         by_file[row["subject"], row["betas"], row["mask"]].append(row)
+    transposed = transposed_trials(rows)
+    writer.notes += transposition_notes(transposed, "trials")
     n_missing = 0
     for group in progress(by_file.values(), "Importing", "file"):
         first = group[0]
         with located(first):
-            series = Series(first.path("betas"), first.path("mask") if first["mask"] else None, flat_map=flat_map)
+            path, array = array_in(first, "betas")
+            mask = first.path("mask") if first["mask"] else None
+            is_transposed = array_file(first, "betas") in transposed
+            series = Series(path, mask, flat_map=flat_map, array=array, transposed=is_transposed)
             writer.work.add_sources(first.file, series.path)
             with located(series.path):
                 writer.add_subject(first["subject"], series.voxels)

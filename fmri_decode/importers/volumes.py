@@ -1,4 +1,4 @@
-"""NIfTI, CIFTI and NumPy files as (time or trials) x voxels, read a block at a time."""
+"""NIfTI, CIFTI, NumPy, MATLAB and HDF5 files as (time or trials) x voxels, read a block at a time."""
 
 import gzip
 import math
@@ -17,8 +17,10 @@ from nibabel.spatialimages import HeaderDataError
 
 from fmri_decode.errors import UserError, first_line, located
 from fmri_decode.importers.flat_map import FlatMap, cifti_map
+from fmri_decode.importers.matrices import SUFFIXES, Matrix, split_array_name
 from fmri_decode.store import VoxelLayout
 
+ARRAY_SUFFIXES = (".npy", ".npz", *SUFFIXES)
 MAX_VOXELS = 2_000_000
 BLOCK_VALUES = 1 << 24
 AFFINE_TOLERANCE_MM = 0.01
@@ -28,15 +30,23 @@ SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6, "unknown": 1.0}
 class Series:
     """A 4-D NIfTI, a CIFTI or a 2-D array, seen through an optional mask or as a ``flat_map``.
 
-    The mask keeps the voxels that have one of ``labels`` or, by default, any value above 0.
+    The mask keeps the voxels that have one of ``labels`` or, by default, any value above 0. ``array`` names one of
+    several in a .mat or HDF5 file, and a ``transposed`` array has a row for each voxel.
     """
 
     def __init__(
-        self, path: Path, mask: Path | None, *, labels: Sequence[int] | None = None, flat_map: bool = False
+        self,
+        path: Path,
+        mask: Path | None,
+        *,
+        labels: Sequence[int] | None = None,
+        flat_map: bool = False,
+        array: str = "",
+        transposed: bool = False,
     ) -> None:
-        self.path = path
-        self._data, self._image = _open(path)
-        shape = self._data.shape
+        self.path, self._transposed = path, transposed
+        self._data, self._image = _open(path, array)
+        shape = self._data.shape[::-1] if transposed else self._data.shape
         affine = _affine(self._image)
         self._is_volume = affine is not None
         if len(shape) != (4 if self._is_volume else 2):
@@ -85,6 +95,8 @@ class Series:
             with _reading(self.path):
                 if self._is_volume:
                     block = self._data[..., start : start + step][where].T
+                elif self._transposed:
+                    block = self._data[:, start : start + step][self._columns.indices].T
                 else:
                     block = self._data[start : start + step][:, self._columns.indices]
             yield start, self.flat_map(block) if self.flat_map else np.ascontiguousarray(block, np.float32)
@@ -116,16 +128,29 @@ def header_tr(image: Any) -> float | None:
 
 
 def values_of(scans: Any) -> tuple[np.ndarray, Any]:
-    """All values of a file, a nibabel image or an array; and the image, if it is one."""
+    """Return all values of a file, a nibabel image or an array; and the image, if it is one.
+
+    A matrix comes the way round that it was saved. ``file.mat:name`` chooses one of several.
+    """
     if isinstance(scans, str | Path):
-        if not (path := Path(scans).expanduser()).is_file():
+        file, array = split_array_name(str(scans))
+        if not (path := Path(file).expanduser()).is_file():
             raise UserError(f"{path}: no such file. Check the path.")
-        data, image = _open(path)
+        data, image = _open(path, array)
         with _reading(path):
             values = np.asarray(data)
             _verify(data)
         return values, image
     return (np.asarray(scans.dataobj), scans) if hasattr(scans, "dataobj") else (np.asarray(scans), None)
+
+
+def array_shape(path: Path, array: str = "") -> tuple[int, ...]:
+    return tuple(map(int, _open(path, array)[0].shape))
+
+
+def mask_size(path: Path) -> int:
+    """Count the places in a mask, kept or not."""
+    return math.prod(array_shape(path))
 
 
 def mask_layout(path: Path, labels: Sequence[int] | None) -> VoxelLayout:
@@ -162,15 +187,17 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, ImageFileError, HeaderDataError) as error:
         raise UserError(
-            f"{path} cannot be read: it is truncated, damaged, or not NIfTI, CIFTI or a numeric .npy "
-            f"({first_line(error)}). Copy or export it again."
+            f"{path} cannot be read: it is truncated, damaged, or not NIfTI, CIFTI or a numeric .npy, .mat or "
+            f"HDF5 array ({first_line(error)}). Copy or export it again."
         ) from error
 
 
-def _open(path: Path) -> tuple[Any, Any]:
+def _open(path: Path, array: str = "") -> tuple[Any, Any]:
     """A sliceable array that is not yet in memory, and the nibabel image if it is one."""
     image: Any = None
     with _reading(path):
+        if path.suffix.lower() in SUFFIXES:
+            return Matrix(path, array), None
         if path.suffix.lower() in (".npy", ".npz"):
             data = np.load(path, mmap_mode="r", allow_pickle=False)
             if not isinstance(data, np.ndarray):

@@ -1,0 +1,94 @@
+"""The matrix in a MATLAB or HDF5 file, read only when its values are asked for."""
+
+import re
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import scipy.io
+
+from fmri_decode.errors import UserError
+from fmri_decode.importers.table import Row
+
+SUFFIXES = (".mat", ".h5", ".hdf5")
+NUMERIC_CLASSES = re.compile(r"double|single|logical|u?int\d+")
+
+
+def split_array_name(text: str) -> tuple[str, str]:
+    """Part ``file.mat:rdata`` into the file and the array's name, which is empty where none is given."""
+    named = re.fullmatch(r"(.+\.(?:mat|h5|hdf5)):(.+)", text, re.IGNORECASE)
+    return (named[1], named[2].strip()) if named else (text, "")
+
+
+def array_in(row: Row, column: str) -> tuple[Path, str]:
+    """Return the existing file that a cell names, and the array in it if the cell names one."""
+    file, name = split_array_name(row[column])
+    return replace(row, cells={column: file}).path(column), name
+
+
+class Matrix:
+    """An array of a .mat or HDF5 file, the way round that the program which wrote it shows it.
+
+    Without a ``name`` it is the file's one matrix or, if there is none, its one array.
+    """
+
+    def __init__(self, path: Path, name: str = "") -> None:
+        self._path, self._is_hdf5 = path, h5py.is_hdf5(path)
+        with path.open("rb") as file:
+            # MATLAB writes columns first, so HDF5 lists the axes of a version 7.3 file in reverse.
+            self._is_reversed = self._is_hdf5 and file.read(6) == b"MATLAB"
+        shapes = self._hdf5_shapes() if self._is_hdf5 else self._matlab_shapes()
+        self.name = _choose(path, shapes, name.lstrip("/"))
+        self.shape = shapes[self.name]
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        """Read a slice, or a tuple with a slice for every axis."""
+        if not self._is_hdf5:
+            return self._matlab_values[index]
+        slices = index if isinstance(index, tuple) else (index, *[slice(None)] * (len(self.shape) - 1))
+        with h5py.File(self._path, "r", locking=False) as file:
+            return file[self.name][slices[::-1]].T if self._is_reversed else file[self.name][slices]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    @cached_property
+    def _matlab_values(self) -> np.ndarray:
+        values = scipy.io.loadmat(self._path, appendmat=False, variable_names=[self.name])[self.name]
+        if values.dtype.kind not in "biuf":
+            raise ValueError(f"it holds {values.dtype} values")
+        return values
+
+    def _matlab_shapes(self) -> dict[str, tuple[int, ...]]:
+        try:
+            variables = scipy.io.whosmat(self._path, appendmat=False)
+        except (scipy.io.matlab.MatReadError, IndexError, TypeError, NotImplementedError) as error:
+            raise ValueError(error) from error
+        return {name: shape for name, shape, kind in variables if NUMERIC_CLASSES.fullmatch(kind)}
+
+    def _hdf5_shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes = {}
+
+        def note_array(name: str, item: Any) -> None:
+            is_numeric = isinstance(item, h5py.Dataset) and item.dtype.kind in "biuf" and item.shape
+            # MATLAB keeps text as numbers, and the contents of cells under "#refs#".
+            if is_numeric and item.attrs.get("MATLAB_class") not in (b"char", "char") and not name.startswith("#"):
+                shapes[name] = item.shape[::-1] if self._is_reversed else item.shape
+
+        with h5py.File(self._path, "r", locking=False) as file:
+            file.visititems(note_array)
+        return shapes
+
+
+def _choose(path: Path, shapes: dict[str, tuple[int, ...]], name: str) -> str:
+    if not shapes:
+        raise UserError(f"{path} holds no numeric array outside a struct or cell. Save the matrix as a variable.")
+    matrices = [key for key, shape in shapes.items() if len(shape) == 2 and min(shape) > 1] or list(shapes)
+    if name in shapes or (not name and len(matrices) == 1):
+        return name or matrices[0]
+    listed = ", ".join(f"{key} ({' x '.join(map(str, shapes[key]))})" for key in matrices[:20])
+    problem = f"has no numeric array {name!r}. It has" if name else "holds several arrays:"
+    raise UserError(f"{path} {problem} {listed}. Name the one meant, as in {path.name}:{matrices[0]}.")

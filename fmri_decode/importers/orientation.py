@@ -1,0 +1,187 @@
+"""Deciding which axis of a 2-D array is the voxels, from all that a manifest says of the file."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fmri_decode.errors import UserError, located
+from fmri_decode.importers.events import events_extent
+from fmri_decode.importers.matrices import SUFFIXES, array_in
+from fmri_decode.importers.media import video_seconds
+from fmri_decode.importers.table import Row
+from fmri_decode.importers.volumes import ARRAY_SUFFIXES, array_shape, mask_size
+
+CLOSE_MATCH = 0.9
+NEAR_MISS = 1.25
+# Events that fit only by filling less than this of the other axis are more likely in the wrong unit.
+MIN_FILLED = 0.1
+
+ArrayFile = tuple[Path, str]
+"""A file, and the name of the array in it where the manifest gives one."""
+
+
+@dataclass
+class _Evidence:
+    """What the rows that name one array say of it. ``possible`` and ``likely`` are numbers of voxels."""
+
+    rows: list[Row]
+    shape: tuple[int, ...]
+    has_default: bool
+    possible: set[int]
+    likely: int | None = None
+
+    def other_axis(self, length: int) -> int:
+        return sum(self.shape) - length
+
+    def keep(self, n_voxels: int) -> None:
+        if n_voxels in self.possible:
+            self.possible = {n_voxels}
+
+
+def transposed_runs(rows: Sequence[Row]) -> set[ArrayFile]:
+    """Find the arrays in a manifest of runs that are voxels x time."""
+    return _transposed(rows, "bold", _weigh_times)
+
+
+def transposed_trials(rows: Sequence[Row]) -> set[ArrayFile]:
+    """Find the arrays in a manifest of trials that are voxels x trials."""
+    return _transposed(rows, "betas", _weigh_trial_numbers)
+
+
+def array_file(row: Row, column: str) -> ArrayFile:
+    path, name = array_in(row, column)
+    return path.resolve(), name
+
+
+def transposition_notes(files: set[ArrayFile], rows_are: str) -> list[str]:
+    names = sorted(path.name for path, _ in files)
+    listed = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
+    return [f"arrays read as voxels x {rows_are}, and transposed: {len(names)} ({listed})"] if names else []
+
+
+def _transposed(rows: Sequence[Row], column: str, weigh: Callable[[_Evidence], None]) -> set[ArrayFile]:
+    arrays = _gather(rows, column, weigh)
+    by_subject = defaultdict(list)
+    for evidence in arrays.values():
+        for subject in dict.fromkeys(row["subject"] for row in evidence.rows):
+            by_subject[subject].append(evidence)
+    for subject_arrays in by_subject.values():
+        _agree_on_voxels(subject_arrays)
+    _match_other_viewers(list(arrays.values()))
+    for (path, _), evidence in arrays.items():
+        if len(evidence.possible) > 1 and not evidence.has_default:
+            raise UserError(
+                f"{evidence.rows[0]}: {path.name} is {evidence.shape[0]} x {evidence.shape[1]}, and nothing settles "
+                "which of the two is its number of voxels. Give that number in a column named voxels."
+            )
+    return {file for file, evidence in arrays.items() if evidence.shape[1] not in evidence.possible}
+
+
+def _gather(rows: Sequence[Row], column: str, weigh: Callable[[_Evidence], None]) -> dict[ArrayFile, _Evidence]:
+    files: dict[str, ArrayFile] = {}
+    rows_of = defaultdict(list)
+    for row in rows:
+        if row[column] not in files:
+            with located(row):
+                files[row[column]] = array_file(row, column)
+        rows_of[files[row[column]]].append(row)
+    arrays = {}
+    for file, file_rows in rows_of.items():
+        with located(file_rows[0]):
+            # The name as written, since a data set kept under version control may link it to one without a suffix.
+            path, name = array_in(file_rows[0], column)
+            if path.suffix.lower() not in ARRAY_SUFFIXES or len(shape := array_shape(path, name)) != 2:
+                continue
+        arrays[file] = evidence = _Evidence(file_rows, shape, path.suffix.lower() not in SUFFIXES, set(shape))
+        _weigh_voxel_counts(evidence)
+        if len(evidence.possible) > 1:
+            weigh(evidence)
+    return arrays
+
+
+def _weigh_voxel_counts(evidence: _Evidence) -> None:
+    for row in {(row["voxels"], row["mask"]): row for row in evidence.rows}.values():
+        with located(row):
+            if row["voxels"]:
+                if row.number("voxels") not in evidence.shape:
+                    raise UserError(
+                        f"voxels is {row['voxels']}, but the array is {evidence.shape[0]} x {evidence.shape[1]}. "
+                        "Give its number of voxels before any mask."
+                    )
+                evidence.keep(int(row.number("voxels")))
+            if row["mask"]:
+                # A mask that fits neither axis is refused when the array is read.
+                n_voxels = mask_size(row.path("mask"))
+                evidence.keep(n_voxels if n_voxels in evidence.shape else evidence.shape[1])
+
+
+def _weigh_times(evidence: _Evidence) -> None:
+    """Compare each axis with the scans that the rows need, and with the scan at which the run seems to end."""
+    needed, shown_until, last_stop = 0.0, 0.0, 0.0
+    for row in evidence.rows:
+        with located(row):
+            if not row["tr"] or (tr := row.number("tr")) <= 0:
+                # The missing TR is the fault to report, which happens when the array is read.
+                evidence.keep(evidence.shape[1])
+                return
+            start, stop = (row.number(column) if row[column] else 0.0 for column in ("start", "stop"))
+            last_onset, end = events_extent(row.path("events")) if row["events"] else (0.0, 0.0)
+            if row["video"] and not row["events"]:
+                end = video_seconds(row.path("video"))
+        needed = max(needed, last_onset / tr, start / tr, stop / tr - 1)
+        last_stop = max(last_stop, stop / tr)
+        # Events that end with their stretch say nothing of where the file ends.
+        if end > NEAR_MISS * stop:
+            shown_until = max(shown_until, end / tr)
+    shorter, longer = sorted(evidence.shape)
+    # Times a little past the end of an array that is laid out as documented are a slip, to be reported as one.
+    is_slip = evidence.has_default and evidence.shape[0] == shorter and needed < NEAR_MISS * shorter
+    if needed > shorter:
+        if needed >= (CLOSE_MATCH if is_slip else MIN_FILLED) * longer:
+            evidence.keep(shorter if needed <= longer else evidence.shape[1])
+    elif abs(last_stop - shorter) < 0.5 or (
+        CLOSE_MATCH * shorter <= shown_until <= NEAR_MISS * shorter and shown_until < longer / 2
+    ):
+        evidence.likely = longer
+    elif CLOSE_MATCH * longer <= shown_until <= NEAR_MISS * longer:
+        evidence.likely = shorter
+
+
+def _weigh_trial_numbers(evidence: _Evidence) -> None:
+    n_trials = 0.0
+    for row in evidence.rows:
+        with located(row):
+            n_trials = max(n_trials, row.number("row") + 1)
+    shorter, longer = sorted(evidence.shape)
+    if evidence.has_default and n_trials <= evidence.shape[0]:
+        return
+    # One trial too many is a count from 1, to be reported as such.
+    if n_trials in (shorter, shorter + 1) and n_trials != longer:
+        evidence.likely = longer
+    elif max(shorter, longer / 2) < n_trials <= longer + 1:
+        evidence.keep(shorter)
+
+
+def _agree_on_voxels(arrays: Sequence[_Evidence]) -> None:
+    """A subject has the same voxels in all files. Where the files disagree, each goes by its own evidence."""
+    common = set.intersection(*(evidence.possible for evidence in arrays))
+    likely = {evidence.likely for evidence in arrays if evidence.likely}
+    is_certain = any(len(evidence.possible) == 1 for evidence in arrays)
+    agreed = common & likely if likely and not is_certain else common
+    for evidence in arrays:
+        if len(agreed) == 1:
+            evidence.keep(min(agreed))
+        elif not agreed and evidence.likely:
+            evidence.keep(evidence.likely)
+
+
+def _match_other_viewers(arrays: Sequence[_Evidence]) -> None:
+    """A run is as long for one subject as for the others."""
+    lengths = defaultdict(set)
+    for evidence in arrays:
+        if len(evidence.possible) == 1 and (run := evidence.rows[0]["run"]):
+            lengths[run].add(evidence.other_axis(min(evidence.possible)))
+    for evidence in arrays:
+        if len(matching := lengths[evidence.rows[0]["run"]] & set(evidence.shape)) == 1:
+            evidence.keep(evidence.other_axis(min(matching)))
