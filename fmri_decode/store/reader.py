@@ -152,12 +152,20 @@ class Store:
 
     def picture(self, index: int) -> Image.Image:
         with self._reading():
-            return Image.open(io.BytesIO(self._dataset("pictures/png")[index].tobytes())).convert("RGB")
+            return Image.open(io.BytesIO(self.encoded_picture(index))).convert("RGB")
 
     def motion(self, index: int) -> list[Image.Image]:
         """A shot's frames, at `MOTION_FPS`."""
         with self._reading():
-            return decode_motion(self._dataset("motions/mp4")[index].tobytes())
+            return decode_motion(self.encoded_motion(index))
+
+    def encoded_picture(self, index: int) -> bytes:
+        with self._reading():
+            return self._dataset("pictures/png")[index].tobytes()
+
+    def encoded_motion(self, index: int) -> bytes:
+        with self._reading():
+            return self._dataset("motions/mp4")[index].tobytes()
 
     def voxels(self, subject: str) -> VoxelLayout:
         with self._reading():

@@ -1,0 +1,159 @@
+"""Planning cross-validation: which recordings, or which film time, each fold tests."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from fmri_decode.errors import UserError
+from fmri_decode.importers.film_time import FilmSpan, Timeline, move_to, with_films
+from fmri_decode.importers.holdout import cut_from_training, subjects_with_runs_to_spare, subjects_without
+from fmri_decode.importers.splits import Candidate, assign_splits, linked_groups, shuffled
+from fmri_decode.importers.stretches import MIN_STRETCH_SCANS, Stretch, leave_gaps, without_pictures_of
+from fmri_decode.store import Kind, Store
+
+Scheme = Literal["run", "stimulus", "time"]
+
+
+@dataclass(frozen=True)
+class FoldPlan:
+    """Each fold's stretches, with their splits. A trial or an uncut run is a stretch that is whole."""
+
+    scheme: Scheme
+    folds: tuple[tuple[Stretch, ...], ...]
+
+    def __len__(self) -> int:
+        return len(self.folds)
+
+
+def plan_folds(store: Store, kind: Kind, n_folds: int, seed: int = 0) -> FoldPlan:
+    """Plan folds that test each labelled scan of this ``kind`` once, whatever the store's own splits are.
+
+    Trials are divided by stimulus. Runs are divided by run where enough of them are independent, and otherwise by
+    contiguous film time.
+    """
+    if n_folds < 2:
+        raise UserError(f"--folds is {n_folds}. Give 2 or more, or leave it out to use the data's own splits.")
+    recordings = ((index, store.recording(index)) for index in store.select(kind=kind))
+    stretches = [Stretch(index, r, 0, r.n_scans, "train") for index, r in recordings if r.shots]
+    if not stretches:
+        raise UserError(f"{store.path} has no labelled {kind} to cross-validate. Say in the manifest what was shown.")
+    if kind == "runs":
+        stretches = _with_films(stretches, store)
+    groups = linked_groups([_links(stretch) for stretch in stretches])
+    groups = shuffled(groups, [stretch.source.source_run for stretch in stretches], seed)
+    scheme: Scheme
+    if kind == "trials":
+        if len(groups) < n_folds:
+            raise UserError(
+                f"--folds is {n_folds}, but {store.path} has only {len(groups)} different stimuli. Give fewer folds."
+            )
+        scheme, folds = "stimulus", [_draw_val(fold, seed) for fold in _deal(stretches, groups, n_folds)]
+    elif len(groups) >= n_folds and _fewest_groups_of_a_subject(stretches, groups) > 1:
+        scheme, folds = "run", [_hold_out_val(fold, store, seed) for fold in _deal(stretches, groups, n_folds)]
+    else:
+        scheme, folds = "time", [_cut_fold(stretches, spans, store) for spans in _film_parts(stretches, n_folds)]
+    for number, fold in enumerate(folds, 1):
+        _check_fold(fold, {stretch.subject for stretch in stretches}, f"fold {number} of {n_folds} (by {scheme})")
+    return FoldPlan(scheme, tuple(map(tuple, folds)))
+
+
+def lag_of(store: Store) -> float:
+    return store.settings.get("lag") or 0.0
+
+
+def _with_films(stretches: Sequence[Stretch], store: Store) -> list[Stretch]:
+    """Runs that share scans or a video share a clock. Those that share only pictures may show them at any time."""
+    pictures = set(store.picture_keys.tolist())
+    links = [[key for key in stretch.source.keys if key not in pictures] for stretch in stretches]
+    return [replace(s, acquisition=(s.subject, s.film, s.film_shift)) for s in with_films(stretches, links)]
+
+
+def _links(stretch: Stretch) -> list[Hashable]:
+    """List what ties a recording to others that must be in the same split."""
+    return [("name", stretch.film or stretch.source.name), *stretch.source.keys]
+
+
+def _fewest_groups_of_a_subject(stretches: Sequence[Stretch], groups: Sequence[list[int]]) -> int:
+    return min(Counter(subject for group in groups for subject in {stretches[i].subject for i in group}).values())
+
+
+def _deal(stretches: Sequence[Stretch], groups: Sequence[list[int]], n_folds: int) -> list[list[Stretch]]:
+    """Give each group to the fold that so far tests least of its subjects, and then least of all."""
+    subject_loads: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n_folds, int))
+    loads = np.zeros(n_folds, int)
+    tested_in: dict[int, int] = {}
+    for group in groups:
+        subjects = {stretches[index].subject for index in group}
+        fold = int(np.lexsort((loads, np.sum([subject_loads[subject] for subject in subjects], axis=0)))[0])
+        loads[fold] += 1
+        for subject in subjects:
+            subject_loads[subject][fold] += 1
+        tested_in |= dict.fromkeys(group, fold)
+    return [
+        [replace(stretch, split="test") if tested_in[i] == fold else stretch for i, stretch in enumerate(stretches)]
+        for fold in range(n_folds)
+    ]
+
+
+def _draw_val(fold: Sequence[Stretch], seed: int) -> list[Stretch]:
+    candidates = [
+        Candidate(s.subject, s.source.source_run, s.split, dict.fromkeys(_links(s), "a recording"), s.source.name)
+        for s in fold
+    ]
+    return [replace(stretch, split=split) for stretch, split in zip(fold, assign_splits(candidates, seed), strict=True)]
+
+
+def _hold_out_val(fold: list[Stretch], store: Store, seed: int) -> list[Stretch]:
+    """Draw whole runs for validation where they can be spared, and otherwise cut it from the training time."""
+    if subjects_with_runs_to_spare((s.subject, s.film) for s in fold if s.split == "train"):
+        fold = _draw_val(fold, seed)
+    return cut_from_training("val", subjects_without("val", fold), fold, store.stimuli, lag_of(store))
+
+
+def _film_parts(stretches: Sequence[Stretch], n_folds: int) -> list[list[FilmSpan]]:
+    """Cut the film time into nearly equal parts. Subjects who share no film are cut apart, so that all keep some."""
+    parts: list[list[FilmSpan]] = [[] for _ in range(n_folds)]
+    for audience in linked_groups([(("subject", s.subject), ("film", s.film)) for s in stretches]):
+        viewings = [stretches[index] for index in audience]
+        timeline = Timeline(viewings)
+        shortest = (MIN_STRETCH_SCANS - 0.5) * max(viewing.tr for viewing in viewings)
+        boundaries, edges = timeline.boundaries(viewings), [0.0]
+        for fold in range(1, n_folds):
+            boundaries = boundaries[boundaries > edges[-1] + shortest]
+            if not len(boundaries):
+                raise UserError(
+                    f"--folds is {n_folds}, but the {timeline.seconds:g} s of runs cannot be cut at shot boundaries "
+                    f"into so many parts of at least {MIN_STRETCH_SCANS} scans. Give fewer folds, or add runs."
+                )
+            edges.append(float(boundaries[np.abs(boundaries - timeline.seconds * fold / n_folds).argmin()]))
+        for part, first, last in zip(parts, edges, [*edges[1:], timeline.seconds], strict=True):
+            part += timeline.between(first, last)
+    return parts
+
+
+def _cut_fold(stretches: Sequence[Stretch], tested: Sequence[FilmSpan], store: Store) -> list[Stretch]:
+    fold = leave_gaps(move_to("test", tested, stretches), lag_of(store))
+    fold = without_pictures_of("test", fold, store.stimuli)
+    return cut_from_training("val", subjects_without("val", fold), fold, store.stimuli, lag_of(store))
+
+
+def _check_fold(fold: Sequence[Stretch], subjects: set[str], place: str) -> None:
+    served = defaultdict(set)
+    for stretch in fold:
+        if stretch.n_shown:
+            served[stretch.split].add(stretch.subject)
+    if not served["test"]:
+        raise UserError(f"nothing is shown in the test part of {place}. Give fewer folds.")
+    if untrained := subjects - served["train"]:
+        raise UserError(
+            f"{place} leaves subject {min(untrained)!r} nothing to train on: they have too little data, or the "
+            "pictures or clips of its test part recur throughout. Add data, or leave that subject out."
+        )
+    if not served["val"]:
+        raise UserError(
+            f"{place} has too little training data to hold out any for validation, or the same pictures or clips "
+            "throughout. Add data, or give more folds so that each tests less."
+        )

@@ -1,0 +1,121 @@
+"""Cross-validation and regions: writing one fold of a store, or some of its voxels, as an ordinary store."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fmri_decode.errors import UserError, located
+from fmri_decode.importers.bold import clean_run, scans_lost_to_lag
+from fmri_decode.importers.fold_plan import FoldPlan, lag_of, plan_folds
+from fmri_decode.importers.leak_keys import part_key
+from fmri_decode.importers.stretches import Stretch, stretch_names, timed_name
+from fmri_decode.store import Store, VoxelLayout, create_store
+from fmri_decode.store.copying import copy_annotations, copy_stimuli
+
+__all__ = ["FoldPlan", "plan_folds", "write_fold"]
+
+
+def write_fold(
+    store: Store, plan: FoldPlan | None, fold: int, out: Path, voxels: Mapping[str, np.ndarray] | None = None
+) -> None:
+    """Write fold number ``fold``, from 0, as the store ``out``, replacing any store that is there.
+
+    With no ``plan``, the store's own splits are kept. ``voxels`` has the column indices to keep of each subject;
+    one who is not in it keeps all.
+    """
+    if out.resolve() == store.path.resolve():
+        raise UserError(f"{out} is the store that the folds are made from. Choose another --out.")
+    if plan is None:
+        recordings = zip(store.select(), store.recordings(), strict=True)
+        stretches = [Stretch(index, r, 0, r.n_scans, r.split) for index, r in recordings]
+        names = [stretch.source.name for stretch in stretches]
+    else:
+        stretches, names = list(plan.folds[fold]), _names(plan, fold)
+    subjects = {stretch.subject for stretch in stretches}
+    columns = {name: _columns(store, name, voxels or {}) for name in store.subjects if name in subjects}
+    with create_store(out, store.settings, overwrite=True, simulated=store.simulated) as writer:
+        writer.work.add_sources(store.path)
+        copy_stimuli(store, writer)
+        for subject, kept in columns.items():
+            layout = store.voxels(subject)
+            writer.add_subject(subject, VoxelLayout(layout.grid, layout.indices[kept], layout.affine))
+        keys = _fold_keys(store, stretches)
+        for stretch, name, scans in zip(stretches, names, _scans(store, stretches, columns), strict=True):
+            start = writer.add_scans(stretch.subject, scans)
+            writer.recordings.append(stretch.as_recording(name, start, next(keys)))
+        writer.notes = list(store.notes) if plan is None else [f"fold {fold + 1} of {len(plan)}, by {plan.scheme}"]
+        copy_annotations(store, out)
+
+
+def _columns(store: Store, subject: str, voxels: Mapping[str, np.ndarray]) -> np.ndarray:
+    n_voxels = store.subjects[subject].n_voxels
+    columns = np.unique(voxels[subject]) if subject in voxels else np.arange(n_voxels)
+    if not len(columns) or columns.dtype.kind not in "iu" or columns[0] < 0 or columns[-1] >= n_voxels:
+        raise UserError(
+            f"the region has no voxels of subject {subject!r}, or some that are not among their {n_voxels}. "
+            "Choose a region that overlaps the mask."
+        )
+    return columns
+
+
+def _names(plan: FoldPlan, fold: int) -> list[str]:
+    """Name a fold's recordings. Those in its test split are named alike for all viewers, and unlike other folds'."""
+    stretches = plan.folds[fold]
+    names = stretch_names(stretches)
+    if plan.scheme == "stimulus":
+        return names
+    runs = defaultdict(set)
+    for stretch in itertools.chain(*plan.folds):
+        runs[stretch.film, stretch.subject].add(stretch.source.source_run)
+    # One name would make a subject's two runs repeats, which must have the very same shots.
+    keep_run_names = {film for (film, _), run_names in runs.items() if len(run_names) > 1}
+    for index, stretch in enumerate(stretches):
+        if stretch.split != "test":
+            continue
+        run = stretch.source.source_run if stretch.film in keep_run_names else stretch.film
+        if plan.scheme == "time" or stretch.source.name != stretch.source.source_run:
+            names[index] = timed_name(run, stretch.film_time(stretch.first))
+        else:
+            names[index] = run
+    return names
+
+
+def _scans(store: Store, stretches: Sequence[Stretch], columns: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
+    """Yield each stretch's (n_scans, n_voxels) values, cleaned again if it is cut from a longer recording."""
+    for stretch in stretches:
+        scans = store.scans(stretch.subject, stretch.source.start + stretch.first, stretch.n_scans)
+        if not stretch.is_whole:
+            # A trend and a scale that were fitted to the whole run are removed with the stretch's own.
+            with located(f"run {stretch.source.name!r} of {stretch.subject!r}, from scan {stretch.first}"):
+                scans, _ = clean_run(scans, stretch.tr, lag=0)
+        yield scans[:, columns[stretch.subject]]
+
+
+def _fold_keys(store: Store, stretches: Sequence[Stretch]) -> Iterator[Sequence[int]]:
+    """Yield each stretch's keys. A film that is divided between splits can no longer be known by its video."""
+    splits = defaultdict(set)
+    for stretch in stretches:
+        splits[stretch.film].add(stretch.split)
+    picture_keys = set(store.picture_keys.tolist())
+    for stretch in stretches:
+        is_divided = stretch.film and len(splits[stretch.film]) > 1
+        yield _stretch_keys(store, stretch, picture_keys) if is_divided or not stretch.is_whole else stretch.source.keys
+
+
+def _stretch_keys(store: Store, stretch: Stretch, picture_keys: set[int]) -> list[int]:
+    """Key a stretch by its signal, its raw scans and the pictures that it shows."""
+    source, n_lost = stretch.source, scans_lost_to_lag(stretch.tr, lag_of(store))
+    signal = source.keys[0] if source.keys else part_key(stretch.index, store.fingerprint)
+    n_raw_scans = source.n_scans + n_lost
+    scan_keys = list(source.keys[1 : 1 + n_raw_scans])
+    has_scan_keys = store.settings.get("importer") == "runs" and picture_keys.isdisjoint(scan_keys)
+    if not has_scan_keys or len(scan_keys) < n_raw_scans:
+        scan_keys = [part_key(signal, scan) for scan in range(n_raw_scans)]
+    keys = [signal if stretch.is_whole else part_key(signal, stretch.first, stretch.stop)]
+    keys += scan_keys[stretch.first : stretch.stop + n_lost]
+    keys += store.picture_keys[sorted(stretch.pictures(store.stimuli))].tolist()
+    # A model that was trained on the whole recording has met this stretch too.
+    return [*keys, signal] if stretch.split == "test" and not stretch.is_whole else keys

@@ -1,0 +1,37 @@
+"""Copying what one store shows into another, with every index unchanged."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from fmri_decode.files import atomic
+from fmri_decode.store.annotations import METHODS, annotation_file
+from fmri_decode.store.reader import OWN_CAPTIONS, Store
+from fmri_decode.store.work import Arrays
+from fmri_decode.store.writer import StoreWriter
+
+
+def copy_stimuli(store: Store, writer: StoreWriter) -> None:
+    """Give a writer that has none yet the stimuli, classes, pictures and motions of ``store``."""
+    # Model-labelled captions stay beside a store, where they are known for what they are.
+    writer.stimuli, writer.classes = Store(store.path, OWN_CAPTIONS).stimuli, list(store.classes)
+    for index, key in enumerate(store.picture_keys.tolist()):
+        writer.add_pictures(_one_file(store.encoded_picture(index), key))
+    for index, key in enumerate(store.motion_keys.tolist()):
+        writer.add_motions(_one_file(store.encoded_motion(index), key))
+
+
+def copy_annotations(store: Store, out: Path) -> None:
+    """Make the model-labelled captions beside the store ``out`` those that are beside ``store``."""
+    for method in METHODS:
+        source, target = annotation_file(store.path, method), annotation_file(out, method)
+        if source.exists():
+            with atomic(target) as scratch:
+                shutil.copyfile(source, scratch)
+        else:
+            target.unlink(missing_ok=True)
+
+
+def _one_file(content: bytes, key: int) -> Arrays:
+    return {"files": np.frombuffer(content, np.uint8), "ends": np.array([len(content)]), "keys": np.array([key])}

@@ -1,0 +1,174 @@
+"""Cross-validation: each scan is tested once, and nothing of a fold's test part reaches its training."""
+
+from collections import Counter
+
+import film_lab
+import lab
+import numpy as np
+import pytest
+from commands import cli
+from film_lab import in_stretches, places, scans_of, write_viewings
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.errors import UserError
+from fmri_decode.importers.folds import plan_folds, write_fold
+from fmri_decode.importers.runs import prepare_runs
+from fmri_decode.store import OWN_CAPTIONS, Store
+from fmri_decode.store.annotations import Annotation, annotation_file
+
+
+def whole_store(folder, rows, lag=0, name="whole.h5"):
+    prepare_runs(lab.write_table(folder / "runs.tsv", rows), folder / name, lag=lag, whole=True)
+    return Store(folder / name)
+
+
+def fold_stores(store, folder, n_folds, scheme, kind="runs"):
+    plan = plan_folds(store, kind, n_folds)
+    assert (plan.scheme, len(plan)) == (scheme, n_folds)
+    paths = [folder / f"{store.path.stem}-{fold}.h5" for fold in range(n_folds)]
+    for fold, path in enumerate(paths):
+        write_fold(store, plan, fold, path)
+    return list(map(Store, paths))
+
+
+def count_scans(runs):
+    return Counter((r.subject, r.source_run, r.source_offset + scan) for r in runs for scan in range(r.n_scans))
+
+
+def assert_each_is_tested_once(store, folds, kind="runs"):
+    tested = [run for fold in folds for run in fold.recordings("test")]
+    assert count_scans(tested) == count_scans(store.recordings(kind=kind))
+    names = [name for fold in folds for name in {run.name for run in fold.recordings("test")}]
+    assert len(names) == len(set(names))
+    assert all(fold.select("val") and fold.select("train") for fold in folds)
+
+
+@settings(max_examples=15, deadline=None, derandomize=True, database=None)
+@given(
+    n_scans=st.lists(st.integers(140, 260), min_size=1, max_size=2),
+    n_folds=st.integers(3, 6),
+    lag=st.sampled_from([0, 4]),
+    is_divided=st.booleans(),
+    seed=st.integers(0, 1000),
+)
+def test_folds_in_time(tmp_path_factory, n_scans, n_folds, lag, is_divided, seed):
+    folder = tmp_path_factory.mktemp("folds")
+    rows = write_viewings(folder, n_scans=n_scans, seed=seed)
+    if is_divided:
+        rows = in_stretches(rows, ("", 90, "train"), (105, "", "test"))
+    store = whole_store(folder, rows, lag)
+    assert {run.split for run in store.recordings()} == {"train"}
+    folds = fold_stores(store, folder, n_folds, "time")
+    assert_each_is_tested_once(store, folds)
+    share = sum(run.n_scans for run in store.recordings()) / n_folds
+    for fold in folds:
+        film_lab.assert_splits_are_apart(fold)
+        assert places(fold, "a") == places(fold, "b")
+        assert abs(sum(run.n_scans for run in fold.recordings("test")) - share) <= 2 * 16
+        for run in fold.recordings(subject="a") if lag == 0 else ():
+            raw = np.load(folder / f"a{run.source_run}.npy")[run.source_offset :][: run.n_scans]
+            np.testing.assert_allclose(scans_of(fold, run), lab.cleaned(raw), atol=1e-3)
+
+
+def test_test_time_does_not_influence_training_values(tmp_path):
+    rows = write_viewings(tmp_path, ["a"])
+    before = fold_stores(whole_store(tmp_path, rows, lag=4), tmp_path, 3, "time")[1]
+    ((_, first, stop),) = places(before, "a", "test")
+    raw = np.load(tmp_path / "a1.npy")
+    raw[first : stop + 3] += 20 * np.random.default_rng(1).random(raw[first : stop + 3].shape)
+    np.save(tmp_path / "a1.npy", raw)
+    after = fold_stores(whole_store(tmp_path, rows, lag=4, name="changed.h5"), tmp_path, 3, "time")[1]
+    for index in before.select("train") + before.select("val"):
+        np.testing.assert_allclose(*(scans_of(fold, fold.recording(index)) for fold in (before, after)), atol=1e-4)
+
+
+def test_a_model_of_one_fold_has_met_the_other_folds_only(tmp_path):
+    store = whole_store(tmp_path, write_viewings(tmp_path), lag=4)
+    folds = fold_stores(store, tmp_path, 3, "time")
+    provenance = StoreDataModule(str(folds[0].path)).provenance
+    assert [bool(provenance.seen_in(fold, "test")) for fold in folds] == [False, True, True]
+    assert provenance.seen_in(store, "train")
+
+
+def test_a_localiser_in_one_fixed_order_is_divided_by_run(tmp_path):
+    rows = [row | {"events": "blocks.tsv"} for row in write_viewings(tmp_path, n_scans=[80] * 6)]
+    lab.write_table(tmp_path / "blocks.tsv", [{"onset": 15 * i, "duration": 9, "trial_type": i} for i in range(8)])
+    store = whole_store(tmp_path, rows)
+    folds = fold_stores(store, tmp_path, 3, "run")
+    assert_each_is_tested_once(store, folds)
+    assert all(Counter(r.split for r in f.recordings(subject="b")) == {"train": 3, "val": 1, "test": 2} for f in folds)
+
+
+def test_two_folds_of_two_runs_cut_their_validation(tmp_path):
+    store = whole_store(tmp_path, write_viewings(tmp_path, n_scans=[120, 120]))
+    folds = fold_stores(store, tmp_path, 2, "run")
+    assert_each_is_tested_once(store, folds)
+    for fold in folds:
+        film_lab.assert_splits_are_apart(fold)
+
+
+def test_one_film_under_many_names_is_divided_in_time(tmp_path):
+    rows = [row | {"run": f"film-{row['subject']}"} for row in write_viewings(tmp_path, "abc")]
+    for fold in fold_stores(whole_store(tmp_path, rows), tmp_path, 3, "time"):
+        film_lab.assert_splits_are_apart(fold)
+        assert len({run.name for run in fold.recordings("test")}) == 1
+
+
+def test_adjoining_stretches_under_their_own_names_are_not_independent_runs(tmp_path):
+    rows = in_stretches(write_viewings(tmp_path), ("", 150, "x"), (150, "", "y"))
+    store = whole_store(tmp_path, [row | {"run": row["split"]} for row in rows])
+    assert plan_folds(store, "runs", 2).scheme == "time"
+
+
+def test_a_picture_that_recurs_leaves_the_training_time(tmp_path):
+    rows = write_viewings(tmp_path, ["a"])
+    Image.new("RGB", (8, 8), "red").save(tmp_path / "red.png")
+    for shot in (2, 25):
+        lab.edit_table(tmp_path / "film1.tsv", shot, stim_file="red.png")
+    store = whole_store(tmp_path, rows)
+    folds = fold_stores(store, tmp_path, 4, "time")
+    assert_each_is_tested_once(store, folds)
+    assert folds[0].pictures_in("test") == [0]
+    assert all(sum(bool(fold.pictures_in(split)) for split in ("train", "val", "test")) == 1 for fold in folds)
+
+
+def test_trials_are_divided_by_stimulus_and_keep_what_was_shown(tmp_path):
+    cli("prepare", "trials", lab.write_trials(tmp_path), "--out", path := tmp_path / "trials.h5")
+    labels = {"given": "", "captions": {"keyframe": "a square"}, "model": "m", "revision": "r"}
+    lines = [Annotation(stimulus="", picture_key=key, **labels) for key in Store(path).picture_keys.tolist()]
+    annotation_file(path, "keyframe").parent.mkdir()
+    annotation_file(path, "keyframe").write_text("".join(f"{line.model_dump_json()}\n" for line in lines))
+    store = Store(path, "keyframe")
+    folds = fold_stores(store, tmp_path, 5, "stimulus", "trials")
+    assert_each_is_tested_once(store, folds, "trials")
+    assert [len(fold.select("test")) for fold in folds] == [12] * 5
+    assert folds[0].stimuli == Store(path, OWN_CAPTIONS).stimuli
+    assert Store(folds[0].path, "keyframe").stimuli == store.stimuli
+    assert folds[0].picture(7).tobytes() == store.picture(7).tobytes()
+
+
+@pytest.mark.parametrize(("kind", "n_folds", "scheme"), [("runs", 2, "run"), ("runs", 5, "time")])
+def test_folds_of_the_phantom(phantom, tmp_path, kind, n_folds, scheme):
+    folds = fold_stores(Store(phantom), tmp_path, n_folds, scheme, kind)
+    assert_each_is_tested_once(Store(phantom), folds, kind)
+    assert folds[0].simulated
+
+
+def test_a_region_keeps_the_splits_and_the_places_of_its_voxels(runs, tmp_path):
+    store, columns = Store(runs), np.array([1, 4, 9])
+    write_fold(store, None, 0, tmp_path / "same.h5")
+    assert Store(tmp_path / "same.h5").fingerprint == store.fingerprint
+    write_fold(store, None, 0, tmp_path / "region.h5", dict.fromkeys(store.subjects, columns))
+    region = Store(tmp_path / "region.h5")
+    assert list(region.recordings()) == list(store.recordings())
+    np.testing.assert_array_equal(region.voxels("2").indices, store.voxels("2").indices[columns])
+    np.testing.assert_array_equal(region.scans("2", 0, 99), store.scans("2", 0, 99)[:, columns])
+
+
+@pytest.mark.parametrize(("n_folds", "remedy"), [(1, "Give 2 or more"), (40, "Give fewer folds")])
+def test_too_few_or_too_many_folds(tmp_path, n_folds, remedy):
+    with pytest.raises(UserError, match=remedy):
+        plan_folds(whole_store(tmp_path, write_viewings(tmp_path)), "runs", n_folds)
