@@ -52,7 +52,7 @@ class Series:
         if len(shape) != (4 if self._is_volume else 2):
             raise UserError(
                 f"{path} is {len(shape)}-D, with shape {shape}. Give a 4-D NIfTI with one volume per scan "
-                "or trial, a CIFTI, or a 2-D array with one row per scan or trial."
+                "or trial, a CIFTI, or a 2-D array."
             )
         self.n_rows: int = shape[3] if self._is_volume else shape[0]
         grid = tuple(map(int, shape[:3] if self._is_volume else shape[1:]))
