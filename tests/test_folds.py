@@ -16,6 +16,7 @@ from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.importers.folds import plan_folds, write_fold
 from fmri_decode.importers.runs import prepare_runs
+from fmri_decode.renderers.video import stills, write_video
 from fmri_decode.store import OWN_CAPTIONS, Store
 from fmri_decode.store.annotations import Annotation, annotation_file
 
@@ -135,6 +136,18 @@ def test_a_picture_that_recurs_leaves_the_training_time(tmp_path):
     assert all(sum(bool(fold.pictures_in(split)) for split in ("train", "val", "test")) == 1 for fold in folds)
 
 
+def test_repeats_of_a_video_are_cut_alike_and_keep_its_frames(tmp_path):
+    colours = np.random.default_rng(0).integers(0, 255, (10, 3)).tolist()
+    write_video(tmp_path / "film.mp4", stills([Image.new("RGB", (16, 16), tuple(c)) for c in colours], [12] * 10))
+    rows = [row | {"events": "shots.tsv", "video": "film.mp4"} for row in write_viewings(tmp_path, "a", [80, 80])]
+    lab.write_table(tmp_path / "shots.tsv", [{"onset": 12 * i, "duration": 12, "caption": i} for i in range(10)])
+    store = whole_store(tmp_path, rows)
+    folds = fold_stores(store, tmp_path, 5, "time")
+    assert_each_is_tested_once(store, folds)
+    assert places(folds[1], "a", "test") == [("1", 16, 32), ("2", 16, 32)]
+    assert folds[1].motion(3)[0].tobytes() == store.motion(3)[0].tobytes()
+
+
 def test_trials_are_divided_by_stimulus_and_keep_what_was_shown(tmp_path):
     cli("prepare", "trials", lab.write_trials(tmp_path), "--out", path := tmp_path / "trials.h5")
     labels = {"given": "", "captions": {"keyframe": "a square"}, "model": "m", "revision": "r"}
@@ -150,7 +163,9 @@ def test_trials_are_divided_by_stimulus_and_keep_what_was_shown(tmp_path):
     assert folds[0].picture(7).tobytes() == store.picture(7).tobytes()
 
 
-@pytest.mark.parametrize(("kind", "n_folds", "scheme"), [("runs", 2, "run"), ("runs", 5, "time")])
+@pytest.mark.parametrize(
+    ("kind", "n_folds", "scheme"), [("runs", 2, "run"), ("runs", 5, "time"), ("trials", 3, "stimulus")]
+)
 def test_folds_of_the_phantom(phantom, tmp_path, kind, n_folds, scheme):
     folds = fold_stores(Store(phantom), tmp_path, n_folds, scheme, kind)
     assert_each_is_tested_once(Store(phantom), folds, kind)
