@@ -66,7 +66,7 @@ class Row:
 
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str]) -> list[Row]:
     """The non-empty rows under the first line that names all ``required`` columns, which must be filled."""
-    lines = io.StringIO(_read_text(path), newline=None).readlines()
+    lines = io.StringIO(read_text(path), newline=None).readlines()
     start, delimiter, header = _find_header(path, lines, required)
     _check_header(path, header, [*required, *optional])
     known = {column: header.index(column) for column in (*required, *optional) if column in header}
@@ -101,7 +101,18 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str]) -> 
     return rows
 
 
-def _read_text(path: Path) -> str:
+def has_columns(path: Path, columns: Sequence[str]) -> bool:
+    """Say whether a table has a header that names all the ``columns``."""
+    lines = io.StringIO(read_text(path), newline=None).readlines()
+    try:
+        _find_header(path, lines, columns)
+    except UserError:
+        return False
+    return True
+
+
+def read_text(path: Path) -> str:
+    """Read a UTF-8 file that a user wrote."""
     if not path.is_file():
         raise UserError(f"{path}: no such file. Check the path.")
     if path.stat().st_size > MAX_BYTES:
