@@ -1,13 +1,15 @@
 # MindShot on voxels, sized for a laptop CPU.
 model:
-  encoder: {name: mlp, width: 128, depth: 0, voxel_dropout: 0.3, scan_noise: 0.5, sample_noise: 0.25}
+  encoder: {name: mlp, width: 128, depth: 0, voxel_dropout: 0.3, scan_noise: 1.0, sample_noise: 0.25}
   targets:
     text: {model: sentence-transformers/all-MiniLM-L6-v2}
     image: {model: facebook/dinov2-small}
   tasks:
     boundary:
-      segmenter: {name: bilstm, hidden: 64, layers: 2, dropout: 0.2}
-      threshold: 0.15
+      # An LSTM that reads the vectors themselves, as the paper's does, learns an hour of film by heart.
+      segmenter: {name: bilstm, hidden: 64, layers: 2, neighbours: 8, content: 4}
+      trains_encoder: false
+      threshold: 0.2
       peaks_only: true
     caption: {model: HuggingFaceTB/SmolLM2-135M-Instruct, n_tokens: 4, tokens_per_step: 128}
     align: {targets: [text, image], loss: infonce, temperature: 0.07, mixco: 0.5}

@@ -26,6 +26,8 @@ class BoundaryTask(Task):
         peaks_only: Cut only where the probability is also a local maximum, so that one slow change of the
             BOLD signal gives one cut. Shots inside a run then last at least two scans.
         jitter: Moves each predicted cut this many scans earlier or later, to see what a wrong cut costs.
+        trains_encoder: Whether the loss reaches the encoder, as in the paper. On little data the encoder then learns
+            where the training cuts are from the noise. With false, another task has to train the encoder.
     """
 
     loss_names = ("bce",)
@@ -40,19 +42,21 @@ class BoundaryTask(Task):
         threshold: Annotated[float, Field(gt=0, lt=1)] = 0.5,
         peaks_only: bool = False,
         jitter: NonNegativeInt = 0,
+        trains_encoder: bool = True,
     ) -> None:
         super().__init__()
         if info.kind != "runs":
             raise MissingData("trials have no cuts to find")
         self.segmenter = registry.build("segmenter", segmenter, encoder.width)
         self.window, self.threshold, self.peaks_only = info.window, threshold, peaks_only
-        self.jitter = jitter
+        self.jitter, self.trains_encoder = jitter, trains_encoder
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
         cuts = [starts[1:] for starts in labels.starts.split(batch.lengths) if len(starts) > 1]
         if not cuts:
             return {}
-        logits = self.segmenter([scans for scans in features.pooled.split(batch.lengths) if len(scans) > 1])
+        pooled = features.pooled if self.trains_encoder else features.pooled.detach()
+        logits = self.segmenter([scans for scans in pooled.split(batch.lengths) if len(scans) > 1])
         return {"bce": cut_loss(logits, cuts)}
 
     def n_items(self, batch: Batch, labels: Labels) -> int:

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 import torch
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from fmri_decode.models.encoders import Probability
 from fmri_decode.models.precision import full_precision
 
 WINDOWS_PER_PASS = 256
+# Cosines between noisy scans vary by much less than the 1 that an LSTM's initial weights are scaled for.
+SIMILARITY_GAIN = 2.0
 
 
 class Segmenter(nn.Module):
@@ -20,6 +22,29 @@ class Segmenter(nn.Module):
         raise NotImplementedError
 
 
+class NeighbourSimilarities(nn.Module):
+    """Describes each scan by its cosines with the ``reach`` scans on either side, and by ``n_content`` more values.
+
+    The cosines say that something has changed without saying what was shown, so a network that reads them cannot
+    learn the training film by heart. The other values are a learned projection of the scan's own direction: wide
+    enough to tell a blank from a stimulus, and too narrow to tell one shot from all the others.
+    """
+
+    def __init__(self, width: int, reach: int, n_content: int) -> None:
+        super().__init__()
+        self.reach, self.out_width = reach, 2 * reach + n_content
+        self.content = nn.Linear(width, n_content, bias=False) if n_content else None
+
+    def forward(self, scans: Tensor) -> Tensor:
+        """Map (n_scans, n_samples, width) to (n_scans, n_samples, out_width). A neighbour that is missing gives 0."""
+        directions = nn.functional.normalize(scans, dim=-1)
+        padded = nn.functional.pad(directions, (0, 0, 0, 0, self.reach, self.reach))
+        shifts = [shift for shift in range(2 * self.reach + 1) if shift != self.reach]
+        cosines = [(directions * padded[shift : shift + len(scans)]).sum(dim=-1) for shift in shifts]
+        similarities = SIMILARITY_GAIN * torch.stack(cosines, dim=-1)
+        return similarities if self.content is None else torch.cat([similarities, self.content(directions)], dim=-1)
+
+
 class BiLstmSegmenter(Segmenter):
     """MindShot's predictor (section 3.2): a bidirectional LSTM and a linear layer.
 
@@ -27,14 +52,26 @@ class BiLstmSegmenter(Segmenter):
         hidden: Size of the state in each direction. The paper's d = 512 is both together.
         layers: Stacked LSTM layers.
         dropout: On the input and between layers.
+        neighbours: With 0 the LSTM reads the scans' vectors, as in the paper. Otherwise it reads each scan's cosines
+            with this many scans on either side, which carries over to new film from far less training data.
+        content: With `neighbours`, the size of a learned projection of each scan that is read beside its cosines.
     """
 
     def __init__(
-        self, width: int, *, hidden: PositiveInt = 256, layers: PositiveInt = 2, dropout: Probability = 0.0
+        self,
+        width: int,
+        *,
+        hidden: PositiveInt = 256,
+        layers: PositiveInt = 2,
+        dropout: Probability = 0.0,
+        neighbours: NonNegativeInt = 0,
+        content: NonNegativeInt = 4,
     ) -> None:
         super().__init__()
+        self.similarities = NeighbourSimilarities(width, neighbours, content) if neighbours else None
+        in_width = width if self.similarities is None else self.similarities.out_width
         self.dropout = nn.Dropout(dropout)
-        self.lstm = nn.LSTM(width, hidden, layers, dropout=dropout if layers > 1 else 0, bidirectional=True)
+        self.lstm = nn.LSTM(in_width, hidden, layers, dropout=dropout if layers > 1 else 0, bidirectional=True)
         self.head = nn.Linear(2 * hidden, 1)
 
     def forward(self, samples: Sequence[Tensor]) -> list[Tensor]:
@@ -44,7 +81,10 @@ class BiLstmSegmenter(Segmenter):
         with full_precision(samples[0]):
             for length in sorted({len(sample) for sample in samples}):
                 indices = [index for index, sample in enumerate(samples) if len(sample) == length]
-                states, _ = self.lstm(self.dropout(torch.stack([samples[i] for i in indices], dim=1).float()))
+                inputs = torch.stack([samples[i] for i in indices], dim=1).float()
+                if self.similarities is not None:
+                    inputs = self.similarities(inputs)
+                states, _ = self.lstm(self.dropout(inputs))
                 logits.update(zip(indices, self.head(states[:-1])[..., 0].T, strict=True))
         return [logits[index] for index in range(len(samples))]
 
@@ -57,8 +97,9 @@ def cut_probabilities(segmenter: Segmenter, scans: Tensor, window: int) -> Tenso
     total = scans.new_zeros(len(scans) - 1, dtype=torch.float32)
     count = torch.zeros_like(total)
     for offset in range(0, len(starts), WINDOWS_PER_PASS):
-        some = starts[offset : offset + WINDOWS_PER_PASS]
-        for start, logits in zip(some, segmenter([scans[s : s + window] for s in some]), strict=True):
+        pass_starts = starts[offset : offset + WINDOWS_PER_PASS]
+        windows = [scans[start : start + window] for start in pass_starts]
+        for start, logits in zip(pass_starts, segmenter(windows), strict=True):
             total[start : start + window - 1] += logits.float().sigmoid()
             count[start : start + window - 1] += 1
     return total / count
@@ -78,7 +119,7 @@ def cut_loss(logits: Sequence[Tensor], cuts: Sequence[Tensor]) -> Tensor:
     each = nn.functional.binary_cross_entropy_with_logits(
         torch.cat(list(logits)), torch.cat(list(cuts)).float(), reduction="none"
     )
-    return torch.stack([part.mean() for part in each.split([len(own) for own in cuts])]).mean()
+    return torch.stack([part.mean() for part in each.split([len(sample) for sample in cuts])]).mean()
 
 
 def jittered(cuts: Tensor, n_scans: int, shift: int, seed: int) -> Tensor:
