@@ -7,6 +7,9 @@ from typing import Any
 
 from fmri_decode import config as configs
 from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoint_file import CheckpointFiles
+from fmri_decode.checkpoints.migrations import KEY
+from fmri_decode.cluster.record import add_record
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.multitask import MultiTask
@@ -60,3 +63,24 @@ def start_from(parent: Checkpoint, model: MultiTask, data: StoreDataModule) -> N
     data.provenance.extend(parent.provenance)
     data.separate_subjects = model.has_adapters
     model.new_subjects = subjects
+
+
+def needs_no_steps(model: MultiTask, data: StoreDataModule) -> bool:
+    """Say whether the new subjects bring nothing to validate on, which only a closed-form model can do without."""
+    if data.labelled("val") and data.labelled("train"):
+        return False
+    return not any(parameter.requires_grad for parameter in model.parameters())
+
+
+def add_without_steps(model: MultiTask, data: StoreDataModule) -> None:
+    """Add the new subjects with no trainer, which would need labelled batches to train and validate on."""
+    data.load_targets(model.embedders(model.device), "fit")
+    for task in model.named_tasks().values():
+        task.add_subjects(data, model.new_subjects)
+
+
+def save(model: MultiTask, entry: dict[str, Any], path: Path) -> None:
+    """Write the checkpoint of a model that took no steps, and the run's record. ``entry`` is from `describe_run`."""
+    add_record(path.parents[1], entry["record"], entry["config"], step=0)
+    path.with_name("last.ckpt").unlink(missing_ok=True)
+    CheckpointFiles().save_checkpoint({KEY: entry, "state_dict": model.state_dict()}, path)

@@ -1,13 +1,15 @@
 """Decoding from Python: a trained model, and an array or NIfTI image."""
 
 import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils.data import BatchSampler
 
 from fmri_decode import config as configs
 from fmri_decode import export_format, registry
@@ -17,8 +19,11 @@ from fmri_decode.datamodules.normalise import z_score
 from fmri_decode.errors import UserError
 from fmri_decode.importers.bold import clean_run
 from fmri_decode.importers.volumes import AFFINE_TOLERANCE_MM, header_tr, values_of
+from fmri_decode.inference.candidates import Candidate, checked
+from fmri_decode.inference.identification import CandidateScorer, span_means
+from fmri_decode.lightning_modules.decoding import scan_embeddings
 from fmri_decode.lightning_modules.multitask import MultiTask
-from fmri_decode.predictions import DecodedShot
+from fmri_decode.predictions import DecodedShot, embeddings_of
 from fmri_decode.pretrained import hub
 from fmri_decode.renderers.renderer import RenderContext, Renderer
 
@@ -39,6 +44,15 @@ class Shot:
     supported: bool | None
     picture: Image.Image | None
     embeddings: dict[str, np.ndarray]
+    caption_origin: str | None = None
+
+
+class _Viewer(NamedTuple):
+    """One subject's cleaned run or normalised trials, from ``n_rows`` scans."""
+
+    samples: list[torch.Tensor]
+    tr: float | None
+    n_rows: int
 
 
 class Decoder:
@@ -90,39 +104,16 @@ class Decoder:
 
         Args:
             scans: A NIfTI image or file on the training grid, or an (n_scans, n_voxels) array, as it would be given
-                to `prepare`: a run is detrended, z-scored and shifted by the training lag here.
+                to `prepare`: a run is detrended, z-scored and shifted by the training lag here. A mapping from
+                subjects to their scans of one showing pools them.
             subject: Needed if the model knows several.
             tr: Seconds between a run's scans. By default the header's, or else that of training.
             session: The trials' scan session, if training had it.
             average: Whether the trials are repeats of one stimulus.
             pictures: Whether to render a picture for each.
         """
-        if subject is None and len(self.subjects) == 1:
-            (subject,) = self.subjects
-        if subject is None or subject not in self.subjects:
-            raise UserError(f"the model knows the subjects {list(self.subjects)}. Give one of them as `subject`.")
-        if self._known.importer in ("cc2017", "webvid"):
-            raise UserError(
-                f"`prepare {self._known.importer}` cleans scans in its own way. Use `predict` on its store."
-            )
-        if session and session not in (sessions := self._known.statistics.get(subject, {})):
-            raise UserError(f"training had the sessions {sorted(filter(None, sessions))}. For a new one, give none.")
-        values, image = values_of(scans)
-        rows = self._voxels(values, getattr(image, "affine", None), subject)
-        if self._known.kind == "runs":
-            tr = self._tr(tr, image)
-            samples = [torch.from_numpy(clean_run(rows, tr, self._known.lag or 0)[0])]
-        else:
-            tr, trials = None, z_score(torch.from_numpy(rows), self._known.statistics[subject], session)
-            self._known.check_scale(trials, subject)
-            samples = [trials.mean(dim=0, keepdim=True)] if average else list(trials.split(1))
-        shots = []
-        for start in range(0, len(samples), TRIALS_PER_BATCH):
-            some = [sample.to(self._model.device) for sample in samples[start : start + TRIALS_PER_BATCH]]
-            names, repeats = list(map(str, range(start, start + len(some)))), len(rows) if average and not tr else 1
-            batch = Batch([subject] * len(some), names, [tr] * len(some), some, repeats=[repeats] * len(some))
-            decoded = self._model.predict_step(self._model.on_after_batch_transfer(batch, 0))
-            shots += [shot for sample in decoded for shot in sample.shots]
+        batches, tr, _ = self._batches(scans, subject, tr, session, average)
+        shots = [shot for batch in batches for sample in self._model.predict_step(batch) for shot in sample.shots]
         onsets = np.cumsum([0] + [shot.n_scans for shot in shots]).tolist()
         return [
             Shot(
@@ -133,9 +124,94 @@ class Decoder:
                 shot.notes.get("supported"),
                 self._picture(shot) if pictures else None,
                 shot.embeddings,
+                shot.notes.get("caption_origin"),
             )
             for onset, shot in zip(onsets, shots, strict=False)
         ]
+
+    @torch.no_grad()
+    def identify(
+        self,
+        scans: Any,
+        candidates: Sequence[Candidate],
+        spans: Sequence[tuple[float, float]] | None = None,
+        subject: str | None = None,
+        *,
+        tr: float | None = None,
+        session: str = "",
+        average: bool = False,
+    ) -> np.ndarray:
+        """Score each candidate against what was seen, as (n_rows, n_candidates) cosines. Higher is likelier.
+
+        Args:
+            scans: As for `decode`, and so are ``subject``, ``tr``, ``session`` and ``average``.
+            candidates: Captions, or pictures as PIL images or files. Training need not have shown them.
+            spans: Of a run, the (onset, duration) of each row, in seconds on the stimulus clock. Without them, there is
+                a row for each shot or trial that `decode` gives.
+        """
+        model = self._model
+        batches, tr, n_recorded = self._batches(scans, subject, tr, session, average)
+        if spans is not None and not tr:
+            raise UserError("this model reads trials, which have no times. Leave out `spans`.")
+        candidates = checked(candidates if isinstance(candidates, str | Path) else list(candidates))
+        scorer, scores = CandidateScorer(model, candidates, model.device), []
+        for batch in batches:
+            if tr and spans is not None:
+                tasks = list(model.named_tasks().values())
+                per_scan = scan_embeddings(tasks, model.encode(batch), batch, [scorer.target])[scorer.target]
+                embeddings = span_means(per_scan, spans, tr, n_recorded * tr)
+            else:
+                shots = [shot for sample in model.predict_step(batch) for shot in sample.shots]
+                embeddings = torch.from_numpy(embeddings_of(shots, scorer.target)).flatten(1)
+            scores.append(scorer.scores(embeddings, batch.subjects[0]))
+        return np.concatenate(scores)
+
+    def _batches(
+        self, scans: Any, subject: str | None, tr: float | None, session: str, average: bool
+    ) -> tuple[Iterator[Batch], float | None, int]:
+        """Clean and normalise the scans as in training. Also gives the TR, and the number of scans that were given."""
+        if self._known.importer in ("cc2017", "webvid"):
+            raise UserError(
+                f"`prepare {self._known.importer}` cleans scans in its own way. Use `predict` on its store."
+            )
+        if isinstance(scans, Mapping) and (subject is not None or not scans):
+            raise UserError("a mapping of scans must name one subject or more, and `subject` must then be left out.")
+        if subject is None and len(self.subjects) == 1:
+            (subject,) = self.subjects
+        given = scans if isinstance(scans, Mapping) else {subject: scans}
+        if not given.keys() <= self.subjects.keys():
+            raise UserError(f"the model knows the subjects {list(self.subjects)}. Give one of them as `subject`.")
+        viewers = {
+            name: self._samples(given[name], name, tr, session, average) for name in self.subjects if name in given
+        }
+        name, first = next(iter(viewers.items()))
+        if any((viewer.n_rows, viewer.tr) != (first.n_rows, first.tr) for viewer in viewers.values()):
+            counts = {subject: viewer.n_rows for subject, viewer in viewers.items()}
+            raise UserError(f"pooled subjects need equally many scans at one TR, and have {counts}. Cut them alike.")
+
+        def batch(numbers: list[int]) -> Batch:
+            showings = [{s: v.samples[n].to(self._model.device) for s, v in viewers.items()} for n in numbers]
+            count, repeats = len(numbers), first.n_rows if average and not first.tr else 1
+            made = Batch([name] * count, list(map(str, numbers)), [first.tr] * count, [s[name] for s in showings])
+            made.repeats, made.viewers = [repeats] * count, showings if len(viewers) > 1 else []
+            return self._model.on_after_batch_transfer(made, 0)
+
+        return map(batch, BatchSampler(range(len(first.samples)), TRIALS_PER_BATCH, False)), first.tr, first.n_rows
+
+    def _samples(self, scans: Any, subject: str, tr: float | None, session: str, average: bool) -> _Viewer:
+        if session and session not in (sessions := self._known.statistics.get(subject, {})):
+            raise UserError(f"training had the sessions {sorted(filter(None, sessions))}. For a new one, give none.")
+        values, image = values_of(scans)
+        if isinstance(scans, str | Path) and values.ndim == 2 and values.shape[1] != self.subjects[subject]:
+            # MATLAB users save voxels x time as often as the reverse.
+            values = values.T if len(values) == self.subjects[subject] else values
+        rows = self._voxels(values, getattr(image, "affine", None), subject)
+        if self._known.kind == "runs":
+            tr = self._tr(tr, image)
+            return _Viewer([torch.from_numpy(clean_run(rows, tr, self._known.lag or 0)[0])], tr, len(rows))
+        trials = z_score(torch.from_numpy(rows), self._known.statistics[subject], session)
+        self._known.check_scale(trials, subject)
+        return _Viewer([trials.mean(dim=0, keepdim=True)] if average else list(trials.split(1)), None, len(rows))
 
     def _voxels(self, values: np.ndarray, affine: np.ndarray | None, subject: str) -> np.ndarray:
         """(n_scans, n_voxels) float32."""

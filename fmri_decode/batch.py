@@ -89,6 +89,13 @@ class Batch:
     is_filler: bool = False
     repeats: list[int] = field(default_factory=list)
     """How many recordings each sample is the mean of."""
+    viewers: list[dict[str, Tensor]] = field(default_factory=list)
+    """Where samples are pooled, each one's scans by subject. ``subjects`` and ``scans`` are then the first viewer's."""
+
+    @property
+    def showings(self) -> list[dict[str, Tensor]]:
+        """Each sample's scans by subject, whether it is pooled or not."""
+        return self.viewers or [{subject: scans} for subject, scans in zip(self.subjects, self.scans, strict=True)]
 
     @property
     def lengths(self) -> list[int]:
@@ -141,6 +148,15 @@ class Features:
 
     def of_scans(self, rows: Tensor) -> "Features":
         return Features(self.tokens[rows], lambda: self.pooled[rows], self._to_shots)
+
+    def averaged(self, owners: Tensor, counts: Tensor) -> "Features":
+        """Average the scans with equal (n_scans,) ``owners``, of which there are ``counts`` for each owner."""
+        order, counts = owners.argsort(stable=True), counts.to(owners.device)
+
+        def mean(values: Tensor) -> Tensor:
+            return shot_means(values[order], counts)
+
+        return Features(mean(self.tokens), lambda: mean(self.pooled), self._to_shots)
 
     def shots(self, shot_lengths: Tensor) -> Tensor:
         """(n_shots, *encoder.shot_shape), computed once however many tasks ask."""

@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 
 from fmri_decode import checkpoint_file, export_format
 from fmri_decode.batch import DataInfo
+from fmri_decode.checkpoints.migrations import KEY, VERSION, migrated
 from fmri_decode.cluster.record import record_of
 from fmri_decode.config import merge
 from fmri_decode.datamodules.provenance import Provenance
@@ -26,8 +27,6 @@ from fmri_decode.models.adapters import under_own_names
 
 log = logging.getLogger(__name__)
 
-KEY = "fmri_decode"
-VERSION = 1
 FREE_ON_RESUME = (
     "data.store",
     "data.cache_dir",
@@ -77,6 +76,8 @@ class Checkpoint:
     record: dict[str, Any]
     identity: str
     """Names these very weights, wherever the file is copied."""
+    has_loops: bool
+    """Whether it holds the trainer's state."""
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -86,7 +87,7 @@ class Checkpoint:
         if not (is_export or path.is_file()):
             raise UserError(f"{path}: no such checkpoint. A fit writes RUN/checkpoints/best.ckpt.")
         try:
-            content = export_format.load(path) if is_export else checkpoint_file.load(path)
+            content = migrated(export_format.load(path)) if is_export else checkpoint_file.load(path)
             entry = content[KEY]
             if entry["version"] != VERSION:
                 raise UserError(
@@ -95,7 +96,9 @@ class Checkpoint:
                 )
             info, provenance = DataInfo(**entry["info"]), Provenance(**entry["provenance"])
             config, record = checkpoint_file.plain_config(entry["config"]), dict(entry.get("record", {}))
-            return cls(path, config, info, provenance, content["state_dict"], record, entry["identity"])
+            return cls(
+                path, config, info, provenance, content["state_dict"], record, entry["identity"], "loops" in content
+            )
         except (
             pickle.UnpicklingError,
             RuntimeError,
@@ -132,6 +135,8 @@ class Checkpoint:
         """Restore for more training, which must be on the same data."""
         if self.path.is_dir():
             raise UserError(f"{self.path} is an export, which has no optimiser to resume. Pass it as --init_from.")
+        if not self.has_loops:
+            raise UserError(f"{self.path} was fitted without training steps, so there is nothing to resume.")
         if data.store.fingerprint != self.provenance.fingerprint:
             raise UserError(
                 f"{data.store.path} is not the store that {self.path} was trained on. Resume with that one, "

@@ -9,6 +9,7 @@ import torch
 import yaml
 from lightning.pytorch.plugins.io import CheckpointIO
 
+from fmri_decode.checkpoints.migrations import migrated
 from fmri_decode.files import atomic
 
 CHECKPOINT_MINUTES = 15
@@ -22,7 +23,7 @@ def load(path: Path) -> dict[str, Any]:
     # The rest is kept for long, and the file may be replaced meanwhile.
     weights = {k: v if torch.is_tensor(v) else copy.deepcopy(v) for k, v in content["state_dict"].items()}
     small = {key: value for key, value in content.items() if key not in ("state_dict", "optimizer_states")}
-    return content | copy.deepcopy(small) | {"state_dict": weights}
+    return migrated(content | copy.deepcopy(small) | {"state_dict": weights})
 
 
 def plain_config(config: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from fmri_decode.cluster.launch import launch
 from fmri_decode.errors import STOP_SIGNALS, UserError
-from fmri_decode.evaluation_cli import TEST_METRICS, add_commands, metric_specs
+from fmri_decode.evaluation_cli import LIGHT_METRICS, METRICS_HELP, TEST_METRICS, add_commands, metric_specs
 from fmri_decode.prepare_cli import add_prepare
 
 TRAINING_COMMANDS = {
@@ -56,7 +56,7 @@ def dispatch(argv: list[str]) -> None:
         training_cli.run(argv[0], argv[1:])
     else:
         known, others = _parser().parse_known_args(argv)
-        takes_config = argv[0] in ("render", "fetch")
+        takes_config = argv[0] in ("render", "fetch", "run")
         options: dict[str, Any] = (
             vars(known) | {"options": others} if takes_config else vars(_parser().parse_args(argv))
         )
@@ -76,6 +76,9 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", type=Path, help="an empty folder (default: demo, or demo-2 if that exists...)")
     demo.add_argument("fit_options", nargs="*", help="after --, further options for the fit")
     demo.set_defaults(handler=_demo)
+
+    summary = "import, fit, decode and score in one go: SOURCE --out DIR [--config PRESET] [--folds K]"
+    _add_run(commands.add_parser("run", help=summary, description=summary, allow_abbrev=False))
 
     add_prepare(commands.add_parser("prepare", help="import data into a store"))
 
@@ -115,6 +118,24 @@ def _parser() -> argparse.ArgumentParser:
 
     commands.add_parser("modules", help="list the plug-ins and the presets").set_defaults(handler=_modules)
     return parser
+
+
+def _add_run(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "--config and the other options of `fit` apply too. By default the recipe is chosen from the data."
+    parser.add_argument("source", type=Path, metavar="SOURCE", help="a manifest of runs or trials, or a store")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="empty, or one to go on with")
+    parser.add_argument("--folds", type=int, metavar="K", help="cross-validate, in place of the data's own split")
+    parser.add_argument("--rois", nargs="+", default=[], metavar="[SUBJECT=]ATLAS", help="also decode from each region")
+    parser.add_argument("--metrics", nargs="+", default=LIGHT_METRICS, help=METRICS_HELP)
+    parser.add_argument("--lag", type=float, metavar="SECONDS", help="haemodynamic delay of a manifest (default 4)")
+    parser.add_argument("--seed", type=int, default=0, help="for the splits and the fit (default 0)")
+    parser.set_defaults(handler=_run)
+
+
+def _run(**options: Any) -> None:
+    from fmri_decode.commands.run import run
+
+    run(**options)
 
 
 def _add_annotate(parser: argparse.ArgumentParser) -> None:

@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from fmri_decode.errors import UserError
+from fmri_decode.evaluation_cli import LIGHT_METRICS
 from fmri_decode.folders import require_empty
 
 PRESETS = {"video": "video-small", "pictures": "image-small"}
-# Those that need no further download.
-METRICS = ["shots", "captions", "ngrams", "pixels"]
 
 
 def demo(out: Path | None, fit_options: Sequence[str], run: Callable[[list[str]], None]) -> None:
@@ -33,6 +32,6 @@ def demo(out: Path | None, fit_options: Sequence[str], run: Callable[[list[str]]
         fit = out / f"{name}-run"
         show("fit", "--config", preset, "--data.store", store, "--trainer.default_root_dir", fit, *fit_options)
         show("predict", "--ckpt_path", fit / "checkpoints" / "best.ckpt", "--data.store", store, "--out", out / name)
-        show("evaluate", out / name, "--store", store, "--metrics", *METRICS)
+        show("evaluate", out / name, "--store", store, "--metrics", *LIGHT_METRICS)
     print("\nOpen these in a browser, for the scores and true beside decoded, on SIMULATED fMRI:")
     print(*(f"  {(out / name / 'report.html').resolve().as_uri()}" for name in PRESETS), sep="\n")

@@ -9,7 +9,9 @@ PICTURE_METRICS = ["pixels", "alexnet", "inception", "clip", "effnet", "swav"]
 VIDEO_METRICS = ["frames", "frame_n_way", "video_n_way"]
 SCORE_METRICS = {"captions": ["ngrams", "chair"], "images": PICTURE_METRICS, "videos": VIDEO_METRICS}
 TEST_METRICS = ["shots", "captions", "ngrams", "chair"]
-EVALUATE_METRICS = [*TEST_METRICS, "clip_text", *PICTURE_METRICS, "retrieval", *VIDEO_METRICS]
+# Those that need no download beyond the small presets' own.
+LIGHT_METRICS = ["identification", "shots", "captions", "ngrams", "pixels"]
+EVALUATE_METRICS = ["identification", *TEST_METRICS, "clip_text", *PICTURE_METRICS, "retrieval", *VIDEO_METRICS]
 METRICS_HELP = "registered names, YAML with a name and options, or `all`"
 
 

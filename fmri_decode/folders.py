@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fmri_decode.errors import UserError
 from fmri_decode.files import exclusive, remove_partial, safe_name
-from fmri_decode.predictions import FILE_NAME, METRICS_FILE, MODEL_FILE, UNITS_FILE, read_predictions
+from fmri_decode.predictions import CENTRES_FILE, FILE_NAME, METRICS_FILE, MODEL_FILE, UNITS_FILE, read_predictions
 
 SCRATCH = ".partial"
 
@@ -100,9 +100,9 @@ def earlier_evaluation(folder: Path, subjects: Sequence[str] = ()) -> list[Path]
 def _results_in(out: Path) -> list[Path]:
     found = [*earlier_evaluation(out), *out.glob(MODEL_FILE)]
     if (out / FILE_NAME).is_file():
-        named = [(out / (p.video or p.image or FILE_NAME)).resolve() for p in read_predictions(out)]
-        found += [
-            out / FILE_NAME,
-            *(own for path in named for own in (path, path.with_suffix(".npz")) if own.is_relative_to(out)),
-        ]
+        predictions = read_predictions(out)
+        media = [out / name for p in predictions if (name := p.video or p.image)]
+        embeddings = [out / p.embeddings for p in predictions if p.embeddings]
+        named = {path.resolve() for path in (*media, *embeddings, *(e.with_name(CENTRES_FILE) for e in embeddings))}
+        found += [out / FILE_NAME, *(path for path in named if path.is_relative_to(out))]
     return found

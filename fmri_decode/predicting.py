@@ -8,11 +8,15 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from fmri_decode import registry
+from fmri_decode.batch import Batch
 from fmri_decode.checkpoint import Checkpoint
 from fmri_decode.datamodules.controls import with_shuffled_scans
+from fmri_decode.datamodules.pooling import pooled_samples
 from fmri_decode.datamodules.samples import Sample
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
+from fmri_decode.inference.candidates import Candidate
+from fmri_decode.inference.identification import CandidateScorer
 from fmri_decode.lightning_modules.decoding import from_labels
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.models import ranks
@@ -30,22 +34,37 @@ class Predictor:
     data: StoreDataModule
     checkpoint: Checkpoint
 
-    def write(self, folder: Path, gallery: Path | None, control: Control | None = None, render: bool = True) -> None:
-        """Goes on after what ``folder`` already holds."""
+    def write(
+        self,
+        folder: Path,
+        gallery: Path | None,
+        control: Control | None = None,
+        *,
+        render: bool = True,
+        pool: bool = False,
+        candidates: Sequence[Candidate] = (),
+    ) -> None:
+        """Decode into ``folder``, after what it already holds. With ``pool``, viewers of one showing go together."""
         data, store = self.data, self.data.store
         data.setup("predict")
+        if control and (pool or candidates):
+            raise UserError("--control cannot be combined with --pool or --candidates. Leave one out.")
         samples, seen = self._samples(control), data.provenance.seen_in(store, "test")
+        samples = pooled_samples(samples) if pool else samples
         common = {"model": self.checkpoint.identity, "simulated": store.simulated, "control": control}
-        marks = {(sample.subject, sample.name): _marks(sample, seen, common) for sample in samples}
+        marks = {sample.key: _marks(sample, seen, common) for sample in samples}
+        device = self.trainer.strategy.root_device
+        scorer = CandidateScorer(self.model, candidates, device) if candidates else None
         writer = FolderWriter(folder, self._renderer(gallery) if render else None, marks)
         if control == "ceiling":
             for decoded in self._true(samples):
                 writer.write(decoded)
         elif marks.keys() - writer.done:
             loader = data.in_order(with_shuffled_scans(samples) if control == "shuffled" else samples, done=writer.done)
-            self.trainer.callbacks.append(_Write(writer))  # type: ignore[attr-defined]
+            self.trainer.callbacks.append(_Write(writer, scorer))  # type: ignore[attr-defined]
             self.trainer.predict(self.model, loader, return_predictions=False)
         ranks.on_first(lambda: self.model.summary(data.provenance.layouts).write(folder))
+        ranks.on_first(lambda: writer.write_centres(self.model.centres))
         writer.finish()
 
     def _samples(self, control: Control | None) -> list[Sample]:
@@ -75,12 +94,15 @@ class Predictor:
 
 
 class _Write(Callback):
-    def __init__(self, writer: FolderWriter) -> None:
-        self._writer = writer
+    def __init__(self, writer: FolderWriter, scorer: CandidateScorer | None) -> None:
+        self._writer, self._scorer = writer, scorer
 
     def on_predict_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Sequence[Decoded], *_: Any, **__: Any
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Sequence[Decoded], batch: Batch, *_: Any, **__: Any
     ) -> None:
+        for decoded, subject in zip(outputs, batch.subjects, strict=False):
+            if self._scorer:
+                self._scorer.add_to(decoded, subject)
         self._writer.write(outputs)
 
 
@@ -89,8 +111,14 @@ def _marks(sample: Sample, seen: set[tuple[str, str]], common: dict[str, Any]) -
     parts = [{"run": p.take.first.name, "first_scan": p.first_scan, "n_scans": p.n_scans} for p in sample.pieces]
     marks = {
         "parts": not sample.is_whole and parts,
+        "viewers": [viewer.subject for viewer in sample.viewers],
+        "start": sample.tr and round(sample.pieces[0].take.first.source_offset * sample.tr, 6),
         "signal": sample.tr and sample.pieces[0].take.first.signal,
         **common,
-        "seen_in_training": any((sample.subject, part["run"]) in seen for part in parts),
+        "seen_in_training": any(
+            (viewer.subject, piece.take.first.name) in seen
+            for viewer in sample.viewers or [sample]
+            for piece in viewer.pieces
+        ),
     }
     return {key: value for key, value in marks.items() if value}

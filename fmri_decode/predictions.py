@@ -25,6 +25,10 @@ CONTROLS = {
     "ceiling": "rendered from the true shots and targets, with no fMRI",
     "decoys": "decoded from spliced clips, some of which join the same content",
 }
+POOLED = "pooled"
+"""The subject of a prediction from several viewers together."""
+CENTRES_FILE = "centres.npz"
+"""Beside a subject's embeddings: for each target, the point about which cosines are taken."""
 SYNTHETIC = "synthetic-"
 """How the names of held-out synthetic clips start."""
 CONDITION, NEGATIVE = "noise/condition", "noise/negative"
@@ -55,7 +59,11 @@ def embeddings_of(shots: Sequence[DecodedShot], target: str) -> np.ndarray:
 
 @dataclass
 class Decoded:
-    """A run, or (with no TR) a stimulus. ``cut_probabilities`` lie between consecutive scans."""
+    """A run, or (with no TR) a stimulus. ``cut_probabilities`` lie between consecutive scans.
+
+    ``scan_embeddings`` has a run's (n_scans, n_values) of each small target, which do not depend on the cuts.
+    ``candidate_scores`` is (n_shots, n_candidates), if candidates were given.
+    """
 
     subject: str
     name: str
@@ -63,26 +71,40 @@ class Decoded:
     shots: list[DecodedShot]
     cut_probabilities: list[float] | None = None
     notes: dict[str, Any] = field(default_factory=dict)
+    scan_embeddings: dict[str, np.ndarray] = field(default_factory=dict)
+    candidate_scores: np.ndarray | None = None
+
+    def embeddings_by_scan(self, target: str) -> np.ndarray:
+        """Give the (n_scans, n_values) of a target. Where it was kept by shot, each scan has its shot's."""
+        if target in self.scan_embeddings:
+            return self.scan_embeddings[target]
+        by_shot = embeddings_of(self.shots, target).reshape(len(self.shots), -1)
+        return by_shot.repeat([shot.n_scans for shot in self.shots], axis=0)
 
     def save(self, path: Path) -> None:
         """All that a renderer is given, so that another can be run without decoding again."""
-        plain = vars(self) | {"shots": [vars(shot) | {"embeddings": list(shot.embeddings)} for shot in self.shots]}
+        shots = [vars(shot) | {"embeddings": list(shot.embeddings)} for shot in self.shots]
+        plain = vars(self) | {"shots": shots, "scan_embeddings": list(self.scan_embeddings), "candidate_scores": None}
         arrays = {
             f"{n}/{name}": values for n, shot in enumerate(self.shots) for name, values in shot.embeddings.items()
         }
+        arrays |= {f"scans/{name}": values for name, values in self.scan_embeddings.items()}
+        arrays |= {} if self.candidate_scores is None else {"candidates": self.candidate_scores}
         np.savez(path, allow_pickle=False, decoded=json.dumps(plain), **arrays)
 
     @classmethod
-    def load(cls, media: Path | None) -> "Decoded":
-        """What was saved beside a video or picture."""
+    def load(cls, path: Path | None) -> "Decoded":
+        """Read what `save` wrote. ``path`` is as `Prediction.embeddings_in` gives it."""
         try:
-            with np.load(Path(media or "").with_suffix(".npz")) as saved:
+            with np.load(path or "") as saved:
                 plain = json.loads(saved["decoded"].item())
                 for number, shot in enumerate(plain["shots"]):
                     shot["embeddings"] = {name: saved[f"{number}/{name}"] for name in shot["embeddings"]}
+                plain["scan_embeddings"] = {name: saved[f"scans/{name}"] for name in plain["scan_embeddings"]}
+                plain["candidate_scores"] = saved.get("candidates")
             return cls(**plain | {"shots": [DecodedShot(**shot) for shot in plain["shots"]]})
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            raise UserError(f"the .npz beside {media} is missing or damaged. Run `predict` again.") from error
+            raise UserError(f"the .npz of embeddings, {path}, is missing or damaged. Run `predict` again.") from error
 
     def as_json(self, media: str | None) -> dict[str, Any]:
         """The line of the predictions file. ``media`` is the relative path of the video or picture."""
@@ -136,6 +158,9 @@ class Prediction(_Captioned):
     stimulus: str | None = None
     video: str | None = None
     image: str | None = None
+    embeddings: str | None = None
+    viewers: list[str] = []
+    start: float | None = None
     shots: list[PredictedShot] = []
     parts: list[Part] = []
     tr: pydantic.PositiveFloat | None = None
@@ -154,17 +179,33 @@ class Prediction(_Captioned):
         return self
 
     def media_in(self, folder: Path) -> Path | None:
-        """Its video or picture. The name may have been written by anyone, so it must not lead out of the folder."""
-        if not (name := self.video or self.image):
-            return None
-        path = (folder / name).resolve()
-        if not (path.is_relative_to(folder.resolve()) and path.is_file()):
-            raise UserError(f"its file {name} is not in {folder}. Copy it there, or remove its name from the line.")
+        """Find its video or picture."""
+        path = _inside(folder, self.video or self.image)
+        if path and not path.is_file():
+            raise UserError(
+                f"its file {self.video or self.image} is not in {folder}. Copy it there, or remove its name."
+            )
         return path
+
+    def embeddings_in(self, folder: Path) -> Path | None:
+        """Give the path of its .npz, which is needed only by some metrics and so may be missing."""
+        return _inside(folder, self.embeddings)
+
+    @property
+    def viewer(self) -> str:
+        """The subject under whose name the store has its truth."""
+        return self.viewers[0] if self.viewers else self.subject
 
     @property
     def name(self) -> str:
         return self.run if self.run is not None else self.stimulus or ""
+
+
+def _inside(folder: Path, name: str | None) -> Path | None:
+    """A name may have been written by anyone, so it must not lead out of the folder."""
+    if name and not (folder / name).resolve().is_relative_to(folder.resolve()):
+        raise UserError(f"its file {name} is not in {folder}. Copy it there, or remove its name from the line.")
+    return (folder / name).resolve() if name else None
 
 
 class ModelSummary(pydantic.BaseModel, allow_inf_nan=False):

@@ -50,6 +50,7 @@ BUILT_IN = {
     },
     "renderer": {
         "gallery": "renderers.gallery:GalleryRenderer",
+        "none": "renderers.renderer:NoRenderer",
         "cards": "renderers.cards:CardRenderer",
         "direct": "renderers.direct:DirectRenderer",
         "diffusion": "renderers.diffusion:DiffusionRenderer",
@@ -59,6 +60,7 @@ BUILT_IN = {
     "metric": {
         "shots": "evaluation.metrics.shots:ShotMetrics",
         "captions": "evaluation.metrics.captions:CaptionMetrics",
+        "identification": "evaluation.metrics.identification:IdentificationMetrics",
         "clip_text": "evaluation.metrics.captions:ClipTextMetric",
         "ngrams": "evaluation.metrics.ngrams:NgramMetrics",
         "meteor": "evaluation.metrics.ngrams:MeteorMetric",

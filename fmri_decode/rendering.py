@@ -23,7 +23,7 @@ from fmri_decode.renderers.writer import FolderWriter
 
 log = logging.getLogger(__name__)
 
-MARKS = {"model", "parts", "signal", "control", "simulated", "seen_in_training"}
+MARKS = {"model", "parts", "signal", "control", "simulated", "seen_in_training", "viewers", "start"}
 
 
 def render(
@@ -58,9 +58,10 @@ def render(
         for start in progress(range(0, len(predictions), size)[ranks.own() :: ranks.count()], "Rendering", "batch"):
             with located(folder / FILE_NAME):
                 samples = [
-                    Decoded.load(prediction.media_in(folder)) for prediction in predictions[start : start + size]
+                    Decoded.load(prediction.embeddings_in(folder)) for prediction in predictions[start : start + size]
                 ]
             writer.write(samples)
         ranks.on_first(lambda: model.summary(checkpoint.provenance.layouts).write(scratch))
+        ranks.on_first(lambda: writer.write_centres(model.centres))
         writer.finish()
     log.info("Wrote %s", out)

@@ -32,6 +32,7 @@ from fmri_decode.evaluation.evaluate import describe, score_folder
 from fmri_decode.evaluation.scoring import complete_metrics
 from fmri_decode.evaluation_cli import METRICS_HELP, TEST_METRICS, metric_specs
 from fmri_decode.folders import claim_run_folder, prediction_folder, run_folder_of
+from fmri_decode.inference.candidates import read_candidates
 from fmri_decode.lightning_modules.multitask import MultiTask, complete_plug_ins
 from fmri_decode.models import ranks
 from fmri_decode.models.precision import gpu_has_bf16
@@ -146,6 +147,10 @@ class DecodeCLI(LightningCLI):
             parser.add_argument("--out", type=str | None, help="The folder to write predictions into.")
             parser.add_argument("--gallery", type=str | None, help="The store to retrieve training pictures from.")
             parser.add_argument("--control", type=Control | None, help="Decode a control in place of the test data.")
+            parser.add_argument(
+                "--candidates", type=str | None, help="Captions or pictures to identify each shot among."
+            )
+            parser.add_argument("--pool", action="store_true", help="Decode the viewers of each showing together.")
         if subcommand == "test":
             parser.add_argument("--metrics", nargs="+", default=TEST_METRICS, help=METRICS_HELP)
         if subcommand in ("fit", "predict"):
@@ -223,6 +228,11 @@ class DecodeCLI(LightningCLI):
                 self._checkpoint.check_unchanged(self._describe_run())
             elif options.adapt_from:
                 adapting.start_from(Checkpoint.read(Path(options.adapt_from)), model, datamodule)
+                if adapting.needs_no_steps(model, datamodule):
+                    adapting.add_without_steps(model, datamodule)
+                    ranks.on_first(lambda: adapting.save(model, self._describe_run(), self._checkpoints.best))
+                    log.info("Added %s: %s", ", ".join(model.adapted[-1]["subjects"]), self._checkpoints.best)
+                    return
             elif options.init_from:
                 parent = Checkpoint.read(Path(options.init_from))
                 model.on_built = lambda: parent.initialise(model, datamodule)
@@ -253,10 +263,13 @@ class DecodeCLI(LightningCLI):
         options = self.options
         if not options.out:
             raise UserError("`predict` needs a folder to write into. Pass --out DIR.")
-        with ranks.held_by_first(prediction_folder(Path(options.out), options.overwrite, self._job())) as folder:
+        candidates = read_candidates(Path(options.candidates)) if options.candidates else []
+        job = [*self._job(), options.pool, candidates]
+        with ranks.held_by_first(prediction_folder(Path(options.out), options.overwrite, job)) as folder:
             self._restore()
             gallery = Path(options.gallery) if options.gallery else None
-            Predictor(self.trainer, model, datamodule, self._trained).write(folder, gallery, options.control)
+            predictor = Predictor(self.trainer, model, datamodule, self._trained)
+            predictor.write(folder, gallery, options.control, pool=options.pool, candidates=candidates)
         log.info("Wrote %s", options.out)
 
     @property

@@ -53,7 +53,9 @@ def test_retrieval_equals_a_plain_search(ridge, trials, tiny, tmp_path):
     out = predict(ridge, trials, tmp_path / "out", "--control", "shuffled")
     top = predict(ridge, trials, tmp_path / "top", "--control", "ceiling")
     decoded, true = (
-        torch.tensor(np.stack([Decoded.load(f / x["image"]).shots[0].embeddings["pixels"] for x in lab.read_lines(f)]))
+        torch.tensor(
+            np.stack([Decoded.load(f / x["embeddings"]).shots[0].embeddings["pixels"] for x in lab.read_lines(f)])
+        )
         for f in (out, top)
     )
     cosines = torch.cosine_similarity(decoded.flatten(1)[:, None], true.flatten(1), dim=2)

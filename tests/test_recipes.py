@@ -16,9 +16,9 @@ from PIL import Image
 from scipy import stats
 
 from fmri_decode.checkpoint import Checkpoint
-from fmri_decode.models.evidence.codes import recombined
-from fmri_decode.models.evidence.noise import Noise
-from fmri_decode.models.evidence.semi_markov import Durations
+from fmri_decode.models.linear.codes import recombined
+from fmri_decode.models.linear.noise import Noise
+from fmri_decode.models.linear.semi_markov import Durations
 from fmri_decode.store import Store
 
 
@@ -150,7 +150,8 @@ def test_a_wrong_lag_is_corrected(manifest, tiny, tmp_path):
     cli("prepare", "runs", manifest, "--lag", 0, "--out", store := tmp_path / "early.h5")
     best = fit(small("video-small", tiny), store, tmp_path / "run")
     assert (
-        Checkpoint.read(best).weights["tasks.evidence._extra_state"]["people"]["01"]["reader"]["linear"]["shift"] == 2
+        Checkpoint.read(best).weights["tasks.evidence._extra_state"]["subjects"]["01"]["projection"]["direct"]["shift"]
+        == 2
     )
     assert (
         evaluate(predict(best, store, tmp_path / "out"), store, tiny.text)["overall"]["caption_accuracy"]["value"] > 0.9

@@ -65,7 +65,7 @@ def test_a_recipe_decodes_as_it_did(folder, painters, recipe, suffix):
     options = ["--model.renderer", "cards", "--model.targets", json.dumps(stand_ins)]
     out = predict(folder / "recipes" / f"{recipe}{suffix}", folder / "recipes/phantom.h5", folder / "out", *options)
     shots = [shot for line in read_lines(out) for shot in line.get("shots", [line])]
-    saved = [shot for line in read_predictions(out) for shot in Decoded.load(line.media_in(out)).shots]
+    saved = [shot for line in read_predictions(out) for shot in Decoded.load(line.embeddings_in(out)).shots]
     for shot, decoded, expected in zip(shots, saved, RECIPES[recipe], strict=True):
         for key in ("duration", "caption", "caption_origin", "supported"):
             assert shot.get(key) == expected[key]

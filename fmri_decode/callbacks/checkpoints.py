@@ -14,8 +14,8 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.trainer.states import TrainerFn
 
-from fmri_decode import checkpoint
 from fmri_decode.callbacks.position import settle
+from fmri_decode.checkpoints.migrations import KEY
 from fmri_decode.cluster.record import add_record
 from fmri_decode.errors import STOP_SIGNALS, UserError
 from fmri_decode.files import atomic
@@ -88,7 +88,7 @@ class RunCheckpoints(Checkpoint):
         self.has_saved = True
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, content: dict[str, Any]) -> None:  # type: ignore[override]
-        content[checkpoint.KEY] = self._describe()
+        content[KEY] = self._describe()
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, content: dict[str, Any]) -> None:  # type: ignore[override]
         # The loader is made before Lightning restores its own counters.

@@ -43,6 +43,8 @@ class SampleDataset(Dataset[Batch]):
             is_filler=not indices,
             repeats=[len(sample.pieces[0].take.repeats) for sample in samples],
         )
+        if samples[0].viewers:
+            batch.viewers = [{viewer.subject: self._scans(viewer) for viewer in sample.viewers} for sample in samples]
         if self._targets is not None:
             lengths, stimuli = zip(*(shot for sample in samples for shot in sample.shots), strict=True)
             shown = stimuli if indices else (None,) * len(stimuli)

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from fmri_decode.store import BLANK, Recording
+from fmri_decode.predictions import POOLED
+from fmri_decode.store import BLANK, Recording, Store
 
 Clip = int | Literal["shots"]
 """How runs are cut into fixed clips: every so many scans, or one for each shot that is not blank."""
@@ -35,7 +36,10 @@ class Piece:
 
 @dataclass(frozen=True)
 class Sample:
-    """``pieces`` are joined in time. ``shots`` are (n_scans, stimulus). A trial has no TR."""
+    """``pieces`` are joined in time. ``shots`` are (n_scans, stimulus). A trial has no TR.
+
+    A pooled sample has as ``viewers`` each subject's sample of one showing, and is otherwise the first of them.
+    """
 
     subject: str
     name: str
@@ -43,6 +47,18 @@ class Sample:
     pieces: tuple[Piece, ...]
     shots: tuple[tuple[int, int], ...]
     pairing: int | None = None
+    viewers: tuple["Sample", ...] = ()
+
+    @property
+    def clock(self) -> list[int]:
+        """The number of each scan in the run that it was recorded in."""
+        firsts = (piece.take.first.source_offset + piece.first_scan for piece in self.pieces)
+        return [first + scan for first, piece in zip(firsts, self.pieces, strict=True) for scan in range(piece.n_scans)]
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """The subject and the name that its prediction has."""
+        return POOLED if self.viewers else self.subject, self.name
 
     @property
     def splice(self) -> int:
@@ -60,6 +76,12 @@ def takes(recordings: Iterable[Recording], average_repeats: bool = True) -> list
     for recording in recordings:
         repeats[recording.subject, recording.name if average_repeats else recording.start].append(recording)
     return [Take(tuple(own)) for own in repeats.values()]
+
+
+def stimulus_key(store: Store, stimulus: int) -> str:
+    """Identify a stimulus by its picture or else its caption, alike in any store."""
+    picture = None if stimulus == BLANK else store.stimuli[stimulus].picture
+    return f"caption {store.caption(stimulus)}" if picture is None else f"picture {store.picture_keys[picture]}"
 
 
 def window(take: Take, first: int, n_scans: int) -> Sample:

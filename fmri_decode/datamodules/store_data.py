@@ -177,9 +177,17 @@ class StoreDataModule(LightningDataModule):
     def training_targets(self, name: str) -> TargetTable:
         return self._targets["train"][name]
 
-    def labelled(self, split: Split) -> list[Sample]:
-        """Each labelled run, clip or trial of a split."""
-        return self._samples(split)
+    def labelled(self, split: Split, subject: str | None = None) -> list[Sample]:
+        """Each labelled run, clip or trial of a split, in the order of `whole`."""
+        return self._samples(split, subject)
+
+    def recorded(self, split: Split, subject: str) -> list[Sample]:
+        """Each run, clip or trial of a subject in a split, labelled or not."""
+        return self._samples(split, subject, labelled_only=False)
+
+    def unlabelled(self, samples: Sequence[Sample]) -> Iterator[Batch]:
+        """The scans of the ``samples`` once in every process, with no labels."""
+        yield from self._loader(samples, self._in_batches(samples), None)
 
     def whole(self, split: Split, subject: str) -> Iterator[Batch]:
         """Each labelled run or trial of a subject once in every process, for methods that need no gradient steps."""
@@ -193,11 +201,7 @@ class StoreDataModule(LightningDataModule):
 
         Batches are left out whose every (subject, name) is ``done``.
         """
-        batches = [
-            own
-            for own in self._in_batches(samples)
-            if any((samples[i].subject, samples[i].name) not in done for i in own)
-        ]
+        batches = [batch for batch in self._in_batches(samples) if any(samples[i].key not in done for i in batch)]
         return self._loader(samples, DealtBatches(batches), targets_of)
 
     def training_stream(self) -> Stream:
@@ -292,7 +296,7 @@ class StoreDataModule(LightningDataModule):
         problem = f"{self.store.path} has no {labelled}{self.kind} in its {split} split, which `{stage}` needs."
         if split == "val":
             return (
-                f"{problem} They are drawn from train only if it has two runs or stimuli that share no "
-                "picture, clip or recording. Add more, and prepare the store again."
+                f"{problem} `prepare` draws or cuts them from train, unless that is too short or shows the same "
+                "pictures throughout. Add more, and prepare the store again."
             )
         return f"{problem} Prepare a store of {self.kind} whose manifest has such rows."

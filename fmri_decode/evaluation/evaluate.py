@@ -1,7 +1,8 @@
 """`decode-cli evaluate`: a folder of predictions against a store."""
 
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,12 @@ from typing import Any
 from fmri_decode import registry
 from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation.audit import near_duplicates
+from fmri_decode.evaluation.folds import read_folds
 from fmri_decode.evaluation.importance import export_importance
 from fmri_decode.evaluation.pairing import Match, match, reference_of
 from fmri_decode.evaluation.reliability import reliability
 from fmri_decode.evaluation.report import write_report
-from fmri_decode.evaluation.scoring import Scores, complete_metrics, score_pairs
+from fmri_decode.evaluation.scoring import Fold, Scores, complete_metrics, score_pairs
 from fmri_decode.files import write_json
 from fmri_decode.folders import earlier_evaluation
 from fmri_decode.predictions import (
@@ -21,6 +23,7 @@ from fmri_decode.predictions import (
     FILE_NAME,
     METRICS_FILE,
     UNITS_FILE,
+    Control,
     ModelSummary,
     predictions_digest,
     read_predictions,
@@ -38,9 +41,17 @@ class Evaluation:
 
 
 def evaluate(
-    folder: Path, store: Store, metrics: Sequence[registry.Spec], audit: dict[str, Any] | None, rois: Sequence[str]
+    folder: Path,
+    store: Store,
+    metrics: Sequence[registry.Spec],
+    audit: dict[str, Any] | None = None,
+    rois: Sequence[str] = (),
+    related: Mapping[str, Path] | None = None,
 ) -> dict[str, Any]:
-    """Write the scores and the report into ``folder``. ``audit`` holds the options of `near_duplicates`."""
+    """Write the scores and the report into ``folder``. ``audit`` holds the options of `near_duplicates`.
+
+    ``related`` has, by title, evaluated folders inside it whose scores the report shows beside these.
+    """
     earlier, model = earlier_evaluation(folder, list(store.subjects)), ModelSummary.read(folder)
     maps = export_importance(model, store, rois)
     found = score_folder(folder, store, metrics, audit)
@@ -50,14 +61,61 @@ def evaluate(
         path.unlink()
     write_json(folder / METRICS_FILE, found.results)
     write_json(folder / UNITS_FILE, found.scores.units, indent=None)
-    write_report(folder, found.results, found.matches, found.scores.of_pairs, model, maps)
+    write_report(folder, found.results, found.matches, found.scores.of_pairs, model, maps, related or {})
     return found.results
 
 
 def score_folder(
     folder: Path, store: Store, metrics: Sequence[registry.Spec], audit: dict[str, Any] | None = None
 ) -> Evaluation:
-    specs, predictions = complete_metrics(metrics), read_predictions(folder)
+    """Score a folder of one model's predictions, or of several folds' as `decode-cli run` joins them."""
+    specs, validation = complete_metrics(metrics), read_folds(folder, store)
+    parts = (
+        [(f.predictions, Store(f.store, store.captions)) for f in validation.folds] if validation else [(folder, store)]
+    )
+    if audit and len(parts) > 1:
+        raise UserError("--audit compares one training split with its test. Evaluate a fold's own folder and store.")
+    matches, folds, left_out = [], [], defaultdict[str, list[str]](list)
+    for part, part_store in parts:
+        kind, control, part_matches, part_left_out = _matched(part, part_store)
+        reference = reference_of(part_store, kind, ModelSummary.read(part).targets)
+        folds.append(Fold([item.pair for item in part_matches], reference))
+        matches += part_matches
+        for reason, names in part_left_out.items():
+            left_out[reason] += names
+    pairs = [item.pair for item in matches]
+    duplicates, suspect = (None, set()) if audit is None else near_duplicates(matches, parts[0][1], kind, **audit)
+    scores = score_pairs(folds, specs, suspect)
+    truths = [[pair.key, [[s.unit, s.n_scans, s.references] for s in pair.shots]] for pair in pairs]
+    results = {
+        "store": {"name": store.path.name, "fingerprint": store.fingerprint},
+        "simulated": store.simulated,
+        "control": control,
+        "kind": kind,
+        "unit": "stimuli" if kind == "trials" else "clips" if matches[0].prediction.parts else "runs",
+        "captions_model_labelled_by": store.captioned_by,
+        "n_scored": len(pairs),
+        "left_out": dict(left_out),
+        "decoded_from_other_scans": [
+            m.pair.key for m in matches if m.prediction.signal not in (None, m.truth.parts[0][0].signal)
+        ],
+        "overall": scores.overall,
+        "subjects": scores.subjects,
+        "folds": {"by": validation.scheme, "scores": scores.folds} if validation and len(parts) > 1 else None,
+        "not_computed": scores.not_computed,
+        "not_applicable": scores.not_applicable,
+        "by_confidence": reliability(pairs, scores.of_pairs.get("pixcorr", {}), scores.of_items),
+        "near_duplicates": duplicates and duplicates | {"scores_without": scores.without_excluded},
+        # By these, `compare` knows that the scores are current and of the same items.
+        "predictions_digest": predictions_digest(folder),
+        "truths_digest": content_key(json.dumps(truths).encode()),
+    }
+    return Evaluation(results, matches, scores)
+
+
+def _matched(folder: Path, store: Store) -> tuple[Kind, Control | None, list[Match], dict[str, list[str]]]:
+    """Read a folder's predictions, and give their kind and control before what `match` gives."""
+    predictions = read_predictions(folder)
     with located(folder / FILE_NAME):
         kinds: set[Kind] = {"trials" if prediction.run is None else "runs" for prediction in predictions}
         if len(kinds) != 1:
@@ -69,33 +127,7 @@ def score_folder(
         if not matches:
             reasons = "; ".join(f"{len(names)} {reason}" for reason, names in left_out.items())
             raise UserError(f"nothing can be scored ({reasons}). Give --store one with labelled test {kind}.")
-    pairs = [item.pair for item in matches]
-    duplicates, suspect = (None, set()) if audit is None else near_duplicates(matches, store, kind, **audit)
-    scores = score_pairs(pairs, reference_of(store, kind, ModelSummary.read(folder).targets), specs, suspect)
-    truths = [[pair.key, [[s.unit, s.n_scans, s.references] for s in pair.shots]] for pair in pairs]
-    results = {
-        "store": {"name": store.path.name, "fingerprint": store.fingerprint},
-        "simulated": store.simulated,
-        "control": controls.pop(),
-        "kind": kind,
-        "unit": "stimuli" if kind == "trials" else "clips" if matches[0].prediction.parts else "runs",
-        "captions_model_labelled_by": store.captioned_by,
-        "n_scored": len(pairs),
-        "left_out": left_out,
-        "decoded_from_other_scans": [
-            m.pair.key for m in matches if m.prediction.signal not in (None, m.truth.parts[0][0].signal)
-        ],
-        "overall": scores.overall,
-        "subjects": scores.subjects,
-        "not_computed": scores.not_computed,
-        "not_applicable": scores.not_applicable,
-        "by_confidence": reliability(pairs, scores.of_pairs.get("pixcorr", {})),
-        "near_duplicates": duplicates and duplicates | {"scores_without": scores.without_excluded},
-        # By these, `compare` knows that the scores are current and of the same items.
-        "predictions_digest": predictions_digest(folder),
-        "truths_digest": content_key(json.dumps(truths).encode()),
-    }
-    return Evaluation(results, matches, scores)
+    return kind, controls.pop(), matches, left_out
 
 
 def describe(results: dict[str, Any]) -> str:
@@ -106,12 +138,15 @@ def describe(results: dict[str, Any]) -> str:
     for name, score in results["overall"].items():
         interval = "{:7.3f} to {:<6.3f}".format(*score["interval"]) if score["interval"] else "-"
         floor = "" if score["floor"] is None else f"{score['floor']:>7.3f}  ({score['floor_method']})"
-        note = "; lower is better" * score["lower_is_better"]
+        note = "; lower is better" * score["lower_is_better"] + (f"; p = {score['p']:.3f}" if "p" in score else "")
         lines.append(f"{name:<22} {score['value']:>7.3f}  {interval:^17} {floor}{note}")
     lines += [f"{name:<22} not computed: {reason}" for name, reason in results["not_computed"].items()]
     lines += [f"nothing to score for: {', '.join(results['not_applicable'])}"] * bool(results["not_applicable"])
     lines += [f"not scored, {reason}: {len(names)}" for reason, names in results["left_out"].items()]
-    lines += [f"marked unsupported: {row['n']}" for row in results["by_confidence"] if row["group"] == "unsupported"]
+    marked = {row["group"]: row["n"] for row in results["by_confidence"] if row["group"].endswith("supported")}
+    if n_unsupported := marked.get("unsupported"):
+        items = "trials" if results["kind"] == "trials" else "true shots"
+        lines.append(f"marked unsupported: what was decoded for {n_unsupported} of the {sum(marked.values())} {items}")
     if others := results["decoded_from_other_scans"]:
         lines.append(f"decoded from other scans than this store holds: {', '.join(others)}")
     if audit := results["near_duplicates"]:

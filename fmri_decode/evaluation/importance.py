@@ -10,9 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fmri_decode.errors import UserError, located
+from fmri_decode.evaluation.regions import atlases_by_subject, read_named_atlas
 from fmri_decode.importers import flat_map
-from fmri_decode.importers.table import read_table
-from fmri_decode.importers.volumes import read_atlas
 from fmri_decode.predictions import ModelSummary
 from fmri_decode.store import Store, VoxelLayout
 
@@ -36,12 +35,10 @@ class ImportanceMap:
 def export_importance(model: ModelSummary, store: Store, rois: Sequence[str]) -> list[ImportanceMap]:
     """``rois`` are atlases, each `FILE` for all subjects or `SUBJECT=FILE`. Nothing is written yet."""
     atlases: dict[str | None, Path] = {}
-    for entry in rois:
-        subject, _, path = ("", "", entry) if Path(entry).is_file() else entry.rpartition("=")
-        if subject and subject not in store.subjects:
-            raise UserError(f"--rois {entry}: {store.path} has no subject {subject!r}. It has {list(store.subjects)}.")
-        if atlases.setdefault(subject or None, Path(path)) != Path(path):
+    for subject, paths in atlases_by_subject(rois, store).items():
+        if len(paths) > 1:
             raise UserError(f"--rois gives two atlases for {subject or 'all subjects'}. Write each as SUBJECT=FILE.")
+        atlases[subject] = paths[0]
     maps = []
     for subject, weights in model.voxel_weights.items():
         own = store.subjects.get(subject)
@@ -76,9 +73,7 @@ def _map(subject: str, values: np.ndarray, layout: VoxelLayout, atlas: Path | No
         axes.plot(layout.indices, values, ".", markersize=2, color="firebrick")
         axes.set(xlabel="column (the data gives no places)", ylabel="share of the weight")
     if atlas:
-        labels, names, axis = read_atlas(atlas, layout)
-        if not names and (table := atlas.with_name(atlas.name.removesuffix(".gz")).with_suffix(".tsv")).is_file():
-            names = {round(row.number("index")): row["name"] for row in read_table(table, ["index", "name"], [])}
+        labels, names, axis = read_named_atlas(atlas, layout)
         found.regions = _regions(whole, labels, names)
         found.image = found.image if axis is None else _cifti(whole, axis)
     return found

@@ -1,5 +1,6 @@
 """The base of every metric."""
 
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from fmri_decode.evaluation.pair import Item, Pair, Reference
 from fmri_decode.store import content_key
 
 SHUFFLED = "shuffled pairing"
+N_NULL_DRAWS = 199
 
 
 class NotComputed(UserError):
@@ -40,6 +42,8 @@ class Definition:
     lower_is_better: bool = False
     formula: str = "ratio"
     baseline: str = ""
+    checks_confidence: bool = False
+    """Whether each item's value is kept, to be shown beside the confidence that it was decoded with."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Measure:
     """One score of one subject. ``rows`` has a value to average for each item, or (n_items, k) for the formula.
 
     ``shuffled`` has such rows for each of some `pair.shuffles`, and ``baseline`` for the definition's baseline.
+    ``shuffled_by`` names another way of pairing them wrongly. If that gives `N_NULL_DRAWS` of them, each alike for all
+    subjects, they are the score's distribution under chance.
     """
 
     name: str
@@ -54,6 +60,7 @@ class Measure:
     rows: ArrayLike
     shuffled: Iterable[ArrayLike] = ()
     baseline: ArrayLike | None = None
+    shuffled_by: str = SHUFFLED
 
 
 def number_of(name: str) -> int:
@@ -78,9 +85,12 @@ class Metric(torchmetrics.Metric):
         self.model: str | None = None
         """Set by `measure` to name the weights that it used."""
         self.not_computed: dict[str, str] = {}
-        for name in definitions:
-            self.add_state(f"rows_{name}", [], dist_reduce_fx="cat")
-            self.add_state(f"floors_{name}", [], dist_reduce_fx="cat")
+        self.item_values: dict[int, float] = {}
+        """By the `id` of each item, its value under the first score that `Definition.checks_confidence`."""
+        self._shuffled_by: dict[str, str] = {}
+        # Each row of a state starts with its owner. Those of `rows` go on with their unit and what is resampled.
+        for name, state in itertools.product(definitions, ("rows", "floors", "nulls")):
+            self.add_state(f"{state}_{name}", [], dist_reduce_fx="cat")
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
         """Yield the scores that apply, those that need no model first."""
@@ -96,35 +106,54 @@ class Metric(torchmetrics.Metric):
             self.not_computed |= {name: str(error) for name in self.definitions if name not in done}
 
     def compute(self) -> dict[str, dict[str, Any]]:
+        return self.scores_of(None)
+
+    def scores_of(self, owners: Collection[str] | None) -> dict[str, dict[str, Any]]:
+        """Give the scores of the pairs with these keys, which must be whole updates, or with None of all."""
         # A score that only some subjects have would pass for that of all.
-        scores = {name: self._summary(name) for name in self.definitions if name not in self.not_computed}
+        scores = {name: self._summary(name, owners) for name in self.definitions if name not in self.not_computed}
         return {name: score for name, score in scores.items() if score}
 
     def sums(self, name: str, by_owner: bool = False, without: Collection[str] = ()) -> tuple[np.ndarray, np.ndarray]:
-        """`statistics.sums_by` the `number_of` each unit or owner, but for the units in ``without``."""
-        rows = self._state(f"rows_{name}")
-        rows = rows[~np.isin(rows[:, 0], list(map(number_of, without)))]
-        return statistics.sums_by(rows[:, int(by_owner)], rows[:, 2:])
+        """`statistics.sums_by` the `number_of` each block, unit or owner, but for the units in ``without``."""
+        rows = self._state(f"rows_{name}", None)
+        rows = rows[~np.isin(rows[:, 1], list(map(number_of, without)))]
+        return statistics.sums_by(rows[:, 0 if by_owner else 2], rows[:, 3:])
 
     def _add(self, measure: Measure) -> None:
         rows = _as_rows(measure.rows)
         if not np.isfinite(rows).all():
             raise NotComputed(f"{measure.name} is not finite. Check the model and the predictions.")
-        keys = [[number_of(item.unit), number_of(item.owner)] for item in measure.items]
-        others = [list(measure.shuffled), [] if measure.baseline is None else [measure.baseline]]
-        floors = [np.mean([_as_rows(own).sum(axis=0) for own in some] or [0 * rows[0]], axis=0) for some in others]
-        for state, values in (("rows", np.hstack([keys, rows])), ("floors", [floors])):
+        keys = [list(map(number_of, (item.owner, item.unit, item.block or item.unit))) for item in measure.items]
+        shuffled = [_as_rows(shuffle).sum(axis=0) for shuffle in measure.shuffled]
+        baseline = [] if measure.baseline is None else [_as_rows(measure.baseline).sum(axis=0)]
+        floors = [np.mean(sums or [0 * rows[0]], axis=0) for sums in (shuffled, baseline)]
+        is_null = measure.shuffled_by != SHUFFLED and len(shuffled) == N_NULL_DRAWS
+        nulls, owner = shuffled if is_null else np.full((N_NULL_DRAWS, len(rows[0])), np.nan), keys[0][0]
+        states = {
+            "rows": np.hstack([keys, rows]),
+            "floors": [[owner, *np.ravel(floors)]],
+            "nulls": [[owner, *np.ravel(nulls)]],
+        }
+        for state, values in states.items():
             getattr(self, f"{state}_{measure.name}").append(torch.tensor(np.array(values), device=self.device))
+        self._shuffled_by[measure.name] = measure.shuffled_by
+        if self.definitions[measure.name].checks_confidence:
+            self.item_values = dict(zip(map(id, measure.items), rows[:, 0].tolist(), strict=True)) | self.item_values
 
-    def _summary(self, name: str) -> dict[str, Any] | None:
-        if not len(getattr(self, f"rows_{name}")):
+    def _summary(self, name: str, owners: Collection[str] | None) -> dict[str, Any] | None:
+        if not len(getattr(self, f"rows_{name}")) or not len(rows := self._state(f"rows_{name}", owners)):
             return None
-        definition, units = self.definitions[name], self.sums(name)[1]
+        definition, units = self.definitions[name], statistics.sums_by(rows[:, 2], rows[:, 3:])[1]
         formula = statistics.FORMULAS[definition.formula]
         if np.isnan(value := float(formula(units.sum(axis=0)))):
             return None
-        found = zip((SHUFFLED, definition.baseline), formula(self._state(f"floors_{name}").sum(axis=0)), strict=True)
-        floors = {method: float(floor) for method, floor in found if not np.isnan(floor)}
+        floor_sums, null_sums = (
+            self._state(f"{state}_{name}", owners)[:, 1:].sum(axis=0).reshape(-1, units.shape[1])
+            for state in ("floors", "nulls")
+        )
+        methods = self._shuffled_by.get(name, SHUFFLED), definition.baseline
+        floors = {m: float(floor) for m, floor in zip(methods, formula(floor_sums), strict=True) if not np.isnan(floor)}
         best = (min if definition.lower_is_better else max)(floors, key=floors.__getitem__, default=None)
         return {
             "value": value,
@@ -133,6 +162,7 @@ class Metric(torchmetrics.Metric):
             "floor": floors[best] if best else None,
             "floor_method": best,
             "floors": floors,
+            **({} if np.isnan(null_sums).any() else statistics.against_null(value, formula(null_sums))),
             "lower_is_better": definition.lower_is_better,
             "protocol": definition.protocol,
             "model": self.model_of(name),
@@ -141,8 +171,9 @@ class Metric(torchmetrics.Metric):
     def model_of(self, name: str) -> str | None:
         return self.model
 
-    def _state(self, name: str) -> np.ndarray:
-        return dim_zero_cat(getattr(self, name)).cpu().numpy()
+    def _state(self, name: str, owners: Collection[str] | None) -> np.ndarray:
+        rows = dim_zero_cat(getattr(self, name)).cpu().numpy()
+        return rows if owners is None else rows[np.isin(rows[:, 0], list(map(number_of, owners)))]
 
 
 def _as_rows(values: ArrayLike) -> np.ndarray:

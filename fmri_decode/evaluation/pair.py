@@ -17,10 +17,14 @@ MAX_CLIP_FRAMES = 48
 
 @dataclass(frozen=True)
 class Item:
-    """``owner`` is its prediction's `Pair.key`. Items of one ``unit`` are not independent of each other."""
+    """``owner`` is its prediction's `Pair.key`. Items of one ``unit`` are not independent of each other.
+
+    Nor are those of one ``block`` of a run's time. Where an item has a block, intervals resample that.
+    """
 
     owner: str
     unit: str
+    block: str = field(default="", kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class Pair:
     """One prediction beside the truth. ``cuts`` are the first scans of decoded shots, and None for a trial.
 
     ``captions`` are the decoded ones, scan by scan. ``splice`` is the first scan after a synthetic clip's join.
+    ``scan_embeddings`` reads the decoded (n_scans, n_values) of a target, and ``centres`` the `Task.centres`.
     """
 
     subject: str
@@ -65,6 +70,9 @@ class Pair:
     cuts: np.ndarray | None = None
     splice: int = 0
     clips: Sequence[Clip] = ()
+    tr: float | None = None
+    scan_embeddings: Callable[[str], np.ndarray] | None = None
+    centres: Callable[[], dict[str, np.ndarray]] | None = None
 
     @property
     def key(self) -> str:

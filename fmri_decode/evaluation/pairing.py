@@ -1,9 +1,10 @@
 """Putting each prediction beside the truth that it answers to."""
 
 import functools
+import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -16,11 +17,13 @@ from fmri_decode.evaluation.metric import NotComputed
 from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Clip, Pair, Reference, Shown, as_frame, evenly
 from fmri_decode.evaluation.truth import Truth
 from fmri_decode.importers.media import frames_at, read_picture, video_seconds
-from fmri_decode.predictions import RECONSTRUCTIONS, Decoded, PredictedShot, Prediction
+from fmri_decode.predictions import CENTRES_FILE, RECONSTRUCTIONS, Decoded, PredictedShot, Prediction
 from fmri_decode.store import BLANK, MOTION_FPS, Kind, Recording, Store
 from fmri_decode.timeline import cuts_of, scans_per_shot
 
 TILING_TOLERANCE_SECONDS = 0.01
+MAX_BLOCK_SECONDS = 60
+MIN_BLOCKS = 12
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ def match(
     signals = {truth.signal: truth for truth in truths.values() if truth.signal}
     matches: list[Match] = []
     left_out = defaultdict(list)
-    done, covered = set(), set()
+    done, covered = set[tuple[str, str]](), set[tuple[str, str]]()
     given = _Given(
         captions=any(part.text is not None for p in predictions for part in (p, *p.shots)),
         media=any(map(_is_reconstruction, predictions)),
@@ -55,13 +58,14 @@ def match(
     for prediction in sorted(predictions, key=lambda prediction: (prediction.subject, prediction.name)):
         key = (prediction.subject, prediction.name)
         with located(f"{kind[:-1]} {key[1]!r} of subject {key[0]!r}"):
-            keys = [(prediction.subject, part.run) for part in prediction.parts] or [key]
+            names = [part.run for part in prediction.parts] or [prediction.name]
+            keys = [(prediction.viewer, name) for name in names]
             if not truths.keys() >= set(keys):
                 raise UserError(f"it is not in {store.path}. Evaluate against the store that was decoded.")
             if key in done:
                 raise UserError("it is predicted twice. Delete one line.")
             done.add(key)
-            covered.update(keys)
+            covered.update(keys, ((viewer, name) for viewer in prediction.viewers for name in names))
             sources = [truths[own] for own in keys]
             if prediction.signal != sources[0].signal and (other := signals.get(prediction.signal or "")):
                 raise UserError(
@@ -74,11 +78,11 @@ def match(
                 left_out["unlabelled"].append("/".join(key))
             else:
                 truth, media = _truth(prediction, sources, store), prediction.media_in(folder)
-                matches.append(Match(prediction, truth, _pair(prediction, truth, media, given), media))
+                matches.append(Match(prediction, truth, _pair(prediction, truth, folder, given), media))
     for key, recording in truths.items():
         if recording.split == "test" and recording.shots and key not in covered:
             left_out["in the test split but not predicted"].append("/".join(key))
-    return matches, dict(left_out)
+    return _in_blocks(matches), dict(left_out)
 
 
 def reference_of(store: Store, kind: Kind, targets: dict) -> Reference:
@@ -97,7 +101,33 @@ def _truth(prediction: Prediction, sources: Sequence[Recording], store: Store) -
     return Truth(store, parts, prediction.tr or sources[0].tr)
 
 
-def _pair(prediction: Prediction, truth: Truth, media: Path | None, given: _Given) -> Pair:
+def _in_blocks(matches: list[Match]) -> list[Match]:
+    """Give the shots of whole runs their block of time, since neighbouring shots are not independent.
+
+    A block lasts `MAX_BLOCK_SECONDS`, or less where the test time is too short for `MIN_BLOCKS` of those.
+    """
+    runs = [match for match in matches if match.truth.tr and not match.prediction.parts]
+    seconds: dict[str, float] = defaultdict(float)
+    for run in runs:
+        seconds[run.pair.subject] += run.truth.n_scans * (run.truth.tr or 0)
+    block_seconds = min(MAX_BLOCK_SECONDS, max(seconds.values(), default=0) / MIN_BLOCKS)
+
+    def blocked(match: Match) -> Match:
+        pair, tr = match.pair, match.truth.tr
+        if not tr or match.prediction.parts:
+            return match
+        onsets = tr * np.cumsum([0] + [shot.n_scans for shot in pair.shots[:-1]])
+        blocks = [f"{pair.name} block {int(onset / block_seconds)}" for onset in onsets]
+        shots = [replace(shot, block=block) for shot, block in zip(pair.shots, blocks, strict=True)]
+        block_of = {shot.unit: shot.block for shot in shots}
+        clips = [replace(clip, block=block_of[clip.unit]) for clip in pair.clips]
+        return replace(match, pair=replace(pair, shots=shots, clips=clips))
+
+    return list(map(blocked, matches))
+
+
+def _pair(prediction: Prediction, truth: Truth, folder: Path, given: _Given) -> Pair:
+    media, saved = prediction.media_in(folder), prediction.embeddings_in(folder)
     store, owner = truth.store, f"{prediction.subject}/{prediction.name}"
     counts = _scans_per_shot(prediction, truth.n_scans, truth.tr) if truth.tr else np.ones(1, int)
     decoded: Sequence[Prediction | PredictedShot] = prediction.shots if truth.tr else [prediction]
@@ -120,7 +150,7 @@ def _pair(prediction: Prediction, truth: Truth, media: Path | None, given: _Give
             truth=picture,
             confidence=decoded[covering].confidence,
             supported=decoded[covering].supported,
-            embeddings=partial(_embeddings, media, prediction.model, covering) if prediction.model else None,
+            embeddings=partial(_embeddings, saved, covering) if saved else None,
         )
         shots.append(shown)
     return Pair(
@@ -131,6 +161,9 @@ def _pair(prediction: Prediction, truth: Truth, media: Path | None, given: _Give
         cuts=cuts_of(counts[counts > 0]) if truth.tr else None,
         splice=prediction.parts[0].n_scans if len(prediction.parts) == 2 else 0,
         clips=_clips(prediction, truth, media, owner) if given.media and truth.tr else (),
+        tr=truth.tr,
+        scan_embeddings=partial(_scan_embeddings, saved) if saved else None,
+        centres=partial(_centres, saved.with_name(CENTRES_FILE)) if saved else None,
     )
 
 
@@ -197,13 +230,29 @@ def _true_frames(truth: Truth, times: list[float]) -> list[Image.Image]:
     return [as_frame(frame) for time in times if (frame := truth.frame(time))]
 
 
-def _embeddings(media: Path | None, model: str | None, shot: int) -> dict[str, np.ndarray]:
+def _embeddings(path: Path, shot: int) -> dict[str, np.ndarray]:
+    return _decoded(path).shots[shot].embeddings
+
+
+def _scan_embeddings(path: Path, target: str) -> np.ndarray:
+    return _decoded(path).embeddings_by_scan(target)
+
+
+def _centres(path: Path) -> dict[str, np.ndarray]:
     try:
-        return _saved(media, model, media and media.stat().st_mtime_ns).shots[shot].embeddings
-    except (UserError, IndexError) as error:
+        with np.load(path) as saved:
+            return dict(saved)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise NotComputed(f"{path} is missing or damaged. Run `predict` again.") from error
+
+
+def _decoded(path: Path) -> Decoded:
+    try:
+        return _saved(path, path.exists() and path.stat().st_mtime_ns)
+    except UserError as error:
         raise NotComputed(f"the decoded embeddings cannot be read: {error}") from error
 
 
 @functools.lru_cache(1)  # a run's shots are asked for in turn
-def _saved(media: Path | None, *version: object) -> Decoded:
-    return Decoded.load(media)
+def _saved(path: Path, version: int) -> Decoded:
+    return Decoded.load(path)

@@ -12,8 +12,13 @@ from fmri_decode.text import words
 THIRDS = ("least confident third", "middle third", "most confident third")
 
 
-def reliability(pairs: Sequence[Pair], pixcorr: Mapping[str, float]) -> list[dict[str, Any]]:
-    """A row for each group of true shots or trials, by what was decoded for them. ``pixcorr`` is by owner."""
+def reliability(
+    pairs: Sequence[Pair], pixcorr: Mapping[str, float], ranks: Mapping[int, float]
+) -> list[dict[str, Any]]:
+    """Give a row for each group of true shots or trials, by what was decoded for them.
+
+    ``pixcorr`` is by owner, and ``ranks`` has rank accuracies by the `id` of the shot.
+    """
     shots = [shot for pair in pairs for shot in pair.shots if shot.confidence is not None]
     order = np.argsort([shot.confidence or 0 for shot in shots], kind="stable")
     groups = {
@@ -22,15 +27,16 @@ def reliability(pairs: Sequence[Pair], pixcorr: Mapping[str, float]) -> list[dic
     groups |= {
         name: [s for s in shots if s.supported is mark] for name, mark in (("supported", True), ("unsupported", False))
     }
-    return [_row(name, own, pixcorr) for name, own in groups.items() if own]
+    return [_row(name, own, pixcorr, ranks) for name, own in groups.items() if own]
 
 
-def _row(name: str, shots: Sequence[Shown], pixcorr: Mapping[str, float]) -> dict[str, Any]:
+def _row(name: str, shots: Sequence[Shown], pixcorr: Mapping[str, float], ranks: Mapping[int, float]) -> dict[str, Any]:
     columns: dict[str, Sequence[float]] = {
         "confidence": [shot.confidence or 0 for shot in shots],
         "captions_right": [
             words(s.caption) == words(s.references[0]) for s in shots if s.references and s.caption is not None
         ],
+        "rank_accuracy": [ranks[id(shot)] for shot in shots if id(shot) in ranks],
         "pixcorr": [pixcorr[shot.owner] for shot in shots if shot.owner in pixcorr],
     }
     return {"group": name, "n": len(shots)} | {key: fmean(own) if own else None for key, own in columns.items()}

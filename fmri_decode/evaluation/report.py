@@ -2,8 +2,9 @@
 
 import base64
 import io
+import json
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from fmri_decode.evaluation.side_by_side import write_grid, write_side_by_side
 from fmri_decode.evaluation.statistics import MIN_UNITS
 from fmri_decode.files import safe_name, write_json
 from fmri_decode.importers.media import frames_at, read_picture
-from fmri_decode.predictions import CONTROLS, ModelSummary
+from fmri_decode.predictions import CONTROLS, METRICS_FILE, ModelSummary
 from fmri_decode.text import words
 from fmri_decode.timeline import cuts_of
 
@@ -25,6 +26,14 @@ N_RANDOM = {"runs": 2, "clips": 8, "stimuli": 12}
 N_EXTREME = {"runs": 1, "clips": 2, "stimuli": 4}
 # The first of these that was computed chooses the best and the worst.
 RANKED_BY = ("clip", "pixcorr", "frame_50way", "caption_similarity", "caption_accuracy", "boundary_f1")
+HEADLINE = (
+    "rank_accuracy",
+    "stretch_rank_accuracy",
+    "caption_rank_accuracy",
+    "caption_accuracy",
+    "boundary_f1",
+    "pixcorr",
+)
 THUMBNAIL = (224, 224)
 
 
@@ -35,6 +44,7 @@ def write_report(
     of_pairs: dict[str, dict[str, float]],
     model: ModelSummary,
     maps: Sequence[ImportanceMap],
+    related: Mapping[str, Path],
 ) -> None:
     """``of_pairs`` has each prediction's own scores. The random examples have a fixed seed."""
     unit = results["unit"]
@@ -61,9 +71,16 @@ def write_report(
         min_units=MIN_UNITS,
         lead=lead,
         groups={title: [examples[match.pair.key] for match in group] for title, group in groups.items()},
+        headline=[name for name in HEADLINE if name in results["overall"]] or list(results["overall"])[:4],
+        related=[_related(title, path, folder) for title, path in related.items()],
         loss_weights=model.loss_weights,
         maps=[_saved_map(folder, found) for found in maps],
     )
+
+
+def _related(title: str, other: Path, folder: Path) -> dict[str, Any]:
+    overall = json.loads((other / METRICS_FILE).read_bytes())["overall"]
+    return {"title": title, "link": (other.relative_to(folder) / "report.html").as_posix(), "overall": overall}
 
 
 def _run(match: Match, video: Path) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from fmri_decode.errors import UserError
 from fmri_decode.evaluation.coco_captions import tokenise
 from fmri_decode.evaluation.loose_files import PICTURE_SUFFIXES, list_files, paired, read_captions
 from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Clip, Pair, Reference, Shown, as_frame, evenly
-from fmri_decode.evaluation.scoring import complete_metrics, score_pairs
+from fmri_decode.evaluation.scoring import Fold, complete_metrics, score_pairs
 from fmri_decode.files import file_digest
 from fmri_decode.importers.downloads import some_of
 from fmri_decode.importers.media import CLIP_SUFFIXES, frame_times, frames_at, read_picture, video_seconds
@@ -26,7 +26,7 @@ def score(kind: str, predicted: Path, true: Path, metrics: Sequence[registry.Spe
     """Each score's value by name, and then what else is known of the scores, each by name too."""
     specs = complete_metrics(metrics)
     pairs = {"captions": _captions, "images": _pictures, "videos": _videos}[kind](predicted, true)
-    found = score_pairs(pairs, Reference(), specs)
+    found = score_pairs([Fold(pairs, Reference())], specs)
     if not found.overall and not found.not_computed:
         raise UserError(f"none of the metrics applies to {len(pairs)} {kind}. Choose other --metrics.")
 

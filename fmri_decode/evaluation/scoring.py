@@ -4,7 +4,7 @@ import gc
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,15 +18,25 @@ from fmri_decode.evaluation.pair import Pair, Reference
 Score = dict[str, Any]
 
 
+class Fold(NamedTuple):
+    """These are the predictions of one model, and what its training data offered."""
+
+    pairs: Sequence[Pair]
+    reference: Reference
+
+
 @dataclass
 class Scores:
     """Each mapping is by score, and ``subjects`` first by subject. ``not_applicable`` names whole metrics.
 
-    ``of_pairs`` has each prediction's own value by `Pair.key`, and ``units`` what paired tests need.
+    ``of_pairs`` has each prediction's own value by `Pair.key`, and ``units`` what paired tests need. ``of_items``
+    is as `Metric.item_values`.
     """
 
     overall: dict[str, Score] = field(default_factory=dict)
     subjects: dict[str, dict[str, Score]] = field(default_factory=dict)
+    folds: list[dict[str, Score]] = field(default_factory=list)
+    of_items: dict[int, float] = field(default_factory=dict)
     not_computed: dict[str, str] = field(default_factory=dict)
     not_applicable: list[str] = field(default_factory=list)
     of_pairs: dict[str, dict[str, float]] = field(default_factory=dict)
@@ -41,14 +51,14 @@ def complete_metrics(specs: Sequence[registry.Spec]) -> list[dict[str, Any]]:
     return named + [registry.complete("metric", name) for name in registry.entries("metric") if name in others]
 
 
-def score_pairs(
-    pairs: Sequence[Pair], reference: Reference, specs: Sequence[dict[str, Any]], excluded: Collection[str] = ()
-) -> Scores:
-    """One metric's models are in memory at a time. Scores are also given without the ``excluded`` units."""
-    by_subject = defaultdict(list)
-    for pair in pairs:
-        by_subject[pair.subject].append(pair)
-    scores = Scores(subjects={subject: {} for subject in by_subject})
+def score_pairs(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded: Collection[str] = ()) -> Scores:
+    """Score the pairs of all ``folds`` together, and also without the ``excluded`` units.
+
+    A metric compares items only within one subject and fold. One metric's models are in memory at a time.
+    """
+    pairs = [pair for fold in folds for pair in fold.pairs]
+    subjects = _by_subject(pairs)
+    scores = Scores(subjects={subject: {} for subject in subjects}, folds=[{} for _ in folds])
     owners = {number_of(pair.key): pair.key for pair in pairs}
     for spec in specs:
         with located(f"the metric {spec['name']}"):
@@ -56,18 +66,30 @@ def score_pairs(
             if twice := metric.definitions.keys() & (scores.overall.keys() | scores.not_computed.keys()):
                 raise UserError(f"its score {min(twice)} is given by an earlier metric too. Name only one of them.")
             metric.distributed_available_fn = lambda: False  # this process has all the pairs
-            of_subjects = {subject: metric(own, reference) for subject, own in by_subject.items()}
+            for fold in folds:
+                for subject_pairs in _by_subject(fold.pairs).values():
+                    metric.update(subject_pairs, fold.reference)
         scores.not_computed |= metric.not_computed
         if not (overall := metric.compute()) and not metric.not_computed:
             scores.not_applicable.append(spec["name"])
-        for name, score in overall.items():
-            scores.overall[name] = score
-            for subject, own in of_subjects.items():
-                scores.subjects[subject] |= {name: own[name]} if name in own else {}
+        scores.overall |= overall
+        scores.of_items = metric.item_values | scores.of_items
+        for subject, subject_pairs in subjects.items():
+            scores.subjects[subject] |= metric.scores_of([pair.key for pair in subject_pairs])
+        for fold, fold_scores in zip(folds, scores.folds, strict=True):
+            fold_scores |= metric.scores_of([pair.key for pair in fold.pairs]) if len(folds) > 1 else overall
+        for name in overall:
             _keep_details(scores, metric, name, owners, excluded)
         del metric
         gc.collect()  # a torchmetrics metric refers to itself
     return scores
+
+
+def _by_subject(pairs: Sequence[Pair]) -> dict[str, list[Pair]]:
+    by_subject = defaultdict(list)
+    for pair in pairs:
+        by_subject[pair.subject].append(pair)
+    return by_subject
 
 
 def _keep_details(scores: Scores, metric: Metric, name: str, owners: dict[int, str], excluded: Collection[str]) -> None:

@@ -61,6 +61,12 @@ def paired_test(a: np.ndarray, b: np.ndarray, formula: str) -> tuple[list[float]
     return percentiles(draws, n_units), float(p)
 
 
+def against_null(value: float, null: np.ndarray) -> dict[str, float]:
+    """Give the one-sided p-value of a score that should be high, and the 95th percentile of its ``null`` draws."""
+    n_as_high = np.count_nonzero(null >= value - 1e-12)
+    return {"p": (int(n_as_high) + 1) / (len(null) + 1), "chance_95": float(np.quantile(null, 0.95))}
+
+
 def holm(p_values: list[float]) -> list[float]:
     """Corrected for their number, by Holm's method."""
     order = np.argsort(p_values)

@@ -88,6 +88,9 @@ class AlignTask(Task):
             for shot, embedding in zip(shots, self._embed(name, means).float().cpu().numpy(), strict=True):
                 shot.embeddings[name] = embedding
 
+    def centres(self, subject: str) -> dict[str, Tensor]:
+        return {name: torch.zeros(size) for name, size in self.sizes.items()}
+
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         columns = {}
         for name in self.sizes:

@@ -10,10 +10,35 @@ from torch import Tensor
 
 from fmri_decode.batch import Batch, Features, covering_shots
 from fmri_decode.lightning_modules.task import Task, labels_of
-from fmri_decode.predictions import Decoded, DecodedShot
+from fmri_decode.models.encoders import Encoder
+from fmri_decode.predictions import POOLED, Decoded, DecodedShot, embeddings_of
 from fmri_decode.store import content_key
 from fmri_decode.text import words
 from fmri_decode.timeline import lengths_of
+
+# Larger embeddings, such as a prompt's tokens, are kept for each decoded shot and not for each scan.
+MAX_VALUES_PER_SCAN = 4096
+
+
+def pooled_features(encoder: Encoder, batch: Batch) -> Features:
+    """Encode all the viewers of each sample, and average their features scan by scan."""
+    subjects = [subject for viewers in batch.viewers for subject in viewers]
+    features = encoder([scans for viewers in batch.viewers for scans in viewers.values()], subjects)
+    n_viewers, lengths = torch.tensor([len(viewers) for viewers in batch.viewers]), torch.tensor(batch.lengths)
+    # For each encoded row, the scan of the pooled batch that it belongs to.
+    scans = torch.arange(sum(batch.lengths)).split(batch.lengths)
+    owners = torch.cat([rows.repeat(count) for rows, count in zip(scans, n_viewers.tolist(), strict=True)])
+    return features.averaged(owners.to(features.tokens.device), n_viewers.repeat_interleave(lengths))
+
+
+def scan_embeddings(tasks: Sequence[Task], features: Features, batch: Batch, names: Sequence[str]) -> dict[str, Tensor]:
+    """Decode each scan as a shot of its own, to (n_scans, n_values) of each of the named targets."""
+    shots = [DecodedShot(1) for _ in range(sum(batch.lengths))]
+    ones = torch.ones(len(shots), dtype=torch.long, device=features.tokens.device)
+    for task in tasks:
+        if task.centres(batch.subjects[0]).keys() & set(names):
+            task.decode(features, batch, ones, shots)
+    return {name: torch.from_numpy(embeddings_of(shots, name)).flatten(1) for name in names}
 
 
 def segment(tasks: Sequence[Task], features: Features, batch: Batch, window: int) -> list[tuple[Tensor, Tensor | None]]:
@@ -52,7 +77,7 @@ def decode(
     ):
         decoded.append(
             Decoded(
-                subject=batch.subjects[index],
+                subject=POOLED if batch.viewers else batch.subjects[index],
                 name=batch.names[index],
                 tr=batch.trs[index],
                 shots=[DecodedShot(n) for n in lengths_of(cuts.cpu().numpy(), n_scans)],
@@ -66,6 +91,12 @@ def decode(
         task.decode(features, batch, shot_lengths, shots)
     for sample in decoded:
         sample.shots = merge_shots(sample.shots, merge_repeats)
+    if batch.trs[0] is not None:
+        centres = {name: centre for task in tasks for name, centre in task.centres(batch.subjects[0]).items()}
+        names = [name for name, centre in centres.items() if centre.numel() <= MAX_VALUES_PER_SCAN]
+        for name, rows in scan_embeddings(tasks, features, batch, names).items():
+            for sample, sample_rows in zip(decoded, rows.split(batch.lengths), strict=True):
+                sample.scan_embeddings[name] = sample_rows.numpy()
     return decoded
 
 

@@ -1,8 +1,9 @@
-"""This project's own recipe: ridge regression, read as evidence."""
+"""This project's own recipe: ridge regression through a shared space, read as evidence."""
 
+import functools
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Annotated, Any
 
 import pydantic
@@ -11,17 +12,27 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels, covering_shots
+from fmri_decode.datamodules.examples import (
+    Describer,
+    examples_of,
+    is_open_ended,
+    training_stimuli,
+    unlabelled_stretches,
+)
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.boundary import cut_counts, cut_metrics, splice_columns
 from fmri_decode.lightning_modules.caption import caption_metrics
 from fmri_decode.lightning_modules.decoding import predicted_lengths
-from fmri_decode.lightning_modules.evidence_data import Describer, examples_of, training_stimuli
 from fmri_decode.lightning_modules.task import Columns, MissingData, Task
 from fmri_decode.models.encoders import Encoder
-from fmri_decode.models.evidence.person import Person
-from fmri_decode.models.evidence.semi_markov import Durations
-from fmri_decode.models.evidence.world import World
+from fmri_decode.models.linear.decoder import LinearDecoder, Viewers
+from fmri_decode.models.linear.examples import Examples
+from fmri_decode.models.linear.readout import Content
+from fmri_decode.models.linear.semi_markov import Durations
+from fmri_decode.models.linear.shared_space import MIN_MOMENTS
+from fmri_decode.models.linear.stimulus_space import StimulusSpace
+from fmri_decode.models.linear.subject import Settings
 from fmri_decode.models.precision import full_precision
 from fmri_decode.predictions import DecodedShot
 from fmri_decode.registry import TargetName
@@ -29,13 +40,6 @@ from fmri_decode.registry import TargetName
 PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
 MIN_SHOTS = 4
 MAX_UNKNOWN_SHARE = 0.1
-
-
-@dataclass
-class _State:
-    world: World
-    durations: Durations | None
-    people: dict[str, Person]
 
 
 class EvidenceTask(Task):
@@ -52,7 +56,7 @@ class EvidenceTask(Task):
         max_shift: By how many scans, either way, the store's lag may be corrected.
     """
 
-    scores_cuts = True
+    scores_cuts = reads_viewers = True
 
     def __init__(
         self,
@@ -72,13 +76,15 @@ class EvidenceTask(Task):
             raise MissingData("the training data has neither captions nor pictures")
         width = info.targets[meaning][-1] if meaning and meaning in info.targets else 0
         self._describe = Describer(list(self.shapes), meaning, width)
+        # An embedding of tokens is compared by their mean, which is no value of that target.
+        self._meaning = meaning if width and len(info.targets[meaning or ""]) == 1 and meaning not in targets else None
         self._subjects, self._is_run = list(info.n_voxels), info.kind == "runs"
         self.dimensions, self.penalties, self.recombine = dimensions, penalties, recombine
         self.max_shift = max_shift
-        self._fitted: _State | None = None
+        self._fitted: LinearDecoder | None = None
 
     @property
-    def state(self) -> _State:
+    def decoder(self) -> LinearDecoder:
         assert self._fitted is not None
         return self._fitted
 
@@ -86,7 +92,7 @@ class EvidenceTask(Task):
         return asdict(self._fitted) if self._fitted else {}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        reader = pydantic.TypeAdapter(_State | None, config={"arbitrary_types_allowed": True})  # type: ignore[var-annotated]
+        reader = pydantic.TypeAdapter(LinearDecoder | None, config={"arbitrary_types_allowed": True})  # type: ignore[var-annotated]
         self._fitted = reader.validate_python(state or None)
 
     def prepare(self, data: StoreDataModule) -> None:
@@ -95,67 +101,58 @@ class EvidenceTask(Task):
             not self.shapes or len(counts) < 2
         ):
             raise UserError(f"{data.store.path} shows one thing throughout training. There must be two to tell apart.")
-        self._fitted = _State(World.fit(shown, counts, self.dimensions, self.recombine), None, {})
-        self.add_subjects(data, self._subjects)
+        space, durations = StimulusSpace.fit(shown, counts, self.dimensions, self.recombine), None
+        if self._is_run:
+            runs = [sample.shots for sample in data.labelled("train")]
+            durations = Durations.fit([[(n, data.store.caption(shown) == "") for n, shown in run] for run in runs])
+        content = Content(space, durations, is_open_ended(data))
+        # With one subject, the second pass finds the scans still there.
+        load = functools.lru_cache(1)(functools.partial(self._examples, data, content))
+        self._fitted = LinearDecoder.fit(content, self._subjects, load, self._settings(data))
 
     def add_subjects(self, data: StoreDataModule, subjects: Sequence[str]) -> None:
-        state = self.state
-        if self._is_run and state.durations is None:
-            samples = data.labelled("train")
-            state.durations = Durations.fit(
-                [[(n, data.store.caption(s) == "") for n, s in own.shots] for own in samples]
-            )
-        # A spliced clip's cut lies exactly at its splice, whatever the lag.
-        reach = self.max_shift if self._is_run and not data.synthesis.n_test else 0
-        pictures = [name for name, shape in self.shapes.items() if len(shape) == 3 and not self._is_run]
+        decoder, settings = self.decoder, self._settings(data)
         for subject in subjects:
-            training, validation = (
-                examples_of(data, split, subject, state.world, self._describe) for split in ("train", "val")
-            )
-            if training is None or len(training.lengths) < MIN_SHOTS:
-                raise UserError(f"subject {subject!r} has under {MIN_SHOTS} training shots or stimuli. Add more.")
-            shown = Counter(caption for caption in training.captions if caption)
-            lacking = [caption for caption in shown.keys() - set(state.world.texts) if shown[caption] > 2]
-            if sum(shown[caption] for caption in lacking) > MAX_UNKNOWN_SHARE * shown.total():
+            if data.labelled("train", subject):
+                decoder.add_subject(subject, *self._examples(data, decoder.content, subject), settings)
+            elif not decoder.add_subject(subject, self._labelled_by_others(data, subject), None, settings):
                 raise UserError(
-                    f"subject {subject!r} saw captions that the model can never give, such as {min(lacking)!r}. "
-                    "Fit a new model on this subject, or on all subjects together."
+                    f"the scans of {subject!r} do not follow those of the model's viewers at the same times of the "
+                    "run. Check that it is the same film, the run's name, `start` and --lag; or give a longer stretch."
                 )
-            state.people[subject] = Person.fit(
-                training, validation, state.world, state.durations, self.penalties, reach, pictures
-            )
 
     def voxel_weights(self, subject: str) -> Tensor:
-        return self.state.people[subject].reader.linear.weight.abs().mean(dim=1)
+        return self.decoder.subjects[subject].projection.voxel_weights(self.decoder.shared)
+
+    def centres(self, subject: str) -> dict[str, Tensor]:
+        space = self.decoder.content.space
+        centres = {name: basis.mean for name, basis in space.bases.items()}
+        return centres | ({self._meaning: space.index.centre} if space.index and self._meaning else {})
 
     def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]] | None:
-        state = self.state
-        if state.durations is None:
+        if not self._is_run:
             return None
         with full_precision(torch.zeros(0)):
-            return [
-                person.reader.segment(person.reader.linear(scans), repeats, state.world, state.durations)
-                for person, scans, repeats in self._samples(batch)
-            ]
+            return [self.decoder.segment(viewers, repeats) for viewers, repeats in _samples(batch)]
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
-        world, remaining = self.state.world, iter(shots)
-        with full_precision(torch.zeros(0)):
-            for (person, scans, repeats), lengths in zip(
-                self._samples(batch), _by_sample(shot_lengths, batch), strict=True
-            ):
-                reading, confidences, supported = person.read(scans, lengths, repeats, world)
-                values = person.draw(scans, lengths, reading.codes, world)
-                for index, choice in enumerate(reading.choice.tolist()):
-                    shot = next(remaining)
-                    shot.embeddings |= {
-                        name: own[index].view(self.shapes[name]).numpy() for name, own in values.items()
-                    }
-                    shot.notes |= {"confidence": round(confidences[index], 4), "supported": supported[index]}
-                    if (caption := world.caption_of(choice)) is not None:
-                        shot.caption = caption
-                    if caption:
-                        shot.notes["caption_origin"] = "retrieved" if choice < world.n_seen else "recombined"
+        space, remaining = self.decoder.content.space, iter(shots)
+        for (viewers, repeats), lengths in zip(_samples(batch), _by_sample(shot_lengths, batch), strict=True):
+            with full_precision(torch.zeros(0)):
+                decoded, targets = self.decoder.decode(viewers, lengths, repeats)
+            embeddings = {name: values.view(-1, *self.shapes[name]) for name, values in targets.items()}
+            if space.index and self._meaning:
+                embeddings[self._meaning] = space.index.centre + decoded.meanings
+            for index, choice in enumerate(decoded.choices.tolist()):
+                shot = next(remaining)
+                shot.embeddings |= {name: values[index].numpy() for name, values in embeddings.items()}
+                shot.notes["confidence"] = round(float(decoded.confidences[index]), 4)
+                shot.notes["supported"] = bool(decoded.is_supported[index])
+                if (caption := space.caption_of(choice)) is not None:
+                    shot.caption = caption
+                if caption:
+                    origin = "retrieved" if choice < space.n_seen else "recombined"
+                    shot.notes["caption_origin"] = "typical" if decoded.is_typical[index] else origin
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         """Captions and targets are scored on the true shots, as other tasks' are in validation, and on its own."""
@@ -170,7 +167,7 @@ class EvidenceTask(Task):
         if known := [shot for shot, caption in enumerate(labels.captions) if None not in (caption, true[shot].caption)]:
             columns["true"] = [labels.captions[shot] for shot in known]
             columns["decoded"], columns["given_cuts"] = ([some[shot].caption for shot in known] for some in (own, true))
-        for name, basis in self.state.world.bases.items():
+        for name, basis in self.decoder.content.space.bases.items():
             if (target := labels.targets.get(name)) and (has := target.ids.cpu() >= 0).any():
                 decoded = torch.stack([torch.from_numpy(shot.embeddings[name]).flatten() for shot in own])
                 cosines = torch.cosine_similarity(decoded - basis.mean, target.values.flatten(1).cpu() - basis.mean)
@@ -200,12 +197,51 @@ class EvidenceTask(Task):
         self.decode(features, batch, lengths, shots := list(map(DecodedShot, lengths.tolist())))
         return shots
 
-    def _samples(self, batch: Batch) -> list[tuple[Person, Tensor, int]]:
-        people, repeats = (
-            [self.state.people[subject] for subject in batch.subjects],
-            batch.repeats or [1] * len(batch.scans),
-        )
-        return list(zip(people, (scans.cpu().float() for scans in batch.scans), repeats, strict=True))
+    def _settings(self, data: StoreDataModule) -> Settings:
+        is_continuous = self._is_run and not data.synthesis.n_test
+        pictures = [name for name, shape in self.shapes.items() if len(shape) == 3 and not self._is_run]
+        return Settings(self.penalties, self.max_shift if is_continuous else 0, is_continuous, pictures)
+
+    def _examples(self, data: StoreDataModule, content: Content, subject: str) -> tuple[Examples, Examples | None]:
+        """Read a subject's training and validation examples, and refuse those that cannot be fitted."""
+        training = examples_of(data, "train", subject, content.space, self._describe)
+        if training is None:
+            raise UserError(
+                f"subject {subject!r} has no labelled training data. Give their events, or fit on the others with "
+                "--data.subjects and add them with `decode-cli adapt`."
+            )
+        if len(training.lengths) < MIN_SHOTS:
+            raise UserError(f"subject {subject!r} has under {MIN_SHOTS} training shots or stimuli. Add more.")
+        shown = Counter(caption for caption in training.captions if caption)
+        lacking = [caption for caption in shown.keys() - set(content.space.texts) if shown[caption] > 2]
+        if not content.is_open_ended and sum(map(shown.__getitem__, lacking)) > MAX_UNKNOWN_SHARE * shown.total():
+            raise UserError(
+                f"subject {subject!r} saw captions that the model can never give, such as {min(lacking)!r}. "
+                "Fit a new model on this subject, or on all subjects together."
+            )
+        return training, examples_of(data, "val", subject, content.space, self._describe)
+
+    def _labelled_by_others(self, data: StoreDataModule, subject: str) -> Examples:
+        """Label a new viewer's training scans with what the model's viewers saw at the same times of the same run."""
+        shared, width = self.decoder.shared, len(self.decoder.content.space.joint.axes)
+        if not (shared and self._is_run):
+            raise UserError(
+                f"the model holds no shared response to a film, so {subject!r} needs labels. Give their events, or "
+                "fit the model again on runs that its subjects saw in common."
+            )
+        examples = shared.labelled(unlabelled_stretches(data, subject), width)
+        if examples is None or len(examples.lengths) < MIN_SHOTS:
+            raise UserError(
+                f"subject {subject!r} shares under {MIN_MOMENTS} scans or {MIN_SHOTS} shots with the model's training "
+                "time. Name each run as in the model's manifest, and give a stretch that was in train there."
+            )
+        return examples
+
+
+def _samples(batch: Batch) -> Iterator[tuple[Viewers, int]]:
+    """Yield each sample's scans by subject, on the CPU, and the number of recordings that they are the mean of."""
+    for viewers, repeats in zip(batch.showings, batch.repeats or [1] * len(batch.scans), strict=True):
+        yield {subject: scans.cpu().float() for subject, scans in viewers.items()}, repeats
 
 
 def _by_sample(shot_lengths: Tensor, batch: Batch) -> Sequence[Tensor]:

@@ -12,11 +12,11 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor, nn
 
 from fmri_decode import registry
-from fmri_decode.batch import Batch, DataInfo
+from fmri_decode.batch import Batch, DataInfo, Features
 from fmri_decode.cluster.strategy import DataParallel
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError, located
-from fmri_decode.lightning_modules.decoding import as_decoded, decode, segment
+from fmri_decode.lightning_modules.decoding import as_decoded, decode, pooled_features, segment
 from fmri_decode.lightning_modules.task import MissingData, Task, labels_of
 from fmri_decode.models import ranks
 from fmri_decode.models.adapters import add_adapters, select_adapter
@@ -260,11 +260,23 @@ class MultiTask(LightningModule):
     def predict_step(self, batch: Batch) -> list[Decoded]:
         if batch.is_filler:
             return []
-        features = self.encoder(batch.scans, batch.subjects)
-        window = cast(DataInfo, self.info).window
-        return decode(
-            list(self.named_tasks().values()), features, batch, window, self.merge_repeats, self.decoding_seed
-        )
+        tasks, window = list(self.named_tasks().values()), cast(DataInfo, self.info).window
+        return decode(tasks, self.encode(batch), batch, window, self.merge_repeats, self.decoding_seed)
+
+    def encode(self, batch: Batch) -> Features:
+        """Run the encoder. A pooled sample's features are the mean of its viewers'."""
+        if not batch.viewers:
+            return self.encoder(batch.scans, batch.subjects)
+        if self.has_adapters or not (self.encoder.width or all(t.reads_viewers for t in self.named_tasks().values())):
+            raise UserError(
+                "this model cannot pool viewers: it has adapters, or a task that reads one subject's voxels."
+            )
+        return pooled_features(self.encoder, batch)
+
+    def centres(self, subject: str) -> dict[str, Tensor]:
+        """Give the flattened `Task.centres` of all the targets that this model decodes."""
+        tasks = self.named_tasks().values()
+        return {name: centre.flatten().float().cpu() for t in tasks for name, centre in t.centres(subject).items()}
 
     def configure_optimizers(self) -> Any:
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]

@@ -36,6 +36,8 @@ class RidgeTask(Task):
             squared error for pictures, and by that cosine for others.
     """
 
+    reads_viewers = True
+
     def __init__(
         self,
         info: DataInfo,
@@ -104,6 +106,9 @@ class RidgeTask(Task):
         each = torch.stack([own[subject]["weight"].abs().mean(dim=1) for own in self.solutions.values()])
         return torch.nn.functional.normalize(each, p=1).mean(dim=0)
 
+    def centres(self, subject: str) -> dict[str, Tensor]:
+        return {name: solutions[subject]["mean"] for name, solutions in self.solutions.items()}
+
     def _fit(self, data: StoreDataModule, name: str, subject: str) -> dict[str, Tensor]:
         def pairs(split: Split) -> Iterator[tuple[Tensor, Tensor]]:
             n_rows = 0
@@ -138,11 +143,15 @@ class RidgeTask(Task):
 
     def _read(self, name: str, batch: Batch, shot_lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Two (n_shots, n_values): each shot's decoded target, and the training mean of its subject."""
-        solutions, shot_lengths = [self.solutions[name][subject] for subject in batch.subjects], shot_lengths.cpu()
+        solutions, shot_lengths = self.solutions[name], shot_lengths.cpu()
+        means, decoded = torch.stack([solutions[subject]["mean"] for subject in batch.subjects]), []
         with full_precision(shot_lengths):
-            scans = [x.cpu() @ own["weight"] + own["bias"] for x, own in zip(batch.scans, solutions, strict=True)]
-        samples = batch.samples_of(shot_lengths)
-        return shot_means(torch.cat(scans), shot_lengths), torch.stack([own["mean"] for own in solutions])[samples]
+            for viewers, mean in zip(batch.showings, means, strict=True):
+                # Pooled viewers are averaged about their own means, which differ if their training stimuli did.
+                fits = [(scans.cpu(), solutions[subject]) for subject, scans in viewers.items()]
+                each = [x @ fit["weight"] + (fit["bias"] + (mean - fit["mean"])) for x, fit in fits]
+                decoded.append(torch.stack(each).mean(dim=0))
+        return shot_means(torch.cat(decoded), shot_lengths), means[batch.samples_of(shot_lengths)]
 
     def _nearest(self, decoded: Tensor, means: Tensor) -> Tensor:
         """(n_shots,) rows of the candidates."""

@@ -95,6 +95,9 @@ class SemanticTask(Task):
             if shot.caption is None and caption is not None:
                 shot.caption, shot.notes["caption_origin"] = caption, "retrieved"
 
+    def centres(self, subject: str) -> dict[str, Tensor]:
+        return {self.target: self.mean.value}
+
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         if not (shots := Shots.having([self.target], features, labels)):
             return {}

@@ -43,6 +43,8 @@ class Task(LightningModule):
     """Whether `observe` scores its own cuts. In a test, other tasks are given the predicted shots."""
     gathers: ClassVar[bool] = False
     """Whether `losses` itself talks to the other processes, and gives values whose mean over them is the batch's."""
+    reads_viewers: ClassVar[bool] = False
+    """Whether it reads the voxels from `Batch.showings`, and so can pool viewers without an encoder."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -88,6 +90,13 @@ class Task(LightningModule):
     def voxel_weights(self, subject: str) -> Tensor | None:
         """As `Encoder.voxel_weights`, of a task that reads the voxels itself."""
         return None
+
+    def centres(self, subject: str) -> dict[str, Tensor]:
+        """Name the targets that `decode` embeds shots in, each with the point about which cosines are to be taken.
+
+        That is the training mean for a regression, and 0 for a contrastive head. Identification uses these targets.
+        """
+        return {}
 
     def collect(self, features: Features, batch: Batch) -> None:
         labels = labels_of(batch)

@@ -117,6 +117,10 @@ class VisualTask(Task):
             for shot, own in zip(shots, values.cpu().numpy(), strict=True):
                 shot.embeddings[name] = own
 
+    def centres(self, subject: str) -> dict[str, Tensor]:
+        centres = {self.tokens: self.token_mean.value} if self.tokens else {}
+        return centres | ({self.latent: self.latent_mean.value} if self.latent else {})
+
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         if not (shots := Shots.having(self.names, features, labels)):
             return {}

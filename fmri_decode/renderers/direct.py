@@ -18,6 +18,7 @@ class DirectRenderer(StillRenderer):
     """
 
     origin = "drawn"
+    needs_training_pictures = True
 
     def __init__(self, context: RenderContext, *, target: str = "pixels") -> None:
         super().__init__(context)

@@ -22,6 +22,7 @@ class GalleryRenderer(StillRenderer):
     """Shows the nearest training picture, marked as retrieved; caption cards if training had no pictures."""
 
     origin = "retrieved"
+    needs_training_pictures = True
 
     def __init__(self, context: RenderContext) -> None:
         super().__init__(context)

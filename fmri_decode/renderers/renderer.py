@@ -33,6 +33,9 @@ class Renderer:
     """Plug-in kind `renderer`, constructed with a `RenderContext`."""
 
     batch_size = 1
+    draws: ClassVar[bool] = True
+    needs_training_pictures: ClassVar[bool] = False
+    """Whether it has only caption cards to show if training had no pictures."""
 
     def render(self, samples: Sequence[Decoded], paths: Sequence[Path]) -> None:
         """Write up to `batch_size` runs as MP4 or trials as PNG. What a shot's ``notes`` gain is published too."""
@@ -41,6 +44,15 @@ class Renderer:
     def picture(self, shot: DecodedShot) -> Image.Image | None:
         """One bare picture of a shot that is not blank, if the renderer has one to give."""
         return None
+
+
+class NoRenderer(Renderer):
+    """Draws nothing, so that `predict` writes only captions and embeddings."""
+
+    draws = False
+
+    def __init__(self, context: RenderContext) -> None:
+        pass
 
 
 class StillRenderer(Renderer):

@@ -66,6 +66,7 @@ class Store:
         self._chosen = np.isin(
             self._table["subject"], [self._subject_names.index(s) for s in subjects or self.subjects]
         )
+        self.captions = captions
         self.captioned_by: str | None = None
         if captions != OWN_CAPTIONS:
             self._use_captions("keyframe", only_uncaptioned=captions != "keyframe")

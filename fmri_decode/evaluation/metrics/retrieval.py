@@ -26,8 +26,6 @@ class RetrievalMetrics(Metric):
         ways: Candidates in a draw, as in MindEye2. A subject with fewer has all of them.
     """
 
-    reads_media = True
-
     def __init__(self, *, target: str | None = None, ways: Annotated[int, Field(ge=2)] = 300) -> None:
         how = f"among {ways} of the subject's (all, if fewer), by cosine; exact over all draws"
         super().__init__(

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fmri_decode.batch import shot_means
-from fmri_decode.models.evidence.linear import Examples
+from fmri_decode.models.linear.examples import Examples
 from fmri_decode.models.onednn import linear
 
 # Voxels times values of a picture: 200 MB a subject.

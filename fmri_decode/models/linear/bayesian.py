@@ -1,6 +1,6 @@
 """Reading noisy codes as evidence: a run's shots, and for each shot its likeliest choice and its code."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -8,11 +8,13 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, pad
 
 from fmri_decode.batch import shot_means
-from fmri_decode.models.evidence.linear import Examples, Linear, response
-from fmri_decode.models.evidence.noise import Likelihood
-from fmri_decode.models.evidence.semi_markov import Durations
-from fmri_decode.models.evidence.world import Choices, World
-from fmri_decode.timeline import cuts_of, lengths_of, matched_cuts
+from fmri_decode.models.linear.boundaries import boundary_f1, tolerance_for
+from fmri_decode.models.linear.examples import Examples
+from fmri_decode.models.linear.noise import Likelihood
+from fmri_decode.models.linear.regression import response
+from fmri_decode.models.linear.semi_markov import Durations
+from fmri_decode.models.linear.stimulus_space import Choices, StimulusSpace
+from fmri_decode.timeline import cuts_of, lengths_of
 
 TEMPERATURES = (0.7, 1, 1.4, 2, 3, 5)
 # Scans around a cut are blends that fit neither shot, so their evidence may have to be damped against the durations.
@@ -26,7 +28,7 @@ MAX_TUNING_SHOTS, MAX_TUNING_SCANS = 2000, 1500
 
 @dataclass
 class Reading:
-    """Per shot: its code, and its likeliest choice among `World.choices`.
+    """Per shot: its code, and its likeliest choice among `StimulusSpace.choices`.
 
     ``expected_agreement`` is the code's cosine with the truth that the posterior expects. ``log_evidence`` is the
     log Bayes factor of any choice against no signal.
@@ -39,14 +41,13 @@ class Reading:
 
 
 @dataclass
-class Reader:
-    """``choices`` and ``cuts`` are likelihoods of `World.choices`, for reading a shot and for finding one.
+class BayesianDecoder:
+    """``choices`` and ``cuts`` are likelihoods of `StimulusSpace.choices`, for reading a shot and for finding one.
 
     A shot's code is a blend of the ``stimuli`` at the temperature ``blend``, plus ``detail`` times what the noisy
     code has beyond that which is ``expected`` (n_stimuli, width) of the blend.
     """
 
-    linear: Linear
     stimuli: Likelihood
     choices: Likelihood
     cuts: Likelihood
@@ -55,50 +56,46 @@ class Reader:
     detail: float = 1
 
     @classmethod
-    def fit(
-        cls, examples: Examples, world: World, durations: Durations | None, penalties: Sequence[float], reach: int
-    ) -> tuple["Reader", Tensor]:
-        """All is chosen on noisy codes from a fit without their fold, which are returned too."""
-        linear, noisy = Linear.fit(examples, penalties, reach)
+    def fit(cls, examples: Examples, noisy: Tensor, space: StimulusSpace) -> "BayesianDecoder":
+        """Fit it on each row's ``noisy`` code (n_rows, width), decoded by a map that was fitted without its fold."""
         lengths, means, folds = examples.lengths, shot_means(noisy, examples.lengths), examples.folds()
         gain, offset, held_out = response(examples.codes, means, folds)
-        number = {text: index for index, text in enumerate(world.texts)}
+        number = {text: index for index, text in enumerate(space.texts)}
         true = torch.tensor([-1 if caption is None else number.get(caption, -1) for caption in examples.captions])
         # Stimuli with one caption differ, which is one more error.
-        variety = (examples.codes - world.choices.codes[true]) @ gain * (true >= 0)[:, None]
+        variety = (examples.codes - space.choices.codes[true]) @ gain * (true >= 0)[:, None]
 
         def likelihood(choices: Choices, shots: Tensor, least_signal: float) -> Likelihood:
             errors = noisy - shots.repeat_interleave(lengths, 0)
             return Likelihood.fit(noisy.mean(dim=0), choices.codes @ gain + offset, errors, lengths, least_signal)
 
-        reader = cls(
-            linear,
-            stimuli=likelihood(world.stimuli, held_out, LEAST_SIGNAL),
-            choices=likelihood(world.choices, held_out - variety, LEAST_SIGNAL),
-            cuts=likelihood(world.choices, held_out - variety, LEAST_SIGNAL_FOR_CUTS),
-            expected=world.stimuli.codes @ gain + offset,
+        decoder = cls(
+            stimuli=likelihood(space.stimuli, held_out, LEAST_SIGNAL),
+            choices=likelihood(space.choices, held_out - variety, LEAST_SIGNAL),
+            cuts=likelihood(space.choices, held_out - variety, LEAST_SIGNAL_FOR_CUTS),
+            expected=space.stimuli.codes @ gain + offset,
         )
         some = torch.arange(len(lengths))[:: -(-len(lengths) // MAX_TUNING_SHOTS)]
         if len(known := some[true[some] >= 0]):
-            ratios, prior = reader.choices.log_ratios(means[known], lengths[known]), world.choices.log_prior
-            reader.choices.temperature = min(
+            ratios, prior = decoder.choices.log_ratios(means[known], lengths[known]), space.choices.log_prior
+            decoder.choices.temperature = min(
                 TEMPERATURES, key=lambda t: float(cross_entropy(ratios / t + prior, true[known]))
             )
-        hidden = hidden_by_fold(examples, world)[folds[some]]
-        reader._choose_blend(means[some], lengths[some], examples.codes[some], hidden, world)
-        if durations:
-            reader._choose_cut_temperature(noisy, examples, world, durations)
-        return reader, noisy
+        hidden = hidden_by_fold(examples, space)[folds[some]]
+        decoder._choose_blend(means[some], lengths[some], examples.codes[some], hidden, space)
+        return decoder
 
-    def read(self, noisy: Tensor, lengths: Tensor, repeats: int, world: World, hidden: Tensor | None = None) -> Reading:
+    def read(
+        self, noisy: Tensor, lengths: Tensor, repeats: float, space: StimulusSpace, hidden: Tensor | None = None
+    ) -> Reading:
         """Of (n_scans, width) ``noisy`` codes in shots of these ``lengths``, each averaged over ``repeats``.
 
         ``hidden`` (n_shots, n_stimuli) marks stimuli that are not to be blended in.
         """
-        choices, means, counts = world.choices, shot_means(noisy, lengths), lengths * repeats
+        choices, means, counts = space.choices, shot_means(noisy, lengths), lengths * repeats
         ratios = self.choices.log_ratios(means, counts)
-        weights = _weights(self.stimuli.log_ratios(means, counts), self.blend, world, hidden)
-        codes = weights @ world.stimuli.codes + self.detail * (means - weights @ self.expected)
+        weights = _weights(self.stimuli.log_ratios(means, counts), self.blend, space, hidden)
+        codes = weights @ space.stimuli.codes + self.detail * (means - weights @ self.expected)
         posterior = (ratios + choices.log_prior).softmax(dim=1)
         agreement = (posterior @ normalize(choices.codes) * normalize(codes)).sum(dim=1)
         # Never sharper than the noise model itself, whose bound on false support would no longer hold.
@@ -107,9 +104,11 @@ class Reader:
         # At even odds of there being any signal.
         return Reading(codes, choices.decide(ratios), agreement * log_evidence.sigmoid(), log_evidence)
 
-    def segment(self, noisy: Tensor, repeats: int, world: World, durations: Durations) -> tuple[Tensor, Tensor]:
+    def segment(
+        self, noisy: Tensor, repeats: float, space: StimulusSpace, durations: Durations
+    ) -> tuple[Tensor, Tensor]:
         """The cuts of one run's (n_scans, width) codes, and (n_scans - 1,) probabilities that its content changes."""
-        choices, model, n_scans = world.choices, self.cuts, len(noisy)
+        choices, model, n_scans = space.choices, self.cuts, len(noisy)
         sums = pad(model.whitened(noisy).cumsum(dim=0), (0, 0, 1, 0))
         longest, types = min(len(durations.lengths[0]), n_scans), [~choices.is_blank, choices.is_blank]
         priors = [choices.log_prior[own].log_softmax(dim=0) for own in types]  # the durations give each type's own
@@ -138,39 +137,44 @@ class Reader:
         chosen = choices.decide(self.choices.log_ratios(shot_means(noisy, lengths), lengths * repeats))
         return torch.from_numpy(cuts)[chosen.diff() != 0], changes[1:-1].clamp(0, 1)
 
-    def _choose_blend(self, means: Tensor, counts: Tensor, true: Tensor, hidden: Tensor, world: World) -> None:
+    def choose_cut_temperature(
+        self, noisy: Tensor, examples: Examples, space: StimulusSpace, durations: Durations
+    ) -> float:
+        """Choose the temperature that maximises boundary F1 on held-out codes, and return that F1.
+
+        A lower one is kept unless a higher gains a hundredth, since it trusts the brain more.
+        """
+        step = -(-len(noisy) // MAX_TUNING_SCANS)
+        samples = noisy.split(examples.sample_lengths)[::step]
+        true = [cuts_of(lengths.tolist()) for lengths in examples.lengths.split(examples.samples)[::step]]
+        best, chosen = -1.0, CUT_TEMPERATURES[0]
+        for self.cuts.temperature in CUT_TEMPERATURES:
+            predicted = [self.segment(codes, 1, space, durations)[0].numpy() for codes in samples]
+            if (f1 := boundary_f1(predicted, true, tolerance_for(examples))) > best + 0.01:
+                best, chosen = f1, self.cuts.temperature  # type: ignore[assignment]
+        self.cuts.temperature = chosen
+        return best
+
+    def _choose_blend(self, means: Tensor, counts: Tensor, true: Tensor, hidden: Tensor, space: StimulusSpace) -> None:
         """By squared error in the targets, which are what a shot's code is drawn from."""
         ratios, options = self.stimuli.log_ratios(means, counts), []
         for blend in BLENDS:
-            weights = _weights(ratios, blend, world, hidden)
-            missing, rest = true - weights @ world.stimuli.codes, means - weights @ self.expected
-            missing, rest = missing @ world.target_axes, rest @ world.target_axes
+            weights = _weights(ratios, blend, space, hidden)
+            missing, rest = true - weights @ space.stimuli.codes, means - weights @ self.expected
+            missing, rest = missing @ space.target_axes, rest @ space.target_axes
             detail = float(((missing * rest).sum() / rest.square().sum().clamp(min=1e-12)).clamp(0, 4))
             options.append((float((missing - detail * rest).square().sum()), blend, detail))
         _, self.blend, self.detail = min(options)
 
-    def _choose_cut_temperature(self, noisy: Tensor, examples: Examples, world: World, durations: Durations) -> None:
-        """By boundary F1. A lower one is kept unless a higher gains a hundredth, since it trusts the brain more."""
-        samples = list(zip(noisy.split(examples.sample_lengths), examples.lengths.split(examples.samples), strict=True))
-        best, chosen = -1.0, CUT_TEMPERATURES[0]
-        for self.cuts.temperature in CUT_TEMPERATURES:
-            n_matched = n_cuts = 0
-            for codes, lengths in samples[:: -(-len(noisy) // MAX_TUNING_SCANS)]:
-                found, true = self.segment(codes, 1, world, durations)[0].numpy(), cuts_of(lengths.tolist())
-                n_matched, n_cuts = n_matched + matched_cuts(found, true, 1), n_cuts + len(found) + len(true)
-            if (f1 := 2 * n_matched / max(1, n_cuts)) > best + 0.01:
-                best, chosen = f1, self.cuts.temperature  # type: ignore[assignment]
-        self.cuts.temperature = chosen
 
-
-def hidden_by_fold(examples: Examples, world: World) -> Tensor:
+def hidden_by_fold(examples: Examples, space: StimulusSpace) -> Tensor:
     """(n_folds, n_stimuli): those that only this fold showed. A test's stimuli are not on offer either."""
-    folds, (distances, stimuli) = examples.folds(), torch.cdist(examples.codes, world.stimuli.codes).min(dim=1)
-    shown = torch.zeros(int(folds.max()) + 1, len(world.stimuli.codes), dtype=torch.bool)
+    folds, (distances, stimuli) = examples.folds(), torch.cdist(examples.codes, space.stimuli.codes).min(dim=1)
+    shown = torch.zeros(int(folds.max()) + 1, len(space.stimuli.codes), dtype=torch.bool)
     shown[folds[distances < 1e-2], stimuli[distances < 1e-2]] = True
     return shown & (shown.sum(dim=0) == 1)
 
 
-def _weights(ratios: Tensor, blend: float, world: World, hidden: Tensor | None) -> Tensor:
-    scores = ratios / blend + world.stimuli.log_prior
+def _weights(ratios: Tensor, blend: float, space: StimulusSpace, hidden: Tensor | None) -> Tensor:
+    scores = ratios / blend + space.stimuli.log_prior
     return (scores if hidden is None else scores.masked_fill(hidden, -1e30)).softmax(dim=1)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fmri_decode.models.evidence.codes import CaptionSpace, principal_axes, recombined
+from fmri_decode.models.linear.caption_index import CaptionIndex
+from fmri_decode.models.linear.codes import CaptionSpace, principal_axes, recombined
 from fmri_decode.models.ridge import RidgePath
 
 CAPTION_DIMENSIONS = 256
@@ -15,7 +16,7 @@ MAX_ROWS_FOR_AXES = 4096
 
 
 @dataclass
-class Shown:
+class StimulusSet:
     """Some stimuli. A blank's caption is empty. ``targets`` are (n, width), with rows of NaN where there is none.
 
     ``meanings`` (n, width) are the captions' embeddings.
@@ -50,10 +51,10 @@ class Basis:
 
 
 @dataclass
-class World:
+class StimulusSpace:
     """A code is the principal components (``joint``) of a stimulus's targets, its caption and whether it is blank.
 
-    ``texts`` go with ``captions``; those from ``n_seen`` on are recombined.
+    ``texts`` go with ``captions``; those from ``n_seen`` on are recombined. ``index`` has their embeddings.
     """
 
     bases: dict[str, Basis]
@@ -63,29 +64,34 @@ class World:
     captions: Choices | None
     texts: list[str]
     n_seen: int
+    index: CaptionIndex | None = None
 
     @classmethod
-    def fit(cls, shown: Shown, counts: Tensor, most: int, recombine: bool) -> "World":
+    def fit(cls, shown: StimulusSet, counts: Tensor, most: int, recombine: bool) -> "StimulusSpace":
         """From distinct training stimuli, each shown ``counts`` times."""
         bases = {name: _basis(values[values[:, 0].isfinite()], most) for name, values in shown.targets.items()}
         first = {caption: index for index, caption in reversed(list(enumerate(shown.captions))) if caption}
         texts = sorted(first)
         meanings = shown.meanings[[first[text] for text in texts]]
-        space = CaptionSpace.fit(texts, meanings, CAPTION_DIMENSIONS) if texts else None
-        world = cls(bases, space, None, None, None, texts, len(texts))  # type: ignore[arg-type]
-        world.joint = _basis(world._parts(shown), most)
+        caption_space = CaptionSpace.fit(texts, meanings, CAPTION_DIMENSIONS) if texts else None
+        space = cls(bases, caption_space, None, None, None, texts, len(texts))  # type: ignore[arg-type]
+        space.joint = _basis(space._parts(shown), most)
         is_blank = torch.tensor([caption == "" for caption in shown.captions])
-        world.stimuli = _choices(world.encode(shown), counts, is_blank)
-        if space:
+        space.stimuli = _choices(space.encode(shown), counts, is_blank)
+        if caption_space:
             new = recombined(texts, max(MIN_NEW_CAPTIONS, len(texts))) if recombine else []
             # A new caption's meaning is its source's, moved as the same exchange moves known captions.
             moved = [
                 meanings[i] + torch.stack([meanings[b] - meanings[a] for a, b in pairs]).mean(0) for _, i, pairs in new
             ]
-            world.texts = texts + [text for text, _, _ in new]
-            world.captions = world._caption_choices(shown, counts, space(world.texts, torch.vstack([meanings, *moved])))
-            world.texts += [""] * bool(is_blank.any())
-        return world
+            space.texts = texts + [text for text, _, _ in new]
+            meanings = torch.vstack([meanings, *moved])
+            space.captions = space._caption_choices(shown, counts, caption_space(space.texts, meanings))
+            if meanings.shape[1]:
+                has_caption = torch.tensor([bool(caption) for caption in shown.captions])
+                space.index = CaptionIndex.fit(meanings, len(texts), shown.meanings[has_caption], counts[has_caption])
+            space.texts += [""] * bool(is_blank.any())
+        return space
 
     @property
     def choices(self) -> Choices:
@@ -97,9 +103,15 @@ class World:
         """(width, k): from a code to the targets' part of it or, if there are none, to all of it."""
         return self.joint.axes[:, : sum(len(basis.axes) for basis in self.bases.values()) or None]
 
-    def encode(self, shown: Shown) -> Tensor:
+    def encode(self, shown: StimulusSet) -> Tensor:
         """(n, width) codes."""
         return (self._parts(shown) - self.joint.mean) @ self.joint.axes.T
+
+    def meanings_of(self, shown: StimulusSet) -> Tensor:
+        """Give the (n, n_meanings) captions' embeddings about their training mean, and 0 where there is no caption."""
+        if self.index is None:
+            return shown.meanings[:, :0]
+        return (shown.meanings - self.index.centre) * torch.tensor([bool(c) for c in shown.captions])[:, None]
 
     def decode(self, codes: Tensor) -> dict[str, Tensor]:
         """Each target's (n, width) values."""
@@ -113,7 +125,7 @@ class World:
         """Of an index into `choices`."""
         return self.texts[choice] if self.captions else "" if self.stimuli.is_blank[choice] else None
 
-    def _parts(self, shown: Shown) -> Tensor:
+    def _parts(self, shown: StimulusSet) -> Tensor:
         n = len(shown.captions)
         parts = [
             (shown.targets[name] - basis.mean).nan_to_num() @ basis.axes.T / basis.scale
@@ -126,7 +138,7 @@ class World:
             parts.append(codes * torch.tensor([bool(caption) for caption in shown.captions])[:, None])
         return torch.cat([*parts, torch.tensor([[float(caption == "")] for caption in shown.captions])], dim=1)
 
-    def _caption_choices(self, shown: Shown, counts: Tensor, features: Tensor) -> Choices:
+    def _caption_choices(self, shown: StimulusSet, counts: Tensor, features: Tensor) -> Choices:
         """Each caption's code is the one expected of a stimulus that has it."""
         number = {text: index for index, text in enumerate(self.texts)}
         rows = [row for row, caption in enumerate(shown.captions) if caption]

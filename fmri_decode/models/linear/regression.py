@@ -1,6 +1,5 @@
 """Ridge regression from a subject's voxels to the codes, with every choice made by cross-validation."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,66 +7,39 @@ import torch
 from torch import Tensor
 
 from fmri_decode.batch import shot_means
+from fmri_decode.models.linear.examples import Examples
+from fmri_decode.models.linear.temporal import best_shift, shifted
 from fmri_decode.models.onednn import linear
 from fmri_decode.models.ridge import BLOCK, MAX_DOUBLE, RidgePath
 
-N_FOLDS = 6
 SHOTS_PER_AXIS = 3
 # Where each penalty is costly, one fold of this many shots chooses it.
 AMPLE_SHOTS = 100
 
 
 @dataclass
-class Examples:
-    """(n_rows, n_voxels) ``scans`` in consecutive shots, or groups of repeats, of these ``lengths``.
-
-    ``codes`` and ``captions`` are per shot. Per run, clip or stimulus, ``samples`` has its number of shots,
-    ``repeats`` that of the recordings averaged, and ``names`` a rising number that its other showings share.
-    """
-
-    scans: Tensor
-    lengths: Tensor
-    codes: Tensor
-    captions: list[str | None]
-    samples: list[int]
-    repeats: list[int]
-    names: list[int]
-
-    @property
-    def sample_lengths(self) -> list[int]:
-        return [int(own.sum()) for own in self.lengths.split(self.samples)]
-
-    def folds(self) -> Tensor:
-        """(n_shots,): consecutive names together or, with fewer than three, the same stretch of each run."""
-        if (n_names := self.names[-1] + 1) < 3:
-            return torch.cat([torch.arange(n) * min(n, N_FOLDS) // n for n in self.samples])
-        n_folds = n_names if n_names < 2 * N_FOLDS else N_FOLDS
-        return (torch.tensor(self.names) * n_folds // n_names).repeat_interleave(torch.tensor(self.samples))
-
-
-@dataclass
-class Linear:
-    """Scans to noisy codes. Each scan's code is read ``shift`` scans later, which mends a lag that is off."""
+class LinearMap:
+    """This maps scans to ``scans @ weight + bias``, read ``shift`` scans later to mend a lag that is off."""
 
     weight: Tensor
     bias: Tensor
     shift: float
 
     def __call__(self, scans: Tensor) -> Tensor:
-        """(n_scans, width), of one run, clip or trial."""
-        return _shifted(linear(scans, self.weight.T, self.bias), [len(scans)], self.shift)
+        """Map the (n_scans, n_voxels) scans of one run, clip or trial to (n_scans, n_outputs)."""
+        return shifted(linear(scans, self.weight.T, self.bias), [len(scans)], self.shift)
 
     @classmethod
-    def fit(cls, examples: Examples, penalties: Sequence[float], reach: int) -> tuple["Linear", Tensor]:
-        """Also returns each row's code from a fit without its fold. ``penalties`` are per voxel.
+    def fit(cls, examples: Examples, penalties: Sequence[float], reach: int) -> tuple["LinearMap", Tensor]:
+        """Regress `Examples.targets` on the voxels, and also return each row's estimate from a fit without its fold.
 
-        The shift may be up to ``reach`` scans either way.
+        ``penalties`` are per voxel. The shift may be up to ``reach`` scans either way. The codes decide both.
         """
         penalties, sizes = [penalty * examples.scans.shape[1] for penalty in penalties], examples.sample_lengths
-        true, shift = examples.codes.repeat_interleave(examples.lengths, 0), 0.0
+        true, width, shift = examples.per_row(examples.targets), examples.codes.shape[1], 0.0
         penalty, held_out = _cross_validated(examples, penalties)
-        if reach and (shift := round(2 * _best_shift(held_out, true, sizes, reach)) / 2):
-            examples = replace(examples, scans=_shifted(examples.scans, sizes, shift))
+        if reach and (shift := round(2 * best_shift(held_out[:, :width], true[:, :width], sizes, reach)) / 2):
+            examples = replace(examples, scans=shifted(examples.scans, sizes, shift))
             penalty, held_out = _cross_validated(examples, [penalty])
         gains = _gains(shot_means(examples.scans, examples.lengths), examples.codes)
         weight, bias = _path(examples.scans, true, gains, torch.ones(len(true), dtype=torch.bool)).solve(penalty)
@@ -104,61 +76,32 @@ def response(codes: Tensor, noisy: Tensor, folds: Tensor) -> tuple[Tensor, Tenso
 
 
 def _cross_validated(examples: Examples, penalties: Sequence[float]) -> tuple[float, Tensor]:
-    """The best penalty, and under it each row's code from a fit without its fold."""
-    x, lengths, folds = examples.scans, examples.lengths, examples.folds()
-    y, means = examples.codes.repeat_interleave(lengths, 0), shot_means(x, lengths)
+    """Choose the best penalty, and return with it each row's targets from a fit without its fold."""
+    x, lengths, folds, width = examples.scans, examples.lengths, examples.folds(), examples.codes.shape[1]
+    y, means = examples.per_row(examples.targets), shot_means(x, lengths)
 
     def without(fold: Tensor, tried: Sequence[float]) -> Tensor:
-        """(len(tried), the fold's rows, width)."""
-        rows, gains = (
-            (folds == fold).repeat_interleave(lengths),
-            _gains(means[folds != fold], examples.codes[folds != fold]),
-        )
+        """Predict the fold under each penalty, as (len(tried), the fold's rows, n_targets)."""
+        rows, gains = examples.per_row(folds == fold), _gains(means[folds != fold], examples.codes[folds != fold])
         path = _path(x, y, gains, ~rows)
         # About one mean for all folds: the mean of the others leans away from each fold's own stimuli.
         return torch.stack(list(path.predict(x[rows] * gains, tried))) + (y.mean(dim=0) - path.y_mean.float())
 
-    def best_of(found: Tensor, shots: Tensor) -> int:
-        return int(
-            torch.stack([_explained(shot_means(own, lengths[shots]), examples.codes[shots]) for own in found]).argmax()
-        )
+    def best_of(predictions: Tensor, shots: Tensor) -> int:
+        codes = (shot_means(predicted[:, :width], lengths[shots]) for predicted in predictions)
+        return int(torch.stack([_explained(predicted, examples.codes[shots]) for predicted in codes]).argmax())
 
     if len(penalties) > 1 and min(x.shape) > MAX_DOUBLE and (folds == 0).sum() >= AMPLE_SHOTS:
         penalties = [penalties[best_of(without(folds[0], penalties), folds == 0)]]
     held_out = torch.zeros(len(penalties), *y.shape)
     for fold in folds.unique():
-        held_out[:, (folds == fold).repeat_interleave(lengths)] = without(fold, penalties)
+        held_out[:, examples.per_row(folds == fold)] = without(fold, penalties)
     best = best_of(held_out, folds >= 0)
-    return penalties[best], held_out[best]
+    return penalties[best], held_out[best].clone()
 
 
 def _path(x: Tensor, y: Tensor, gains: Tensor, rows: Tensor) -> RidgePath:
     return RidgePath((x[block].mul_(gains), y[block]) for block in rows.nonzero()[:, 0].split(BLOCK))
-
-
-def _best_shift(held_out: Tensor, true: Tensor, sizes: Sequence[int], reach: int) -> float:
-    """Scored by products alone: blending two scans also lowers the noise, which says nothing of the timing."""
-    held_out, true = held_out - held_out.mean(dim=0), true - true.mean(dim=0)
-    whole = range(-reach, reach + 1)
-    fits = [float((_shifted(held_out, sizes, shift) * true).sum()) for shift in whole]
-    best = max(range(len(fits)), key=lambda index: (fits[index], -abs(whole[index])))
-    if not 0 < best < len(fits) - 1:
-        return whole[best]
-    # The top of the parabola through the best three.
-    before, at, after = fits[best - 1 : best + 2]
-    return whole[best] + (after - before) / (2 * (2 * at - before - after) + 1e-12)
-
-
-def _shifted(rows: Tensor, sizes: Sequence[int], shift: float) -> Tensor:
-    """Each row from ``shift`` rows later in its own sample, interpolated. Beyond an end, that end stands in."""
-    if not shift:
-        return rows
-    starts = torch.tensor([0, *sizes]).cumsum(dim=0)
-    first, last = (edge.repeat_interleave(torch.tensor(sizes)) for edge in (starts[:-1], starts[1:] - 1))
-    earlier, later = (
-        (torch.arange(len(rows)) + whole).clamp(first, last) for whole in (math.floor(shift), math.ceil(shift))
-    )
-    return rows[earlier].lerp_(rows[later], shift % 1)
 
 
 def _explained(found: Tensor, true: Tensor) -> Tensor:

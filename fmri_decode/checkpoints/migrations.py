@@ -1,0 +1,37 @@
+"""Bringing the content of an earlier release's checkpoint or export up to the present format, in memory."""
+
+from typing import Any
+
+KEY = "fmri_decode"
+VERSION = 2
+
+
+def migrated(content: dict[str, Any]) -> dict[str, Any]:
+    """Return the content in the present format. That of a later format is left for the reader to refuse."""
+    return _from_format_1(content) if content[KEY]["version"] == 1 else content
+
+
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 differs only in the state of the task `evidence`."""
+    weights = dict(content["state_dict"])
+    for label, task in content[KEY]["config"]["model"]["tasks"].items():
+        key = f"tasks.{label}._extra_state"
+        if task and task.get("name", label) == "evidence" and weights.get(key):
+            weights[key] = _evidence_from_format_1(weights[key])
+    return content | {KEY: content[KEY] | {"version": 2}, "state_dict": weights}
+
+
+def _evidence_from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    """It read all content as recurring, with no shared space, caption embeddings or filter in time."""
+    subjects = {}
+    for subject, person in state["people"].items():
+        bayesian = dict(person["reader"])
+        direct = bayesian.pop("linear")
+        subjects[subject] = {
+            "projection": {"direct": direct, "width": len(direct["bias"])},
+            "outliers": person["familiarity"],
+            "readout": {"bayesian": bayesian, "calibration": person["calibration"]},
+            "retinotopy": person["retinotopy"],
+        }
+    content = {"space": state["world"], "durations": state["durations"], "is_open_ended": False}
+    return {"content": content, "subjects": subjects}

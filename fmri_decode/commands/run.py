@@ -1,0 +1,218 @@
+"""`decode-cli run`: from a manifest or a store to a report, in one process, cross-validated if asked."""
+
+import json
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from fmri_decode import config as configs
+from fmri_decode import registry, training_cli
+from fmri_decode.datamodules.pooling import NothingToPool
+from fmri_decode.errors import UserError
+from fmri_decode.evaluation.compare import as_text, compare
+from fmri_decode.evaluation.evaluate import describe, evaluate
+from fmri_decode.evaluation.folds import FoldFiles, join_folds
+from fmri_decode.evaluation.regions import region_voxels
+from fmri_decode.evaluation.scoring import complete_metrics
+from fmri_decode.evaluation_cli import metric_specs
+from fmri_decode.files import exclusive, safe_name, write_json
+from fmri_decode.importers.folds import FoldPlan, plan_folds, write_fold
+from fmri_decode.importers.runs import prepare_runs
+from fmri_decode.importers.table import has_columns
+from fmri_decode.importers.trials import prepare_trials
+from fmri_decode.lightning_modules.multitask import complete_plug_ins
+from fmri_decode.predictions import FILE_NAME, POOLED
+from fmri_decode.store import Kind, Store, content_key
+
+log = logging.getLogger(__name__)
+
+RECIPES: dict[Kind, str] = {"runs": "video-small", "trials": "image-small"}
+JOB_FILE, STORE_FILE, LOCK, FITTED, DECODED = "job.json", "store.h5", ".lock", ".fitted", "decoded"
+SET_HERE = ("--data.store", "--trainer.default_root_dir", "--ckpt_path", "--trainer.devices", "--trainer.num_nodes")
+QUIET = ["--trainer.enable_model_summary", "false"]
+
+
+def run(
+    source: Path,
+    out: Path,
+    folds: int | None,
+    rois: Sequence[str],
+    metrics: list[str],
+    lag: float | None,
+    seed: int,
+    options: Sequence[str],
+) -> None:
+    """Import, fit, decode and evaluate into ``out``. The same command goes on after the folds that are done.
+
+    ``options`` are `--config` and whatever else `fit` takes.
+    """
+    specs = complete_metrics(metric_specs(metrics))
+    if taken := [option for option in options if option.partition("=")[0] in SET_HERE]:
+        raise UserError(f"`run` sets {taken[0]} itself, and works on one device. Leave it out, or use `fit`.")
+    configs.gather(options)  # a mistyped config is refused before the import
+    if out.exists() and not (out / JOB_FILE).exists() and (out.is_file() or set(out.iterdir()) - {out / LOCK}):
+        raise UserError(f"{out} is not an empty folder, nor one that `run` began. Choose another --out.")
+    with exclusive(out / LOCK, f"another `run` is writing to {out}. Choose another --out."):
+        imported = out / f".new.{STORE_FILE}"
+        try:
+            store = _open(source, imported, lag, seed, whole=folds is not None)
+            kind, fit_options = _with_recipe(store, options)
+            plan = None if folds is None else plan_folds(store, kind, folds, seed)
+            if plan is None and not any(recording.shots for recording in store.recordings("test", kind)):
+                raise UserError(f"{source} has no labelled {kind} in test. Add some, or cross-validate with --folds.")
+            regions = region_voxels(rois, store) if rois else {}
+            _claim(out, _job(store, fit_options, folds, seed, regions))
+            store = Store(imported.replace(out / STORE_FILE)) if imported.exists() else store
+        finally:
+            imported.unlink(missing_ok=True)
+        analysis = _Analysis(store, plan, ["--seed_everything", str(seed), *fit_options], specs, out / "cache")
+        analysis.decode(out, None)
+        related = {"Viewers pooled": out / POOLED} if analysis.score_pooled(out) else {}
+        folders = {region: out / "regions" / safe_name(region) for region in regions}
+        for region, folder in folders.items():
+            log.info("Region %s", region)
+            analysis.decode(folder, regions[region])
+            evaluate(folder, store, specs)
+            related[f"Region {region}"] = folder
+            if analysis.score_pooled(folder, show=False):
+                related[f"Region {region}, viewers pooled"] = folder / POOLED
+        print(f"\nEach subject alone: {describe(evaluate(out, store, specs, related=related))}")
+        if folders:
+            table = as_text(compare([out, *folders.values()], ["(all voxels)", *folders], None), "markdown")
+            (out / "regions.md").write_text(f"{table}\n", encoding="utf-8")
+            print(f"\n{table.partition(chr(10) * 2)[0]}\nPaired tests of the regions are in {out / 'regions.md'}")
+    print(f"\nOpen {(out / 'report.html').resolve().as_uri()}")
+
+
+@dataclass
+class _Analysis:
+    """This fits and decodes each fold of a ``plan`` or, with none, the store's own split."""
+
+    store: Store
+    plan: FoldPlan | None
+    fit_options: list[str]
+    metrics: list[dict[str, Any]]
+    cache: Path
+
+    def decode(self, out: Path, voxels: Mapping[str, np.ndarray] | None) -> None:
+        """Decode from these ``voxels`` of each subject, and join the folds' predictions in ``out`` and its `pooled`."""
+        alone, pooled = [], []
+        for number in range(len(self.plan) if self.plan else 1):
+            name = f"fold-{number + 1}"
+            folder = out / name if self.plan else out
+            store = folder / STORE_FILE if self.plan or voxels else self.store.path
+            if (folder / FITTED).exists():
+                log.info("%s is fitted already.", folder)
+            else:
+                log.info("Fitting %s", folder)
+                if store != self.store.path:
+                    write_fold(self.store, self.plan, number, store, voxels)
+                where = ["--data.store", str(store), "--trainer.default_root_dir", str(folder), "--overwrite"]
+                training_cli.run("fit", ["--data.cache_dir", str(self.cache), *QUIET, *self.fit_options, *where])
+                (folder / FITTED).touch()
+            alone.append(_predicted(folder, store, folder / DECODED))
+            try:
+                pooled.append(_predicted(folder, store, out / POOLED / (name if self.plan else DECODED), "--pool"))
+            except NothingToPool:
+                log.debug("No viewers are pooled in %s.", folder)
+        scheme = self.plan.scheme if self.plan else None
+        join_folds(out, alone, self.store, scheme)
+        if len(pooled) == len(alone):
+            join_folds(out / POOLED, pooled, self.store, scheme)
+        elif not pooled:
+            shutil.rmtree(out / POOLED, ignore_errors=True)
+
+    def score_pooled(self, out: Path, show: bool = True) -> bool:
+        """Evaluate the pooled viewers, if every fold had some."""
+        if not (out / POOLED / FILE_NAME).exists():
+            return False
+        results = evaluate(out / POOLED, self.store, self.metrics)
+        if show:
+            print(f"\nViewers pooled: {describe(results)}")
+        return True
+
+
+def _predicted(model: Path, store: Path, out: Path, *options: str) -> FoldFiles:
+    if not (out / FILE_NAME).exists():
+        where = ["--ckpt_path", str(model / "checkpoints" / "best.ckpt"), "--data.store", str(store), "--out", str(out)]
+        training_cli.run("predict", [*where, *options])
+    return FoldFiles(out, store)
+
+
+def _open(source: Path, imported: Path, lag: float | None, seed: int, whole: bool) -> Store:
+    """Open a store, or import a manifest as ``imported``. That is done each time, as its files may have changed."""
+    if not source.is_file():
+        raise UserError(f"{source} is no file. Give a store, or a manifest of runs or trials.")
+    is_store = h5py.is_hdf5(source)
+    is_runs = not is_store and has_columns(source, ["bold"])
+    if lag is not None and not is_runs:
+        raise UserError(f"--lag is for a manifest of runs, which {source} is not. Leave it out.")
+    if is_store:
+        return Store(source)
+    if is_runs:
+        timing: dict[str, Any] = {} if lag is None else {"lag": lag}
+        prepare_runs(source, imported, seed=seed, whole=whole, overwrite=True, **timing)
+    elif has_columns(source, ["betas"]):
+        prepare_trials(source, imported, seed=seed, overwrite=True)
+    else:
+        raise UserError(f"{source} is no store, and has no column `bold` (for runs) or `betas` (for trials). Add one.")
+    store = Store(imported)
+    for note in store.notes:
+        log.info("note: %s", note)
+    return store
+
+
+def _with_recipe(store: Store, options: Sequence[str]) -> tuple[Kind, list[str]]:
+    """Decide between the store's runs and trials, and put their recipe first unless the options name a method."""
+    config, others = configs.gather(options)
+    asked = [word for option in others for word in option.split("=", 1)]
+    prefer = asked[asked.index("--data.prefer") + 1] if "--data.prefer" in asked[:-1] else None
+    prefer = prefer or config.get("data", {}).get("prefer", "runs")
+    labelled = [kind for kind in RECIPES if any(recording.shots for recording in store.recordings(kind=kind))]
+    if not labelled:
+        raise UserError("nothing in the data is labelled. Give each run its events, or each trial its stimulus.")
+    kind = prefer if prefer in labelled else labelled[0]
+    # Every method names its encoder. An overlay, such as a data set's settings, does not.
+    if "encoder" not in config.get("model", {}):
+        log.info("Using the recipe %s, for %s.", RECIPES[kind], kind)
+        options = ["--config", RECIPES[kind], *options]
+    renderer = complete_plug_ins(configs.gather(options)[0]["model"])["renderer"]["name"]
+    # Without pictures these would show caption cards, which take longer to write than the fit takes.
+    if not len(store.picture_keys) and registry.lookup("renderer", renderer).needs_training_pictures:
+        options = [*options, "--model.renderer", "none"]
+    return kind, list(options)
+
+
+def _job(
+    store: Store,
+    fit_options: Sequence[str],
+    folds: int | None,
+    seed: int,
+    regions: Mapping[str, Mapping[str, np.ndarray]],
+) -> dict[str, Any]:
+    """List all that decides the predictions, so that only the same job is resumed."""
+    config, others = configs.gather(fit_options)
+    voxels = {region: {s: content_key(columns) for s, columns in each.items()} for region, each in regions.items()}
+    captions = content_key(json.dumps([stimulus.captions for stimulus in store.stimuli]).encode())
+    job = {"data": [store.fingerprint, captions], "options": [config, others], "folds": folds, "seed": seed}
+    return json.loads(json.dumps(job | {"regions": voxels}, default=str))
+
+
+def _claim(out: Path, job: dict[str, Any]) -> None:
+    """Record the job. An earlier one in the folder must be the same, unless it never got as far as a fitted model."""
+    if (out / JOB_FILE).exists() and any([*out.glob(FITTED), *out.glob(f"fold-*/{FITTED}")]):
+        earlier = json.loads((out / JOB_FILE).read_bytes())
+        # Regions may be added or left out, but one name must keep its voxels.
+        regions = earlier["regions"] | job["regions"]
+        changed = [key for key in job if key != "regions" and job[key] != earlier[key]]
+        changed += ["regions"] * (regions != job["regions"] | earlier["regions"])
+        if changed:
+            raise UserError(f"{out} holds a run with other {changed[0]}. Repeat that command, or choose another --out.")
+        job = job | {"regions": regions}
+    write_json(out / JOB_FILE, job)

@@ -1,0 +1,153 @@
+"""A store's data, in the form that the closed-form decoder fits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fmri_decode.batch import Target
+from fmri_decode.datamodules.samples import Sample, stimulus_key
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.models.linear.examples import Examples
+from fmri_decode.models.linear.stimulus_space import StimulusSet, StimulusSpace
+from fmri_decode.store import BLANK, Split, content_key
+
+MAX_STIMULI = 10_000
+
+
+@dataclass(frozen=True)
+class Describer:
+    """``names`` are the targets to decode. ``meaning`` is the one that embeds the captions, ``width`` wide."""
+
+    names: Sequence[str]
+    meaning: str | None
+    width: int
+
+    def __call__(self, captions: Sequence[str | None], targets: Mapping[str, Target]) -> StimulusSet:
+        meanings = torch.zeros(len(captions), self.width)
+        if self.meaning and self.width and self.meaning in targets:
+            meanings = targets[self.meaning].values.view(len(captions), -1, self.width).mean(dim=1)
+        decoded = {name: targets[name] for name in self.names if name in targets}
+        values = {name: t.values.flatten(1).where(t.ids[:, None] >= 0, torch.nan) for name, t in decoded.items()}
+        return StimulusSet(captions, meanings, values)
+
+
+def training_stimuli(data: StoreDataModule, describe: Describer) -> tuple[StimulusSet, Tensor]:
+    """Give the distinct stimuli and how often each was shown. Of very many, the commonest and then some at random."""
+    counts = Counter(stimulus for sample in data.labelled("train") for _, stimulus in sample.shots)
+    stimuli = torch.tensor(sorted(counts))[torch.randperm(len(counts), generator=torch.Generator().manual_seed(0))]
+    kept = sorted(sorted(stimuli.tolist(), key=counts.__getitem__)[-MAX_STIMULI:])
+    tables = {
+        name: data.training_targets(name) for name in {*describe.names, describe.width and describe.meaning} if name
+    }
+    targets = {name: table.complete(table.gather(kept)) for name, table in tables.items()}  # type: ignore[misc]
+    return describe(list(map(data.store.caption, kept)), targets), torch.tensor([counts[stimulus] for stimulus in kept])
+
+
+def is_open_ended(data: StoreDataModule) -> bool:
+    """Say whether a new shot will mostly have a caption that training lacks, as in a film and unlike in a localiser.
+
+    Captions recur if most training shots share theirs with another shot of the subject, and most validation shots
+    theirs with a training shot. Blanks do not count, and nor do repeats of a run or of a trial.
+    """
+
+    def captions(split: Split) -> list[tuple[str, str | int]]:
+        samples = {(sample.subject, sample.name): sample for sample in data.labelled(split)}.values()
+        return [
+            (s.subject, data.store.caption(shown) or shown) for s in samples for _, shown in s.shots if shown != BLANK
+        ]
+
+    counts, validation = Counter(captions("train")), captions("val")
+    known = {caption for _, caption in counts}
+    recurs_in_training = 2 * sum(count for count in counts.values() if count > 1) >= counts.total()
+    return not (recurs_in_training and 2 * sum(caption in known for _, caption in validation) >= len(validation))
+
+
+class _Showing(NamedTuple):
+    sample: Sample
+    scans: Tensor
+    lengths: Tensor
+    codes: Tensor
+    meanings: Tensor
+    captions: list[str | None]
+    repeats: int
+
+
+def examples_of(
+    data: StoreDataModule, split: Split, subject: str, space: StimulusSpace, describe: Describer
+) -> Examples | None:
+    """Read a subject's labelled scans of a split; None if there are none.
+
+    A trial's repeats become one shot. A run's or clip's repeats follow each other, so that they share a fold.
+    """
+    by_name, samples = defaultdict(list), iter(data.labelled(split, subject))
+    for batch in data.whole(split, subject):
+        labels = batch.labels
+        assert labels is not None
+        shown = describe(labels.captions, labels.targets)
+        codes, meanings = space.encode(shown), space.meanings_of(shown)
+        owners = torch.tensor(batch.samples_of(labels.shot_lengths))
+        for index, (name, scans, repeats) in enumerate(zip(batch.names, batch.scans, batch.repeats, strict=True)):
+            shots = (owners == index).nonzero()[:, 0].tolist()
+            captions, lengths = [labels.captions[shot] for shot in shots], labels.shot_lengths[shots]
+            by_name[name].append(
+                _Showing(next(samples), scans, lengths, codes[shots], meanings[shots], captions, repeats)
+            )
+    if not by_name:
+        return None
+    groups = list(by_name.values())
+    moments = _moments(data, [group[0].sample for group in groups])
+    places = [places_of(showing.sample) for group in groups for showing in group]
+    all_moments = torch.cat([keys.repeat(len(group)) for keys, group in zip(moments, groups, strict=True)])
+    if data.kind == "trials":
+        groups = [
+            [group[0]._replace(scans=torch.cat([trial.scans for trial in group]), lengths=torch.tensor([len(group)]))]
+            for group in groups
+        ]
+    showings = [showing for group in groups for showing in group]
+    return Examples(
+        scans=torch.cat([showing.scans for showing in showings]),
+        lengths=torch.cat([showing.lengths for showing in showings]),
+        codes=torch.cat([showing.codes for showing in showings]),
+        meanings=torch.cat([showing.meanings for showing in showings]),
+        captions=[caption for showing in showings for caption in showing.captions],
+        samples=[len(showing.lengths) for showing in showings],
+        repeats=[showing.repeats for showing in showings],
+        names=[number for number, group in enumerate(groups) for _ in group],
+        moments=all_moments,
+        places=torch.cat(places),
+    )
+
+
+def unlabelled_stretches(data: StoreDataModule, subject: str) -> list[tuple[Tensor, Tensor]]:
+    """Read a subject's training runs without their labels, each as its scans and their `Examples.places`."""
+    samples = data.recorded("train", subject)
+    scans = [scans for batch in data.unlabelled(samples) for scans in batch.scans]
+    return list(zip(scans, map(places_of, samples), strict=True))
+
+
+def places_of(sample: Sample) -> Tensor:
+    """Give the (n_scans,) `Examples.places` of a run, clip or trial."""
+    run = sample.pieces[0].take.first.source_run.casefold()
+    return torch.tensor([content_key(f"{scan}:{run}".encode()) for scan in sample.clock])
+
+
+def _moments(data: StoreDataModule, samples: Sequence[Sample]) -> list[Tensor]:
+    """Give the `Examples.moments` of each of one subject's samples, which are no repeats of each other.
+
+    Runs' names play no part, since the order of films is often counterbalanced. Where several runs show the same at the
+    same time, as a localiser's do, the first is matched with another subject's first, and so on.
+    """
+    turns: Counter[tuple[int, str]] = Counter()
+    moments = []
+    for sample in samples:
+        shown = [key for n_scans, stimulus in sample.shots for key in [stimulus_key(data.store, stimulus)] * n_scans]
+        if sample.tr is None:  # trials of one class have equal captions, and are other stimuli all the same
+            shown = [f"{sample.name}:{shown[0]}"]
+        keys = list(zip(sample.clock, shown, strict=True))
+        moments.append(torch.tensor([content_key(f"{turns[key]}:{key}".encode()) for key in keys]))
+        turns.update(keys)
+    return moments

@@ -1,0 +1,69 @@
+"""A folder whose predictions come from several folds, each with its own model and store."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pydantic
+
+from fmri_decode.errors import UserError, first_line
+from fmri_decode.files import append_lines, atomic, whole_lines, write_json
+from fmri_decode.predictions import FILE_NAME, ModelSummary
+from fmri_decode.store import Store
+
+FOLDS_FILE = "folds.json"
+
+
+@dataclass(frozen=True)
+class FoldFiles:
+    """``predictions`` is the folder that `predict` wrote for the test split of this ``store``."""
+
+    predictions: Path
+    store: Path
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """This is what `FOLDS_FILE` holds: how the store with this ``fingerprint`` was divided, with relative paths."""
+
+    fingerprint: str
+    scheme: str | None
+    folds: list[FoldFiles]
+
+
+def join_folds(folder: Path, folds: Sequence[FoldFiles], source: Store, scheme: str | None) -> None:
+    """Make ``folder`` one folder of all the folds' predictions, which must lie inside it."""
+    lines = []
+    for fold in folds:
+        prefix = fold.predictions.relative_to(folder).as_posix()
+        for line in map(json.loads, whole_lines(fold.predictions / FILE_NAME)):
+            lines.append(
+                line | {key: f"{prefix}/{line[key]}" for key in ("video", "image", "embeddings") if line.get(key)}
+            )
+    with atomic(folder / FILE_NAME) as scratch:
+        append_lines(scratch, lines)
+    models = [ModelSummary.read(fold.predictions) for fold in folds]
+    weights = {
+        subject: np.mean([model.voxel_weights[subject] for model in models if subject in model.voxel_weights], axis=0)
+        for subject in models[0].voxel_weights
+    }
+    models[0].model_copy(update={"voxel_weights": {s: mean.tolist() for s, mean in weights.items()}}).write(folder)
+    listed = [{key: Path(os.path.relpath(path, folder)).as_posix() for key, path in vars(f).items()} for f in folds]
+    write_json(folder / FOLDS_FILE, {"fingerprint": source.fingerprint, "scheme": scheme, "folds": listed})
+
+
+def read_folds(folder: Path, source: Store) -> CrossValidation | None:
+    """Read how a folder was cross-validated, with its paths resolved; None if it is of one model."""
+    if not (path := folder / FOLDS_FILE).exists():
+        return None
+    try:
+        read = pydantic.TypeAdapter(CrossValidation).validate_json(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is not as `run` wrote it ({first_line(error)}). Run that again.") from error
+    if read.fingerprint != source.fingerprint:
+        raise UserError(f"the folds in {folder} were not cut from {source.path}. Give --store the one that they were.")
+    folds = [FoldFiles(folder / fold.predictions, folder / fold.store) for fold in read.folds]
+    return CrossValidation(read.fingerprint, read.scheme, folds)

@@ -1,0 +1,168 @@
+"""Identifying what was shown among everything else that the test showed."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+from fmri_decode import registry
+from fmri_decode.errors import UserError
+from fmri_decode.evaluation.metric import Definition, Measure, Metric, NotComputed, obtaining
+from fmri_decode.evaluation.pair import Pair, Reference, Shown
+from fmri_decode.evaluation.ranking import circular_shifts, rank_accuracy, rival_counts, top_k_accuracy
+from fmri_decode.pretrained.embedders import Embedder, preferred_target
+
+BATCH_SIZE = 32
+MAX_VALUES = 1 << 28
+MIN_SHIFT_SECONDS = 30
+MIN_STRETCHES = 4
+TIME_SHIFTS, OTHER_TRIALS = "circular time shifts", "other trials' outputs"
+
+
+@dataclass
+class _Spans:
+    """These are spans of a subject's test scans laid end to end, and the (n_candidates, width) truths to find."""
+
+    items: list[Shown]
+    firsts: Tensor
+    lengths: Tensor
+    candidates: Tensor
+    answers: Tensor
+
+
+class IdentificationMetrics(Metric):
+    """Rank accuracy and top-k of the decoded embeddings and the written captions, by shot and by longer stretches.
+
+    Args:
+        target: The model's target to compare in. By default its first of captions, or else of pictures.
+        top_k: The values of k.
+        stretch_seconds: Consecutive shots of a run are joined into stretches of at least this long.
+    """
+
+    def __init__(
+        self,
+        *,
+        target: str | None = None,
+        top_k: tuple[Annotated[int, Field(ge=1)], ...] = (1, 5),
+        stretch_seconds: PositiveFloat = 30,
+    ) -> None:
+        how = "among the subject's distinct test stimuli of the fold, by cosine about the training mean"
+        stretches = f"among the fold's stretches of {stretch_seconds:g} s or more, by cosine about the training mean"
+        definitions = {}
+        for prefix, among in (("", how), ("stretch_", stretches)):
+            rank = f"share of the others that the true one beats, {among}; ties count half"
+            definitions[f"{prefix}rank_accuracy"] = Definition(rank, baseline="chance", checks_confidence=not prefix)
+            for k in top_k:
+                top = f"the true one is in the best {k} {among}"
+                definitions[f"{prefix}top{k}_accuracy"] = Definition(top, baseline="chance")
+        written = f"rank accuracy of the written captions, embedded again, {how}"
+        super().__init__(definitions | {"caption_rank_accuracy": Definition(written, baseline="chance")})
+        self._target, self._top_k, self._stretch_seconds = target, top_k, stretch_seconds
+        self._embedders: dict[str, Embedder] = {}
+        self._embedded: dict[tuple[str, Hashable], Tensor] = {}
+
+    def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
+        centres = pairs[0].centres() if pairs[0].centres else {}
+        target = self._choose_target(reference, centres)
+        if target is None or (shots := self._shots(pairs, target, centres[target])) is None:
+            return
+        centre, embedder = torch.from_numpy(centres[target]), self._embedders[target]
+        self.model = f"the target {target}: {embedder.source()}"
+        decoded = torch.cat([torch.from_numpy(pair.scan_embeddings(target)) for pair in pairs]) - centre  # type: ignore[misc]
+        if len(decoded) != sum(pair.n_scans for pair in pairs):
+            raise NotComputed("the decoded embeddings have other scans than the store. Run `predict` again.")
+        tr = pairs[0].tr
+        yield from self._measures("", decoded, shots, tr, self._top_k)
+        if stretches := self._stretches(shots, tr):
+            yield from self._measures("stretch_", decoded, stretches, tr, self._top_k)
+        captions = [caption for pair in pairs for caption in pair.captions]
+        if embedder.modality == "text" and any(captions):
+            # A contrastive model's centre is 0, about which all sentences are alike.
+            known = list(reference.training_captions) or [shot.references[0] for shot in shots.items]
+            mean = centre if centre.any() else self._embed(target, known, str).mean(dim=0)
+            shots.candidates += centre - mean
+            written = self._embed(target, [caption or "" for caption in captions], str) - mean
+            has_caption = torch.tensor(list(map(bool, captions)))[:, None]
+            yield from self._measures("caption_", written * has_caption, shots, tr, ())
+
+    def _choose_target(self, reference: Reference, centres: dict[str, np.ndarray]) -> str | None:
+        for name, spec in reference.targets.items():
+            if name in centres and name not in self._embedders:
+                self._embedders[name] = registry.build("embedder", spec)
+                self._embedders[name].device = self.device
+        usable = {name: e for name, e in self._embedders.items() if name in centres and e.modality != "video"}
+        if self._target and self._target not in usable:
+            raise UserError(f"identification has no target {self._target!r}. The model decodes {list(usable)}.")
+        return self._target or preferred_target(usable, "text") or preferred_target(usable, "image")
+
+    def _shots(self, pairs: Sequence[Pair], target: str, centre: np.ndarray) -> _Spans | None:
+        """Collect the true shots that have a caption or picture for the target; None unless two of those differ."""
+        shots = [shot for pair in pairs for shot in pair.shots]
+        lengths, is_text = torch.tensor([shot.n_scans for shot in shots]), self._embedders[target].modality == "text"
+        keys = [("".join(shot.references[:1]) or None) if is_text else shot.truth for shot in shots]
+        shown = {key: shot for key, shot in zip(keys, shots, strict=True) if key is not None}
+        if len(shown) < 2:
+            return None
+        if int(lengths.sum()) * len(centre) > MAX_VALUES:
+            raise NotComputed(
+                f"the test split is too large for the {len(centre):,} values of {target!r}. Use `retrieval`."
+            )
+        truths = self._embed(target, list(shown), lambda key: key if is_text else shown[key].true_picture())  # type: ignore[misc]
+        number = {key: index for index, key in enumerate(shown)}
+        known = [index for index, key in enumerate(keys) if key is not None]
+        return _Spans(
+            items=[shots[index] for index in known],
+            firsts=(lengths.cumsum(dim=0) - lengths)[known],
+            lengths=lengths[known],
+            candidates=truths - torch.from_numpy(centre),
+            answers=torch.tensor([number[keys[index]] for index in known]),  # type: ignore[index]
+        )
+
+    def _stretches(self, shots: _Spans, tr: float | None) -> _Spans | None:
+        """Join each run's shots into stretches, whose truth is the mean over their scans. Leftovers make none."""
+        groups, begun = [], 0
+        for index, (item, end) in enumerate(zip(shots.items, (shots.firsts + shots.lengths).tolist(), strict=True)):
+            begun = begun if begun <= index and shots.items[begun].owner == item.owner else index
+            if (end - shots.firsts[begun]) * (tr or 0) >= self._stretch_seconds - 1e-6:
+                groups.append(slice(begun, index + 1))
+                begun = index + 1
+        if len(groups) < MIN_STRETCHES:
+            return None
+        weights = [shots.lengths[group] / shots.lengths[group].sum() for group in groups]
+        means = [weight @ shots.candidates[shots.answers[g]] for weight, g in zip(weights, groups, strict=True)]
+        candidates, answers = torch.stack(means).round(decimals=5).unique(dim=0, return_inverse=True)
+        firsts, lasts = torch.tensor([[group.start, group.stop - 1] for group in groups]).T
+        lengths = shots.firsts[lasts] + shots.lengths[lasts] - shots.firsts[firsts]
+        items = [shots.items[group.start] for group in groups]
+        return _Spans(items, shots.firsts[firsts], lengths, candidates, answers) if len(candidates) > 1 else None
+
+    def _measures(
+        self, prefix: str, decoded: Tensor, spans: _Spans, tr: float | None, top_k: Sequence[int]
+    ) -> Iterator[Measure]:
+        firsts, n_candidates = spans.firsts, len(spans.candidates)
+        if tr is None:  # trials sorted by name are often sorted by class, which a shift would keep together
+            order = torch.randperm(len(decoded), generator=torch.Generator().manual_seed(0))
+            decoded, firsts = decoded[order], order.argsort()[firsts]
+        shifts = np.append(0, circular_shifts(len(decoded), math.ceil(MIN_SHIFT_SECONDS / tr) if tr else 1))
+        better, tied = rival_counts(decoded, firsts, spans.lengths, spans.candidates, spans.answers, shifts)
+        scores = {"rank": (rank_accuracy(better, tied, n_candidates), 0.5)}
+        scores |= {f"top{k}": (top_k_accuracy(better, tied, k), min(1, k / n_candidates)) for k in top_k}
+        for name, (values, chance) in scores.items():
+            real, *shifted = values.numpy()
+            baseline, method = np.full(len(real), chance), TIME_SHIFTS if tr else OTHER_TRIALS
+            yield Measure(f"{prefix}{name}_accuracy", spans.items, real, shifted, baseline, method)
+
+    def _embed(self, target: str, keys: Sequence[Any], content_of: Callable[[Any], Any]) -> Tensor:
+        """Give the (len(keys), n_values) embeddings of captions or pictures, each computed once for all subjects."""
+        new = [key for key in dict.fromkeys(keys) if (target, key) not in self._embedded]
+        new.sort(key=lambda key: len(str(key)))  # captions of like length need little padding
+        for batch in (new[start : start + BATCH_SIZE] for start in range(0, len(new), BATCH_SIZE)):
+            with obtaining():
+                embeddings = torch.from_numpy(self._embedders[target].embed(list(map(content_of, batch))))
+            self._embedded |= {(target, key): row.flatten() for key, row in zip(batch, embeddings, strict=True)}
+        return torch.stack([self._embedded[target, key] for key in keys])

@@ -1,0 +1,90 @@
+"""The captions or pictures that a user asks to identify a shot among."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from PIL import Image
+
+from fmri_decode.errors import UserError, located
+from fmri_decode.importers.media import read_picture
+from fmri_decode.importers.table import MAX_CAPTION_CHARACTERS, has_columns, read_table, read_text
+
+Candidate = str | Path | Image.Image
+"""A caption, a picture's file, or a picture."""
+
+MAX_CANDIDATES = 100_000
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+FORMS = "a JSON list, a .txt with one on each line, a table with a `caption` or `image` column, or a folder of pictures"
+
+
+def read_candidates(path: Path) -> list[Candidate]:
+    """Read candidates in their given order, or a folder's pictures by name. Paths are relative to the file."""
+    entries: Sequence[object]
+    if path.is_dir():
+        entries = sorted(file for file in path.iterdir() if _is_picture(file.name) and not file.name.startswith("."))
+    elif path.suffix.lower() == ".json":
+        entries = _from_json(path)
+    elif path.suffix.lower() == ".txt":
+        entries = [line for line in read_text(path).splitlines() if line.strip()]
+    else:
+        entries = _from_table(path)
+    with located(path):
+        return checked(entries, path.parent)
+
+
+def checked(entries: Sequence[object], folder: Path = Path()) -> list[Candidate]:
+    """Check that all are captions or all are pictures. Text that ends like a picture's name is a file in ``folder``."""
+    if isinstance(entries, str | Path) or not 0 < len(entries) <= MAX_CANDIDATES:
+        raise UserError(f"give a list of 1 to {MAX_CANDIDATES:,} candidates.")
+    candidates: list[Candidate] = []
+    for number, entry in enumerate(entries, 1):
+        if isinstance(entry, str) and _is_picture(entry):
+            entry = folder / entry.strip().replace("\\", "/")
+        if isinstance(entry, str) and 0 < len(entry.strip()) <= MAX_CAPTION_CHARACTERS:
+            candidates.append(" ".join(entry.split()))
+        elif isinstance(entry, Image.Image) or (isinstance(entry, Path) and entry.is_file()):
+            candidates.append(entry)
+        elif isinstance(entry, Path):
+            raise UserError(f"candidate {number}, {entry}, does not exist. Check the path.")
+        else:
+            raise UserError(
+                f"candidate {number} is no picture, and no caption of 1 to {MAX_CAPTION_CHARACTERS} characters."
+            )
+    if len({isinstance(candidate, str) for candidate in candidates}) > 1:
+        raise UserError("the candidates mix captions and pictures, whose scores do not compare. Give one kind.")
+    return candidates
+
+
+def modality_of(candidates: Sequence[Candidate]) -> Literal["text", "image"]:
+    return "text" if isinstance(candidates[0], str) else "image"
+
+
+def content_of(candidate: Candidate) -> str | Image.Image:
+    """Give what an embedder takes."""
+    if isinstance(candidate, Path):
+        return read_picture(candidate)
+    return candidate if isinstance(candidate, str) else candidate.convert("RGB")
+
+
+def _is_picture(name: str) -> bool:
+    return name.strip().lower().endswith(PICTURE_SUFFIXES)
+
+
+def _from_json(path: Path) -> list[object]:
+    try:
+        entries = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path} is not JSON ({error}). Give {FORMS}.") from error
+    if not isinstance(entries, list | dict):
+        raise UserError(f"{path} holds no list. Give {FORMS}.")
+    return list(entries.values() if isinstance(entries, dict) else entries)
+
+
+def _from_table(path: Path) -> list[object]:
+    columns = [column for column in ("caption", "image") if has_columns(path, [column])]
+    if len(columns) != 1:
+        raise UserError(f"{path} must have either a `caption` or an `image` column. Give {FORMS}.")
+    rows = read_table(path, columns, [])
+    return [row["caption"] or row.path("image") for row in rows]

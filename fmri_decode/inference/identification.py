@@ -1,0 +1,94 @@
+"""Scoring candidate captions or pictures against decoded embeddings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from fmri_decode.errors import UserError
+from fmri_decode.importers.downloads import progress
+from fmri_decode.inference.candidates import Candidate, content_of, modality_of
+from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.predictions import Decoded, embeddings_of
+from fmri_decode.pretrained.embedders import preferred_target
+
+BATCH_SIZE = 32
+N_LISTED = 5
+MAX_VALUES = 1 << 29
+
+
+class CandidateScorer:
+    """This embeds the candidates once, in the model's ``target`` for their kind."""
+
+    def __init__(self, model: MultiTask, candidates: Sequence[Candidate], device: torch.device) -> None:
+        assert model.info is not None
+        centres, modality = model.centres(next(iter(model.info.n_voxels))), modality_of(candidates)
+        embedders = {name: embedder for name, embedder in model.embedders(device).items() if name in centres}
+        target = preferred_target(embedders, modality)
+        if target is None:
+            wanted, other = ("captions", "pictures") if modality == "text" else ("pictures", "captions")
+            raise UserError(
+                f"this model decodes no embedding of {wanted}; it decodes {list(embedders)}. Give {other} as the "
+                f"candidates, or fit a model on data that has {wanted}."
+            )
+        if len(candidates) * len(centres[target]) > MAX_VALUES:
+            raise UserError(
+                f"the target {target!r} allows {MAX_VALUES // len(centres[target]):,} candidates. Give fewer."
+            )
+        self.target, self._model, self._candidates = target, model, candidates
+        self._embeddings = torch.empty(len(candidates), len(centres[target]))
+        for start in progress(range(0, len(candidates), BATCH_SIZE), "Embedding the candidates", "batch"):
+            contents = list(map(content_of, candidates[start : start + BATCH_SIZE]))
+            self._embeddings[start : start + BATCH_SIZE] = torch.from_numpy(embedders[target].embed(contents)).flatten(
+                1
+            )
+        self._directions: tuple[str, Tensor] | None = None
+
+    def scores(self, decoded: Tensor, subject: str) -> np.ndarray:
+        """Give the (n, n_candidates) cosines with (n, n_values) ``decoded`` embeddings, about the subject's centre."""
+        centre = self._model.centres(subject)[self.target]
+        if self._directions is None or self._directions[0] != subject:
+            self._directions = subject, normalize(self._embeddings - centre)
+        return (normalize(decoded - centre) @ self._directions[1].T).numpy()
+
+    def add_to(self, decoded: Decoded, subject: str) -> None:
+        """Give a decoded sample all its shots' scores, and list each shot's likeliest candidates in its notes."""
+        embeddings = torch.from_numpy(embeddings_of(decoded.shots, self.target)).flatten(1)
+        decoded.candidate_scores = self.scores(embeddings, subject)
+        for shot, scores in zip(decoded.shots, decoded.candidate_scores, strict=True):
+            shot.notes["candidates"] = [
+                {"index": index, "candidate": self._name(index), "score": round(float(scores[index]), 4)}
+                for index in np.argsort(-scores, kind="stable")[:N_LISTED].tolist()
+            ]
+
+    def _name(self, index: int) -> str:
+        candidate = self._candidates[index]
+        return candidate if isinstance(candidate, str) else getattr(candidate, "name", str(index))
+
+
+def span_means(per_scan: Tensor, spans: Sequence[tuple[float, float]], tr: float, run_seconds: float) -> Tensor:
+    """Average (n_scans, n_values) over each (onset, duration) in seconds, weighing scans by how much it covers of them.
+
+    The run was recorded for ``run_seconds``. The lag takes its last scans, for which the last that is left stands in.
+    A span that passes either end is cut short, as an event is.
+    """
+    try:
+        onsets, durations = np.asarray(spans, float).reshape(len(spans), 2).T
+    except (TypeError, ValueError) as error:
+        raise UserError("`spans` must be a list of (onset, duration), in seconds.") from error
+    ends = onsets + durations
+    is_inside = (ends >= 0) & (durations >= 0) & (durations <= 2 * run_seconds) & (onsets < run_seconds)
+    if not is_inside.all():
+        raise UserError(
+            f"the span {tuple(spans[int(is_inside.argmin())])} is not inside the {run_seconds:g} s of these scans. "
+            "Give (onset, duration) in seconds from the first of them."
+        )
+    means = torch.zeros(len(spans), per_scan.shape[1])
+    for mean, start, stop in zip(means, onsets.clip(min=0) / tr, ends / tr, strict=True):
+        first = min(int(start + 1e-6), len(per_scan) - 1)
+        scans = np.arange(first, min(max(first + 1, int(np.ceil(stop - 1e-6))), len(per_scan)))
+        cover = (np.minimum(scans + 1, stop) - np.maximum(scans, start)).clip(min=1e-6)
+        mean += torch.from_numpy(cover / cover.sum()).float() @ per_scan[scans]
+    return means

@@ -1,0 +1,104 @@
+"""Finding cuts without knowing what the shots show, from the signals' changes and the response to a cut."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.ndimage import gaussian_filter1d
+from scipy.signal import find_peaks
+from torch import Tensor
+from torch.nn.functional import pad
+
+from fmri_decode.models.linear.examples import N_FOLDS, Examples, Signals
+from fmri_decode.models.linear.temporal import shifted
+from fmri_decode.models.ridge import RidgePath
+from fmri_decode.timeline import cuts_of, matched_cuts
+
+WINDOWS = (1, 2, 4, 8, 16)
+CHANGE_LAGS = (-2, -1, 0, 1, 2)
+# Cortex answers a new scene with a transient of its own, in the leading components and over several scans.
+N_TRANSIENT_COMPONENTS = 16
+TRANSIENT_LAGS = (-4, -2, 0, 2, 4, 6)
+PENALTIES = (0.03, 0.3, 3)
+
+
+def boundary_f1(predicted: Sequence[np.ndarray], true: Sequence[np.ndarray], tolerance: int) -> float:
+    """Give the F1 of each sample's cuts, matched within ``tolerance`` scans and pooled over the samples."""
+    n_matched = sum(matched_cuts(cuts, truth, tolerance) for cuts, truth in zip(predicted, true, strict=True))
+    return 2 * n_matched / max(1, sum(map(len, [*predicted, *true])))
+
+
+def tolerance_for(examples: Examples) -> int:
+    """Give the number of scans by which a cut may be off and still count: 1 for shots, and more for long scenes."""
+    return max(1, round(float(examples.lengths.float().mean()) / 12))
+
+
+@dataclass
+class BoundaryDetector:
+    """This is a ridge regression from `boundary_features` to the cuts.
+
+    A cut is a peak of its output that reaches the ``threshold``, with no higher one within ``distance`` scans.
+    """
+
+    weight: Tensor
+    bias: Tensor
+    threshold: float
+    distance: int
+
+    @classmethod
+    def fit(cls, examples: Examples, held_out: Signals) -> tuple["BoundaryDetector", float] | None:
+        """Fit it, and also return its cross-validated boundary F1. None if there are too few cuts to learn from."""
+        sizes, tolerance = examples.sample_lengths, tolerance_for(examples)
+        true_cuts = [cuts_of(lengths.tolist()) for lengths in examples.lengths.split(examples.samples)]
+        if (n_cuts := sum(map(len, true_cuts))) < N_FOLDS:
+            return None
+        features = torch.cat([boundary_features(signals) for signals in held_out.split(sizes)])
+        is_cut = [
+            np.isin(np.arange(size), cuts).astype(np.float32) for size, cuts in zip(sizes, true_cuts, strict=True)
+        ]
+        target = torch.from_numpy(np.concatenate([gaussian_filter1d(row, tolerance / 2) for row in is_cut]))[:, None]
+        scale = features.std(dim=0).clamp(min=1e-6)
+        features, folds = features / scale, torch.arange(len(target)) * N_FOLDS // len(target)
+        penalties = [penalty * len(target) for penalty in PENALTIES]
+        scores = torch.zeros(len(penalties), len(target))
+        for fold in range(N_FOLDS):
+            path = RidgePath([(features[folds != fold], target[folds != fold])])
+            scores[:, folds == fold] = torch.stack(list(path.predict(features[folds == fold], penalties)))[..., 0]
+        best = int((scores - target.T).square().sum(dim=1).argmin())
+        weight, bias = RidgePath([(features, target)]).solve(penalties[best])
+        detector = cls(weight / scale[:, None], bias, -np.inf, 2 * tolerance)
+        # The threshold lets as many held-out peaks through as there are true cuts.
+        by_sample = scores[best].split(sizes)
+        heights = torch.cat([sample[detector._peaks(sample)] for sample in by_sample]).sort(descending=True).values
+        detector.threshold = float(heights[:n_cuts][-1]) if len(heights) else 1.0
+        return detector, boundary_f1([detector._peaks(sample).numpy() for sample in by_sample], true_cuts, tolerance)
+
+    def segment(self, signals: Signals) -> tuple[Tensor, Tensor]:
+        """Give the cuts of one run, and the (n_scans - 1,) probabilities of a cut between each scan and the next."""
+        scores = (boundary_features(signals) @ self.weight + self.bias)[:, 0]
+        return self._peaks(scores), scores[1:].clamp(0, 1)
+
+    def _peaks(self, scores: Tensor) -> Tensor:
+        return torch.from_numpy(find_peaks(scores.numpy(), height=self.threshold, distance=self.distance)[0])
+
+
+def boundary_features(signals: Signals) -> Tensor:
+    """Describe the start of each scan of one run, as (n_scans, n_features). None of them depends on the position."""
+    series, sizes = [signal for signal in (signals.codes, signals.shared) if signal.shape[1]], [len(signals)]
+    changes = torch.cat([_changes(signal, window) for signal in series for window in WINDOWS], dim=1)
+    leading = series[-1][:, :N_TRANSIENT_COMPONENTS]
+    lagged = [shifted(changes, sizes, lag) for lag in CHANGE_LAGS]
+    # Half a scan early averages the two scans around the cut.
+    return torch.cat(lagged + [shifted(leading, sizes, lag - 0.5) for lag in TRANSIENT_LAGS], dim=1)
+
+
+def _changes(signal: Tensor, window: int) -> Tensor:
+    """Compare the means of ``window`` scans before and from each scan on: (n_scans, 2) distances and cosines."""
+    sums, scans = pad(signal.cumsum(dim=0), (0, 0, 1, 0)), torch.arange(len(signal)).clamp(min=1)
+    first, last = (scans - window).clamp(min=0), (scans + window).clamp(max=len(signal))
+    n_before, n_after = (scans - first)[:, None], (last - scans).clamp(min=1)[:, None]
+    before, after = (sums[scans] - sums[first]) / n_before, (sums[last] - sums[scans]) / n_after
+    # Scaled so that noise gives the same distance in the shorter windows at a run's ends.
+    distances = ((before - after) * (n_before * n_after / (n_before + n_after)).sqrt()).norm(dim=1)
+    return torch.stack([distances, torch.cosine_similarity(before, after)], dim=1)

@@ -1,0 +1,82 @@
+"""How far to trust an output: confidences that are calibrated on held-out shots, and a test against chance."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import stats
+from scipy.optimize import brentq, isotonic_regression
+from torch import Tensor
+from torch.nn.functional import normalize
+
+SHOTS_PER_BIN = 10
+MAX_RIVALS = 2000
+N_BLOCKS = 16
+SIGNIFICANCE = 0.005
+
+
+@dataclass
+class Calibration:
+    """A rising map from the agreement that the posterior expects to that which held-out shots had."""
+
+    expected: list[float]
+    found: list[float]
+
+    @classmethod
+    def fit(cls, expected: Tensor, found: Tensor) -> "Calibration":
+        bins = np.array_split(expected.argsort().numpy(), max(1, len(expected) // SHOTS_PER_BIN))
+        x, y = (np.array([values.numpy()[own].mean() for own in bins], float) for values in (expected, found))
+        fit = isotonic_regression(y)
+        # One point for each flat stretch, so that the map rises strictly and keeps the outputs' order.
+        x = np.array([x[start:stop].mean() for start, stop in zip(fit.blocks, fit.blocks[1:], strict=False)])
+        y = fit.x[fit.blocks[:-1]].clip(0, 1)
+        x, y = x[x > 0], y[x > 0]
+        return cls([0.0, *x.tolist(), 1.001], [0.0, *y.tolist(), min(1.0, float(y.max(initial=0)) + 0.01)])
+
+    def __call__(self, expected: Tensor) -> list[float]:
+        return np.interp(expected.numpy(), self.expected, self.found).tolist()
+
+
+def rank_accuracies(decoded: Tensor, true: Tensor, folds: Tensor) -> Tensor:
+    """For each of (n, width) shots, give the share of other stimuli that its own beats by cosine; NaN without any.
+
+    Rivals come from the shot's fold where it has some, since a test's rivals were not trained on either.
+    """
+    identities, true = true.unique(dim=0, return_inverse=True)[1], normalize(true)
+    rivals = torch.arange(len(true))[:: math.ceil(len(true) / MAX_RIVALS)]
+    margins = (decoded * true).sum(dim=1, keepdim=True) - decoded @ true[rivals].T
+    is_other = identities[:, None] != identities[rivals]
+    in_fold = is_other & (folds[:, None] == folds[rivals])
+    counted = torch.where(in_fold.any(dim=1, keepdim=True), in_fold, is_other)
+    return ((margins.sign() + 1) / 2 * counted).sum(dim=1) / counted.sum(dim=1)
+
+
+def is_above_zero(values: Tensor) -> bool:
+    """Test whether the mean of (n,) ``values`` in order of time is above 0, by a one-sided t-test over blocks.
+
+    Contiguous blocks are nearly independent of each other, where neighbouring values are not.
+    """
+    values = values[values.isfinite()]
+    if len(values) < 2:
+        return False
+    means = torch.stack([block.mean() for block in values.tensor_split(min(N_BLOCKS, len(values)))])
+    standard_error = means.std() / math.sqrt(len(means))
+    return bool(means.mean() > stats.t.isf(SIGNIFICANCE, len(means) - 1) * standard_error)
+
+
+def confidence_slope(strengths: Tensor, ranks: Tensor) -> float:
+    """Find c for which erf(c strength) has the mean of 2 rank - 1 over (n,) held-out shots.
+
+    If the noise is Gaussian, the true stimulus leads a rival by a margin in proportion to the decoded vector's length,
+    its strength. The probability of beating the rival is then (1 + erf(c strength)) / 2.
+    """
+    strengths, ranks = strengths[ranks.isfinite()].double(), ranks[ranks.isfinite()]
+    # One imagined shot at chance keeps a few lucky ones from claiming certainty.
+    gain = float((2 * ranks - 1).sum()) / (len(ranks) + 1)
+    steepest = 100 / (float(strengths.mean()) + 1e-12)
+
+    def excess(slope: float) -> float:
+        return float(torch.erf(slope * strengths).mean()) - gain
+
+    return float(brentq(excess, 0, steepest)) if gain > 0 and excess(steepest) > 0 else 0.0

@@ -1,0 +1,134 @@
+"""The whole closed-form decoder: fitting it to a group of subjects, and decoding one of them or several pooled."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from fmri_decode.batch import shot_means
+from fmri_decode.models.linear.examples import Examples, Signals
+from fmri_decode.models.linear.readout import Content, Readout, Shots
+from fmri_decode.models.linear.shared_space import PrincipalComponents, SharedSpace
+from fmri_decode.models.linear.subject import Settings, SubjectModel, fit_subject
+
+Viewers = Mapping[str, Tensor]
+"""The (n_scans, n_voxels) scans of one showing, by subject."""
+Loader = Callable[[str], tuple[Examples, Examples | None]]
+"""Reads a subject's training and validation examples, so that only one subject's scans need be in memory."""
+
+
+@dataclass
+class Pool:
+    """This is the readout of the mean signals of ``n_viewers`` subjects."""
+
+    readout: Readout
+    n_viewers: float
+
+
+@dataclass
+class LinearDecoder:
+    """This holds all that a recipe has learnt."""
+
+    content: Content
+    subjects: dict[str, SubjectModel] = field(default_factory=dict)
+    shared: SharedSpace | None = None
+    pool: Pool | None = None
+
+    @classmethod
+    def fit(cls, content: Content, subjects: Sequence[str], load: Loader, settings: Settings) -> "LinearDecoder":
+        decoder, labels, components = cls(content), {}, {}
+        # One subject's runs get a shared space too, for later viewers to join.
+        if len(subjects) > 1 or settings.is_continuous:
+            for subject in subjects:
+                training = load(subject)[0]
+                labels[subject] = replace(training, scans=torch.zeros(0))
+                components[subject] = PrincipalComponents.of(training.scans)
+            decoder.shared = SharedSpace.fit(list(labels.values()), list(components.values()), settings.reach)
+        viewers = []
+        for subject in subjects:
+            fitted = fit_subject(
+                content, *load(subject), decoder.shared, components.get(subject), len(subjects) > 1, settings
+            )
+            decoder.subjects[subject] = fitted.model
+            if fitted.model.projection.to_shared:
+                viewers.append((labels[subject], fitted.held_out))
+        if len(viewers) > 1:
+            examples, held_out, n_viewers = _pooled(viewers)
+            decoder.pool = Pool(Readout.fit(content, examples, held_out, None, settings.is_continuous), n_viewers)
+        return decoder
+
+    def add_subject(self, subject: str, training: Examples, validation: Examples | None, settings: Settings) -> bool:
+        """Add a subject, which changes nothing for the others. Returns whether their scans follow the others'."""
+        components = PrincipalComponents.of(training.scans) if self.shared else None
+        fitted = fit_subject(self.content, training, validation, self.shared, components, True, settings)
+        self.subjects[subject] = fitted.model
+        return fitted.follows_viewers
+
+    def segment(self, viewers: Viewers, repeats: int) -> tuple[Tensor, Tensor]:
+        """Give the cuts of one run, and the (n_scans - 1,) probabilities that its content changes."""
+        readout, precision = self._readout(list(viewers))
+        return readout.segment(self.content, _mean(self._signals(viewers)), repeats * precision)
+
+    def decode(self, viewers: Viewers, lengths: Tensor, repeats: int) -> tuple[Shots, dict[str, Tensor]]:
+        """Decode one sample's shots of these ``lengths``, and draw each target's (n_shots, n_values) for them."""
+        signals, (readout, precision) = self._signals(viewers), self._readout(list(viewers))
+        votes = [
+            self.subjects[subject].inliers(scans, projected, lengths, repeats)
+            for (subject, scans), projected in zip(viewers.items(), signals, strict=True)
+        ]
+        is_inlier = torch.stack(votes).float().mean(dim=0) > 0.5
+        shots = readout.read(self.content, _mean(signals), lengths, repeats * precision, is_inlier)
+        targets = self.content.space.decode(shots.codes)
+        for name, blended in targets.items():
+            maps = {subject: self.subjects[subject].retinotopy.get(name) for subject in viewers}
+            drawn = [
+                draw(shot_means(viewers[subject], lengths), blended) if draw else blended
+                for subject, draw in maps.items()
+            ]
+            targets[name] = torch.stack(drawn).mean(dim=0)
+        return shots, targets
+
+    def _signals(self, viewers: Viewers) -> list[Signals]:
+        return [self.subjects[subject].projection(scans, self.shared) for subject, scans in viewers.items()]
+
+    def _readout(self, subjects: Sequence[str]) -> tuple[Readout, float]:
+        """Choose the readout whose number of viewers is nearest in ratio, and give how many times as many these are."""
+        if self.pool and len(subjects) ** 2 > self.pool.n_viewers:
+            return self.pool.readout, len(subjects) / self.pool.n_viewers
+        # The choice must not depend on the order in which the viewers were named.
+        return self.subjects[min(subjects)].readout, len(subjects)
+
+
+def _mean(signals: Sequence[Signals]) -> Signals:
+    return Signals.combined(signals, lambda parts: torch.stack(parts).mean(dim=0))
+
+
+def _pooled(viewers: Sequence[tuple[Examples, Signals]]) -> tuple[Examples, Signals, float]:
+    """Average the viewers' held-out signals at the rows of the one who saw most of what the others saw.
+
+    Returns that viewer's examples, the mean signals, and the mean number of viewers in a row.
+    """
+    n_viewers = Counter(moment for examples, _ in viewers for moment in set(examples.moments.tolist()))
+    reference, total = max(viewers, key=lambda viewer: sum(n_viewers[m] - 1 for m in viewer[0].moments.tolist()))
+    total, counts = Signals.combined([total], lambda parts: torch.zeros_like(parts[0])), torch.zeros(len(total), 1)
+    for examples, signals in viewers:
+        rows = _matching_rows(reference.moments, examples.moments)
+        is_seen = (rows >= 0)[:, None]
+        total = Signals.combined([total, signals[rows]], lambda parts, seen=is_seen: parts[0] + parts[1] * seen)  # type: ignore[misc]
+        counts += is_seen
+    return reference, Signals.combined([total], lambda parts: parts[0] / counts), float(counts.mean())
+
+
+def _matching_rows(wanted: Tensor, moments: Tensor) -> Tensor:
+    """Give for each ``wanted`` moment a row that has it, or -1. Repeats of a moment take its rows in turn."""
+    rows_of, turns = defaultdict(list), Counter[int]()
+    for row, moment in enumerate(moments.tolist()):
+        rows_of[moment].append(row)
+    matching = []
+    for moment in wanted.tolist():
+        rows = rows_of.get(moment, [-1])
+        matching.append(rows[turns[moment] % len(rows)])
+        turns[moment] += 1
+    return torch.tensor(matching)

@@ -1,0 +1,123 @@
+"""Telling a subject's own scans from noise, or from other voxels, on which no calibration holds."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fmri_decode.batch import shot_means
+from fmri_decode.models.linear.codes import principal_axes
+from fmri_decode.models.linear.examples import Examples
+
+N_AXES, MAX_ROWS, N_NULLS = 32, 1000, 2000
+# The first principal component of each band but the first. What lies beyond the last edge is one more band.
+BAND_EDGES = (4, 16, 64)
+WINDOW, MIN_SCANS = 40, 20
+# Real runs differ in motion and in global signal, so a band's share may always stray by this factor.
+MIN_TOLERANCE = math.log(2.5)
+MAX_AUTOCORRELATION_GAP = 0.3
+
+
+@dataclass
+class Spectrum:
+    """This describes how a subject's runs spread their power over their principal ``axes`` (k, n_voxels), and in time.
+
+    ``log_shares`` (n_bands,) and the ``autocorrelation`` are typical of held-out scans, whose shares stray from them by
+    less than the ``tolerance``. Noise that is smooth in space or in time has too much or too little in some band.
+    """
+
+    axes: Tensor
+    log_shares: Tensor
+    tolerance: float
+    autocorrelation: float
+
+    @classmethod
+    def fit(cls, training: Examples, validation: Examples | None) -> "Spectrum | None":
+        """Take the axes from two thirds of the training scans, and all else from the rest. None for short clips."""
+        n_for_axes = 2 * len(training.scans) // 3
+        ends = torch.tensor(training.sample_lengths).cumsum(dim=0)
+        runs = list(training.scans[n_for_axes:].tensor_split((ends[ends > n_for_axes] - n_for_axes).tolist()))
+        runs += validation.scans.split(validation.sample_lengths) if validation else ()
+        if not (runs := [run for run in runs if len(run) >= MIN_SCANS]):
+            return None
+        n_axes = min(BAND_EDGES[-1], max(1, training.scans.shape[1] // 2), n_for_axes // 2)
+        axes = principal_axes(training.scans[: n_for_axes : -(-n_for_axes // MAX_ROWS)], n_axes)[0]
+        spectrum = cls(axes, torch.zeros(0), 0, 0)
+        log_shares, autocorrelations = (torch.cat(parts) for parts in zip(*map(spectrum._measure, runs), strict=True))
+        spectrum.log_shares, spectrum.autocorrelation = (
+            log_shares.median(dim=0).values,
+            float(autocorrelations.median()),
+        )
+        spectrum.tolerance = max(MIN_TOLERANCE, 1.25 * float(spectrum._distances(log_shares).quantile(0.9)))
+        return spectrum
+
+    def matches(self, scans: Tensor) -> Tensor:
+        """Say for each scan of one run, as (n_scans,) bools, whether the window around it is like the subject's."""
+        log_shares, autocorrelations = self._measure(scans)
+        is_as_smooth = (autocorrelations - self.autocorrelation).abs() <= MAX_AUTOCORRELATION_GAP
+        return (self._distances(log_shares) <= self.tolerance) & is_as_smooth
+
+    def _measure(self, scans: Tensor) -> tuple[Tensor, Tensor]:
+        """Give the (n_scans, n_bands) log shares of power and the (n_scans,) autocorrelation in each scan's window."""
+        scores, total = scans @ self.axes.T, scans.square().sum(dim=1, keepdim=True)
+        edges = [edge for edge in BAND_EDGES if edge < len(self.axes)]
+        bands = torch.stack([band.square().sum(dim=1) for band in scores.tensor_split(edges, dim=1)], dim=1)
+        powers = window_means(torch.cat([bands, total - bands.sum(dim=1, keepdim=True)], dim=1))
+        shares = powers / powers.sum(dim=1, keepdim=True).clamp(min=1e-12)
+        steps = window_means(scores.diff(dim=0, prepend=scores[:1]).square())
+        autocorrelations = 1 - steps / (2 * window_means(scores.square())).clamp(min=1e-12)
+        return shares.clamp(min=1e-4).log(), autocorrelations.mean(dim=1)
+
+    def _distances(self, log_shares: Tensor) -> Tensor:
+        return (log_shares - self.log_shares).abs().amax(dim=1)
+
+
+@dataclass
+class OutlierDetector:
+    """This tests whether scans vary together as a subject's did in training.
+
+    A run is tested by its `Spectrum`. A trial or a short clip must have a share of its power of at least the
+    ``threshold`` along the ``axes`` (k, n_voxels), which are the principal ones weighted by their variance.
+    """
+
+    axes: Tensor
+    threshold: float
+    spectrum: Spectrum | None = None
+
+    @classmethod
+    def fit(cls, training: Examples, validation: Examples | None, is_run: bool) -> "OutlierDetector":
+        """Set the threshold so that 1% of validation shots pass it with their voxels in a random order.
+
+        Where that would fail more than a tenth of them as they are, the data has too little structure, and it is
+        lowered to fail just those.
+        """
+        probes = validation or training
+        axes, variances = principal_axes(training.scans[:: -(-len(training.scans) // MAX_ROWS)], N_AXES)
+        axes = axes * (variances / variances.sum().clamp(min=1e-12)).sqrt()[:, None]
+        generator, n_orders = torch.Generator().manual_seed(0), min(200, -(-N_NULLS // len(probes.lengths)))
+        orders = (torch.randperm(axes.shape[1], generator=generator) for _ in range(n_orders))
+        nulls = torch.cat([_power_shares(axes[:, order], probes.scans, probes.lengths) for order in orders])
+        real = _power_shares(axes, probes.scans, probes.lengths)
+        threshold = float(min(nulls.quantile(0.99), real.quantile(0.1, interpolation="lower")))
+        return cls(axes, threshold, Spectrum.fit(training, validation) if is_run else None)
+
+    def inliers(self, scans: Tensor, lengths: Tensor) -> Tensor:
+        """Say for each shot of one sample, as (n_shots,) bools, whether its scans are like the subject's."""
+        if self.spectrum and len(scans) >= MIN_SCANS:
+            return shot_means(self.spectrum.matches(scans), lengths) > 0.5
+        return _power_shares(self.axes, scans, lengths) >= self.threshold
+
+
+def window_means(rows: Tensor) -> Tensor:
+    """Average (n_scans, ...) over the `WINDOW` scans around each scan. The window stays inside the run."""
+    window = min(WINDOW, len(rows))
+    sums = torch.cat([torch.zeros_like(rows[:1]), rows]).double().cumsum(dim=0)
+    first = (torch.arange(len(rows)) - window // 2).clamp(0, len(rows) - window)
+    return ((sums[first + window] - sums[first]) / window).float()
+
+
+def _power_shares(axes: Tensor, scans: Tensor, lengths: Tensor) -> Tensor:
+    """Give the (n_shots,) share of each shot's power that lies along the ``axes``."""
+    along = shot_means((scans @ axes.T).square().sum(dim=1), lengths)
+    return along / shot_means(scans.square().sum(dim=1), lengths).clamp(min=1e-12)

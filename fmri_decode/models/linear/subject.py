@@ -1,0 +1,164 @@
+"""All that is fitted for one subject."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from scipy.optimize import nnls
+from torch import Tensor
+
+from fmri_decode.batch import shot_means
+from fmri_decode.models.linear.bayesian import MAX_TUNING_SHOTS, hidden_by_fold
+from fmri_decode.models.linear.calibration import is_above_zero
+from fmri_decode.models.linear.examples import Examples, Signals
+from fmri_decode.models.linear.outliers import OutlierDetector, window_means
+from fmri_decode.models.linear.readout import Content, Readout
+from fmri_decode.models.linear.regression import LinearMap
+from fmri_decode.models.linear.retinotopy import Retinotopy
+from fmri_decode.models.linear.shared_space import PrincipalComponents, SharedSpace
+
+N_NOISE_ROWS = 2000
+
+
+@dataclass
+class Projection:
+    """This takes a subject's scans to `Signals` along two routes, and adds them with these ``weights``.
+
+    The ``direct`` route is regressed on the subject's own labels. The other goes ``to_shared`` and then through the
+    shared space's readout, and so learns from all viewers. ``width`` is that of the codes.
+    """
+
+    direct: LinearMap
+    width: int
+    to_shared: LinearMap | None = None
+    weights: tuple[float, float] = (1, 0)
+
+    def __call__(self, scans: Tensor, space: SharedSpace | None) -> Signals:
+        """Project the (n_scans, n_voxels) scans of one run, clip or trial."""
+        targets = self.weights[0] * self.direct(scans)
+        if space is None:
+            return Signals.of(targets, self.width)
+        if self.to_shared is None:
+            return Signals.of(targets, self.width, torch.zeros(len(scans), space.responses.shape[1]))
+        shared = self.to_shared(scans)
+        return Signals.of(targets + self.weights[1] * space.readout(shared), self.width, shared)
+
+    def of_examples(self, examples: Examples, space: SharedSpace | None) -> Signals:
+        samples = examples.scans.split(examples.sample_lengths)
+        return Signals.combined([self(scans, space) for scans in samples], torch.cat)
+
+    def voxel_weights(self, space: SharedSpace | None) -> Tensor:
+        """Give each voxel's mean absolute weight on the codes, as (n_voxels,)."""
+        weight = self.weights[0] * self.direct.weight[:, : self.width]
+        if space and self.to_shared:
+            weight = weight + self.weights[1] * self.to_shared.weight @ space.readout.weight[:, : self.width]
+        return weight.abs().mean(dim=1)
+
+
+@dataclass
+class Settings:
+    """``penalties`` are per voxel, ``reach`` bounds the shift in scans, and ``pictures`` may get a `Retinotopy`.
+
+    Runs are not continuous if they are decoded as spliced clips, whose cut lies exactly at the splice.
+    """
+
+    penalties: Sequence[float]
+    reach: int
+    is_continuous: bool
+    pictures: Sequence[str]
+
+
+@dataclass
+class SubjectModel:
+    """This decodes one subject. Their signals must have a power of at least ``min_power``, or they may be noise."""
+
+    projection: Projection
+    outliers: OutlierDetector
+    readout: Readout
+    retinotopy: dict[str, Retinotopy]
+    min_power: float = 0
+
+    def inliers(self, scans: Tensor, signals: Signals, lengths: Tensor, repeats: int) -> Tensor:
+        """Say for each shot of one sample, as (n_shots,) bools, whether it is like the subject's training data."""
+        return self.outliers.inliers(scans, lengths) & (repeats * _powers(signals, lengths) >= self.min_power)
+
+
+@dataclass
+class FittedSubject:
+    """This is a subject's model, with their ``held_out`` signals and whether those follow the other viewers'."""
+
+    model: SubjectModel
+    held_out: Signals
+    follows_viewers: bool
+
+
+def fit_subject(
+    content: Content,
+    training: Examples,
+    validation: Examples | None,
+    shared: SharedSpace | None,
+    components: PrincipalComponents | None,
+    has_other_viewers: bool,
+    settings: Settings,
+) -> FittedSubject:
+    """Fit one subject. Without ``has_other_viewers`` the shared space is their own, and serves only to find cuts."""
+    width = training.codes.shape[1]
+    direct, targets = LinearMap.fit(training, settings.penalties, settings.reach)
+    projection, follows_viewers = Projection(direct, width), False
+    responses = torch.zeros(len(targets), shared.responses.shape[1] if shared else 0)
+    if shared and components and (aligned := shared.align(training, components)):
+        projection.to_shared, responses, through_shared = aligned
+        follows_viewers = is_above_zero(shared.agreement(training.moments, responses))
+        if has_other_viewers:
+            projection.weights = _stacking_weights(training, targets[:, :width], through_shared[:, :width])
+            targets = projection.weights[0] * targets + projection.weights[1] * through_shared
+    held_out = Signals.of(targets, width, responses)
+    validated = (validation, projection.of_examples(validation, shared)) if validation else None
+    readout = Readout.fit(content, training, held_out, validated, settings.is_continuous)
+    outliers = OutlierDetector.fit(training, validation, is_run=content.durations is not None)
+    model = SubjectModel(projection, outliers, readout, _retinotopy(content, training, held_out, readout, settings))
+    if content.is_open_ended:
+        model.min_power = _noise_power(model, training, shared)
+    return FittedSubject(model, held_out, follows_viewers)
+
+
+def _stacking_weights(examples: Examples, direct: Tensor, through_shared: Tensor) -> tuple[float, float]:
+    """Weigh two routes' held-out (n_rows, width) codes by non-negative least squares, scaled to sum to 1."""
+    routes = [shot_means(codes - codes.mean(dim=0), examples.lengths).flatten() for codes in (direct, through_shared)]
+    true = examples.codes - examples.per_row(examples.codes).mean(dim=0)
+    weights = nnls(torch.stack(routes, dim=1).double().numpy(), true.flatten().double().numpy())[0]
+    share = float(weights[1] / weights.sum()) if weights.any() else 0.5
+    return 1 - share, share
+
+
+def _retinotopy(
+    content: Content, training: Examples, held_out: Signals, readout: Readout, settings: Settings
+) -> dict[str, Retinotopy]:
+    if not settings.pictures or len(training.lengths) > MAX_TUNING_SHOTS:
+        return {}
+    space = content.space
+    hidden = hidden_by_fold(training, space)[training.folds()]
+    blended = readout.bayesian.read(held_out.codes, training.lengths, 1, space, hidden).codes
+    true, drawn = space.decode(training.codes), space.decode(blended)
+    maps = {name: Retinotopy.fit(training, true[name], drawn[name]) for name in settings.pictures}
+    return {name: retinotopy for name, retinotopy in maps.items() if retinotopy}
+
+
+def _noise_power(model: SubjectModel, training: Examples, shared: SharedSpace | None) -> float:
+    """Find the power of the signals that only 1% of noise exceeds while also passing the outlier detector.
+
+    It is 0 unless the voxels have so little structure that noise is hard to tell from them. The noise is the training
+    scans with each voxel shifted in time by its own amount, which keeps each one's spectrum and nothing else.
+    """
+    scans, generator = training.scans[:N_NOISE_ROWS], torch.Generator().manual_seed(0)
+    offsets = torch.randint(len(scans), (scans.shape[1],), generator=generator)
+    noise = scans.gather(0, (torch.arange(len(scans))[:, None] + offsets) % len(scans))
+    signals, single = model.projection(noise, shared), torch.ones(len(noise), dtype=torch.long)
+    is_run = model.outliers.spectrum is not None
+    powers = _powers(signals, single) if is_run else signals.codes.square().sum(dim=1)
+    return float((powers * model.outliers.inliers(noise, single) * training.repeats[0]).quantile(0.99))
+
+
+def _powers(signals: Signals, lengths: Tensor) -> Tensor:
+    """Give the (n_shots,) power of one sample's codes in the windows around each shot."""
+    return shot_means(window_means(signals.codes.square().sum(dim=1)), lengths)
