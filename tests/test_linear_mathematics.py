@@ -103,7 +103,7 @@ def test_the_confidence_is_the_gain_in_rank_that_gaussian_shots_have():
     ranks, strengths = rank_accuracies(decoded, true, torch.zeros(2000)), decoded.norm(dim=1)
     confidences = torch.erf(confidence_slope(strengths, ranks) * strengths)
     for third in strengths.argsort().chunk(3):
-        assert confidences[third].mean() == pytest.approx(2 * ranks[third].mean() - 1, abs=0.06)
+        assert confidences[third].mean().item() == pytest.approx(2 * ranks[third].mean().item() - 1, abs=0.06)
 
 
 def test_cuts_are_found_from_the_transient_that_they_evoke():

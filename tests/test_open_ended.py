@@ -206,7 +206,7 @@ def test_other_presets_identify_and_pool(tiny, film, tmp_path, preset):
         [preset, tiny.mindshot[1]],
         store,
         tmp_path,
-        *(neural + ["--trainer.max_epochs", 1] if preset != "ridge" else []),
+        *([*neural, "--trainer.max_epochs", 1] if preset != "ridge" else []),
     )
     decoder, (spans, captions) = Decoder.load(best), cinema.tested_shots(film)
     scans = {viewer: cinema.tested_scans(film, viewer) for viewer in "abcd"}

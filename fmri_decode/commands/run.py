@@ -3,7 +3,8 @@
 import json
 import logging
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,7 @@ def run(
     configs.gather(options)  # a mistyped config is refused before the import
     if out.exists() and not (out / JOB_FILE).exists() and (out.is_file() or set(out.iterdir()) - {out / LOCK}):
         raise UserError(f"{out} is not an empty folder, nor one that `run` began. Choose another --out.")
-    with exclusive(out / LOCK, f"another `run` is writing to {out}. Choose another --out."):
+    with exclusive(out / LOCK, f"another `run` is writing to {out}. Choose another --out."), _without_greetings():
         imported = out / f".new.{STORE_FILE}"
         try:
             store = _open(source, imported, lag, seed, whole=folds is not None)
@@ -110,7 +111,7 @@ class _Analysis:
             if (folder / FITTED).exists():
                 log.info("%s is fitted already.", folder)
             else:
-                log.info("Fitting %s", folder)
+                log.info("Fitting %s%s", folder, f" of {len(self.plan)}" if self.plan else "")
                 if store != self.store.path:
                     write_fold(self.store, self.plan, number, store, voxels)
                 where = ["--data.store", str(store), "--trainer.default_root_dir", str(folder), "--overwrite"]
@@ -136,6 +137,19 @@ class _Analysis:
         if show:
             print(f"\nViewers pooled: {describe(results)}")
         return True
+
+
+@contextmanager
+def _without_greetings() -> Iterator[None]:
+    """Keep Lightning from announcing its seed and its devices again for every fold."""
+    loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
+    for logger in loggers:
+        logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        for logger, level in loggers.items():
+            logger.setLevel(level)
 
 
 def _predicted(model: Path, store: Path, out: Path, *options: str) -> FoldFiles:

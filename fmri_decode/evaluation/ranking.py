@@ -13,7 +13,7 @@ TIE = 1e-6
 
 
 def circular_shifts(n_rows: int, least: int) -> np.ndarray:
-    """Spread `N_NULL_DRAWS` shifts evenly around a circle of ``n_rows``, each of at ``least`` so many rows if it can."""
+    """Spread `N_NULL_DRAWS` shifts evenly around a circle of ``n_rows``, each of at ``least`` so many if it can."""
     least = max(1, min(least, n_rows // 4))
     return np.linspace(least, n_rows - least, N_NULL_DRAWS).round().astype(int)
 

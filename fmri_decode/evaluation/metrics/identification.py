@@ -86,7 +86,7 @@ class IdentificationMetrics(Metric):
             known = list(reference.training_captions) or [shot.references[0] for shot in shots.items]
             mean = centre if centre.any() else self._embed(target, known, str).mean(dim=0)
             shots.candidates += centre - mean
-            written = self._embed(target, [caption or "" for caption in captions], str) - mean
+            written = self._embed(target, [caption or known[0] for caption in captions], str) - mean
             has_caption = torch.tensor(list(map(bool, captions)))[:, None]
             yield from self._measures("caption_", written * has_caption, shots, tr, ())
 

@@ -1,5 +1,6 @@
 """Finding cuts without knowing what the shots show, from the signals' changes and the response to a cut."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,7 +21,9 @@ CHANGE_LAGS = (-2, -1, 0, 1, 2)
 # Cortex answers a new scene with a transient of its own, in the leading components and over several scans.
 N_TRANSIENT_COMPONENTS = 16
 TRANSIENT_LAGS = (-4, -2, 0, 2, 4, 6)
-PENALTIES = (0.03, 0.3, 3)
+PENALTIES = (0.1, 1)
+# A few dozen scenes are too few to fit the changes as freely as the transients.
+CHANGE_GAINS = (1, 0.2)
 
 
 def boundary_f1(predicted: Sequence[np.ndarray], true: Sequence[np.ndarray], tolerance: int) -> float:
@@ -58,16 +61,14 @@ class BoundaryDetector:
             np.isin(np.arange(size), cuts).astype(np.float32) for size, cuts in zip(sizes, true_cuts, strict=True)
         ]
         target = torch.from_numpy(np.concatenate([gaussian_filter1d(row, tolerance / 2) for row in is_cut]))[:, None]
-        scale = features.std(dim=0).clamp(min=1e-6)
-        features, folds = features / scale, torch.arange(len(target)) * N_FOLDS // len(target)
+        is_change = torch.arange(features.shape[1]) < features.shape[1] - _transients(held_out[:1]).shape[1]
+        gains = [torch.where(is_change, gain, 1) / features.std(dim=0).clamp(min=1e-6) for gain in CHANGE_GAINS]
         penalties = [penalty * len(target) for penalty in PENALTIES]
-        scores = torch.zeros(len(penalties), len(target))
-        for fold in range(N_FOLDS):
-            path = RidgePath([(features[folds != fold], target[folds != fold])])
-            scores[:, folds == fold] = torch.stack(list(path.predict(features[folds == fold], penalties)))[..., 0]
+        scores = torch.cat([_held_out_scores(features * gain, target, penalties) for gain in gains])
         best = int((scores - target.T).square().sum(dim=1).argmin())
-        weight, bias = RidgePath([(features, target)]).solve(penalties[best])
-        detector = cls(weight / scale[:, None], bias, -np.inf, 2 * tolerance)
+        gain, penalty = list(itertools.product(gains, penalties))[best]
+        weight, bias = RidgePath([(features * gain, target)]).solve(penalty)
+        detector = cls(weight * gain[:, None], bias, -np.inf, 2 * tolerance)
         # The threshold lets as many held-out peaks through as there are true cuts.
         by_sample = scores[best].split(sizes)
         heights = torch.cat([sample[detector._peaks(sample)] for sample in by_sample]).sort(descending=True).values
@@ -85,12 +86,24 @@ class BoundaryDetector:
 
 def boundary_features(signals: Signals) -> Tensor:
     """Describe the start of each scan of one run, as (n_scans, n_features). None of them depends on the position."""
-    series, sizes = [signal for signal in (signals.codes, signals.shared) if signal.shape[1]], [len(signals)]
+    series = [signal for signal in (signals.codes, signals.shared) if signal.shape[1]]
     changes = torch.cat([_changes(signal, window) for signal in series for window in WINDOWS], dim=1)
-    leading = series[-1][:, :N_TRANSIENT_COMPONENTS]
-    lagged = [shifted(changes, sizes, lag) for lag in CHANGE_LAGS]
+    return torch.cat([*(shifted(changes, [len(signals)], lag) for lag in CHANGE_LAGS), _transients(signals)], dim=1)
+
+
+def _transients(signals: Signals) -> Tensor:
+    leading = (signals.shared if signals.shared.shape[1] else signals.codes)[:, :N_TRANSIENT_COMPONENTS]
     # Half a scan early averages the two scans around the cut.
-    return torch.cat(lagged + [shifted(leading, sizes, lag - 0.5) for lag in TRANSIENT_LAGS], dim=1)
+    return torch.cat([shifted(leading, [len(signals)], lag - 0.5) for lag in TRANSIENT_LAGS], dim=1)
+
+
+def _held_out_scores(features: Tensor, target: Tensor, penalties: Sequence[float]) -> Tensor:
+    """Predict the (n_scans, 1) ``target`` from fits without each contiguous fold, as (n_penalties, n_scans)."""
+    folds, scores = torch.arange(len(target)) * N_FOLDS // len(target), torch.zeros(len(penalties), len(target))
+    for fold in range(N_FOLDS):
+        path = RidgePath([(features[folds != fold], target[folds != fold])])
+        scores[:, folds == fold] = torch.stack(list(path.predict(features[folds == fold], penalties)))[..., 0]
+    return scores
 
 
 def _changes(signal: Tensor, window: int) -> Tensor:

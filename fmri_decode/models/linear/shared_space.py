@@ -21,8 +21,10 @@ MAX_PRINCIPAL_COMPONENTS = 120
 MAX_SHARED_COMPONENTS = 60
 ROWS_PER_COMPONENT = 4
 MIN_MOMENTS = 40
+# A shift of a scan or two hardly changes how well long scenes are fitted, so noise would choose it.
+MAX_SCANS_PER_SHOT_FOR_SHIFT = 20
 # Penalties on a subject's map, as multiples of the variance of its weakest principal component.
-ALIGNMENT_PENALTIES = (1, 10, 100)
+ALIGNMENT_PENALTIES = (1, 3, 10)
 # Penalties on the readout, as multiples of the shared components' mean variance.
 READOUT_PENALTIES = (0.1, 0.3, 1, 3)
 
@@ -98,7 +100,8 @@ class SharedSpace:
             return responses, *_choose_penalty(responses, true[:, :width])
 
         responses, penalty, held_out = fitted(0)
-        shift = round(2 * best_shift(held_out, true[:, :width], [len(moments)], reach)) / 2 if reach else 0
+        can_be_timed = reach and len(moments) <= MAX_SCANS_PER_SHOT_FOR_SHIFT * len(targets)
+        shift = round(2 * best_shift(held_out, true[:, :width], [len(moments)], reach)) / 2 if can_be_timed else 0
         if shift:
             responses, penalty, _ = fitted(shift)
         readout = LinearMap(*RidgePath([(responses, true)]).solve(penalty), shift=0)
