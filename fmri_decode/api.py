@@ -67,6 +67,7 @@ class Decoder:
         self._model.to(device).eval()
         self._known, self._gallery = checkpoint.provenance, gallery
         self._renderer: Renderer | None = None
+        self._scorer: CandidateScorer | None = None
         self.subjects: dict[str, int] = dict(checkpoint.info.n_voxels)
         """The number of voxels of each."""
 
@@ -154,7 +155,10 @@ class Decoder:
         if spans is not None and not tr:
             raise UserError("this model reads trials, which have no times. Leave out `spans`.")
         candidates = checked(candidates if isinstance(candidates, str | Path) else list(candidates))
-        scorer, scores = CandidateScorer(model, candidates, model.device), []
+        # A program usually asks about the same captions for subject after subject. A picture's file may have changed.
+        if not (self._scorer and isinstance(candidates[0], str) and self._scorer.candidates == candidates):
+            self._scorer = CandidateScorer(model, candidates, model.device)
+        scorer, scores = self._scorer, []
         for batch in batches:
             if tr and spans is not None:
                 tasks = list(model.named_tasks().values())

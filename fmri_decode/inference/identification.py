@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
+from torch.utils.data import BatchSampler
 
 from fmri_decode.errors import UserError
 from fmri_decode.importers.downloads import progress
@@ -37,13 +38,13 @@ class CandidateScorer:
             raise UserError(
                 f"the target {target!r} allows {MAX_VALUES // len(centres[target]):,} candidates. Give fewer."
             )
-        self.target, self._model, self._candidates = target, model, candidates
+        self.target, self._model, self.candidates = target, model, candidates
         self._embeddings = torch.empty(len(candidates), len(centres[target]))
-        for start in progress(range(0, len(candidates), BATCH_SIZE), "Embedding the candidates", "batch"):
-            contents = list(map(content_of, candidates[start : start + BATCH_SIZE]))
-            self._embeddings[start : start + BATCH_SIZE] = torch.from_numpy(embedders[target].embed(contents)).flatten(
-                1
-            )
+        # Captions of like length need little padding.
+        order = sorted(range(len(candidates)), key=lambda index: len(str(candidates[index])))
+        for batch in progress(list(BatchSampler(order, BATCH_SIZE, False)), "Embedding the candidates", "batch"):
+            contents = [content_of(candidates[index]) for index in batch]
+            self._embeddings[batch] = torch.from_numpy(embedders[target].embed(contents)).flatten(1)
         self._directions: tuple[str, Tensor] | None = None
 
     def scores(self, decoded: Tensor, subject: str) -> np.ndarray:
@@ -64,7 +65,7 @@ class CandidateScorer:
             ]
 
     def _name(self, index: int) -> str:
-        candidate = self._candidates[index]
+        candidate = self.candidates[index]
         return candidate if isinstance(candidate, str) else getattr(candidate, "name", str(index))
 
 
