@@ -154,7 +154,7 @@ class Decoder:
         batches, tr, n_recorded = self._batches(scans, subject, tr, session, average)
         if spans is not None and not tr:
             raise UserError("this model reads trials, which have no times. Leave out `spans`.")
-        candidates = checked(candidates if isinstance(candidates, str | Path) else list(candidates))
+        candidates = checked(candidates)
         # A program usually asks about the same captions for subject after subject. A picture's file may have changed.
         if not (self._scorer and isinstance(candidates[0], str) and self._scorer.candidates == candidates):
             self._scorer = CandidateScorer(model, candidates, model.device)

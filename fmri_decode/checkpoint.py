@@ -85,7 +85,9 @@ class Checkpoint:
         is_export = (path / export_format.SETTINGS).is_file()
         path = path / "checkpoints" / "best.ckpt" if path.is_dir() and not is_export else path
         if not (is_export or path.is_file()):
-            raise UserError(f"{path}: no such checkpoint. A fit writes RUN/checkpoints/best.ckpt.")
+            raise UserError(
+                f"{path}: no such checkpoint. A fit writes RUN/checkpoints/best.ckpt; with --folds, RUN is DIR/fold-N."
+            )
         try:
             content = migrated(export_format.load(path)) if is_export else checkpoint_file.load(path)
             entry = content[KEY]

@@ -111,7 +111,7 @@ def _marks(sample: Sample, seen: set[tuple[str, str]], common: dict[str, Any]) -
     parts = [{"run": p.take.first.name, "first_scan": p.first_scan, "n_scans": p.n_scans} for p in sample.pieces]
     marks = {
         "parts": not sample.is_whole and parts,
-        "viewers": [viewer.subject for viewer in sample.viewers],
+        "viewers": {viewer.subject: viewer.pieces[0].take.first.name for viewer in sample.viewers},
         "start": sample.tr and round(sample.pieces[0].take.first.source_offset * sample.tr, 6),
         "signal": sample.tr and sample.pieces[0].take.first.signal,
         **common,

@@ -159,7 +159,7 @@ class Prediction(_Captioned):
     video: str | None = None
     image: str | None = None
     embeddings: str | None = None
-    viewers: list[str] = []
+    viewers: dict[str, str] = {}
     start: float | None = None
     shots: list[PredictedShot] = []
     parts: list[Part] = []
@@ -192,9 +192,10 @@ class Prediction(_Captioned):
         return _inside(folder, self.embeddings)
 
     @property
-    def viewer(self) -> str:
-        """The subject under whose name the store has its truth."""
-        return self.viewers[0] if self.viewers else self.subject
+    def recordings(self) -> list[tuple[str, str]]:
+        """The (subject, name) in the store of each of its parts. Of pooled viewers, they are the first one's."""
+        subject, name = next(iter(self.viewers.items()), (self.subject, self.name))
+        return [(subject, part.run) for part in self.parts] or [(subject, name)]
 
     @property
     def name(self) -> str:

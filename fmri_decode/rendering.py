@@ -41,7 +41,10 @@ def render(
         raise UserError(f"{out} is the folder that is read. Choose another --out.")
     predictions, checkpoint = read_predictions(folder), Checkpoint.read(ckpt_path)
     if any(prediction.model not in (None, checkpoint.identity) for prediction in predictions):
-        raise UserError(f"{folder} was not decoded by {ckpt_path}. Name the checkpoint that `predict` was given.")
+        raise UserError(
+            f"{folder} was not decoded by {ckpt_path}. Name the checkpoint that `predict` was given. "
+            "Of folds, render each DIR/fold-N/decoded with its own."
+        )
     model = MultiTask(**configs.merge(checkpoint.config, overlay)["model"])
     job = [checkpoint.identity, file_digest(folder / FILE_NAME), model.specs["renderer"], gallery]
     connect(trainer := Trainer(**placement(), logger=False, enable_checkpointing=False))

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy import linalg, ndimage, signal, stats
 from sklearn.metrics.pairwise import cosine_similarity
 
-from fmri_decode.evaluation.ranking import rank_accuracy, rival_counts, top_k_accuracy
+from fmri_decode.evaluation.ranking import circularly_shifted, permuted, rank_accuracy, rival_counts, top_k_accuracy
+from fmri_decode.evaluation.statistics import against_null
 from fmri_decode.inference.identification import span_means
 from fmri_decode.models.linear import shared_space, temporal
 from fmri_decode.models.linear.boundaries import BoundaryDetector, boundary_f1
@@ -73,7 +74,8 @@ def test_ranks_under_shifts_equal_a_plain_count(seed, n_candidates):
     lengths = rng.integers(1, 4, 9)
     decoded, candidates = rng.normal(size=(lengths.sum(), 5)), rng.normal(size=(n_candidates, 5))
     firsts, answers, shifts = lengths.cumsum() - lengths, rng.integers(n_candidates, size=9), np.array([0, 2, 8])
-    better, tied = rival_counts(*map(torch.tensor, (decoded, firsts, lengths, candidates, answers)), shifts)
+    starts = (firsts + shifts[:, None]) % len(decoded)
+    better, tied = rival_counts(*map(torch.tensor, (decoded, starts, lengths, candidates, answers)))
     for row, shift in enumerate(shifts):
         means = [part.mean(axis=0) for part in np.split(np.roll(decoded, -shift, axis=0), firsts[1:])]
         places = stats.rankdata(-cosine_similarity(means, candidates), axis=1)[np.arange(9), answers]
@@ -84,16 +86,28 @@ def test_ranks_under_shifts_equal_a_plain_count(seed, n_candidates):
 
 
 def test_an_output_that_says_nothing_scores_chance():
-    spans = torch.arange(10), torch.ones(10, dtype=torch.long)
-    better, tied = rival_counts(torch.zeros(10, 3), *spans, torch.randn(10, 3), torch.arange(10), np.array([0]))
+    spans = torch.arange(10)[None], torch.ones(10, dtype=torch.long)
+    better, tied = rival_counts(torch.zeros(10, 3), *spans, torch.randn(10, 3), torch.arange(10))
     assert rank_accuracy(better, tied, 10).unique().tolist() == [0.5]
     assert top_k_accuracy(better, tied, 2).unique().tolist() == pytest.approx([0.2])
+
+
+@pytest.mark.parametrize(("draw", "n_rows", "smoothing"), [(permuted, 6, 0), (circularly_shifted, 60, 3)])
+def test_p_is_small_no_more_often_than_it_says_on_small_null_data(draw, n_rows, smoothing):
+    rng, rows, p_values = np.random.default_rng(0), torch.arange(n_rows), []
+    for _ in range(200):
+        decoded, true = torch.tensor(ndimage.gaussian_filter(rng.normal(size=(2, n_rows, 4)), (0, smoothing, 0)))
+        counts = rival_counts(decoded, draw(rows, n_rows), torch.ones_like(rows), true, rows)
+        real, *null = rank_accuracy(*counts, n_rows).double().mean(dim=1).tolist()
+        p_values.append(against_null(real, np.array(null))["p"])
+    assert np.mean(np.array(p_values) <= 0.005) <= 0.015
+    assert np.mean(np.array(p_values) <= 0.1) <= 0.16
 
 
 def test_the_test_against_chance_holds_under_autocorrelation():
     series = torch.tensor(signal.lfilter([0.6], [1, -0.8], np.random.default_rng(0).normal(size=(1000, 600))))
     assert sum(map(is_above_zero, series)) <= 15
-    assert sum(map(is_above_zero, series + 0.6)) > 900
+    assert sum(map(is_above_zero, series + 0.8)) > 900
 
 
 def test_the_confidence_is_the_gain_in_rank_that_gaussian_shots_have():

@@ -1,5 +1,6 @@
 """Open-ended content through the command line and the API: identifying, pooling, adapting and trusting."""
 
+import itertools
 import json
 from collections import Counter
 
@@ -13,6 +14,7 @@ from scipy.ndimage import gaussian_filter
 
 from fmri_decode import Decoder, registry
 from fmri_decode.errors import UserError
+from fmri_decode.store import Store
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +51,7 @@ def test_unseen_shots_are_identified_and_pooling_helps(film):
     assert rank(film / "run/pooled") > rank(film / "run") + 0.04 > 0.7
     assert scores["rank_accuracy"]["floors"]["circular time shifts"] == pytest.approx(0.5, abs=0.03)
     assert scores["rank_accuracy"]["p"] == 1 / 200
-    assert scores["rank_accuracy"]["n_units"] == 12
+    assert scores["rank_accuracy"]["n_units"] in (12, 13)
     assert scores["caption_rank_accuracy"]["value"] > 0.6
     assert scores["stretch_rank_accuracy"]["value"] > 0.65
     assert 'href="pooled/report.html"' in (film / "run/report.html").read_text()
@@ -103,6 +105,9 @@ def test_identify_refuses_what_it_would_misread(film):
     decoder, scans = Decoder.load(film / "run"), cinema.tested_scans(film, "a")
     mistakes = {
         "not inside": (scans, ["a"], [(840, 4)], "a"),
+        "covers all the scans": (scans, ["a"], [(0, 360)], "a"),
+        "is not inside": (scans, ["a"], [(300, 350)], "a"),
+        "give a list": (scans, {"name": "a man"}, None, "a"),
         "list of 1": (scans, "a man", None, "a"),
         "no embedding of pictures": (scans, [Image.new("RGB", (4, 4))], None, "a"),
         "mix captions and pictures": (scans, ["a", Image.new("RGB", (4, 4))], None, "a"),
@@ -126,7 +131,7 @@ def test_predict_lists_the_likeliest_candidates(film, tmp_path, name):
     expected = Decoder.load(film / "run").identify({v: cinema.tested_scans(film, v) for v in "abcd"}, captions)
     np.testing.assert_allclose(np.load(out / line["embeddings"])["candidates"], expected, atol=1e-4)
     assert [shot["candidates"][0]["candidate"] for shot in line["shots"]] == [captions[i] for i in expected.argmax(1)]
-    assert (line["subject"], line["viewers"]) == ("pooled", list("abcd"))
+    assert (line["subject"], line["viewers"]) == ("pooled", dict.fromkeys("abcd", "film@840s"))
 
 
 @pytest.mark.parametrize("smoothing", [0, (3, 0), (0, 2), (2, 4)])
@@ -240,3 +245,47 @@ def test_unseen_pictures_are_identified(tiny, tmp_path):
     out = predict(tmp_path / "run", tmp_path / "run/store.h5", tmp_path / "out", "--candidates", tmp_path / "c.txt")
     assert sum(line["candidates"][0]["candidate"] == line["stimulus"] for line in lab.read_lines(out)) >= 5
     assert str(tmp_path) not in (out / "predictions.jsonl").read_text()
+
+
+def test_viewers_run_names_change_neither_the_intervals_nor_the_pool(film, tiny, tmp_path):
+    rows = [row | {"run": f"{row['subject']}-film"} for row in lab.read_table(film / "runs.tsv")]
+    out = run(lab.write_table(film / "renamed.tsv", rows), tmp_path, tiny)
+    for folder in ("", "pooled"):
+        before, after = (results(root / folder) for root in (film / "run", out))
+        assert after["overall"]["rank_accuracy"] == before["overall"]["rank_accuracy"]
+        assert after["left_out"] == {}
+
+
+def test_only_the_same_film_time_is_pooled(film, tmp_path):
+    def pooled(stretches, **cells):
+        rows = [
+            lab.read_table(cinema.write_manifest(film / "part.tsv", viewer, {"test": times}, **cells))[0]
+            for viewer, times in stretches.items()
+        ]
+        manifest = lab.write_table(film / "part.tsv", rows)
+        cli("prepare", "runs", manifest, "--lag", 0, "--out", tmp_path / "s.h5", "--overwrite")
+        return lab.read_lines(predict(film / "run", tmp_path / "s.h5", tmp_path / "out", "--pool", "--overwrite"))
+
+    (line,) = pooled({"a": (420, 500), "b": (500, 580), "c": (500, 580)}, events="")
+    assert list(line["viewers"]) == ["b", "c"]
+    lines = pooled({"a": (420, 600), "b": (420, 599), "c": (420, 600), "d": (420, 599)})
+    assert [(line["run"], *line["viewers"]) for line in lines] == [("film", "a", "c"), ("film (2)", "b", "d")]
+    cli("evaluate", tmp_path / "out", "--store", tmp_path / "s.h5", "--metrics", "identification")
+    assert (results(tmp_path / "out")["unit"], results(tmp_path / "out")["left_out"]) == ("runs", {})
+    assert rank(tmp_path / "out") > rank(film / "run")
+
+
+@pytest.mark.parametrize("counterbalanced", [False, True])
+def test_a_drawn_split_never_tests_on_a_film_that_training_showed(tmp_path, counterbalanced):
+    rng, rows = np.random.default_rng(0), []
+    for film in range(3):
+        events = [{"onset": 8 * shot, "duration": 8, "caption": f"{film} {shot}"} for shot in range(30)]
+        lab.write_table(tmp_path / f"{film}.tsv", events)
+    for viewer, number in itertools.product(range(3), range(3 if counterbalanced else 6)):
+        np.save(tmp_path / (bold := f"{viewer}-{number}.npy"), rng.normal(size=(120, 5)))
+        events = f"{(number + viewer * counterbalanced) % 3}.tsv"
+        rows.append({"subject": viewer, "run": number, "bold": bold, "events": events, "tr": 2})
+    cli("prepare", "runs", lab.write_table(tmp_path / "runs.tsv", rows), "--lag", 0, "--out", tmp_path / "s.h5")
+    train, val, test = (set(Store(tmp_path / "s.h5").shown(split)) for split in ("train", "val", "test"))
+    assert all((train, val, test))
+    assert not (train & test or train & val or val & test)

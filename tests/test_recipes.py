@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from scipy import stats
+from scipy.ndimage import gaussian_filter
 
 from fmri_decode.checkpoint import Checkpoint
 from fmri_decode.models.linear.codes import recombined
@@ -140,10 +141,30 @@ def test_haxby_is_decoded_and_noise_or_mixed_voxels_are_marked(real_data, tiny, 
     events = lab.read_table(real_data / "haxby/run-07_events.tsv")
     assert sum(s.caption == e["trial_type"] for s, e in zip([s for s in shots if s.caption], events, strict=True)) >= 6
     assert np.mean([shot.supported for shot in shots]) > 0.7
-    for spoil in (lambda: rng.normal(size=real.shape), lambda: real[:, rng.permutation(real.shape[1])]):
+
+    def smooth_noise(voxels, scans):
+        return lambda: gaussian_filter(rng.normal(size=(*inside.shape, len(real))), [voxels] * 3 + [scans])[inside].T
+
+    noises = [smooth_noise(*widths) for widths in ((0, 0), (0, 3), (1, 0), (1, 2), (2, 1), (4, 2))]
+    for spoil in (*noises, lambda: real[:, rng.permutation(real.shape[1])], lambda: rng.permutation(real)):
         spoilt = [shot for _ in range(5) for shot in decoder.decode(spoil())]
         assert np.mean([shot.supported for shot in spoilt]) <= 0.05
-        assert np.mean([shot.confidence for shot in spoilt]) < 0.1
+        assert max(shot.confidence for shot in spoilt) < 0.5
+
+
+def test_haxby_under_time_shifted_labels_supports_nothing(real_data, tiny, tmp_path):
+    rows = lab.read_table(real_data / "haxby/runs.tsv")
+    for number, row in enumerate(rows):
+        events = lab.read_table(real_data / "haxby" / row["events"])
+        moved = [event | {"trial_type": events[index - 3]["trial_type"]} for index, event in enumerate(events)]
+        row |= {name: real_data / "haxby" / row[name] for name in ("bold", "mask")}
+        row["events"] = lab.write_table(tmp_path / f"{number}.tsv", moved)
+    cli(
+        "prepare", "runs", lab.write_table(tmp_path / "runs.tsv", rows), "--lag", 0, "--out", store := tmp_path / "s.h5"
+    )
+    best = fit(small("video-small", tiny), store, tmp_path / "run")
+    lines = lab.read_lines(predict(best, store, tmp_path / "out", "--model.renderer", "none"))
+    assert {(shot["supported"], shot["confidence"]) for line in lines for shot in line["shots"]} == {(False, 0)}
 
 
 def test_a_wrong_lag_is_corrected(manifest, tiny, tmp_path):

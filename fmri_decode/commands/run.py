@@ -4,7 +4,7 @@ import json
 import logging
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from fmri_decode.datamodules.pooling import NothingToPool
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.compare import as_text, compare
 from fmri_decode.evaluation.evaluate import describe, evaluate
-from fmri_decode.evaluation.folds import FoldFiles, join_folds
+from fmri_decode.evaluation.folds import REGIONS, FoldFiles, join_folds
 from fmri_decode.evaluation.regions import region_voxels
 from fmri_decode.evaluation.scoring import complete_metrics
 from fmri_decode.evaluation_cli import metric_specs
@@ -73,17 +73,15 @@ def run(
         finally:
             imported.unlink(missing_ok=True)
         analysis = _Analysis(store, plan, ["--seed_everything", str(seed), *fit_options], specs, out / "cache")
-        analysis.decode(out, None)
-        related = {"Viewers pooled": out / POOLED} if analysis.score_pooled(out) else {}
-        folders = {region: out / "regions" / safe_name(region) for region in regions}
+        analysis.decode(out, None, None)
+        if pooled := analysis.score_pooled(out):
+            print(f"\nViewers pooled: {describe(pooled)}")
+        folders = {region: out / REGIONS / safe_name(region) for region in regions}
         for region, folder in folders.items():
-            log.info("Region %s", region)
-            analysis.decode(folder, regions[region])
+            analysis.decode(folder, region, regions[region])
+            analysis.score_pooled(folder)
             evaluate(folder, store, specs)
-            related[f"Region {region}"] = folder
-            if analysis.score_pooled(folder, show=False):
-                related[f"Region {region}, viewers pooled"] = folder / POOLED
-        print(f"\nEach subject alone: {describe(evaluate(out, store, specs, related=related))}")
+        print(f"\nEach subject alone: {describe(evaluate(out, store, specs))}")
         if folders:
             table = as_text(compare([out, *folders.values()], ["(all voxels)", *folders], None), "markdown")
             (out / "regions.md").write_text(f"{table}\n", encoding="utf-8")
@@ -101,8 +99,8 @@ class _Analysis:
     metrics: list[dict[str, Any]]
     cache: Path
 
-    def decode(self, out: Path, voxels: Mapping[str, np.ndarray] | None) -> None:
-        """Decode from these ``voxels`` of each subject, and join the folds' predictions in ``out`` and its `pooled`."""
+    def decode(self, out: Path, region: str | None, voxels: Mapping[str, np.ndarray] | None) -> None:
+        """Decode from a region's ``voxels`` or from all, and join the predictions in ``out`` and its `pooled`."""
         alone, pooled = [], []
         for number in range(len(self.plan) if self.plan else 1):
             name = f"fold-{number + 1}"
@@ -118,25 +116,22 @@ class _Analysis:
                 training_cli.run("fit", ["--data.cache_dir", str(self.cache), *QUIET, *self.fit_options, *where])
                 (folder / FITTED).touch()
             alone.append(_predicted(folder, store, folder / DECODED))
-            try:
+            with suppress(NothingToPool):
                 pooled.append(_predicted(folder, store, out / POOLED / (name if self.plan else DECODED), "--pool"))
-            except NothingToPool:
-                log.debug("No viewers are pooled in %s.", folder)
-        scheme = self.plan.scheme if self.plan else None
-        join_folds(out, alone, self.store, scheme)
+        scheme, place = self.plan.scheme if self.plan else None, f"Region {region}" if region else "All voxels"
+        join_folds(out, alone, self.store, scheme, place)
         if len(pooled) == len(alone):
-            join_folds(out / POOLED, pooled, self.store, scheme)
-        elif not pooled:
+            join_folds(
+                out / POOLED, pooled, self.store, scheme, f"{place}, viewers pooled" if region else "Viewers pooled"
+            )
+        elif pooled:
+            log.warning("Only %d of the folds have viewers to pool, so there is no pooled report.", len(pooled))
+        else:
             shutil.rmtree(out / POOLED, ignore_errors=True)
 
-    def score_pooled(self, out: Path, show: bool = True) -> bool:
+    def score_pooled(self, out: Path) -> dict[str, Any] | None:
         """Evaluate the pooled viewers, if every fold had some."""
-        if not (out / POOLED / FILE_NAME).exists():
-            return False
-        results = evaluate(out / POOLED, self.store, self.metrics)
-        if show:
-            print(f"\nViewers pooled: {describe(results)}")
-        return True
+        return evaluate(out / POOLED, self.store, self.metrics) if (out / POOLED / FILE_NAME).exists() else None
 
 
 @contextmanager

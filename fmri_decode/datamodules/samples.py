@@ -67,7 +67,7 @@ class Sample:
 
     @property
     def is_whole(self) -> bool:
-        return self.name == self.pieces[0].take.first.name
+        return (self.viewers[0] if self.viewers else self).name == self.pieces[0].take.first.name
 
 
 def takes(recordings: Iterable[Recording], average_repeats: bool = True) -> list[Take]:

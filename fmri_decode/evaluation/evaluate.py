@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from fmri_decode import registry
 from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation.audit import near_duplicates
-from fmri_decode.evaluation.folds import read_folds
+from fmri_decode.evaluation.folds import read_folds, related_analyses
 from fmri_decode.evaluation.importance import export_importance
 from fmri_decode.evaluation.pairing import Match, match, reference_of
 from fmri_decode.evaluation.reliability import reliability
@@ -46,12 +46,8 @@ def evaluate(
     metrics: Sequence[registry.Spec],
     audit: dict[str, Any] | None = None,
     rois: Sequence[str] = (),
-    related: Mapping[str, Path] | None = None,
 ) -> dict[str, Any]:
-    """Write the scores and the report into ``folder``. ``audit`` holds the options of `near_duplicates`.
-
-    ``related`` has, by title, evaluated folders inside it whose scores the report shows beside these.
-    """
+    """Write the scores and the report into ``folder``. ``audit`` holds the options of `near_duplicates`."""
     earlier, model = earlier_evaluation(folder, list(store.subjects)), ModelSummary.read(folder)
     maps = export_importance(model, store, rois)
     found = score_folder(folder, store, metrics, audit)
@@ -61,7 +57,7 @@ def evaluate(
         path.unlink()
     write_json(folder / METRICS_FILE, found.results)
     write_json(folder / UNITS_FILE, found.scores.units, indent=None)
-    write_report(folder, found.results, found.matches, found.scores.of_pairs, model, maps, related or {})
+    write_report(folder, found.results, found.matches, found.scores.of_pairs, model, maps, related_analyses(folder))
     return found.results
 
 
@@ -95,6 +91,7 @@ def score_folder(
         "unit": "stimuli" if kind == "trials" else "clips" if matches[0].prediction.parts else "runs",
         "captions_model_labelled_by": store.captioned_by,
         "n_scored": len(pairs),
+        "n_viewers_pooled": sorted({len(item.prediction.viewers) for item in matches} - {0}),
         "left_out": dict(left_out),
         "decoded_from_other_scans": [
             m.pair.key for m in matches if m.prediction.signal not in (None, m.truth.parts[0][0].signal)
@@ -133,6 +130,8 @@ def _matched(folder: Path, store: Store) -> tuple[Kind, Control | None, list[Mat
 def describe(results: dict[str, Any]) -> str:
     """The overall scores as lines for a person."""
     lines = [f"{results['n_scored']} test {results['unit']}{' of SIMULATED data' * results['simulated']}"]
+    if counts := results["n_viewers_pooled"]:
+        lines[0] += f", each from {' or '.join(map(str, counts))} viewers"
     lines += [f"CONTROL: {CONTROLS[results['control']]}"] if results["control"] else []
     lines.append(f"{'':<22} {'score':>7}  {'95% interval':^17} {'floor':>7}")
     for name, score in results["overall"].items():

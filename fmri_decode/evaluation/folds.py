@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +11,11 @@ import pydantic
 
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.files import append_lines, atomic, whole_lines, write_json
-from fmri_decode.predictions import FILE_NAME, ModelSummary
+from fmri_decode.predictions import FILE_NAME, METRICS_FILE, POOLED, ModelSummary
 from fmri_decode.store import Store
 
 FOLDS_FILE = "folds.json"
+REGIONS = "regions"
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,18 @@ class FoldFiles:
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """This is what `FOLDS_FILE` holds: how the store with this ``fingerprint`` was divided, with relative paths."""
+    """This is what `FOLDS_FILE` holds: how the store with this ``fingerprint`` was divided, with relative paths.
+
+    ``title`` says what was decoded from.
+    """
 
     fingerprint: str
     scheme: str | None
     folds: list[FoldFiles]
+    title: str
 
 
-def join_folds(folder: Path, folds: Sequence[FoldFiles], source: Store, scheme: str | None) -> None:
+def join_folds(folder: Path, folds: Sequence[FoldFiles], source: Store, scheme: str | None, title: str) -> None:
     """Make ``folder`` one folder of all the folds' predictions, which must lie inside it."""
     lines = []
     for fold in folds:
@@ -52,18 +57,32 @@ def join_folds(folder: Path, folds: Sequence[FoldFiles], source: Store, scheme: 
     }
     models[0].model_copy(update={"voxel_weights": {s: mean.tolist() for s, mean in weights.items()}}).write(folder)
     listed = [{key: Path(os.path.relpath(path, folder)).as_posix() for key, path in vars(f).items()} for f in folds]
-    write_json(folder / FOLDS_FILE, {"fingerprint": source.fingerprint, "scheme": scheme, "folds": listed})
+    write_json(
+        folder / FOLDS_FILE, {"fingerprint": source.fingerprint, "scheme": scheme, "folds": listed, "title": title}
+    )
 
 
 def read_folds(folder: Path, source: Store) -> CrossValidation | None:
     """Read how a folder was cross-validated, with its paths resolved; None if it is of one model."""
     if not (path := folder / FOLDS_FILE).exists():
         return None
-    try:
-        read = pydantic.TypeAdapter(CrossValidation).validate_json(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is not as `run` wrote it ({first_line(error)}). Run that again.") from error
+    read = _read(path)
     if read.fingerprint != source.fingerprint:
         raise UserError(f"the folds in {folder} were not cut from {source.path}. Give --store the one that they were.")
     folds = [FoldFiles(folder / fold.predictions, folder / fold.store) for fold in read.folds]
-    return CrossValidation(read.fingerprint, read.scheme, folds)
+    return replace(read, folds=folds)
+
+
+def related_analyses(folder: Path) -> dict[str, Path]:
+    """Find, by title, the evaluated folders of pooled viewers and of regions that `run` left inside ``folder``."""
+    regions = sorted((folder / REGIONS).glob("*"))
+    inside = [folder / POOLED, *(path for region in regions for path in (region, region / POOLED))]
+    evaluated = [path for path in inside if (path / FOLDS_FILE).exists() and (path / METRICS_FILE).exists()]
+    return {_read(path / FOLDS_FILE).title: path for path in evaluated}
+
+
+def _read(path: Path) -> CrossValidation:
+    try:
+        return pydantic.TypeAdapter(CrossValidation).validate_json(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is not as `run` wrote it ({first_line(error)}). Run that again.") from error

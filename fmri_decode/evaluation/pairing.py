@@ -58,14 +58,13 @@ def match(
     for prediction in sorted(predictions, key=lambda prediction: (prediction.subject, prediction.name)):
         key = (prediction.subject, prediction.name)
         with located(f"{kind[:-1]} {key[1]!r} of subject {key[0]!r}"):
-            names = [part.run for part in prediction.parts] or [prediction.name]
-            keys = [(prediction.viewer, name) for name in names]
+            keys = prediction.recordings
             if not truths.keys() >= set(keys):
                 raise UserError(f"it is not in {store.path}. Evaluate against the store that was decoded.")
             if key in done:
                 raise UserError("it is predicted twice. Delete one line.")
             done.add(key)
-            covered.update(keys, ((viewer, name) for viewer in prediction.viewers for name in names))
+            covered.update(keys, prediction.viewers.items())
             sources = [truths[own] for own in keys]
             if prediction.signal != sources[0].signal and (other := signals.get(prediction.signal or "")):
                 raise UserError(
@@ -112,12 +111,20 @@ def _in_blocks(matches: list[Match]) -> list[Match]:
         seconds[run.pair.subject] += run.truth.n_scans * (run.truth.tr or 0)
     block_seconds = min(MAX_BLOCK_SECONDS, max(seconds.values(), default=0) / MIN_BLOCKS)
 
+    turns: Counter[tuple[str, int, int]] = Counter()
+
     def blocked(match: Match) -> Match:
-        pair, tr = match.pair, match.truth.tr
-        if not tr or match.prediction.parts:
+        pair, truth = match.pair, match.truth
+        if not truth.tr or match.prediction.parts:
             return match
-        onsets = tr * np.cumsum([0] + [shot.n_scans for shot in pair.shots[:-1]])
-        blocks = [f"{pair.name} block {int(onset / block_seconds)}" for onset in onsets]
+        # A block is known by its time and its first stimulus, since its viewers' runs may have other names.
+        firsts = truth.parts[0][0].source_offset + np.cumsum([0] + [shot.n_scans for shot in truth.shots[:-1]])
+        numbers, names = (firsts * truth.tr / block_seconds).astype(int).tolist(), dict[int, str]()
+        for number, shot in zip(numbers, truth.shots, strict=True):
+            if number not in names:
+                turns[pair.subject, number, shot.stimulus] += 1
+                names[number] = f"block {number}, {shot.stimulus}, {turns[pair.subject, number, shot.stimulus]}"
+        blocks = [names[number] for number in numbers]
         shots = [replace(shot, block=block) for shot, block in zip(pair.shots, blocks, strict=True)]
         block_of = {shot.unit: shot.block for shot in shots}
         clips = [replace(clip, block=block_of[clip.unit]) for clip in pair.clips]

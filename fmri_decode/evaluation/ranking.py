@@ -1,6 +1,5 @@
 """Where the true stimulus ranks among the others, for decoded scans as they are and moved in time."""
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
@@ -12,28 +11,37 @@ CANDIDATES_PER_PASS = 512
 TIE = 1e-6
 
 
-def circular_shifts(n_rows: int, least: int) -> np.ndarray:
-    """Spread `N_NULL_DRAWS` shifts evenly around a circle of ``n_rows``, each of at ``least`` so many if it can."""
-    least = max(1, min(least, n_rows // 4))
-    return np.linspace(least, n_rows - least, N_NULL_DRAWS).round().astype(int)
+def circularly_shifted(firsts: Tensor, n_rows: int) -> Tensor:
+    """Give the (n_spans,) ``firsts`` as they are, and then moved by `N_NULL_DRAWS` shifts around the circle of rows.
+
+    The shifts are spread evenly over the whole circle. Leaving out the small ones would make p too small.
+    """
+    shifts = (torch.arange(N_NULL_DRAWS + 1) * n_rows / (N_NULL_DRAWS + 1)).round().long()
+    return (firsts + shifts[:, None]) % n_rows
+
+
+def permuted(firsts: Tensor, n_rows: int) -> Tensor:
+    """Give the (n_trials,) rows ``firsts`` as they are, and then under `N_NULL_DRAWS` seeded permutations."""
+    generator = torch.Generator().manual_seed(0)
+    return torch.stack([firsts, *(torch.randperm(n_rows, generator=generator)[firsts] for _ in range(N_NULL_DRAWS))])
 
 
 def rival_counts(
-    decoded: Tensor, firsts: Tensor, lengths: Tensor, candidates: Tensor, answers: Tensor, shifts: np.ndarray
+    decoded: Tensor, starts: Tensor, lengths: Tensor, candidates: Tensor, answers: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Count the candidates that beat, and that tie with, the answer of each span of rows, under each shift.
+    """Count the candidates that beat, and that tie with, the answer of each span of rows, in each of several draws.
 
     Args:
         decoded: (n_rows, width), about the centre. A span's embedding is the mean of its rows.
-        firsts: (n_spans,) first rows, and ``lengths`` likewise.
+        starts: (n_draws, n_spans) first rows. A span wraps around the end.
+        lengths: (n_spans,) rows.
         candidates: (n_candidates, width), distinct and about the centre. They are compared by cosine.
         answers: (n_spans,) indices into them.
-        shifts: (n_shifts,) rows by which the spans are moved later, wrapping around the end.
 
     Returns:
-        Two (n_shifts, n_spans) counts.
+        Two (n_draws, n_spans) counts.
     """
-    directions, starts = normalize(candidates), (firsts + torch.from_numpy(shifts)[:, None]) % len(decoded)
+    directions = normalize(candidates)
     decoded = decoded / decoded.norm(dim=1).mean().clamp(min=1e-12)
     passes = torch.arange(len(candidates)).split(CANDIDATES_PER_PASS)
 
@@ -48,10 +56,10 @@ def rival_counts(
         true[:, spans] = sums[first + lengths[spans], column] - sums[first, column]
     better, tied = torch.zeros(2, *starts.shape)
     for sums in map(running_sums, passes):
-        for shift, first in enumerate(starts):
-            margins = sums[first + lengths] - sums[first] - true[shift, :, None]
-            better[shift] += (margins > TIE).sum(dim=1)
-            tied[shift] += (margins.abs() <= TIE).sum(dim=1)
+        for draw, first in enumerate(starts):
+            margins = sums[first + lengths] - sums[first] - true[draw, :, None]
+            better[draw] += (margins > TIE).sum(dim=1)
+            tied[draw] += (margins.abs() <= TIE).sum(dim=1)
     return better, tied - 1
 
 

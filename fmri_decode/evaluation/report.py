@@ -25,7 +25,15 @@ from fmri_decode.timeline import cuts_of
 N_RANDOM = {"runs": 2, "clips": 8, "stimuli": 12}
 N_EXTREME = {"runs": 1, "clips": 2, "stimuli": 4}
 # The first of these that was computed chooses the best and the worst.
-RANKED_BY = ("clip", "pixcorr", "frame_50way", "caption_similarity", "caption_accuracy", "boundary_f1")
+RANKED_BY = (
+    "clip",
+    "pixcorr",
+    "frame_50way",
+    "caption_rank_accuracy",
+    "caption_similarity",
+    "caption_accuracy",
+    "boundary_f1",
+)
 HEADLINE = (
     "rank_accuracy",
     "stretch_rank_accuracy",

@@ -86,7 +86,7 @@ class RunSplitter:
         for stretch in stretches:
             run, declared = self.runs[stretch.index], self.declared[stretch.index]
             exclusive = self.files.exclusive(run, stretch)
-            if declared is None and not draw_val:
+            if declared in (None, "train") and stretch.source.shots:
                 # Of two viewings of one film, neither would be a fair test of the other.
                 exclusive["film", stretch.film] = f"the film of run {stretch.film}"
             is_labelled = bool(stretch.source.shots)

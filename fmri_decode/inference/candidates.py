@@ -1,7 +1,7 @@
 """The captions or pictures that a user asks to identify a shot among."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -36,7 +36,11 @@ def read_candidates(path: Path) -> list[Candidate]:
 
 def checked(entries: Sequence[object], folder: Path = Path()) -> list[Candidate]:
     """Check that all are captions or all are pictures. Text that ends like a picture's name is a file in ``folder``."""
-    if isinstance(entries, str | Path) or not 0 < len(entries) <= MAX_CANDIDATES:
+    if (
+        isinstance(entries, str | Mapping)
+        or not isinstance(entries, Collection)
+        or not 0 < len(entries) <= MAX_CANDIDATES
+    ):
         raise UserError(f"give a list of 1 to {MAX_CANDIDATES:,} candidates.")
     candidates: list[Candidate] = []
     for number, entry in enumerate(entries, 1):

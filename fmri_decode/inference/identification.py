@@ -18,6 +18,8 @@ from fmri_decode.pretrained.embedders import preferred_target
 BATCH_SIZE = 32
 N_LISTED = 5
 MAX_VALUES = 1 << 29
+MAX_OVERHANG = 30.0
+MAX_SHARE_OF_RUN = 0.9
 
 
 class CandidateScorer:
@@ -73,18 +75,24 @@ def span_means(per_scan: Tensor, spans: Sequence[tuple[float, float]], tr: float
     """Average (n_scans, n_values) over each (onset, duration) in seconds, weighing scans by how much it covers of them.
 
     The run was recorded for ``run_seconds``. The lag takes its last scans, for which the last that is left stands in.
-    A span that passes either end is cut short, as an event is.
+    A span that passes either end by up to `MAX_OVERHANG` seconds is cut short, as an event is.
     """
     try:
         onsets, durations = np.asarray(spans, float).reshape(len(spans), 2).T
     except (TypeError, ValueError) as error:
         raise UserError("`spans` must be a list of (onset, duration), in seconds.") from error
     ends = onsets + durations
-    is_inside = (ends >= 0) & (durations >= 0) & (durations <= 2 * run_seconds) & (onsets < run_seconds)
+    overhangs = np.maximum(-onsets, ends - run_seconds)
+    is_inside = (durations >= 0) & ((ends > 0) | (onsets == 0)) & (onsets < run_seconds) & (overhangs <= MAX_OVERHANG)
     if not is_inside.all():
         raise UserError(
             f"the span {tuple(spans[int(is_inside.argmin())])} is not inside the {run_seconds:g} s of these scans. "
             "Give (onset, duration) in seconds from the first of them."
+        )
+    if (np.minimum(ends, run_seconds) - onsets.clip(min=0) > MAX_SHARE_OF_RUN * run_seconds).any():
+        raise UserError(
+            "a span covers all the scans, whose mean is removed when they are z-scored, so it would score nothing. "
+            "Give the whole run as `scans`, and the part to ask about as a span."
         )
     means = torch.zeros(len(spans), per_scan.shape[1])
     for mean, start, stop in zip(means, onsets.clip(min=0) / tr, ends / tr, strict=True):

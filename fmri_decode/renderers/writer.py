@@ -52,7 +52,7 @@ class FolderWriter:
 
     def write_centres(self, centres_of: Callable[[str], Mapping[str, Tensor]]) -> None:
         """Write each subject's `CENTRES_FILE`. Pooled viewers have the centres of the first of them."""
-        viewers = {subject: marks.get("viewers", [subject])[0] for (subject, _), marks in self._marks.items()}
+        viewers = {subject: next(iter(marks.get("viewers", [subject]))) for (subject, _), marks in self._marks.items()}
         for subject, viewer in viewers.items():
             centres = {name: centre.numpy() for name, centre in centres_of(viewer).items()}
             (self._folder / safe_name(subject)).mkdir(exist_ok=True)

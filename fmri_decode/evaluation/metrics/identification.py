@@ -1,6 +1,5 @@
 """Identifying what was shown among everything else that the test showed."""
 
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -14,14 +13,13 @@ from fmri_decode import registry
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.metric import Definition, Measure, Metric, NotComputed, obtaining
 from fmri_decode.evaluation.pair import Pair, Reference, Shown
-from fmri_decode.evaluation.ranking import circular_shifts, rank_accuracy, rival_counts, top_k_accuracy
+from fmri_decode.evaluation.ranking import circularly_shifted, permuted, rank_accuracy, rival_counts, top_k_accuracy
 from fmri_decode.pretrained.embedders import Embedder, preferred_target
 
 BATCH_SIZE = 32
 MAX_VALUES = 1 << 28
-MIN_SHIFT_SECONDS = 30
 MIN_STRETCHES = 4
-TIME_SHIFTS, OTHER_TRIALS = "circular time shifts", "other trials' outputs"
+TIME_SHIFTS, PERMUTATIONS = "circular time shifts", "permuted trials"
 
 
 @dataclass
@@ -144,17 +142,16 @@ class IdentificationMetrics(Metric):
     def _measures(
         self, prefix: str, decoded: Tensor, spans: _Spans, tr: float | None, top_k: Sequence[int]
     ) -> Iterator[Measure]:
-        firsts, n_candidates = spans.firsts, len(spans.candidates)
-        if tr is None:  # trials sorted by name are often sorted by class, which a shift would keep together
-            order = torch.randperm(len(decoded), generator=torch.Generator().manual_seed(0))
-            decoded, firsts = decoded[order], order.argsort()[firsts]
-        shifts = np.append(0, circular_shifts(len(decoded), math.ceil(MIN_SHIFT_SECONDS / tr) if tr else 1))
-        better, tied = rival_counts(decoded, firsts, spans.lengths, spans.candidates, spans.answers, shifts)
+        starts, n_candidates = (
+            (circularly_shifted if tr else permuted)(spans.firsts, len(decoded)),
+            len(spans.candidates),
+        )
+        better, tied = rival_counts(decoded, starts, spans.lengths, spans.candidates, spans.answers)
         scores = {"rank": (rank_accuracy(better, tied, n_candidates), 0.5)}
         scores |= {f"top{k}": (top_k_accuracy(better, tied, k), min(1, k / n_candidates)) for k in top_k}
         for name, (values, chance) in scores.items():
             real, *shifted = values.numpy()
-            baseline, method = np.full(len(real), chance), TIME_SHIFTS if tr else OTHER_TRIALS
+            baseline, method = np.full(len(real), chance), TIME_SHIFTS if tr else PERMUTATIONS
             yield Measure(f"{prefix}{name}_accuracy", spans.items, real, shifted, baseline, method)
 
     def _embed(self, target: str, keys: Sequence[Any], content_of: Callable[[Any], Any]) -> Tensor:

@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 SHOTS_PER_BIN = 10
 MAX_RIVALS = 2000
 N_BLOCKS = 16
-SIGNIFICANCE = 0.005
+SIGNIFICANCE = 0.01
 
 
 @dataclass
@@ -55,13 +55,15 @@ def rank_accuracies(decoded: Tensor, true: Tensor, folds: Tensor) -> Tensor:
 def is_above_zero(values: Tensor) -> bool:
     """Test whether the mean of (n,) ``values`` in order of time is above 0, by a one-sided t-test over blocks.
 
-    Contiguous blocks are nearly independent of each other, where neighbouring values are not.
+    Contiguous blocks are nearly independent of each other, where neighbouring values are not. The values are
+    cross-validated: each fold helps to predict the others and they it, so a chance likeness counts twice. That doubles
+    the variance of their mean.
     """
     values = values[values.isfinite()]
     if len(values) < 2:
         return False
     means = torch.stack([block.mean() for block in values.tensor_split(min(N_BLOCKS, len(values)))])
-    standard_error = means.std() / math.sqrt(len(means))
+    standard_error = means.std() * math.sqrt(2 / len(means))
     return bool(means.mean() > stats.t.isf(SIGNIFICANCE, len(means) - 1) * standard_error)
 
 

@@ -46,7 +46,7 @@ class LinearDecoder:
                 labels[subject] = replace(training, scans=torch.zeros(0))
                 components[subject] = PrincipalComponents.of(training.scans)
             decoder.shared = SharedSpace.fit(list(labels.values()), list(components.values()), settings.reach)
-        viewers = []
+        viewers, followers = [], []
         for subject in subjects:
             fitted = fit_subject(
                 content, *load(subject), decoder.shared, components.get(subject), len(subjects) > 1, settings
@@ -54,15 +54,23 @@ class LinearDecoder:
             decoder.subjects[subject] = fitted.model
             if fitted.model.projection.to_shared:
                 viewers.append((labels[subject], fitted.held_out))
+            followers += [fitted.model] * fitted.follows_viewers
         if len(viewers) > 1:
             examples, held_out, n_viewers = _pooled(viewers)
             decoder.pool = Pool(Readout.fit(content, examples, held_out, None, settings.is_continuous), n_viewers)
+            # One test of the pool is more powerful than one of each viewer, and is passed less often by luck.
+            for model in followers:
+                model.readout.beats_chance = decoder.pool.readout.beats_chance
         return decoder
 
     def add_subject(self, subject: str, training: Examples, validation: Examples | None, settings: Settings) -> bool:
         """Add a subject, which changes nothing for the others. Returns whether their scans follow the others'."""
         components = PrincipalComponents.of(training.scans) if self.shared else None
         fitted = fit_subject(self.content, training, validation, self.shared, components, True, settings)
+        if fitted.follows_viewers:
+            # A few minutes are too few to test against chance, but the readout that they lead to has been tested.
+            tested = self.pool.readout if self.pool else next(iter(self.subjects.values())).readout
+            fitted.model.readout.beats_chance |= tested.beats_chance
         self.subjects[subject] = fitted.model
         return fitted.follows_viewers
 

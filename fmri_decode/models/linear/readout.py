@@ -153,8 +153,11 @@ class Readout:
         """Set all that concerns the embeddings, and return the mean rank accuracy of the held-out shots."""
         sizes, taps = training.sample_lengths, torch.ones(1)
         self.offset = held_out.embeddings.mean(dim=0)
+        rows = self.embeddings(content, held_out, sizes)
+        # The taps are fitted to these very labels, so the test against chance must do without them.
+        unfiltered = shot_means(rows, training.lengths)
         if is_continuous:
-            taps = temporal.least_squares_taps(self.embeddings(content, held_out, sizes), training.per_row(true), sizes)
+            taps = temporal.least_squares_taps(rows, training.per_row(true), sizes)
         # Where there is no signal, least squares may turn the sign, and chance would then look like skill.
         self.taps = tuple((taps if taps.sum() > 0 else torch.ones(1)).tolist())
         embeddings = shot_means(self.embeddings(content, held_out, sizes), training.lengths)
@@ -164,13 +167,14 @@ class Readout:
         # Blanks are easy to tell from the rest, even under wrong labels.
         is_ranked = torch.tensor([caption != "" for caption in training.captions]) & true.any(dim=1)
         if len(true[is_ranked].unique(dim=0)) < 2:
-            embeddings, true = shot_means(held_out.codes, training.lengths), training.codes
-            is_ranked = torch.ones_like(is_ranked)
-        ranks = rank_accuracies(embeddings[is_ranked], true[is_ranked], training.folds()[is_ranked])
+            embeddings = unfiltered = shot_means(held_out.codes, training.lengths)
+            true, is_ranked = training.codes, torch.ones_like(is_ranked)
+        folds = training.folds()[is_ranked]
+        ranks = rank_accuracies(embeddings[is_ranked], true[is_ranked], folds)
         repeats = torch.tensor(training.repeats).repeat_interleave(torch.tensor(training.samples))
         counts = repeats if content.durations else repeats * training.lengths
         self.slope = confidence_slope((embeddings.norm(dim=1) * counts.sqrt())[is_ranked], ranks)
-        self.beats_chance = is_above_zero(ranks - 0.5)
+        self.beats_chance = is_above_zero(rank_accuracies(unfiltered[is_ranked], true[is_ranked], folds) - 0.5)
         if content.is_open_ended and content.space.index and ranks.nanmean() < MIN_RANK_TO_RECOGNISE:
             self.hubness = content.space.index.hubness(
                 shot_means(self.embeddings(content, held_out, sizes), training.lengths)
