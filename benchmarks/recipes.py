@@ -28,7 +28,7 @@ from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.store import Store
 
 PRESETS = {"runs": ("video-small", "mindshot-small"), "trials": ("image-small", "synmind-small")}
-SCORES = ("caption_accuracy", "caption_similarity", "boundary_f1", "pixcorr")
+SCORES = ("rank_accuracy", "caption_accuracy", "caption_similarity", "boundary_f1", "pixcorr")
 # Validation scores that mean the same under both presets: the paper preset's name, and ours.
 COMMON = {
     "runs": {"boundary/f1": "evidence/f1", "caption/word_f1": "evidence/word_f1_on_true_shots"},
@@ -44,13 +44,13 @@ def run(*arguments: object) -> str:
 
 def predicted(fit: Path, case: Case) -> Path:
     if not (fit / "out/predictions.jsonl").exists():
-        cards = ["--model.renderer", "cards"] * (case.kind == "runs")
-        run("predict", "--ckpt_path", fit, "--data.store", case.test, "--out", fit / "out", *cards)
+        no_video = ["--model.renderer", "none"] * (case.kind == "runs")
+        run("predict", "--ckpt_path", fit, "--data.store", case.test, "--out", fit / "out", *no_video)
     return fit / "out"
 
 
 def scored(folder: Path, case: Case) -> dict[str, float]:
-    found = score_folder(folder, Store(case.test), ["shots", "captions", "pixels"])
+    found = score_folder(folder, Store(case.test), ["identification", "shots", "captions", "pixels"])
     overall, training = found.results["overall"], Store(case.store)
     row = {name: overall[name]["value"] for name in SCORES if name in overall}
     row |= {f"floor of {name}": overall[name]["floor"] for name in SCORES if name in overall}

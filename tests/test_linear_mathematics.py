@@ -15,6 +15,7 @@ from fmri_decode.models.linear import shared_space, temporal
 from fmri_decode.models.linear.boundaries import BoundaryDetector, boundary_f1
 from fmri_decode.models.linear.calibration import confidence_slope, is_above_zero, rank_accuracies
 from fmri_decode.models.linear.examples import Examples, Signals
+from fmri_decode.models.linear.outliers import OutlierDetector
 
 
 def examples_of(scans, lengths, codes):
@@ -134,6 +135,16 @@ def test_cuts_are_found_from_the_transient_that_they_evoke():
     f1 = boundary_f1([detector.segment(test)[0].numpy()], [cuts], 3)
     assert f1 > 0.8
     assert estimate == pytest.approx(f1, abs=0.15)
+
+
+def test_a_strong_global_signal_does_not_hide_scrambled_voxels():
+    torch.manual_seed(0)
+    scans = 3 * torch.randn(600, 1) + torch.randn(600, 6) @ torch.randn(6, 100) / 2 + torch.randn(600, 100) / 2
+    scans, ones = scans / scans.std(dim=0), torch.ones(200, dtype=torch.long)
+    training, validation = (examples_of(part, ones, torch.zeros(200, 1)) for part in scans[:400].split(200))
+    detector = OutlierDetector.fit(training, validation, is_run=False)
+    assert detector.inliers(scans[400:], ones).float().mean() > 0.95
+    assert detector.inliers(scans[400:, torch.randperm(100)], ones).float().mean() < 0.05
 
 
 def test_a_span_weighs_scans_by_what_it_covers_of_them():

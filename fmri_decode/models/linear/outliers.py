@@ -78,35 +78,41 @@ class OutlierDetector:
     """This tests whether scans vary together as a subject's did in training.
 
     A run is tested by its `Spectrum`. A trial or a short clip must have a share of its power of at least the
-    ``threshold`` along the ``axes`` (k, n_voxels), which are the principal ones weighted by their variance.
+    ``threshold`` along the ``axes`` (k, n_voxels), which are the principal ones weighted by their excess variance.
+    The global signal is the same in any order of the voxels, so that test is of what is left without it.
     """
 
     axes: Tensor
     threshold: float
     spectrum: Spectrum | None = None
+    ignores_global_signal: bool = False
 
     @classmethod
     def fit(cls, training: Examples, validation: Examples | None, is_run: bool) -> "OutlierDetector":
-        """Set the threshold so that 1% of validation shots pass it with their voxels in a random order.
+        """Set the threshold between the lowest 2% of validation shots and the highest 1% with their voxels scrambled.
 
-        Where that would fail more than a tenth of them as they are, the data has too little structure, and it is
-        lowered to fail just those.
+        Where those two overlap, the data has too little structure, and the threshold fails just that 2%.
         """
         probes = validation or training
-        axes, variances = principal_axes(training.scans[:: -(-len(training.scans) // MAX_ROWS)], N_AXES)
-        axes = axes * (variances / variances.sum().clamp(min=1e-12)).sqrt()[:, None]
+        scans = _local(probes.scans)
+        axes, variances = principal_axes(_local(training.scans[:: -(-len(training.scans) // MAX_ROWS)]), N_AXES)
+        # The likelihood ratio against white noise of variance 1, under which no one component outweighs the rest.
+        axes = axes * (1 - 1 / variances.clamp(min=1.01)).sqrt()[:, None]
         generator, n_orders = torch.Generator().manual_seed(0), min(200, -(-N_NULLS // len(probes.lengths)))
         orders = (torch.randperm(axes.shape[1], generator=generator) for _ in range(n_orders))
-        nulls = torch.cat([_power_shares(axes[:, order], probes.scans, probes.lengths) for order in orders])
-        real = _power_shares(axes, probes.scans, probes.lengths)
-        threshold = float(min(nulls.quantile(0.99), real.quantile(0.1, interpolation="lower")))
-        return cls(axes, threshold, Spectrum.fit(training, validation) if is_run else None)
+        nulls = torch.cat([_power_shares(axes[:, order], scans, probes.lengths) for order in orders])
+        real = _power_shares(axes, scans, probes.lengths)
+        lowest_real = float(real.quantile(0.02, interpolation="lower"))
+        threshold = min(lowest_real, math.sqrt(lowest_real * float(nulls.quantile(0.99))))
+        return cls(axes, threshold, Spectrum.fit(training, validation) if is_run else None, ignores_global_signal=True)
 
     def inliers(self, scans: Tensor, lengths: Tensor) -> Tensor:
         """Say for each shot of one sample, as (n_shots,) bools, whether its scans are like the subject's."""
         if self.spectrum and len(scans) >= MIN_SCANS:
             return shot_means(self.spectrum.matches(scans), lengths) > 0.5
-        return _power_shares(self.axes, scans, lengths) >= self.threshold
+        return (
+            _power_shares(self.axes, _local(scans) if self.ignores_global_signal else scans, lengths) >= self.threshold
+        )
 
 
 def window_means(rows: Tensor) -> Tensor:
@@ -115,6 +121,11 @@ def window_means(rows: Tensor) -> Tensor:
     sums = torch.cat([torch.zeros_like(rows[:1]), rows]).double().cumsum(dim=0)
     first = (torch.arange(len(rows)) - window // 2).clamp(0, len(rows) - window)
     return ((sums[first + window] - sums[first]) / window).float()
+
+
+def _local(scans: Tensor) -> Tensor:
+    """Remove each scan's mean over the voxels."""
+    return scans - scans.mean(dim=1, keepdim=True)
 
 
 def _power_shares(axes: Tensor, scans: Tensor, lengths: Tensor) -> Tensor:

@@ -23,6 +23,8 @@ MIN_LOG_EVIDENCE = math.log(20)
 MIN_CONFIDENCE = 0.15
 # Below this held-out rank accuracy the signal is weak: it gives a shot's topic, but too little to recognise the shot.
 MIN_RANK_TO_RECOGNISE = 0.8
+# Where each class comes once in a run, even a misplaced label tells which class was not shown, and ranks above 0.5.
+CHANCE_RANK_OF_CLASSES = 0.55
 # Validation alone calibrates if it has this many shots. Otherwise cross-validated training shots make them up.
 CALIBRATION_SHOTS = 300
 
@@ -174,7 +176,8 @@ class Readout:
         repeats = torch.tensor(training.repeats).repeat_interleave(torch.tensor(training.samples))
         counts = repeats if content.durations else repeats * training.lengths
         self.slope = confidence_slope((embeddings.norm(dim=1) * counts.sqrt())[is_ranked], ranks)
-        self.beats_chance = is_above_zero(rank_accuracies(unfiltered[is_ranked], true[is_ranked], folds) - 0.5)
+        chance = 0.5 if content.is_open_ended else CHANCE_RANK_OF_CLASSES
+        self.beats_chance = is_above_zero(rank_accuracies(unfiltered[is_ranked], true[is_ranked], folds) - chance)
         if content.is_open_ended and content.space.index and ranks.nanmean() < MIN_RANK_TO_RECOGNISE:
             self.hubness = content.space.index.hubness(
                 shot_means(self.embeddings(content, held_out, sizes), training.lengths)

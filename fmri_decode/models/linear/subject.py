@@ -145,7 +145,7 @@ def _retinotopy(
 
 
 def _noise_power(model: SubjectModel, training: Examples, shared: SharedSpace | None) -> float:
-    """Find the power of the signals that only 1% of noise exceeds while also passing the outlier detector.
+    """Find the power of the signals that only 2% of noise exceeds while also passing the outlier detector.
 
     It is 0 unless the voxels have so little structure that noise is hard to tell from them. The noise is the training
     scans with each voxel shifted in time by its own amount, which keeps each one's spectrum and nothing else.
@@ -156,7 +156,9 @@ def _noise_power(model: SubjectModel, training: Examples, shared: SharedSpace | 
     signals, single = model.projection(noise, shared), torch.ones(len(noise), dtype=torch.long)
     is_run = model.outliers.spectrum is not None
     powers = _powers(signals, single) if is_run else signals.codes.square().sum(dim=1)
-    return float((powers * model.outliers.inliers(noise, single) * training.repeats[0]).quantile(0.99))
+    if powers.mean() > model.projection(scans, shared).codes.square().sum(dim=1).mean():
+        return 0  # the map amplifies this noise more than real scans, so no lower bound tells the two apart
+    return float((powers * model.outliers.inliers(noise, single) * training.repeats[0]).quantile(0.98))
 
 
 def _powers(signals: Signals, lengths: Tensor) -> Tensor:
