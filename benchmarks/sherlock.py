@@ -15,6 +15,7 @@ import numpy as np
 import scipy.io
 from common import cli
 from scipy.ndimage import gaussian_filter
+from scipy.signal import find_peaks
 
 from fmri_decode import Decoder
 from fmri_decode.predictions import read_predictions
@@ -137,7 +138,9 @@ def scenes(study: Study, preset: str = "video-small") -> None:
         study.run(f"scenes-{preset}", manifest, "--config", preset, "--folds", 5, *options),
         np.random.default_rng(0),
     )
-    divisions: dict[str, list] = {name: [] for name in ("alone", "pooled", "least squares", "random cuts")}
+    divisions: dict[str, list] = {
+        name: [] for name in ("alone", "pooled", "pooled, told how many", "least squares", "random cuts")
+    }
     for fold in sorted(folder.glob("fold-*")):
         store, true = Store(fold / "store.h5"), {}
         for run in store.recordings("test", subject=next(iter(store.subjects))):
@@ -155,6 +158,11 @@ def scenes(study: Study, preset: str = "video-small") -> None:
         for name, place in (("alone", fold / "decoded"), ("pooled", folder / "pooled" / fold.name)):
             for line in read_predictions(place):
                 divisions[name].append((np.round([shot.onset / TR for shot in line.shots[1:]]), true[line.name]))
+        for line in read_predictions(folder / "pooled" / fold.name):
+            probabilities = np.array(line.cut_probabilities)
+            peaks = find_peaks(probabilities, distance=2 * SCENE_TOLERANCE)[0]
+            highest = peaks[np.argsort(-probabilities[peaks])[: len(true[line.name])]]
+            divisions["pooled, told how many"].append((np.sort(highest) + 1, true[line.name]))
     print(f"scenes, {preset}: {'; '.join(f'{name} {scene_f1(each)}' for name, each in divisions.items())}", flush=True)
 
 
