@@ -56,10 +56,10 @@ class BayesianDecoder:
     detail: float = 1
 
     @classmethod
-    def fit(cls, examples: Examples, noisy: Tensor, space: StimulusSpace) -> "BayesianDecoder":
+    def fit(cls, examples: Examples, noisy: Tensor, space: StimulusSpace, is_direct: bool) -> "BayesianDecoder":
         """Fit it on each row's ``noisy`` code (n_rows, width), decoded by a map that was fitted without its fold."""
         lengths, means, folds = examples.lengths, shot_means(noisy, examples.lengths), examples.folds()
-        gain, offset, held_out = response(examples.codes, means, folds)
+        gain, offset, held_out = response(examples.codes, means, folds, is_direct)
         number = {text: index for index, text in enumerate(space.texts)}
         true = torch.tensor([-1 if caption is None else number.get(caption, -1) for caption in examples.captions])
         # Stimuli with one caption differ, which is one more error.

@@ -57,7 +57,9 @@ class LinearDecoder:
             followers += [fitted.model] * fitted.follows_viewers
         if len(viewers) > 1:
             examples, held_out, n_viewers = _pooled(viewers)
-            decoder.pool = Pool(Readout.fit(content, examples, held_out, None, settings.is_continuous), n_viewers)
+            is_direct = all(model.projection.is_direct for model in decoder.subjects.values())
+            readout = Readout.fit(content, examples, held_out, None, settings.is_continuous, is_direct)
+            decoder.pool = Pool(readout, n_viewers)
             # One test of the pool is more powerful than one of each viewer, and is passed less often by luck.
             for model in followers:
                 model.readout.beats_chance = decoder.pool.readout.beats_chance

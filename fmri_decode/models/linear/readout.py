@@ -90,12 +90,17 @@ class Readout:
         held_out: Signals,
         validation: tuple[Examples, Signals] | None,
         is_continuous: bool,
+        is_direct: bool,
     ) -> "Readout":
-        """Fit it on the ``held_out`` signals of the ``training`` rows. Only ``is_continuous`` runs are filtered."""
+        """Fit it on the ``held_out`` signals of the ``training`` rows.
+
+        Only ``is_continuous`` runs are filtered. ``is_direct`` says that no part of the signals came through the
+        shared space.
+        """
         sizes, true = training.sample_lengths, Signals.of(training.targets, training.codes.shape[1])
         overlap = temporal.overlap(held_out.codes, training.per_row(true.codes), sizes) if is_continuous else 0
         codes = temporal.sharpened(held_out.codes, sizes, overlap)
-        readout = cls(BayesianDecoder.fit(training, codes, content.space), None, overlap)
+        readout = cls(BayesianDecoder.fit(training, codes, content.space, is_direct), None, overlap)
         rank = readout._fit_embeddings(content, training, held_out, true.embeddings, is_continuous)
         if content.durations:
             fitted = BoundaryDetector.fit(training, held_out) if content.is_open_ended else None

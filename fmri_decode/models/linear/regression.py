@@ -46,14 +46,15 @@ class LinearMap:
         return cls(weight * gains[:, None], bias, shift), held_out
 
 
-def response(codes: Tensor, noisy: Tensor, folds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def response(codes: Tensor, noisy: Tensor, folds: Tensor, is_direct: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The (width, width) map and the offset that give a shot's ``noisy`` code, and what each gets without its fold.
 
     Few shots cannot fix a whole matrix, so it is drawn towards a simpler one: a gain for each axis or, with very few,
-    the projection on the codes that the ridge was trained on.
+    the projection on the codes that the ridge was trained on. That holds only if the ridge ``is_direct``, from these
+    very shots.
     """
     spread, offset = float(codes.var(dim=0).sum()) + 1e-6, codes.mean(dim=0)
-    codes, are_few = codes - offset, len(codes) < SHOTS_PER_AXIS * codes.shape[1]
+    codes, are_few = codes - offset, is_direct and len(codes) < SHOTS_PER_AXIS * codes.shape[1]
 
     def simple(kept: Tensor) -> Tensor:
         a, b = codes[kept] - codes[kept].mean(dim=0), noisy[kept] - noisy[kept].mean(dim=0)

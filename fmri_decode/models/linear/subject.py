@@ -33,6 +33,10 @@ class Projection:
     to_shared: LinearMap | None = None
     weights: tuple[float, float] = (1, 0)
 
+    @property
+    def is_direct(self) -> bool:
+        return not self.weights[1]
+
     def __call__(self, scans: Tensor, space: SharedSpace | None) -> Signals:
         """Project the (n_scans, n_voxels) scans of one run, clip or trial."""
         targets = self.weights[0] * self.direct(scans)
@@ -109,12 +113,13 @@ def fit_subject(
     if shared and components and (aligned := shared.align(training, components)):
         projection.to_shared, responses, through_shared = aligned
         follows_viewers = is_above_zero(shared.agreement(training.moments, responses))
-        if has_other_viewers:
+        # Recurring labels are a cleaner target than other viewers' noisy responses, which then only do harm.
+        if has_other_viewers and content.is_open_ended:
             projection.weights = _stacking_weights(training, targets[:, :width], through_shared[:, :width])
             targets = projection.weights[0] * targets + projection.weights[1] * through_shared
     held_out = Signals.of(targets, width, responses)
     validated = (validation, projection.of_examples(validation, shared)) if validation else None
-    readout = Readout.fit(content, training, held_out, validated, settings.is_continuous)
+    readout = Readout.fit(content, training, held_out, validated, settings.is_continuous, projection.is_direct)
     outliers = OutlierDetector.fit(training, validation, is_run=content.durations is not None)
     model = SubjectModel(projection, outliers, readout, _retinotopy(content, training, held_out, readout, settings))
     if content.is_open_ended:
