@@ -19,7 +19,7 @@ from fmri_decode.datamodules.normalise import z_score
 from fmri_decode.errors import UserError
 from fmri_decode.importers.bold import clean_run
 from fmri_decode.importers.volumes import AFFINE_TOLERANCE_MM, header_tr, values_of
-from fmri_decode.inference.candidates import Candidate, checked
+from fmri_decode.inference.candidates import Candidate, as_candidates
 from fmri_decode.inference.identification import CandidateScorer, span_means
 from fmri_decode.lightning_modules.decoding import scan_embeddings
 from fmri_decode.lightning_modules.multitask import MultiTask
@@ -154,7 +154,7 @@ class Decoder:
         batches, tr, n_recorded = self._batches(scans, subject, tr, session, average)
         if spans is not None and not tr:
             raise UserError("this model reads trials, which have no times. Leave out `spans`.")
-        candidates = checked(candidates)
+        candidates = as_candidates(candidates)
         # A program usually asks about the same captions for subject after subject. A picture's file may have changed.
         if not (self._scorer and isinstance(candidates[0], str) and self._scorer.candidates == candidates):
             self._scorer = CandidateScorer(model, candidates, model.device)
@@ -194,11 +194,17 @@ class Decoder:
             raise UserError(f"pooled subjects need equally many scans at one TR, and have {counts}. Cut them alike.")
 
         def batch(numbers: list[int]) -> Batch:
-            showings = [{s: v.samples[n].to(self._model.device) for s, v in viewers.items()} for n in numbers]
-            count, repeats = len(numbers), first.n_rows if average and not first.tr else 1
-            made = Batch([name] * count, list(map(str, numbers)), [first.tr] * count, [s[name] for s in showings])
-            made.repeats, made.viewers = [repeats] * count, showings if len(viewers) > 1 else []
-            return self._model.on_after_batch_transfer(made, 0)
+            device, count = self._model.device, len(numbers)
+            showings = [{s: viewer.samples[number].to(device) for s, viewer in viewers.items()} for number in numbers]
+            samples = Batch(
+                subjects=[name] * count,
+                names=list(map(str, numbers)),
+                trs=[first.tr] * count,
+                scans=[showing[name] for showing in showings],
+                repeats=[first.n_rows if average and not first.tr else 1] * count,
+                viewers=showings if len(viewers) > 1 else [],
+            )
+            return self._model.on_after_batch_transfer(samples, 0)
 
         return map(batch, BatchSampler(range(len(first.samples)), TRIALS_PER_BATCH, False)), first.tr, first.n_rows
 

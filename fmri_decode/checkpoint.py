@@ -76,7 +76,7 @@ class Checkpoint:
     record: dict[str, Any]
     identity: str
     """Names these very weights, wherever the file is copied."""
-    has_loops: bool
+    has_trainer_state: bool
     """Whether it holds the trainer's state."""
 
     @classmethod
@@ -137,7 +137,7 @@ class Checkpoint:
         """Restore for more training, which must be on the same data."""
         if self.path.is_dir():
             raise UserError(f"{self.path} is an export, which has no optimiser to resume. Pass it as --init_from.")
-        if not self.has_loops:
+        if not self.has_trainer_state:
             raise UserError(f"{self.path} was fitted without training steps, so there is nothing to resume.")
         if data.store.fingerprint != self.provenance.fingerprint:
             raise UserError(

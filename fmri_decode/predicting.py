@@ -100,8 +100,8 @@ class _Write(Callback):
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Sequence[Decoded], batch: Batch, *_: Any, **__: Any
     ) -> None:
-        for decoded, subject in zip(outputs, batch.subjects, strict=False):
-            if self._scorer:
+        if self._scorer:
+            for decoded, subject in zip(outputs, batch.subjects, strict=False):  # a filler batch has no outputs
                 self._scorer.add_to(decoded, subject)
         self._writer.write(outputs)
 

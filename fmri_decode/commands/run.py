@@ -85,7 +85,8 @@ def run(
         if folders:
             table = as_text(compare([out, *folders.values()], ["(all voxels)", *folders], None), "markdown")
             (out / "regions.md").write_text(f"{table}\n", encoding="utf-8")
-            print(f"\n{table.partition(chr(10) * 2)[0]}\nPaired tests of the regions are in {out / 'regions.md'}")
+            scores_table = table.partition("\n\n")[0]
+            print(f"\n{scores_table}\nPaired tests of the regions are in {out / 'regions.md'}")
     print(f"\nOpen {(out / 'report.html').resolve().as_uri()}")
 
 
@@ -220,7 +221,8 @@ def _claim(out: Path, job: dict[str, Any]) -> None:
         # Regions may be added or left out, but one name must keep its voxels.
         regions = earlier["regions"] | job["regions"]
         changed = [key for key in job if key != "regions" and job[key] != earlier[key]]
-        changed += ["regions"] * (regions != job["regions"] | earlier["regions"])
+        if any(earlier["regions"].get(name, voxels) != voxels for name, voxels in job["regions"].items()):
+            changed.append("regions")
         if changed:
             raise UserError(f"{out} holds a run with other {changed[0]}. Repeat that command, or choose another --out.")
         job = job | {"regions": regions}

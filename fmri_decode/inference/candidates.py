@@ -31,10 +31,10 @@ def read_candidates(path: Path) -> list[Candidate]:
     else:
         entries = _from_table(path)
     with located(path):
-        return checked(entries, path.parent)
+        return as_candidates(entries, path.parent)
 
 
-def checked(entries: Sequence[object], folder: Path = Path()) -> list[Candidate]:
+def as_candidates(entries: Sequence[object], folder: Path = Path()) -> list[Candidate]:
     """Check that all are captions or all are pictures. Text that ends like a picture's name is a file in ``folder``."""
     if (
         isinstance(entries, str | Mapping)

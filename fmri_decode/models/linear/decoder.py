@@ -54,7 +54,8 @@ class LinearDecoder:
             decoder.subjects[subject] = fitted.model
             if fitted.model.projection.to_shared:
                 viewers.append((labels[subject], fitted.held_out))
-            followers += [fitted.model] * fitted.follows_viewers
+            if fitted.follows_viewers:
+                followers.append(fitted.model)
         if len(viewers) > 1:
             examples, held_out, n_viewers = _pooled(viewers)
             is_direct = all(model.projection.is_direct for model in decoder.subjects.values())
@@ -78,18 +79,18 @@ class LinearDecoder:
 
     def segment(self, viewers: Viewers, repeats: int) -> tuple[Tensor, Tensor]:
         """Give the cuts of one run, and the (n_scans - 1,) probabilities that its content changes."""
-        readout, precision = self._readout(list(viewers))
-        return readout.segment(self.content, _mean(self._signals(viewers)), repeats * precision)
+        readout, viewer_ratio = self._readout(list(viewers))
+        return readout.segment(self.content, _mean(self._signals(viewers)), repeats * viewer_ratio)
 
     def decode(self, viewers: Viewers, lengths: Tensor, repeats: int) -> tuple[Shots, dict[str, Tensor]]:
         """Decode one sample's shots of these ``lengths``, and draw each target's (n_shots, n_values) for them."""
-        signals, (readout, precision) = self._signals(viewers), self._readout(list(viewers))
+        signals, (readout, viewer_ratio) = self._signals(viewers), self._readout(list(viewers))
         votes = [
             self.subjects[subject].inliers(scans, projected, lengths, repeats)
             for (subject, scans), projected in zip(viewers.items(), signals, strict=True)
         ]
         is_inlier = torch.stack(votes).float().mean(dim=0) > 0.5
-        shots = readout.read(self.content, _mean(signals), lengths, repeats * precision, is_inlier)
+        shots = readout.read(self.content, _mean(signals), lengths, repeats * viewer_ratio, is_inlier)
         targets = self.content.space.decode(shots.codes)
         for name, blended in targets.items():
             maps = {subject: self.subjects[subject].retinotopy.get(name) for subject in viewers}
@@ -104,7 +105,10 @@ class LinearDecoder:
         return [self.subjects[subject].projection(scans, self.shared) for subject, scans in viewers.items()]
 
     def _readout(self, subjects: Sequence[str]) -> tuple[Readout, float]:
-        """Choose the readout whose number of viewers is nearest in ratio, and give how many times as many these are."""
+        """Choose one viewer's readout or the pool's, whichever was fitted on a number of viewers nearer in ratio.
+
+        Also returns the number of ``subjects`` divided by that number, by which their mean is less noisy.
+        """
         if self.pool and len(subjects) ** 2 > self.pool.n_viewers:
             return self.pool.readout, len(subjects) / self.pool.n_viewers
         # The choice must not depend on the order in which the viewers were named.
@@ -121,14 +125,18 @@ def _pooled(viewers: Sequence[tuple[Examples, Signals]]) -> tuple[Examples, Sign
     Returns that viewer's examples, the mean signals, and the mean number of viewers in a row.
     """
     n_viewers = Counter(moment for examples, _ in viewers for moment in set(examples.moments.tolist()))
-    reference, total = max(viewers, key=lambda viewer: sum(n_viewers[m] - 1 for m in viewer[0].moments.tolist()))
-    total, counts = Signals.combined([total], lambda parts: torch.zeros_like(parts[0])), torch.zeros(len(total), 1)
-    for examples, signals in viewers:
-        rows = _matching_rows(reference.moments, examples.moments)
-        is_seen = (rows >= 0)[:, None]
-        total = Signals.combined([total, signals[rows]], lambda parts, seen=is_seen: parts[0] + parts[1] * seen)  # type: ignore[misc]
-        counts += is_seen
-    return reference, Signals.combined([total], lambda parts: parts[0] / counts), float(counts.mean())
+    reference, _ = max(viewers, key=lambda viewer: sum(n_viewers[m] - 1 for m in viewer[0].moments.tolist()))
+    rows = [_matching_rows(reference.moments, examples.moments) for examples, _ in viewers]
+    counts = (torch.stack(rows) >= 0).sum(dim=0).float()[:, None]
+
+    def mean_of_those_who_saw(parts: list[Tensor]) -> Tensor:
+        total = torch.zeros(len(counts), parts[0].shape[1])
+        for part, matching in zip(parts, rows, strict=True):
+            total += part[matching] * (matching >= 0)[:, None]
+        return total / counts
+
+    mean = Signals.combined([signals for _, signals in viewers], mean_of_those_who_saw)
+    return reference, mean, float(counts.mean())
 
 
 def _matching_rows(wanted: Tensor, moments: Tensor) -> Tensor:

@@ -118,7 +118,10 @@ def fit_subject(
             projection.weights = _stacking_weights(training, targets[:, :width], through_shared[:, :width])
             targets = projection.weights[0] * targets + projection.weights[1] * through_shared
     held_out = Signals.of(targets, width, responses)
-    validated = (validation, projection.of_examples(validation, shared)) if validation else None
+    # Only the confidence on recurring content is calibrated on validation data.
+    validated = None
+    if validation and not content.is_open_ended:
+        validated = validation, projection.of_examples(validation, shared)
     readout = Readout.fit(content, training, held_out, validated, settings.is_continuous, projection.is_direct)
     outliers = OutlierDetector.fit(training, validation, is_run=content.durations is not None)
     model = SubjectModel(projection, outliers, readout, _retinotopy(content, training, held_out, readout, settings))
