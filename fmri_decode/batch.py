@@ -32,15 +32,25 @@ class DataInfo:
 
 @dataclass
 class Target:
-    """``values`` is (n_shots, ...). Shots with equal ``ids`` have one target; -1 marks a shot with none."""
+    """``values`` is (n_shots, ...). Shots with equal ``ids`` show the same thing; -1 marks a shot with no target.
+
+    Their values may still differ, since ``choices`` says which of its stimulus's captions each shot was given. With
+    None, a shot's value is the mean over them.
+    """
 
     values: Tensor
     ids: Tensor
+    choices: list[int] | None = None
+
+    def of_shots(self, shots: list[int]) -> "Target":
+        return Target(self.values[shots], self.ids[shots], self.choices and [self.choices[shot] for shot in shots])
 
 
 @dataclass
 class Labels:
     """What was shown, per shot. A blank's caption is empty, and None means not known.
+
+    Of several captions, a training batch has one drawn at random and any other batch the first.
 
     ``objects`` are the labels of its stimulus. ``splices`` has, per sample, the first scan after the join of a
     validation probe, and 0 for any other sample. Samples with equal ``pairing`` are one clip seen by several subjects.
@@ -67,7 +77,7 @@ class Labels:
             self,
             shot_lengths=self.shot_lengths.new_tensor(piece_lengths),
             captions=[self.captions[shot] for shot in kept],
-            targets={name: Target(t.values[kept], t.ids[kept]) for name, t in self.targets.items()},
+            targets={name: target.of_shots(kept) for name, target in self.targets.items()},
             objects=[self.objects[shot] for shot in kept],
         )
 

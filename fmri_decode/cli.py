@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from fmri_decode.cluster.launch import launch
 from fmri_decode.errors import STOP_SIGNALS, UserError
 from fmri_decode.evaluation_cli import LIGHT_METRICS, METRICS_HELP, TEST_METRICS, add_commands, metric_specs
-from fmri_decode.prepare_cli import add_prepare
+from fmri_decode.prepare_cli import CAPTIONS_HELP, add_prepare
 
 TRAINING_COMMANDS = {
     "fit": "train a model: --config PRESET_OR_FILE --data.store STORE --trainer.default_root_dir RUN",
@@ -128,6 +128,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rois", nargs="+", default=[], metavar="[SUBJECT=]ATLAS", help="also decode from each region")
     parser.add_argument("--metrics", nargs="+", default=LIGHT_METRICS, help=METRICS_HELP)
     parser.add_argument("--lag", type=float, metavar="SECONDS", help="haemodynamic delay of a manifest (default 4)")
+    parser.add_argument("--captions", type=Path, metavar="FILE", help=f"for a manifest: {CAPTIONS_HELP}")
     parser.add_argument("--seed", type=int, default=0, help="for the splits and the fit (default 0)")
     parser.set_defaults(handler=_run)
 

@@ -5,6 +5,8 @@ import pkgutil
 from pathlib import Path
 from typing import Any
 
+CAPTIONS_HELP = "JSON or a table, from a stimulus's name to one or more further captions"
+
 
 def add_prepare(parser: argparse.ArgumentParser) -> None:
     sources = parser.add_subparsers(required=True, metavar="SOURCE")
@@ -26,6 +28,7 @@ def add_prepare(parser: argparse.ArgumentParser) -> None:
     columns = "subject, betas, row [split, image, caption, labels, stimulus, session, mask, voxels]"
     trials.add_argument("manifest", type=Path, help=f"TSV or CSV: {columns}")
     for own in (runs, trials):
+        own.add_argument("--captions", type=Path, metavar="FILE", help=CAPTIONS_HELP)
         own.add_argument("--flat_map", action="store_true", help="CIFTI as a 256 x 256 flat map of visual cortex")
 
     nsd = add("nsd", "nsd.prepare", "the Natural Scenes Dataset, in its own layout or MindEye2's")

@@ -46,6 +46,7 @@ def run(
     rois: Sequence[str],
     metrics: list[str],
     lag: float | None,
+    captions: Path | None,
     seed: int,
     options: Sequence[str],
 ) -> None:
@@ -62,7 +63,7 @@ def run(
     with exclusive(out / LOCK, f"another `run` is writing to {out}. Choose another --out."), _without_greetings():
         imported = out / f".new.{STORE_FILE}"
         try:
-            store = _open(source, imported, lag, seed, whole=folds is not None)
+            store = _open(source, imported, lag, captions, seed, whole=folds is not None)
             kind, fit_options = _with_recipe(store, options)
             plan = None if folds is None else plan_folds(store, kind, folds, seed)
             if plan is None and not any(recording.shots for recording in store.recordings("test", kind)):
@@ -155,7 +156,7 @@ def _predicted(model: Path, store: Path, out: Path, *options: str) -> FoldFiles:
     return FoldFiles(out, store)
 
 
-def _open(source: Path, imported: Path, lag: float | None, seed: int, whole: bool) -> Store:
+def _open(source: Path, imported: Path, lag: float | None, captions: Path | None, seed: int, whole: bool) -> Store:
     """Open a store, or import a manifest as ``imported``. That is done each time, as its files may have changed."""
     if not source.is_file():
         raise UserError(f"{source} is no file. Give a store, or a manifest of runs or trials.")
@@ -163,13 +164,15 @@ def _open(source: Path, imported: Path, lag: float | None, seed: int, whole: boo
     is_runs = not is_store and has_columns(source, ["bold"])
     if lag is not None and not is_runs:
         raise UserError(f"--lag is for a manifest of runs, which {source} is not. Leave it out.")
+    if captions and is_store:
+        raise UserError(f"--captions is for a manifest, and {source} is a store. Give it to `prepare` instead.")
     if is_store:
         return Store(source)
     if is_runs:
         timing: dict[str, Any] = {} if lag is None else {"lag": lag}
-        prepare_runs(source, imported, seed=seed, whole=whole, overwrite=True, **timing)
+        prepare_runs(source, imported, captions=captions, seed=seed, whole=whole, overwrite=True, **timing)
     elif has_columns(source, ["betas"]):
-        prepare_trials(source, imported, seed=seed, overwrite=True)
+        prepare_trials(source, imported, captions=captions, seed=seed, overwrite=True)
     else:
         raise UserError(f"{source} is no store, and has no column `bold` (for runs) or `betas` (for trials). Add one.")
     store = Store(imported)
@@ -224,6 +227,7 @@ def _claim(out: Path, job: dict[str, Any]) -> None:
         if any(earlier["regions"].get(name, voxels) != voxels for name, voxels in job["regions"].items()):
             changed.append("regions")
         if changed:
-            raise UserError(f"{out} holds a run with other {changed[0]}. Repeat that command, or choose another --out.")
+            what = "data or captions" if changed[0] == "data" else changed[0]
+            raise UserError(f"{out} holds a run with other {what}. Repeat that command, or choose another --out.")
         job = job | {"regions": regions}
     write_json(out / JOB_FILE, job)

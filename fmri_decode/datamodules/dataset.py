@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 import torch
@@ -17,6 +18,9 @@ from fmri_decode.datamodules.targets import TargetTable
 from fmri_decode.errors import STOP_SIGNALS
 from fmri_decode.store import BLANK, Store, content_key
 
+CaptionUse = Literal["drawn", "first", "mean"]
+"""Which of a stimulus's captions is a shot's label and text target. With `mean`, the label is the first."""
+
 
 class SampleDataset(Dataset[Batch]):
     """Reads a whole batch at a time. With ``targets`` None, batches carry no labels at all."""
@@ -28,9 +32,10 @@ class SampleDataset(Dataset[Batch]):
         statistics: Statistics,
         targets: Mapping[str, TargetTable] | None,
         seed: int,
+        caption_use: CaptionUse,
     ) -> None:
         self._store, self._samples, self._statistics, self._targets = store, samples, statistics, targets
-        self._seed = seed
+        self._seed, self._caption_use = seed, caption_use
 
     def __getitem__(self, indices: Sequence[int]) -> Batch:
         samples = [self._samples[index] for index in indices or [0]]
@@ -48,10 +53,12 @@ class SampleDataset(Dataset[Batch]):
         if self._targets is not None:
             lengths, stimuli = zip(*(shot for sample in samples for shot in sample.shots), strict=True)
             shown = stimuli if indices else (None,) * len(stimuli)
+            choices = self._caption_choices(samples, indices) if indices else [0] * len(shown)
+            chosen = None if self._caption_use == "mean" else choices
             batch.labels = Labels(
                 shot_lengths=torch.tensor(lengths),
-                captions=[None if s is None else self._store.caption(s) for s in shown],
-                targets={name: table.gather(shown) for name, table in self._targets.items()},
+                captions=list(map(self._caption, shown, choices)),
+                targets={name: table.gather(shown, chosen) for name, table in self._targets.items()},
                 objects=[() if s in (BLANK, None) else self._store.stimuli[s].labels for s in shown],
                 pairing=[sample.pairing for sample in samples],
                 splices=[sample.splice if sample.name == PROBE else 0 for sample in samples],
@@ -63,6 +70,21 @@ class SampleDataset(Dataset[Batch]):
         for name, target in batch.labels.targets.items() if batch.labels and self._targets else ():
             self._targets[name].complete(target)  # type: ignore[index]
         return batch
+
+    def _caption_choices(self, samples: Sequence[Sample], indices: Sequence[int]) -> list[int]:
+        """Number each shot's caption. A draw depends on the seed and the sample's index alone, as the sample does."""
+        choices = []
+        for sample, index in zip(samples, indices, strict=True):
+            for shot, (_, stimulus) in enumerate(sample.shots):
+                n_captions = 0 if stimulus == BLANK else len(self._store.stimuli[stimulus].captions)
+                is_drawn = self._caption_use == "drawn" and n_captions > 1
+                choices.append(content_key(f"{self._seed}:{index}:{shot}".encode()) % n_captions if is_drawn else 0)
+        return choices
+
+    def _caption(self, stimulus: int | None, choice: int) -> str | None:
+        if stimulus is None:
+            return None
+        return self._store.stimuli[stimulus].captions[choice] if choice else self._store.caption(stimulus)
 
     def _scans(self, sample: Sample) -> torch.Tensor:
         pieces = list(map(self._piece, sample.pieces))

@@ -14,7 +14,7 @@ from torch.utils.data import BatchSampler, DataLoader
 
 from fmri_decode.batch import Batch, DataInfo
 from fmri_decode.datamodules.batching import DealtBatches, EpochBatches
-from fmri_decode.datamodules.dataset import BatchLoader, SampleDataset, shield_worker
+from fmri_decode.datamodules.dataset import BatchLoader, CaptionUse, SampleDataset, shield_worker
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.samples import Clip, Sample, Take, samples_of, takes
 from fmri_decode.datamodules.streams import (
@@ -149,8 +149,9 @@ class StoreDataModule(LightningDataModule):
         """Find or compute the targets of a stage's splits. Those that the data cannot supply are left out."""
         for split in SPLITS_OF_STAGE[stage]:
             stimuli = self.store.shown(split, self.kind)
+            is_test = split == "test"  # which nothing is fitted on, so its other captions would only fill the cache
             tables = {
-                name: TargetTable(self.store, stimuli, embedder, self.cache_dir, self.cache_targets)
+                name: TargetTable(self.store, stimuli, embedder, self.cache_dir, self.cache_targets, is_test)
                 for name, embedder in embedders.items()
             }
             self._targets[split] = {name: table for name, table in tables.items() if table.rows}
@@ -163,7 +164,9 @@ class StoreDataModule(LightningDataModule):
             n_voxels=self.provenance.n_voxels,
             window=self._longest_sample(),
             targets={name: table.shape for name, table in self._targets.get("train", {}).items()},
-            longest_caption=max((s.caption for s in shown if s.caption), key=len, default=None),
+            longest_caption=max(
+                (caption for stimulus in shown for caption in stimulus.captions), key=len, default=None
+            ),
             flat_maps={s: (v.grid, torch.tensor(v.indices)) for s, v in layouts.items() if len(v.grid) == 2},
             classes=self.store.classes or sorted({label for stimulus in shown for label in stimulus.labels}),
         )
@@ -190,9 +193,12 @@ class StoreDataModule(LightningDataModule):
         yield from self._loader(samples, self._in_batches(samples), None)
 
     def whole(self, split: Split, subject: str) -> Iterator[Batch]:
-        """Each labelled run or trial of a subject once in every process, for methods that need no gradient steps."""
+        """Each labelled run or trial of a subject once in every process, for methods that need no gradient steps.
+
+        A text target is the mean over the stimulus's captions.
+        """
         samples = self._samples(split, subject)
-        yield from self._loader(samples, self._in_batches(samples), split)
+        yield from self._loader(samples, self._in_batches(samples), split, "mean")
 
     def in_order(
         self, samples: Sequence[Sample], targets_of: Split | None = None, done: Container[tuple[str, str]] = ()
@@ -233,7 +239,7 @@ class StoreDataModule(LightningDataModule):
         stream = self.training_stream()
         epoch, n_done = max(self.resumed_at, (self.trainer.current_epoch if self.trainer else 0, 0))
         batches = EpochBatches(self.samples_per_epoch or stream.one_pass, self.batch_size, epoch, n_done)
-        return self._loader(stream, batches, "train")
+        return self._loader(stream, batches, "train", "drawn")
 
     def val_dataloader(self) -> DataLoader:
         return self._scoring_loader("val", self.max_val_shots if self._stage == "fit" else None)
@@ -284,9 +290,15 @@ class StoreDataModule(LightningDataModule):
             groups[self.separate_subjects and samples[index].subject].append(index)
         return [batch for group in groups.values() for batch in BatchSampler(group, size, drop_last=False)]
 
-    def _loader(self, samples: Samples, batches: Iterable[list[int]], targets_of: Split | None) -> DataLoader:
+    def _loader(
+        self,
+        samples: Samples,
+        batches: Iterable[list[int]],
+        targets_of: Split | None,
+        caption_use: CaptionUse = "first",
+    ) -> DataLoader:
         targets = self._targets.get(targets_of, {}) if targets_of else None
-        dataset = SampleDataset(self.store, samples, self.provenance.statistics, targets, self.seed)
+        dataset = SampleDataset(self.store, samples, self.provenance.statistics, targets, self.seed, caption_use)
         return BatchLoader(
             dataset, batch_size=None, sampler=batches, num_workers=self.num_workers, worker_init_fn=shield_worker
         )

@@ -1,14 +1,11 @@
 """Other people's outputs: JSON files of captions, and folders of pictures or videos."""
 
-import json
-from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
-from fmri_decode.errors import UserError, first_line
+from fmri_decode.errors import UserError
 from fmri_decode.importers.downloads import some_of
-from fmri_decode.importers.table import MAX_BYTES, MAX_CAPTION_CHARACTERS
+from fmri_decode.importers.table import MAX_CAPTION_CHARACTERS, read_json
 
 PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"}
 
@@ -21,24 +18,6 @@ def paired(found: Mapping[str, object], known: Mapping[str, object], predicted: 
     if not known:
         raise UserError(f"{true} has nothing to score. Check the path.")
     return sorted(known)
-
-
-def read_json(path: Path, remedy: str) -> dict[str, Any]:
-    """An object in which no key is repeated."""
-
-    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if twice := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
-            raise ValueError(f"the id {twice[0]!r} is given twice")
-        return dict(pairs)
-
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MB")
-        if not isinstance(content := json.loads(path.read_bytes(), object_pairs_hook=once_each), dict):
-            raise ValueError("it is no JSON object")
-    except (OSError, ValueError, RecursionError) as error:
-        raise UserError(f"{path} cannot be read ({first_line(error)}). {remedy}") from error
-    return content
 
 
 def read_captions(path: Path) -> dict[str, list[str]]:

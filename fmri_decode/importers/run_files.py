@@ -53,7 +53,7 @@ class RunFiles:
     def __init__(self, writer: StoreWriter, lag: float, flat_map: bool, transposed: set[ArrayFile]) -> None:
         self.writer, self.lag, self.flat_map, self.transposed = writer, lag, flat_map, transposed
         self.counts: Counter[str] = Counter()
-        self._shots = RunShots(writer, self.counts)
+        self.shots = RunShots(writer, self.counts)
         self._bolds: dict[Hashable, _Bold] = {}
         self._labels: dict[Hashable, tuple[tuple[Shot, ...], dict[int, str]]] = {}
         self._videos: dict[Path, int] = {}
@@ -72,7 +72,7 @@ class RunFiles:
         with located(bold.path):
             n_scans = n_scans_after_lag(len(bold.scan_hashes), tr, self.lag)
         if (labelled := (masked, tr, row["events"], row["video"])) not in self._labels:
-            self._labels[labelled] = self._shots.read(row, tr, len(bold.scan_hashes), n_scans)
+            self._labels[labelled] = self.shots.read(row, tr, len(bold.scan_hashes), n_scans)
         shots, stimulus_keys = self._labels[labelled]
         recording = Recording(row["subject"], row["run"], "test", 0, n_scans, tr, shots)
         return RunFile(row, file, bold, recording, self._video_key(row), stimulus_keys)
@@ -125,7 +125,7 @@ class RunFiles:
         return film_keys(run.video, stretch.run_time(stretch.first), stretch.run_time(stretch.stop))
 
     def _stimulus_keys(self, stretch: Stretch) -> dict[int, str]:
-        shown = (self._shots.file_keys.get(shot.stimulus, {}) for shot in stretch.source_shots)
+        shown = (self.shots.file_keys.get(shot.stimulus, {}) for shot in stretch.source_shots)
         return {key: words for keys in shown for key, words in keys.items()}
 
     def _video_key(self, row: Row) -> int | None:

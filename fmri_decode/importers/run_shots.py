@@ -14,13 +14,21 @@ class RunShots:
     """Adds what runs show to a store, and counts in ``counts`` what the user should hear of.
 
     ``file_keys`` has, for each stimulus, the keys of its picture or clip files with the words that name them.
+    ``namings`` has the stimuli's indices with their names, by the column that gives them. ``stand_ins`` are the stimuli
+    whose caption is only a `trial_type`.
     """
 
     def __init__(self, writer: StoreWriter, counts: Counter[str]) -> None:
         self.writer, self.counts = writer, counts
         self.file_keys: dict[int, dict[int, str]] = {}
+        self.namings: dict[str, dict[tuple[int, str], None]] = {"stim_file": {}, "trial_type": {}, "caption": {}}
+        self._captioned: set[int] = set()
         self._files = StimulusFiles(writer)
         self._stimuli: dict[tuple[str, int | None, int | None], int] = {}
+
+    @property
+    def stand_ins(self) -> set[int]:
+        return set(range(len(self.writer.stimuli))) - self._captioned
 
     def read(self, row: Row, tr: float, n_raw_scans: int, n_scans: int) -> tuple[tuple[Shot, ...], dict[int, str]]:
         """Return the shots that tile the ``n_scans`` of the whole file, and the keys of the files that they show."""
@@ -53,7 +61,13 @@ class RunShots:
 
     def _film_spans(self, row: Row, run_seconds: float) -> list[Span]:
         shots = [shot for shot in film_shots(self.writer, row.path("video")) if shot.onset < run_seconds]
-        return [(s.onset, s.end, self._stimulus(f"{row['video']}@{s.onset:g}", "", s.picture, s.motion)) for s in shots]
+        spans = []
+        for shot in shots:
+            name = f"{row['video']}@{shot.onset:g}"
+            stimulus = self._stimulus(name, "", shot.picture, shot.motion)
+            self.namings["stim_file"][stimulus, name] = None
+            spans.append((shot.onset, shot.end, stimulus))
+        return spans
 
     def _event_spans(self, row: Row, events: list[Event], keys: dict[int, str]) -> list[Span]:
         """Adds the pictures and clips that the events show to ``keys``."""
@@ -72,10 +86,19 @@ class RunShots:
                 picture, motion, name = shot.picture, shot.motion, f"{row['video']}@{event.onset:g}"
             self.counts["events with no caption or trial_type"] += not event.caption
             stimulus = self._stimulus(name, event.caption, picture, motion)
+            self._record_names(stimulus, name, event)
             if key is not None:
                 keys[key] = self.file_keys.setdefault(stimulus, {})[key] = f"the stimulus {name}"
             spans.append((event.onset, event.end, stimulus))
         return spans
+
+    def _record_names(self, stimulus: int, name: str, event: Event) -> None:
+        has_file = self.writer.stimuli[stimulus].picture is not None
+        cells = {"stim_file": name * has_file, "trial_type": event.row["trial_type"], "caption": event.row["caption"]}
+        for column, cell in cells.items():
+            self.namings[column][stimulus, cell] = None
+        if event.row["caption"]:
+            self._captioned.add(stimulus)
 
     def _stimulus(self, name: str, caption: str, picture: int | None, motion: int | None) -> int:
         if (content := (caption, picture, motion)) not in self._stimuli:

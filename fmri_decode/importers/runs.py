@@ -5,6 +5,8 @@ from pathlib import Path
 
 from fmri_decode.errors import UserError, located
 from fmri_decode.importers.bold import check_lag
+from fmri_decode.importers.caption_file import read_caption_file
+from fmri_decode.importers.captions import add_captions
 from fmri_decode.importers.downloads import progress
 from fmri_decode.importers.manifest import manifest_notes, read_manifest
 from fmri_decode.importers.orientation import transposed_runs, transposition_notes
@@ -19,6 +21,7 @@ def prepare_runs(
     manifest: Path,
     out: Path,
     *,
+    captions: Path | None = None,
     lag: float = 4.0,
     flat_map: bool = False,
     seed: int = 0,
@@ -27,12 +30,14 @@ def prepare_runs(
 ) -> None:
     """Import a manifest of runs. ``lag`` is the haemodynamic delay in seconds; ``seed`` draws the splits.
 
-    With ``whole``, which is for cross-validation, every labelled scan goes to train and the unlabelled rows to test.
+    ``captions`` is a file of further captions for the stimuli. With ``whole``, which is for cross-validation, every
+    labelled scan goes to train and the unlabelled rows to test.
     """
     check_lag(lag)
     rows = read_manifest(manifest, ["run", "bold"], ["events", "video", "tr", "start", "stop"])
     check_rows(rows)
     declared = declared_splits(rows, whole)
+    caption_file = read_caption_file(captions) if captions else None
     settings = {"importer": "runs", "manifest": manifest.name, "lag": lag, "flat_map": flat_map, "split_seed": seed}
     with create_store(out, settings, overwrite=overwrite) as writer:
         writer.work.add_sources(manifest, *(row.path(c) for row in rows for c in FILE_COLUMNS if row[c]))
@@ -42,11 +47,14 @@ def prepare_runs(
             with located(row):
                 runs.append(files.read(row))
                 stretches.append(stretch_of(index, runs[-1], declared[index] or "train"))
+        shots = files.shots
+        caption_notes = add_captions(writer, caption_file, shots.namings, shots.stand_ins) if caption_file else []
         splitter = RunSplitter(files, runs, declared)
         stretches = splitter.unsplit(stretches) if whole else splitter.split(stretches, seed)
         writer.recordings = _add_stretches(files, runs, stretches)
         writer.notes = manifest_notes(rows, are_drawn=not whole) + transposition_notes(files.transposed, "time")
         writer.notes += splitter.notes + [f"{what}: {count}" for what, count in files.counts.items() if count]
+        writer.notes += caption_notes
 
 
 def _add_stretches(files: RunFiles, runs: Sequence[RunFile], stretches: Sequence[Stretch]) -> list[Recording]:

@@ -1,15 +1,18 @@
-"""Manifests and events files, read as people save them."""
+"""Manifests, events and other files that users write, read as people save them."""
 
 import csv
 import difflib
 import io
+import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from fmri_decode.errors import UserError
+from fmri_decode.errors import UserError, first_line
 
 MAX_BYTES = 256 << 20
 MAX_CAPTION_CHARACTERS = 2000
@@ -111,6 +114,31 @@ def has_columns(path: Path, columns: Sequence[str]) -> bool:
     return True
 
 
+def find_columns(path: Path, choose: Callable[[list[str]], list[str]]) -> list[str]:
+    """Return the columns that ``choose`` takes from the first line in which it finds any, or else none."""
+    lines = io.StringIO(read_text(path), newline=None).readlines()
+    return next(filter(None, (choose(header) for _, _, header in _possible_headers(lines))), [])
+
+
+def read_json(path: Path, remedy: str, allow_list: bool = False) -> Any:
+    """Read a JSON object, or with ``allow_list`` a list too, in which no key is repeated."""
+
+    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(content := dict(pairs)) < len(pairs):
+            raise ValueError(f"the id {Counter(name for name, _ in pairs).most_common(1)[0][0]!r} is given twice")
+        return content
+
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MB")
+        content = json.loads(path.read_bytes(), object_pairs_hook=once_each)
+        if not isinstance(content, (dict, list) if allow_list else dict):
+            raise ValueError("it is no JSON object")
+    except (OSError, ValueError, RecursionError) as error:
+        raise UserError(f"{path} cannot be read ({first_line(error)}). {remedy}") from error
+    return content
+
+
 def read_text(path: Path) -> str:
     """Read a UTF-8 file that a user wrote."""
     if not path.is_file():
@@ -127,16 +155,20 @@ def _column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().lower())
 
 
-def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-    fewest_missing = list(required)
+def _possible_headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
+    """Split each of the first lines at each delimiter. Yield its number, the delimiter and the columns' names."""
     for number, line in enumerate(lines[: MAX_TITLE_LINES + 1]):
         for delimiter in DELIMITERS:
             cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-            header = [_column_name(cell) for cell in cells]
-            missing = [column for column in required if column not in header]
-            if not missing:
-                return number, delimiter, header
-            fewest_missing = min(fewest_missing, missing, key=len)
+            yield number, delimiter, [_column_name(cell) for cell in cells]
+
+
+def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+    fewest_missing = list(required)
+    for number, delimiter, header in _possible_headers(lines):
+        if not (missing := [column for column in required if column not in header]):
+            return number, delimiter, header
+        fewest_missing = min(fewest_missing, missing, key=len)
     raise UserError(
         f"{path} has no column {', '.join(fewest_missing)}. It needs a header line with "
         f"{', '.join(required)}, separated by tabs, commas or semicolons."

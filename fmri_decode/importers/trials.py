@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from fmri_decode.errors import UserError, located
+from fmri_decode.importers.caption_file import read_caption_file
+from fmri_decode.importers.captions import Naming, add_captions
 from fmri_decode.importers.downloads import progress
 from fmri_decode.importers.manifest import declared_split, manifest_notes, read_manifest
 from fmri_decode.importers.matrices import array_in
@@ -22,16 +24,28 @@ from fmri_decode.store import Recording, Shot, Stimulus, StoreWriter, content_ke
 
 
 def prepare_trials(
-    manifest: Path, out: Path, *, flat_map: bool = False, seed: int = 0, overwrite: bool = False
+    manifest: Path,
+    out: Path,
+    *,
+    captions: Path | None = None,
+    flat_map: bool = False,
+    seed: int = 0,
+    overwrite: bool = False,
 ) -> None:
-    """Import a manifest of trials, with their values as they are. ``seed`` draws the splits."""
+    """Import a manifest of trials, with their values as they are. ``seed`` draws the splits.
+
+    ``captions`` is a file of further captions for the stimuli.
+    """
     rows = read_manifest(manifest, ["betas", "row"], ["image", "caption", "labels", "stimulus", "session"])
+    caption_file = read_caption_file(captions) if captions else None
     settings = {"importer": "trials", "manifest": manifest.name, "flat_map": flat_map, "split_seed": seed}
     with create_store(out, settings, overwrite=overwrite) as writer:
         writer.notes += manifest_notes(rows)
         if n_unnamed := sum(not (row["image"] or row["stimulus"]) for row in rows):
             writer.notes.append(f"trials with no image or stimulus column to group their repeats: {n_unnamed}")
         stimuli, picture_keys = _add_stimuli(writer, rows)
+        if caption_file:
+            writer.notes += add_captions(writer, caption_file, _namings(rows, stimuli))
         placed = {row.line: (start, key) for row, start, key in _add_betas(writer, rows, flat_map)}
         recordings, candidates = [], []
         for row in rows:
@@ -60,6 +74,17 @@ def _stimulus_name(row: Row) -> str:
     if row["image"]:
         return posixpath.normpath(row["image"].replace("\\", "/"))
     return f"{row['betas']}#{row['row']}"
+
+
+def _namings(rows: list[Row], indices: dict[str, int]) -> dict[str, Naming]:
+    """List what each column calls the stimuli, whose ``indices`` are by name."""
+    names = {
+        "stimulus": [_stimulus_name(row) if row["stimulus"] or not row["image"] else "" for row in rows],
+        "image": [row["image"] for row in rows],
+        "caption": [row.caption("caption") for row in rows],
+    }
+    shown = [indices[_stimulus_name(row)] for row in rows]
+    return {column: dict.fromkeys(zip(shown, cells, strict=True)) for column, cells in names.items()}
 
 
 def _add_stimuli(writer: StoreWriter, rows: list[Row]) -> tuple[dict[str, int], dict[str, int]]:

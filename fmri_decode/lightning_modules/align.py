@@ -79,7 +79,7 @@ class AlignTask(Task):
             if self.loss == "infonce":
                 terms.append(losses.info_nce(brain, true, shots.ids, temperature, shots.mixing))
             else:
-                terms.append(losses.soft_clip(brain, true, temperature, shots.mixing))
+                terms.append(losses.soft_clip(brain, true, temperature, shots.mixing, ids=shots.ids))
         return {"contrastive": torch.stack(terms).mean()} if terms else {}
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:

@@ -80,7 +80,9 @@ class SemanticTask(Task):
         tokens, true = self.mean(self.mlp(shots.vectors[split.own])), shots.blended(self.target)
         unmixed = shots.targets[self.target]
         found = {
-            "softclip": losses.soft_clip(split.joined(tokens), unmixed, self.temperature, shots.mixing, False),
+            "softclip": losses.soft_clip(
+                split.joined(tokens), unmixed, self.temperature, shots.mixing, False, shots.ids
+            ),
             "mse": split.weight * nn.functional.mse_loss(tokens, true),
         }
         if self.prior:

@@ -11,6 +11,9 @@ from torch.nn import functional
 
 from fmri_decode.models.precision import full_precision
 
+EQUAL_COSINE = 0.9999
+"""Targets with a higher cosine differ by rounding alone."""
+
 
 def similarities(a: Tensor, b: Tensor) -> Tensor:
     """(len(a), len(b)) cosines in fp32, since bf16 would make false ties."""
@@ -41,13 +44,22 @@ def info_nce(
 
 
 def soft_clip(
-    brain: Tensor, target: Tensor, temperature: float | Tensor, mixing: Tensor | None = None, both_ways: bool = True
+    brain: Tensor,
+    target: Tensor,
+    temperature: float | Tensor,
+    mixing: Tensor | None = None,
+    both_ways: bool = True,
+    ids: Tensor | None = None,
 ) -> Tensor:
     """SoftCLIP: the labels are the targets' similarities to each other. SynMind's eq. 3 is its one direction.
 
-    Repeats have equal targets, so they share a label equally and are not pushed apart.
+    Repeats have equal targets, so they share a label equally and are not pushed apart. With ``ids``, so do those that
+    were given different captions of their stimulus.
     """
-    labels = (similarities(target, target) / temperature).softmax(dim=1)
+    alike = similarities(target, target)
+    if ids is not None:
+        alike = alike.masked_fill((ids[:, None] == ids) & (alike < EQUAL_COSINE), 1)
+    labels = (alike / temperature).softmax(dim=1)
     logits = similarities(brain, target) / temperature
     forward, backward = (labels, labels) if mixing is None else (mix(mixing, labels), mix(mixing, labels.T).T)
     return _both_ways(logits, forward, backward) if both_ways else functional.cross_entropy(logits, forward)

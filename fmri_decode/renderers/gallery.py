@@ -31,7 +31,7 @@ class GalleryRenderer(StillRenderer):
         self._tables: dict[Embedder, tuple[np.ndarray, np.ndarray]] = {}
         self._text = next((e for e in context.embedders.values() if e.modality == "text"), TextEmbedder())
         if self._store:
-            # Asking for what the fit asked for finds its targets in the cache.
+            # Asking for what the fit asked for finds its targets in the cache, unless stimuli have several captions.
             kind = context.provenance.kind
             self._shown = self._store.shown("train", kind) or self._store.shown("train")
             stimuli = self._store.stimuli
@@ -59,7 +59,7 @@ class GalleryRenderer(StillRenderer):
     def _cosines(self, store: Store, embedder: Embedder, query: np.ndarray) -> np.ndarray:
         """The query against each candidate; -1 for one without the caption that the embedder needs."""
         if embedder not in self._tables:
-            table = TargetTable(store, self._shown, embedder, self._context.cache_dir)
+            table = TargetTable(store, self._shown, embedder, self._context.cache_dir, first_caption_only=True)
             values = table.read(range(len(table))).flatten(1).numpy() if table.rows else np.zeros((0, query.size))
             rows = np.array([table.rows.get(stimulus, -1) for stimulus in self._candidates])
             self._tables[embedder] = values / np.linalg.norm(values, axis=1, keepdims=True), rows

@@ -46,7 +46,7 @@ class Subject:
 
 @dataclass(frozen=True)
 class Stimulus:
-    """Something shown. The first caption is the training target.
+    """Something shown. Training uses all its captions, and the first stands for it wherever one is needed.
 
     ``picture`` indexes the store's pictures and, for a shot of a film, ``motion`` its frames.
     """
