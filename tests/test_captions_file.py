@@ -29,7 +29,7 @@ LAYOUTS = {
         "annotations": [{"image_id": 500 + n // 2, "id": n, "caption": row["Caption"]} for n, row in enumerate(LONG)],
     },
     "long.csv": LONG,
-    "wide.csv": [{"stimulus": name[:-4], "Caption 1": a, "Caption 2": b} for name, (a, b) in GIVEN.items()],
+    "wide.csv": [{"stimulus": name[:-4], "Caption 10": b, "Caption 2": a} for name, (a, b) in GIVEN.items()],
     "lists.csv": [{"file": name, "captions": captions} for name, captions in GIVEN.items()],
 }
 
@@ -81,7 +81,7 @@ def test_every_layout_gives_the_same_captions_after_the_manifests_own(manifest, 
 
 
 def test_a_partial_match_is_counted_and_no_caption_is_doubled(manifest):
-    printed, captions = imported(manifest, {"0": [" a  red square", "red", "", "red"], "1": None, "x": "else"})
+    printed, captions = imported(manifest, {"0": [" a  red square", "red", "", "red\0"], "1": None, "x": "else"})
     assert (captions["0.png"], captions["1.png"]) == (("a red square", "red"), ("a green square",))
     assert "stimuli that it lacks: 29, such as '1.png'" in printed
     assert "names that match no stimulus: 1, such as 'x'" in printed

@@ -71,11 +71,11 @@ def _table_entries(path: Path) -> tuple[list[Entry], list[str]]:
 
 
 def _name_and_captions(header: Sequence[str]) -> list[str]:
-    """Choose the column of names and then those of captions, or none if either kind is missing."""
+    """Choose the column of names and then those of captions by their numbers, or none if either kind is missing."""
     name = next((column for column in NAME_COLUMNS if column in header), None)
     for word in CAPTION_WORDS:
         if name and (captions := [column for column in header if re.fullmatch(rf"{word}s?[\W_]*\d*", column)]):
-            return [name, *captions]
+            return [name, *sorted(captions, key=lambda column: int("0" + re.sub(r"\D", "", column)))]
     return []
 
 
@@ -137,4 +137,5 @@ def _captions(name: str, value: Any) -> list[str]:
             raise UserError(f"{name!r} has a caption longer than {MAX_CAPTION_CHARACTERS} characters. Shorten it.")
         if re.search("[\ud800-\udfff]", text):
             raise UserError(f"{name!r} has a caption with half of a Unicode character, {text[:80]!a}. Delete that.")
-    return [" ".join(text.split()) for text in texts if text.strip()]
+    # Arrays of fixed-width strings are padded with NULs.
+    return [" ".join(words) for text in texts if (words := text.replace("\0", " ").split())]
