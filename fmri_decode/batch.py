@@ -34,16 +34,16 @@ class DataInfo:
 class Target:
     """``values`` is (n_shots, ...). Shots with equal ``ids`` show the same thing; -1 marks a shot with no target.
 
-    Their values may still differ, since ``choices`` says which of its stimulus's captions each shot was given. With
-    None, a shot's value is the mean over them.
+    Their values may still differ: each shot's number in ``draws`` picks one of its stimulus's captions or altered
+    views, modulo their count. With None, a shot's value is the mean over them.
     """
 
     values: Tensor
     ids: Tensor
-    choices: list[int] | None = None
+    draws: list[int] | None = None
 
     def of_shots(self, shots: list[int]) -> "Target":
-        return Target(self.values[shots], self.ids[shots], self.choices and [self.choices[shot] for shot in shots])
+        return Target(self.values[shots], self.ids[shots], self.draws and [self.draws[shot] for shot in shots])
 
 
 @dataclass
@@ -101,6 +101,10 @@ class Batch:
     """How many recordings each sample is the mean of."""
     viewers: list[dict[str, Tensor]] = field(default_factory=list)
     """Where samples are pooled, each one's scans by subject. ``subjects`` and ``scans`` are then the first viewer's."""
+    next_scans: list[Tensor | None] = field(default_factory=list)
+    """The (n_voxels,) scan after each sample in its own recording. Its end and a synthetic clip have none."""
+    is_synthetic: list[bool] = field(default_factory=list)
+    """Whether each sample is a synthetic clip, whose scans need not have followed each other."""
 
     @property
     def showings(self) -> list[dict[str, Tensor]]:
@@ -138,7 +142,8 @@ class Features:
     """An encoder's output: ``tokens`` (n_scans, n_tokens, width) and ``pooled`` (n_scans, width).
 
     ``pooled`` may be a function, if it is costly and not always needed. ``to_shots`` turns the tokens and the shots'
-    lengths into each shot's tokens. ``extras`` are for tasks that know the encoder.
+    lengths into each shot's tokens; it is given the (n_scans, ...) ``shot_inputs`` in place of the tokens, if there are
+    any. ``extras`` are for tasks that know the encoder.
     """
 
     def __init__(
@@ -147,9 +152,10 @@ class Features:
         pooled: Tensor | Callable[[], Tensor],
         to_shots: Callable[[Tensor, Tensor], Tensor] = shot_means,
         extras: dict[str, Tensor] | None = None,
+        shot_inputs: Tensor | None = None,
     ) -> None:
         self.tokens, self.extras = tokens, extras or {}
-        self._pooled, self._to_shots = pooled, to_shots
+        self._pooled, self._to_shots, self._shot_inputs = pooled, to_shots, shot_inputs
         self._shots: dict[tuple[int, ...], Tensor] = {}
 
     @cached_property
@@ -157,19 +163,21 @@ class Features:
         return self._pooled if isinstance(self._pooled, Tensor) else self._pooled()
 
     def of_scans(self, rows: Tensor) -> "Features":
-        return Features(self.tokens[rows], lambda: self.pooled[rows], self._to_shots)
+        return self._mapped(lambda values: values[rows])
 
     def averaged(self, owners: Tensor, counts: Tensor) -> "Features":
         """Average the scans with equal (n_scans,) ``owners``, of which there are ``counts`` for each owner."""
         order, counts = owners.argsort(stable=True), counts.to(owners.device)
-
-        def mean(values: Tensor) -> Tensor:
-            return shot_means(values[order], counts)
-
-        return Features(mean(self.tokens), lambda: mean(self.pooled), self._to_shots)
+        return self._mapped(lambda values: shot_means(values[order], counts))
 
     def shots(self, shot_lengths: Tensor) -> Tensor:
         """(n_shots, *encoder.shot_shape), computed once however many tasks ask."""
         if (key := tuple(shot_lengths.tolist())) not in self._shots:
-            self._shots[key] = self._to_shots(self.tokens, shot_lengths)
+            inputs = self.tokens if self._shot_inputs is None else self._shot_inputs
+            self._shots[key] = self._to_shots(inputs, shot_lengths)
         return self._shots[key]
+
+    def _mapped(self, function: Callable[[Tensor], Tensor]) -> "Features":
+        """Apply a ``function`` along the scans of all that has a row for each."""
+        inputs = None if self._shot_inputs is None else function(self._shot_inputs)
+        return Features(function(self.tokens), lambda: function(self.pooled), self._to_shots, shot_inputs=inputs)

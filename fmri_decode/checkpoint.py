@@ -18,6 +18,7 @@ from fmri_decode.batch import DataInfo
 from fmri_decode.checkpoints.migrations import KEY, VERSION, migrated
 from fmri_decode.cluster.record import record_of
 from fmri_decode.config import merge
+from fmri_decode.datamodules.augmentation import Augmentation
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.datamodules.synthesis import Synthesis
@@ -55,7 +56,8 @@ def describe_run(config: dict[str, Any], model: MultiTask, data: StoreDataModule
     assert model.info is not None
     pinned = {"model": config["model"] | model.specs, "data": config["data"] | {"store": data.provenance.store}}
     config = checkpoint_file.plain_config(config | pinned)
-    record = record_of(config, trainer, data.store.fingerprint) | {"captions_digest": data.captions_digest}
+    record = record_of(config, trainer, data.store.fingerprint, data.training_batch_size)
+    record["captions_digest"] = data.captions_digest
     return {
         "version": VERSION,
         "identity": uuid.uuid4().hex[:16],
@@ -152,7 +154,8 @@ class Checkpoint:
         # An option that is newer than the checkpoint had its default.
         defaults = {
             "model": _defaults(MultiTask),
-            "data": _defaults(StoreDataModule) | {"synthesis": asdict(Synthesis())},
+            "data": _defaults(StoreDataModule)
+            | {"synthesis": asdict(Synthesis()), "augmentation": asdict(Augmentation())},
         }
         then = merge(defaults, self.config | {"model": complete_plug_ins(self.config["model"])})
         old, new = (

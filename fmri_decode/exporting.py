@@ -24,6 +24,8 @@ def export(ckpt_path: Path, out: Path, scores: Path | None) -> None:
     known, name = checkpoint.provenance, Path(checkpoint.provenance.store).name
     gallery = known.gallery and (Path(known.gallery[0]).name, known.gallery[1])
     config = checkpoint.config | {"data": checkpoint.config["data"] | {"store": name, "cache_dir": None}}
+    if augmentation := config["data"].get("augmentation"):
+        config["data"]["augmentation"] = augmentation | {"wordnet": None}
     if weights := config["model"]["encoder"].get("weights"):
         config["model"] = config["model"] | {"encoder": config["model"]["encoder"] | {"weights": Path(weights).name}}
     entry = {

@@ -27,13 +27,13 @@ PACKAGES = (
 )
 
 
-def record_of(config: dict[str, Any], trainer: Trainer, fingerprint: str) -> dict[str, Any]:
+def record_of(config: dict[str, Any], trainer: Trainer, fingerprint: str, batch_size: int) -> dict[str, Any]:
     """``config`` is the checkpoint's, whose models are pinned."""
     device = trainer.strategy.root_device
     return {
         "job": job_id(),
         "seed": config["seed_everything"],
-        "global_batch": config["data"]["batch_size"] * trainer.accumulate_grad_batches,
+        "global_batch": batch_size * trainer.accumulate_grad_batches,
         "processes": trainer.world_size,
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "precision": str(trainer.precision),

@@ -1,6 +1,6 @@
 # MindVideo's last stage with MindShot's boundary predictor, on one subject's voxels. For a GPU.
 model:
-  encoder: {name: mindvideo, n_scans: 2, checkpointing: true, weights: null}
+  encoder: {name: mindvideo, n_scans: 2, next_scan: true, checkpointing: true, weights: null}
   targets:
     video_latent: {model: ali-vilab/text-to-video-ms-1.7b, n_frames: 6, width: 256, height: 256}
   tasks:

@@ -47,18 +47,20 @@ class SampleDataset(Dataset[Batch]):
             seeds=[content_key(f"{self._seed}:{index}".encode()) % 2**62 for index in indices or [0]],
             is_filler=not indices,
             repeats=[len(sample.pieces[0].take.repeats) for sample in samples],
+            next_scans=list(map(self._next_scan, samples)),
+            is_synthetic=[sample.is_synthetic for sample in samples],
         )
         if samples[0].viewers:
             batch.viewers = [{viewer.subject: self._scans(viewer) for viewer in sample.viewers} for sample in samples]
         if self._targets is not None:
             lengths, stimuli = zip(*(shot for sample in samples for shot in sample.shots), strict=True)
             shown = stimuli if indices else (None,) * len(stimuli)
-            choices = self._caption_choices(samples, indices) if indices else [0] * len(shown)
-            chosen = None if self._caption_use == "mean" else choices
+            draws = self._draws(samples, indices or [0])
+            target_draws = None if self._caption_use == "mean" else draws
             batch.labels = Labels(
                 shot_lengths=torch.tensor(lengths),
-                captions=list(map(self._caption, shown, choices)),
-                targets={name: table.gather(shown, chosen) for name, table in self._targets.items()},
+                captions=list(map(self._caption, shown, draws)),
+                targets={name: table.gather(shown, target_draws) for name, table in self._targets.items()},
                 objects=[() if s in (BLANK, None) else self._store.stimuli[s].labels for s in shown],
                 pairing=[sample.pairing for sample in samples],
                 splices=[sample.splice if sample.name == PROBE else 0 for sample in samples],
@@ -71,20 +73,27 @@ class SampleDataset(Dataset[Batch]):
             self._targets[name].complete(target)  # type: ignore[index]
         return batch
 
-    def _caption_choices(self, samples: Sequence[Sample], indices: Sequence[int]) -> list[int]:
-        """Number each shot's caption. A draw depends on the seed and the sample's index alone, as the sample does."""
-        choices = []
-        for sample, index in zip(samples, indices, strict=True):
-            for shot, (_, stimulus) in enumerate(sample.shots):
-                n_captions = 0 if stimulus == BLANK else len(self._store.stimuli[stimulus].captions)
-                is_drawn = self._caption_use == "drawn" and n_captions > 1
-                choices.append(content_key(f"{self._seed}:{index}:{shot}".encode()) % n_captions if is_drawn else 0)
-        return choices
+    def _draws(self, samples: Sequence[Sample], indices: Sequence[int]) -> list[int]:
+        """Give each shot its `Target.draws`, from the seed and the sample's index alone, so that any process agrees."""
+        return [
+            content_key(f"{self._seed}:{index}:{shot}".encode()) if self._caption_use == "drawn" else 0
+            for sample, index in zip(samples, indices, strict=True)
+            for shot in range(len(sample.shots))
+        ]
 
-    def _caption(self, stimulus: int | None, choice: int) -> str | None:
+    def _caption(self, stimulus: int | None, draw: int) -> str | None:
         if stimulus is None:
             return None
-        return self._store.stimuli[stimulus].captions[choice] if choice else self._store.caption(stimulus)
+        captions = ("",) if stimulus == BLANK else self._store.stimuli[stimulus].captions
+        return captions[draw % len(captions)] if captions else None
+
+    def _next_scan(self, sample: Sample) -> torch.Tensor | None:
+        """Read the scan after a sample. A recording lies in one split, so that scan does too."""
+        last = sample.pieces[-1]
+        end = last.first_scan + last.n_scans
+        return (
+            None if sample.is_synthetic or end == last.take.first.n_scans else self._piece(Piece(last.take, end, 1))[0]
+        )
 
     def _scans(self, sample: Sample) -> torch.Tensor:
         pieces = list(map(self._piece, sample.pieces))

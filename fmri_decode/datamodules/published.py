@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from fmri_decode.config import merge, read_config
+from fmri_decode.datamodules.augmentation import Augmentation
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.datamodules.synthesis import Synthesis
 
@@ -12,8 +13,9 @@ class _Published(StoreDataModule):
 
     def __init__(self, store: str, **options: Any) -> None:
         options = merge(read_config(self.config)["data"], options)
-        if isinstance(options.get("synthesis"), dict):
-            options["synthesis"] = Synthesis(**options["synthesis"])
+        for name, group in (("synthesis", Synthesis), ("augmentation", Augmentation)):
+            if isinstance(options.get(name), dict):
+                options[name] = group(**options[name])
         super().__init__(store, **options)
 
 

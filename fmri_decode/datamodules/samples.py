@@ -48,6 +48,7 @@ class Sample:
     shots: tuple[tuple[int, int], ...]
     pairing: int | None = None
     viewers: tuple["Sample", ...] = ()
+    is_synthetic: bool = False
 
     @property
     def clock(self) -> list[int]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -13,6 +14,7 @@ from lightning import LightningDataModule
 from torch.utils.data import BatchSampler, DataLoader
 
 from fmri_decode.batch import Batch, DataInfo
+from fmri_decode.datamodules.augmentation import Augmentation, AugmentedContents
 from fmri_decode.datamodules.batching import DealtBatches, EpochBatches
 from fmri_decode.datamodules.dataset import BatchLoader, CaptionUse, SampleDataset, shield_worker
 from fmri_decode.datamodules.provenance import Provenance
@@ -56,8 +58,8 @@ class StoreDataModule(LightningDataModule):
         window: Without clips: scans in a training window, and in each that a whole run is decoded through.
         synthesis: Synthetic multi-shot clips among the training windows.
         average_repeats: Whether training averages the repeats of a trial or run. Evaluation always does.
-        same_clips: Whether each training clip comes for every subject in turn. Make batch_size a multiple of their
-            number, or some groups are split.
+        same_clips: Whether each training clip comes for every subject in turn. A batch holds whole groups, so
+            batch_size is rounded down to a multiple of their number.
         batch_size: Samples in a step, over all devices together.
         samples_per_epoch: Training samples between validations. By default, about one pass.
         max_val_shots: Validate on at most this many shots during a fit. `validate` always uses all.
@@ -65,6 +67,7 @@ class StoreDataModule(LightningDataModule):
         cache_dir: Where targets are cached. By default STORE.cache, beside the store.
         seed: Draws the training samples. By default, `seed_everything`.
         cache_targets: With false, the frozen models run at every step, and nothing is written.
+        augmentation: Altered pictures and captions as the targets of training batches.
     """
 
     def __init__(
@@ -85,6 +88,7 @@ class StoreDataModule(LightningDataModule):
         cache_dir: str | None = None,
         seed: int | None = None,
         cache_targets: bool = True,
+        augmentation: Augmentation = Augmentation(),  # noqa: B008
     ) -> None:
         super().__init__()
         if store is None:
@@ -111,6 +115,8 @@ class StoreDataModule(LightningDataModule):
         self.num_workers, self.seed = num_workers, seed or 0
         self.cache_dir = Path(cache_dir) if cache_dir else None
         self._targets: dict[Split, dict[str, TargetTable]] = {}
+        self.augmentation = augmentation
+        self._augmented_targets: dict[str, TargetTable] = {}
         self._stage = ""
         self.separate_subjects = False
         """Whether a held-out batch has one subject only, as a model with adapters for some needs."""
@@ -129,6 +135,18 @@ class StoreDataModule(LightningDataModule):
     @property
     def kind(self) -> Kind:
         return self.provenance.kind
+
+    @property
+    def training_batch_size(self) -> int:
+        """Give ``batch_size``, rounded down so that no batch splits a group of ``same_clips``."""
+        return self.batch_size - self.batch_size % self._group_size
+
+    @property
+    def _group_size(self) -> int:
+        if not self.same_clips:
+            return 1
+        n_subjects = sum(bool(self.store.select("train", self.kind, subject)) for subject in self.store.subjects)
+        return min(n_subjects, self.batch_size)
 
     def setup(self, stage: str) -> None:
         if stage == self._stage:
@@ -155,6 +173,22 @@ class StoreDataModule(LightningDataModule):
                 for name, embedder in embedders.items()
             }
             self._targets[split] = {name: table for name, table in tables.items() if table.rows}
+        if stage == "fit" and self.augmentation.views:
+            self._load_augmented_targets(embedders)
+
+    def _load_augmented_targets(self, embedders: Mapping[str, Embedder]) -> None:
+        if not (names := [name for name in self.augmentation.targets if name in self._targets["train"]]):
+            raise UserError(
+                f"data.augmentation.targets is {self.augmentation.targets}, but training has the targets "
+                f"{list(self._targets['train'])}. Name some of those, or set data.augmentation.views to 0."
+            )
+        contents, stimuli = AugmentedContents(self.store, self.augmentation), self.store.shown("train", self.kind)
+        self._augmented_targets = {
+            name: TargetTable(
+                self.store, stimuli, embedders[name], self.cache_dir, self.cache_targets, contents=contents
+            )
+            for name in names
+        }
 
     def info(self) -> DataInfo:
         shown = [self.store.stimuli[s] for s in self.store.shown("train", self.kind) if s != BLANK]
@@ -222,7 +256,7 @@ class StoreDataModule(LightningDataModule):
                 stream = MixedStream(stream, self._splicer("train"), self.synthesis, self.seed)
             if self.synthesis.n_train:
                 stream = ShuffledStream(stream, self.synthesis.n_train, self.seed)
-        return PairedStream(stream, self._takes("train")) if self.same_clips else stream
+        return PairedStream(stream, self._takes("train"), self._group_size) if self.same_clips else stream
 
     def held_out(self, split: Split, labelled_only: bool = True) -> list[Sample]:
         """What is validated, tested or predicted."""
@@ -238,7 +272,9 @@ class StoreDataModule(LightningDataModule):
     def train_dataloader(self) -> DataLoader:
         stream = self.training_stream()
         epoch, n_done = max(self.resumed_at, (self.trainer.current_epoch if self.trainer else 0, 0))
-        batches = EpochBatches(self.samples_per_epoch or stream.one_pass, self.batch_size, epoch, n_done)
+        # An epoch that ended within a group would shift every later batch against the groups.
+        length = self._group_size * math.ceil((self.samples_per_epoch or stream.one_pass) / self._group_size)
+        batches = EpochBatches(length, self.training_batch_size, epoch, n_done)
         return self._loader(stream, batches, "train", "drawn")
 
     def val_dataloader(self) -> DataLoader:
@@ -298,6 +334,8 @@ class StoreDataModule(LightningDataModule):
         caption_use: CaptionUse = "first",
     ) -> DataLoader:
         targets = self._targets.get(targets_of, {}) if targets_of else None
+        if targets and caption_use == "drawn":
+            targets = targets | self._augmented_targets
         dataset = SampleDataset(self.store, samples, self.provenance.statistics, targets, self.seed, caption_use)
         return BatchLoader(
             dataset, batch_size=None, sampler=batches, num_workers=self.num_workers, worker_init_fn=shield_worker

@@ -80,16 +80,19 @@ class MixedStream:
 
 
 class PairedStream:
-    """Each sample of ``stream`` for every subject in turn. A subject who did not see it leaves the sample as it is."""
+    """Each sample of ``stream`` for every subject in turn. A subject who did not see it leaves the sample as it is.
 
-    def __init__(self, stream: Stream, runs: Sequence[Take]) -> None:
-        self._stream, self.one_pass = stream, stream.one_pass
+    A sample comes ``group_size`` times. Where the subjects outnumber that, they take turns in the groups.
+    """
+
+    def __init__(self, stream: Stream, runs: Sequence[Take], group_size: int) -> None:
+        self._stream, self._group_size, self.one_pass = stream, group_size, stream.one_pass
         self._subjects = list(dict.fromkeys(run.first.subject for run in runs))
         self._runs = {(run.first.subject, run.first.name): run for run in runs}
 
     def __getitem__(self, index: int) -> Sample:
-        number, turn = divmod(index, len(self._subjects))
-        sample, subject = replace(self._stream[number], pairing=number), self._subjects[turn]
+        number, subject = index // self._group_size, self._subjects[index % len(self._subjects)]
+        sample = replace(self._stream[number], pairing=number)
         pieces = []
         for piece in sample.pieces:
             own = self._runs.get((subject, piece.take.first.name))

@@ -150,7 +150,7 @@ class Splicer:
     def _clip(self, pieces: list[Piece], shots: list[tuple[int, int]]) -> Sample:
         run = pieces[0].take.first
         tr = self._seconds / sum(piece.n_scans for piece in pieces) if self._seconds else run.tr
-        return Sample(run.subject, "synthetic", tr, tuple(pieces), tuple(shots))
+        return Sample(run.subject, "synthetic", tr, tuple(pieces), tuple(shots), is_synthetic=True)
 
 
 def _content(store: Store, stimulus: int) -> Hashable:

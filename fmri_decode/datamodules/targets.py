@@ -23,15 +23,48 @@ BLANK_TEXT = "a blank screen"
 HALF_PRECISION_FROM = 1 << 14
 MAX_ROWS_FOR_MEAN = 4096
 
-Content = str | tuple[str, int]
-"""A caption, or the index of a "picture", or for a video embedder of a "motion" or a "still"."""
+Content = str | tuple[Any, ...]
+"""A caption, or a kind and an index: of a "picture", or for a video embedder of a "motion" or a "still"."""
+
+
+class Contents:
+    """Says what there is to embed of a store's stimuli, and reads it."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def of(self, stimulus: int, modality: str) -> tuple[Content, ...]:
+        """List a stimulus's captions, or at most one picture or motion."""
+        if stimulus == BLANK:
+            return (BLANK_TEXT,) if modality == "text" else ()
+        shown = self.store.stimuli[stimulus]
+        if modality == "text":
+            return shown.captions
+        if modality == "video" and shown.motion is not None:
+            return (("motion", shown.motion),)
+        return () if shown.picture is None else (("still" if modality == "video" else "picture", shown.picture),)
+
+    def name(self, content: Content) -> str | int:
+        """Give a name that is the same for the same content in any store."""
+        if isinstance(content, str):
+            return content
+        return int((self.store.motion_keys if content[0] == "motion" else self.store.picture_keys)[content[1]])
+
+    def load(self, content: Content) -> Any:
+        """Read what an embedder takes: a text, a picture or a list of frames."""
+        if isinstance(content, str):
+            return content
+        kind, index = content
+        if kind == "motion":
+            return self.store.motion(index)
+        return [self.store.picture(index)] if kind == "still" else self.store.picture(index)
 
 
 class TargetTable:
     """Each distinct picture or list of captions among the ``stimuli`` has one row, of ``shape``.
 
     A row of several captions reads as the mean of their embeddings, unless ``first_caption_only``. Only the single
-    captions are cached, each once, and large ones in fp16.
+    captions are cached, each once, and large ones in fp16. Other ``contents`` may list altered views instead.
 
     The cache's name comes from the embedder's identity and the content embedded, so a stale one is never found.
     ``folder`` defaults to ``STORE.cache``. If not ``cached``, nothing is written and the embedder stays loaded.
@@ -45,15 +78,16 @@ class TargetTable:
         folder: Path | None,
         cached: bool = True,
         first_caption_only: bool = False,
+        contents: Contents | None = None,
     ) -> None:
+        self._contents = contents = contents or Contents(store)
         kept = slice(1 if first_caption_only else None)
-        contents = {s: found[kept] for s in stimuli if (found := _contents(store, s, embedder.modality))}
-        self._store, self._items = store, sorted({item for group in contents.values() for item in group})
+        groups = {s: found[kept] for s in stimuli if (found := contents.of(s, embedder.modality))}
+        self._items = sorted({item for group in groups.values() for item in group})
         self._item_numbers = {item: number for number, item in enumerate(self._items)}
-        row_of = {group: row for row, group in enumerate(sorted(set(contents.values())))}
+        row_of = {group: row for row, group in enumerate(sorted(set(groups.values())))}
         self._items_of_row = [[self._item_numbers[item] for item in group] for group in row_of]
-        self.rows = {stimulus: row_of[group] for stimulus, group in contents.items()}
-        self._is_text = embedder.modality == "text"
+        self.rows = {stimulus: row_of[group] for stimulus, group in groups.items()}
         self._embedder: Embedder | None = embedder
         self._cache: CachedRows | None = None
         # A blank alone is no target: it would let a store without captions pass for one that has them.
@@ -61,13 +95,13 @@ class TargetTable:
             self.rows = {}
             return
         if cached:
-            names = [_name(store, item) for item in self._items]
+            names = list(map(contents.name, self._items))
             key = hashlib.sha256(json.dumps([embedder.identity(), names], sort_keys=True).encode()).hexdigest()
             folder = (folder or store.path.with_name(f"{store.path.name}.cache")) / key[:32]
             self._cache = CachedRows(folder, len(self._items), self._embed, f"{embedder.modality}s")
             self._embedder = None
         self.shape: tuple[int, ...] = self._cache.shape if self._cache else self._embed([0]).shape[1:]
-        if self._is_text and (n_truncated := embedder.n_truncated(self._items)):
+        if embedder.modality == "text" and (n_truncated := embedder.n_truncated(self._items)):
             name, n_all = type(embedder).__name__, len(self._items)
             log.warning("%d of %d captions pass the token limit of %s and are truncated.", n_truncated, n_all, name)
 
@@ -94,23 +128,23 @@ class TargetTable:
         sums = (self.read(rows[i : i + BATCH_SIZE]).double().sum(dim=0) for i in range(0, len(rows), BATCH_SIZE))
         return (sum(sums, torch.zeros(())) / len(rows)).float()
 
-    def gather(self, stimuli: Sequence[int | None], choices: list[int] | None = None) -> Target:
-        """Give each stimulus's row or, with ``choices``, the embedding of its caption of that number.
+    def gather(self, stimuli: Sequence[int | None], draws: list[int] | None = None) -> Target:
+        """Give each stimulus's row or, with ``draws``, the embedding of the one caption that its draw picks.
 
         It is safe in a loader's worker. If the table is not cached, the values are left for `complete`.
         """
         ids = torch.tensor([self.rows.get(stimulus, -1) for stimulus in stimuli])  # type: ignore[arg-type]
-        target = Target(torch.zeros(0), ids, choices if self._is_text else None)
+        target = Target(torch.zeros(0), ids, draws)
         return self.complete(target) if self._cache else target
 
     def complete(self, target: Target) -> Target:
         if not len(target.values):
             rows = target.ids.clamp(min=0).tolist()
-            if target.choices is None:
+            if target.draws is None:
                 target.values = self.read(rows)
             else:
-                chosen = zip(rows, target.choices, strict=True)
-                target.values = self._read_items([self._items_of_row[row][choice] for row, choice in chosen])
+                drawn = zip((self._items_of_row[row] for row in rows), target.draws, strict=True)
+                target.values = self._read_items([items[draw % len(items)] for items, draw in drawn])
             target.values[target.ids < 0] = 0
         return target
 
@@ -127,36 +161,8 @@ class TargetTable:
 
     def _embed(self, numbers: Sequence[int]) -> np.ndarray:
         assert self._embedder is not None
-        values = self._embedder.embed([_load(self._store, self._items[number]) for number in numbers])
+        values = self._embedder.embed([self._contents.load(self._items[number]) for number in numbers])
         values = values.astype("<f2" if values[0].size >= HALF_PRECISION_FROM else "<f4")
         if not np.isfinite(values).all():
             raise UserError(f"{self._embedder.source()} gives values that are not finite. Check that model.")
         return values
-
-
-def _contents(store: Store, index: int, modality: str) -> tuple[Content, ...]:
-    """List what there is to embed of a stimulus: its captions, or at most one picture or motion."""
-    if index == BLANK:
-        return (BLANK_TEXT,) if modality == "text" else ()
-    stimulus = store.stimuli[index]
-    if modality == "text":
-        return stimulus.captions
-    if modality == "video" and stimulus.motion is not None:
-        return (("motion", stimulus.motion),)
-    return () if stimulus.picture is None else (("still" if modality == "video" else "picture", stimulus.picture),)
-
-
-def _name(store: Store, content: Content) -> str | int:
-    """The same for the same content in any store."""
-    if isinstance(content, str):
-        return content
-    return int((store.motion_keys if content[0] == "motion" else store.picture_keys)[content[1]])
-
-
-def _load(store: Store, content: Content) -> Any:
-    if isinstance(content, str):
-        return content
-    kind, index = content
-    return (
-        store.motion(index) if kind == "motion" else [store.picture(index)] if kind == "still" else store.picture(index)
-    )

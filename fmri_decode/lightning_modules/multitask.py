@@ -206,7 +206,7 @@ class MultiTask(LightningModule):
 
     def training_step(self, batch: Batch) -> Tensor:
         """This process's part of the whole batch's loss."""
-        features, labels = self.encoder(batch.scans, batch.subjects), labels_of(batch)
+        features, labels = self.encoder.read_batch(batch), labels_of(batch)
         losses, counts = {}, {}
         for label, task in self.named_tasks().items():
             if task.gathers or not batch.is_filler:
@@ -238,12 +238,12 @@ class MultiTask(LightningModule):
             self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
 
     def validation_step(self, batch: Batch) -> None:
-        features = self.encoder(batch.scans, batch.subjects)
+        features = self.encoder.read_batch(batch)
         for task in self.named_tasks().values():
             task.collect(features, batch)
 
     def test_step(self, batch: Batch) -> None:
-        tasks, features = list(self.named_tasks().values()), self.encoder(batch.scans, batch.subjects)
+        tasks, features = list(self.named_tasks().values()), self.encoder.read_batch(batch)
         decoded = features, batch
         if not (self.test_on_true_shots or any(labels_of(batch).splices)):
             found = segment(tasks, features, batch, cast(DataInfo, self.info).window)
@@ -266,7 +266,7 @@ class MultiTask(LightningModule):
     def encode(self, batch: Batch) -> Features:
         """Run the encoder. A pooled sample's features are the mean of its viewers'."""
         if not batch.viewers:
-            return self.encoder(batch.scans, batch.subjects)
+            return self.encoder.read_batch(batch)
         if self.has_adapters or not (self.encoder.width or all(t.reads_viewers for t in self.named_tasks().values())):
             raise UserError(
                 "this model cannot pool viewers: it has adapters, or a task that reads one subject's voxels."

@@ -128,12 +128,12 @@ class Task(LightningModule):
             self.prepare(self.trainer.datamodule)  # type: ignore[attr-defined]
 
     def training_step(self, batch: Batch) -> Tensor | None:
-        losses = self.losses(self.encoder(batch.scans, batch.subjects), batch, labels_of(batch))
+        losses = self.losses(self.encoder.read_batch(batch), batch, labels_of(batch))
         self._log_all("train", losses)
         return torch.stack(list(losses.values())).sum() if losses else None
 
     def validation_step(self, batch: Batch) -> None:
-        self.collect(self.encoder(batch.scans, batch.subjects), batch)
+        self.collect(self.encoder.read_batch(batch), batch)
 
     def on_validation_epoch_end(self) -> None:
         self._log_all("val", self.finish()[0])

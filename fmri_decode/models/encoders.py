@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from fmri_decode.batch import DataInfo, Features
+from fmri_decode.batch import Batch, DataInfo, Features
 from fmri_decode.files import safe_name
 
 Probability = Annotated[float, Field(ge=0, lt=1)]
@@ -37,6 +37,10 @@ class Encoder(nn.Module):
     def forward(self, scans: Sequence[Tensor], subjects: Sequence[str]) -> Features:
         """Encode one (n_scans, n_voxels) tensor per sample."""
         raise NotImplementedError
+
+    def read_batch(self, batch: Batch) -> Features:
+        """Encode a batch's scans. An encoder that needs more of the batch than `forward` is given overrides this."""
+        return self(batch.scans, batch.subjects)
 
 
 class NoEncoder(Encoder):

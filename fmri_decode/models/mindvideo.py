@@ -1,5 +1,6 @@
 """The encoder of MindVideo (Chen et al. 2023)."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from fmri_decode.batch import DataInfo, Features
+from fmri_decode.batch import Batch, DataInfo, Features
 from fmri_decode.errors import UserError
 from fmri_decode.models.encoders import Encoder, Probability
 from fmri_decode.models.published_weights import load_parts, read_weights
@@ -58,6 +59,8 @@ class MindVideoEncoder(Encoder):
         heads: Its attention heads.
         ratio: Width of its MLPs over its own.
         n_scans: A shot is resampled to this many scans.
+        next_scan: Whether a shot with fewer is first given the scan after it, as in MindVideo. At the end of a
+            recording, and in a synthetic clip, its last scan is repeated instead.
         out_tokens: Tokens per shot.
         out_width: Their width.
         out_norm: Whether they end in a LayerNorm.
@@ -78,6 +81,7 @@ class MindVideoEncoder(Encoder):
         heads: PositiveInt = 16,
         ratio: PositiveFloat = 1.0,
         n_scans: PositiveInt = 2,
+        next_scan: bool = False,
         out_tokens: PositiveInt = 77,
         out_width: PositiveInt = 1024,
         out_norm: bool = False,
@@ -96,7 +100,7 @@ class MindVideoEncoder(Encoder):
         self.patch, self.n_scans, self.checkpointing, self._weights = patch, n_scans, checkpointing, weights
         # As published, a whole number of patches is padded by one more.
         self.width, self.n_tokens, self._shot_shape = width, n_voxels // patch + 1, (out_tokens, out_width)
-        self.voxel_dropout = voxel_dropout
+        self.voxel_dropout, self.next_scan = voxel_dropout, next_scan
         self.trunk = PatchTransformer(self.n_tokens, patch, width, depth, heads, ratio, dropout)
         self.mapper = TokenMapper([n_scans * self.n_tokens, out_tokens], width, out_width, dropout, out_norm)
 
@@ -121,12 +125,47 @@ class MindVideoEncoder(Encoder):
         return self.trunk(tokens[:, None], self.checkpointing)[:, 0]
 
     def forward(self, scans: Sequence[Tensor], subjects: Sequence[str]) -> Features:
-        voxels = torch.cat(list(scans))
+        tokens = self._embed(torch.cat(list(scans)))
+        return Features(tokens, lambda: self.encode_alone(tokens).mean(dim=1), self._shots)
+
+    def read_batch(self, batch: Batch) -> Features:
+        if not self.next_scan:
+            return super().read_batch(batch)
+        outside = [scan[None] for scan in batch.next_scans if scan is not None]
+        embedded = self._embed(torch.cat([*batch.scans, *outside]))
+        tokens = embedded[: sum(batch.lengths)]
+        pairs = torch.stack([tokens, embedded[next_rows(batch)]], dim=1)
+        return Features(tokens, lambda: self.encode_alone(tokens).mean(dim=1), self._extended_shots, shot_inputs=pairs)
+
+    def _embed(self, voxels: Tensor) -> Tensor:
+        """Turn (n, n_voxels) into (n, n_tokens, width)."""
         if self.training and self.voxel_dropout:
             voxels = voxels * (torch.rand_like(voxels) >= self.voxel_dropout)
-        tokens = self.trunk.embed(self.patches(voxels))
-        return Features(tokens, lambda: self.encode_alone(tokens).mean(dim=1), self._shots)
+        return self.trunk.embed(self.patches(voxels))
+
+    def _extended_shots(self, pairs: Tensor, shot_lengths: Tensor) -> Tensor:
+        """Encode shots from (n_scans, 2, n_tokens, width): each scan's tokens, and those of the scan after it."""
+        shots = [
+            torch.cat([shot[:, 0], shot[-1:, 1]]) if len(shot) < self.n_scans else shot[:, 0]
+            for shot in pairs.split(shot_lengths.tolist())
+        ]
+        return self._shots(torch.cat(shots), shot_lengths + (shot_lengths < self.n_scans))
 
     def _shots(self, tokens: Tensor, shot_lengths: Tensor) -> Tensor:
         volumes = self.trunk(resample_shots(tokens, shot_lengths, self.n_scans), self.checkpointing)
         return self.mapper(volumes.flatten(1, 2))
+
+
+def next_rows(batch: Batch) -> list[int]:
+    """Give each scan the row of the next, among the batch's scans followed by its `next_scans`, or else its own row.
+
+    No scan of a synthetic clip has a next one. That in the clip may lie across a splice, and that in the recording
+    would give away what the clip leaves out. To tell the two cases apart would give away the splice.
+    """
+    rows: list[int] = []
+    outside = itertools.count(sum(batch.lengths))
+    for n_scans, next_scan, is_synthetic in itertools.zip_longest(batch.lengths, batch.next_scans, batch.is_synthetic):
+        first, last = len(rows), len(rows) + n_scans - 1
+        rows += range(first, last) if is_synthetic else range(first + 1, last + 1)
+        rows.append(last if next_scan is None else next(outside))
+    return rows

@@ -11,5 +11,8 @@ model:
   renderer: gallery
   loss_weights: null
   learning_rate: 0.00002
-data: {batch_size: 24}
+data:
+  batch_size: 24
+  # GLFA also replaces a word by a synonym. For that, name the folder of WordNet's database.
+  augmentation: {views: 16, wordnet: null}
 trainer: {max_steps: 12000}
