@@ -45,6 +45,7 @@ class Shot:
     picture: Image.Image | None
     embeddings: dict[str, np.ndarray]
     caption_origin: str | None = None
+    word_support: dict[str, float] | None = None
 
 
 class _Viewer(NamedTuple):
@@ -126,6 +127,7 @@ class Decoder:
                 self._picture(shot) if pictures else None,
                 shot.embeddings,
                 shot.notes.get("caption_origin"),
+                shot.notes.get("word_support"),
             )
             for onset, shot in zip(onsets, shots, strict=False)
         ]

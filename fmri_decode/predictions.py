@@ -31,6 +31,8 @@ CENTRES_FILE = "centres.npz"
 """Beside a subject's embeddings: for each target, the point about which cosines are taken."""
 SYNTHETIC = "synthetic-"
 """How the names of held-out synthetic clips start."""
+MIN_WORD_SUPPORT = 0.2
+"""A content word counts as supported from this `word_support` on."""
 CONDITION, NEGATIVE = "noise/condition", "noise/negative"
 """Among a shot's embeddings: the tokens for a video UNet, and those that guidance leads away from."""
 
@@ -130,6 +132,7 @@ class _Captioned(pydantic.BaseModel, coerce_numbers_to_str=True, allow_inf_nan=F
     origin: Origin | None = None
     confidence: Annotated[float, pydantic.Field(ge=0, le=1)] | None = None
     supported: bool | None = None
+    word_support: dict[str, Annotated[float, pydantic.Field(ge=0, le=1)]] = {}
 
     @property
     def text(self) -> str | None:

@@ -29,11 +29,11 @@ def embedder(name, model, **options):
     return registry.build("embedder", {"name": name, "model": model, **options})
 
 
-def render(painters, folder, embeddings, seeds, **options):
+def render(painters, folder, embeddings, seeds, caption=None, **options):
     embedders = {"prompt": embedder("prompt", painters.sd), "pixels": registry.build("embedder", "pixels")}
     context = RenderContext(SimpleNamespace(), embedders, {}, None, None, False, CPU)
     renderer = registry.build("renderer", {"name": "diffusion", "steps": 4, **options}, context)
-    shots = [DecodedShot(1, None, {k: v[i] for k, v in embeddings.items()}, seed=s) for i, s in enumerate(seeds)]
+    shots = [DecodedShot(1, caption, {k: v[i] for k, v in embeddings.items()}, seed=s) for i, s in enumerate(seeds)]
     paths = [folder / f"{seed}.png" for seed in seeds]
     renderer.render([Decoded("a", "", None, [shot]) for shot in shots], paths)
     return [np.asarray(Image.open(path), int) for path in paths]
@@ -49,6 +49,8 @@ def test_true_tokens_give_the_pipelines_own_picture(painters, tmp_path):
     ]
     np.testing.assert_allclose(ours, theirs[:2], atol=1)
     assert np.abs(ours[0] - theirs[2]).max() > 10
+    (from_caption,) = render(painters, tmp_path, {"prompt": tokens}, [3], PROMPTS[1], conditioning="text")
+    np.testing.assert_allclose(from_caption, theirs[2], atol=1)
 
 
 def test_starting_from_a_picture_is_the_pipelines_img2img(painters, tmp_path):
@@ -127,6 +129,16 @@ def test_open_clip_gives_its_own_embeddings(painters):
     squeezed = ((pixels * std + mean + 1) / 2 - mean) / std
     found = embedder("open_clip_image", painters.vit, output="tokens", mindeye2=True).embed(PICTURES)
     np.testing.assert_allclose(found, network.visual(squeezed)[1], atol=1e-4)
+
+
+@torch.no_grad()
+def test_open_clip_pads_with_the_end_token_as_stable_diffusion_does(painters):
+    network = open_clip.create_model(f"local-dir:{painters.vit}").eval()
+    ids = torch.tensor([[49406, 320, 2368] + [49407] * 74])
+    expected = network.forward_intermediates(text=ids, text_indices=1, normalize_intermediates=True)
+    zeros, end = (embedder("open_clip_text", painters.vit, output="tokens", padding=p) for p in ("zeros", "end"))
+    np.testing.assert_allclose(end.embed(["a cat"]), expected["text_intermediates"][0], atol=1e-5)
+    assert end.identity() == zeros.identity() | {"padding": "end"}
 
 
 def test_open_clip_without_weights_is_refused(painters, tmp_path):

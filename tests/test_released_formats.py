@@ -72,3 +72,14 @@ def test_a_recipe_decodes_as_it_did(folder, painters, recipe, suffix):
         assert shot["confidence"] == pytest.approx(expected["confidence"], abs=2e-3)
         for target, first_values in expected["embeddings"].items():
             assert decoded.embeddings[target].ravel()[:3].tolist() == pytest.approx(first_values, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["film.ckpt", "film"], ids=["checkpoint", "export"])
+def test_a_film_of_format_2_decodes_as_it_did_alone_and_pooled(tmp_path, name):
+    folder = shutil.copytree(FOLDER.with_name("2"), tmp_path / "2")
+    for kind, expected in json.loads((folder / "expected.json").read_text()).items():
+        out = predict(folder / name, folder / "film.h5", tmp_path / kind, *["--pool"] * (kind == "pooled"))
+        shots = [shot for line in read_lines(out) for shot in line["shots"]]
+        for shot, (*exact, confidence) in zip(shots, expected, strict=True):
+            assert [shot[key] for key in ("duration", "caption", "caption_origin", "supported")] == exact
+            assert shot["confidence"] == pytest.approx(confidence, abs=2e-3)

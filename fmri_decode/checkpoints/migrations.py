@@ -3,12 +3,20 @@
 from typing import Any
 
 KEY = "fmri_decode"
-VERSION = 2
+VERSION = 3
 
 
 def migrated(content: dict[str, Any]) -> dict[str, Any]:
     """Return the content in the present format. That of a later format is left for the reader to refuse."""
-    return _from_format_1(content) if content[KEY]["version"] == 1 else content
+    for version, migrate in enumerate((_from_format_1, _from_format_2), 1):
+        if content[KEY]["version"] == version:
+            content = migrate(content)
+    return content
+
+
+def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
+    """Format 3 adds a caption writer to the task `evidence`, whose state is whole without one."""
+    return content | {KEY: content[KEY] | {"version": 3}}
 
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:

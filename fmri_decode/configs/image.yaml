@@ -1,4 +1,4 @@
-# image-small on Stable Diffusion 1.4's prompt tokens and latent, from which it generates. Rendering needs a GPU.
+# image-small with larger models. Stable Diffusion 1.4 generates from the caption and the decoded latent, on a GPU.
 model:
   encoder: none
   targets:
@@ -7,7 +7,7 @@ model:
     vae: {model: CompVis/stable-diffusion-v1-4, size: 512}
   tasks:
     evidence: {targets: [prompt, vae], meaning: text, dimensions: 256}
-  renderer: {name: diffusion, target: prompt, start: vae}
+  renderer: {name: diffusion, target: prompt, conditioning: text, start: vae}
 data:
   prefer: trials
   average_repeats: false

@@ -16,6 +16,7 @@ from fmri_decode.models.linear.stimulus_space import StimulusSet, StimulusSpace
 from fmri_decode.store import BLANK, Split, content_key
 
 MAX_STIMULI = 10_000
+TEXTS_PER_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,37 @@ class Describer:
 
 
 def training_stimuli(data: StoreDataModule, describe: Describer) -> tuple[StimulusSet, Tensor]:
-    """Give the distinct stimuli and how often each was shown. Of very many, the commonest and then some at random."""
-    counts = Counter(stimulus for sample in data.labelled("train") for _, stimulus in sample.shots)
-    stimuli = torch.tensor(sorted(counts))[torch.randperm(len(counts), generator=torch.Generator().manual_seed(0))]
-    kept = sorted(sorted(stimuli.tolist(), key=counts.__getitem__)[-MAX_STIMULI:])
+    """Give the distinct stimuli and how often each was shown."""
+    counts = _training_counts(data)
+    stimuli = list(counts)
     tables = {
         name: data.training_targets(name) for name in {*describe.names, describe.width and describe.meaning} if name
     }
-    targets = {name: table.complete(table.gather(kept)) for name, table in tables.items()}  # type: ignore[misc]
-    return describe(list(map(data.store.caption, kept)), targets), torch.tensor([counts[stimulus] for stimulus in kept])
+    targets = {name: table.complete(table.gather(stimuli)) for name, table in tables.items()}  # type: ignore[misc]
+    return describe(list(map(data.store.caption, stimuli)), targets), torch.tensor(list(counts.values()))
+
+
+def training_captions(data: StoreDataModule) -> list[list[str]]:
+    """List all the captions of each of the `training_stimuli`. A blank has none."""
+    return [[] if s == BLANK else list(data.store.stimuli[s].captions) for s in _training_counts(data)]
+
+
+def meanings_of_texts(data: StoreDataModule, describe: Describer, texts: Sequence[str]) -> Tensor:
+    """Embed texts that are not in the store, as (len(texts), n_meanings)."""
+    assert describe.meaning is not None
+    table, meanings = data.embed_texts(describe.meaning, texts), []
+    for numbers in torch.arange(len(texts)).split(TEXTS_PER_BATCH):
+        target = table.complete(table.gather(numbers.tolist()))
+        meanings.append(target.values.view(len(numbers), -1, describe.width).mean(dim=1))
+    return torch.cat(meanings)
+
+
+def _training_counts(data: StoreDataModule) -> dict[int, int]:
+    """Count each training stimulus's showings. Of very many stimuli, keep the commonest and then some at random."""
+    counts = Counter(stimulus for sample in data.labelled("train") for _, stimulus in sample.shots)
+    stimuli = torch.tensor(sorted(counts))[torch.randperm(len(counts), generator=torch.Generator().manual_seed(0))]
+    kept = sorted(sorted(stimuli.tolist(), key=counts.__getitem__)[-MAX_STIMULI:])
+    return {stimulus: counts[stimulus] for stimulus in kept}
 
 
 def is_open_ended(data: StoreDataModule) -> bool:

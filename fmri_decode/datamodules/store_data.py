@@ -1,5 +1,6 @@
 """The DataModule for any store."""
 
+import copy
 import hashlib
 import json
 import math
@@ -17,6 +18,7 @@ from fmri_decode.batch import Batch, DataInfo
 from fmri_decode.datamodules.augmentation import Augmentation, AugmentedContents
 from fmri_decode.datamodules.batching import DealtBatches, EpochBatches
 from fmri_decode.datamodules.dataset import BatchLoader, CaptionUse, SampleDataset, shield_worker
+from fmri_decode.datamodules.further_text import Lines
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.samples import Clip, Sample, Take, samples_of, takes
 from fmri_decode.datamodules.streams import (
@@ -115,6 +117,7 @@ class StoreDataModule(LightningDataModule):
         self.num_workers, self.seed = num_workers, seed or 0
         self.cache_dir = Path(cache_dir) if cache_dir else None
         self._targets: dict[Split, dict[str, TargetTable]] = {}
+        self._text_embedders: dict[str, Embedder] = {}
         self.augmentation = augmentation
         self._augmented_targets: dict[str, TargetTable] = {}
         self._stage = ""
@@ -165,6 +168,8 @@ class StoreDataModule(LightningDataModule):
 
     def load_targets(self, embedders: Mapping[str, Embedder], stage: str) -> None:
         """Find or compute the targets of a stage's splits. Those that the data cannot supply are left out."""
+        # Copied before they load their networks, which must not stay in memory through the fit.
+        self._text_embedders = {name: copy.copy(e) for name, e in embedders.items() if e.modality == "text"}
         for split in SPLITS_OF_STAGE[stage]:
             stimuli = self.store.shown(split, self.kind)
             is_test = split == "test"  # which nothing is fitted on, so its other captions would only fill the cache
@@ -213,6 +218,13 @@ class StoreDataModule(LightningDataModule):
 
     def training_targets(self, name: str) -> TargetTable:
         return self._targets["train"][name]
+
+    def embed_texts(self, name: str, texts: Sequence[str]) -> TargetTable:
+        """Embed ``texts`` that no stimulus has, as the target ``name``. The table's stimuli number the texts."""
+        embedder, contents = copy.copy(self._text_embedders[name]), Lines(self.store, texts)
+        return TargetTable(
+            self.store, range(len(texts)), embedder, self.cache_dir, self.cache_targets, contents=contents
+        )
 
     def labelled(self, split: Split, subject: str | None = None) -> list[Sample]:
         """Each labelled run, clip or trial of a split, in the order of `whole`."""

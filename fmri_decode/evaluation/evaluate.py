@@ -13,7 +13,7 @@ from fmri_decode.evaluation.audit import near_duplicates
 from fmri_decode.evaluation.folds import read_folds, related_analyses
 from fmri_decode.evaluation.importance import export_importance
 from fmri_decode.evaluation.pairing import Match, match, reference_of
-from fmri_decode.evaluation.reliability import reliability
+from fmri_decode.evaluation.reliability import reliability, word_reliability
 from fmri_decode.evaluation.report import write_report
 from fmri_decode.evaluation.scoring import Fold, Scores, complete_metrics, score_pairs
 from fmri_decode.files import write_json
@@ -102,6 +102,7 @@ def score_folder(
         "not_computed": scores.not_computed,
         "not_applicable": scores.not_applicable,
         "by_confidence": reliability(pairs, scores.of_pairs.get("pixcorr", {}), scores.of_items),
+        "by_word_support": word_reliability(pairs),
         "near_duplicates": duplicates and duplicates | {"scores_without": scores.without_excluded},
         # By these, `compare` knows that the scores are current and of the same items.
         "predictions_digest": predictions_digest(folder),

@@ -1,6 +1,6 @@
 """Predictions beside the truth, as metrics are given them. Pictures and frames are read only when called for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -45,6 +45,7 @@ class Shown(Item):
     embeddings: Callable[[], dict[str, np.ndarray]] | None = None
     confidence: float | None = None
     supported: bool | None = None
+    word_support: Mapping[str, float] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

@@ -157,6 +157,7 @@ def _pair(prediction: Prediction, truth: Truth, folder: Path, given: _Given) -> 
             truth=picture,
             confidence=decoded[covering].confidence,
             supported=decoded[covering].supported,
+            word_support=decoded[covering].word_support,
             embeddings=partial(_embeddings, saved, covering) if saved else None,
         )
         shots.append(shown)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fmri_decode.evaluation.pair import Pair, Shown
+from fmri_decode.predictions import MIN_WORD_SUPPORT
 from fmri_decode.text import words
 
 THIRDS = ("least confident third", "middle third", "most confident third")
@@ -28,6 +29,19 @@ def reliability(
         name: [s for s in shots if s.supported is mark] for name, mark in (("supported", True), ("unsupported", False))
     }
     return [_row(name, own, pixcorr, ranks) for name, own in groups.items() if own]
+
+
+def word_reliability(pairs: Sequence[Pair]) -> list[dict[str, Any]]:
+    """Give a row each for the supported and the unsupported content words: how many, and the share that is right.
+
+    A word is right if any reference has it as it stands, so synonyms and plurals count as wrong.
+    """
+    outcomes: dict[str, list[bool]] = {"supported": [], "unsupported": []}
+    for shot in (shot for pair in pairs for shot in pair.shots if shot.references):
+        true = set(words(" ".join(shot.references)))
+        for word, support in shot.word_support.items():
+            outcomes["supported" if support >= MIN_WORD_SUPPORT else "unsupported"].append(word in true)
+    return [{"group": group, "n": len(right), "right": fmean(right)} for group, right in outcomes.items() if right]
 
 
 def _row(name: str, shots: Sequence[Shown], pixcorr: Mapping[str, float], ranks: Mapping[int, float]) -> dict[str, Any]:

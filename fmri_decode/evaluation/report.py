@@ -2,8 +2,10 @@
 
 import base64
 import io
+import itertools
 import json
 import random
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,12 +15,13 @@ from PIL import Image, ImageOps
 
 from fmri_decode.evaluation.importance import ImportanceMap
 from fmri_decode.evaluation.pages import render_page
+from fmri_decode.evaluation.pair import Shown
 from fmri_decode.evaluation.pairing import Match
 from fmri_decode.evaluation.side_by_side import write_grid, write_side_by_side
 from fmri_decode.evaluation.statistics import MIN_UNITS
 from fmri_decode.files import safe_name, write_json
 from fmri_decode.importers.media import frames_at, read_picture
-from fmri_decode.predictions import CONTROLS, METRICS_FILE, ModelSummary
+from fmri_decode.predictions import CONTROLS, METRICS_FILE, MIN_WORD_SUPPORT, ModelSummary
 from fmri_decode.text import words
 from fmri_decode.timeline import cuts_of
 
@@ -77,6 +80,8 @@ def write_report(
         **results,
         controls=CONTROLS,
         min_units=MIN_UNITS,
+        min_word_support=MIN_WORD_SUPPORT,
+        with_support=_with_support,
         lead=lead,
         groups={title: [examples[match.pair.key] for match in group] for title, group in groups.items()},
         headline=[name for name in HEADLINE if name in results["overall"]] or list(results["overall"])[:4],
@@ -84,6 +89,11 @@ def write_report(
         loss_weights=model.loss_weights,
         maps=[_saved_map(folder, found) for found in maps],
     )
+
+
+def _with_support(caption: str, word_support: Mapping[str, float]) -> list[tuple[str, float | None]]:
+    """Divide a caption into its words and what lies between them, each with its support if it has one."""
+    return [(part, word_support.get(part.casefold())) for part in re.split(r"(\w+)", caption)]
 
 
 def _related(title: str, other: Path, folder: Path) -> dict[str, Any]:
@@ -114,9 +124,17 @@ def _run(match: Match, video: Path) -> dict[str, Any]:
             for title, own in (("true", true), ("decoded", decoded))
         },
         "trust": [(shot.duration, shot) for shot in match.prediction.shots if shot.confidence is not None],
+        "worded": _worded_shots(match),
         "probabilities": match.prediction.cut_probabilities,
         "true_cuts": cuts_of([shot.n_scans for shot in truth.shots]).tolist(),
     }
+
+
+def _worded_shots(match: Match) -> list[tuple[float, Shown]]:
+    """List the true shots for which words were weighed, each with its onset in seconds."""
+    shots, tr = match.pair.shots, match.truth.tr or 0
+    firsts = itertools.accumulate((shot.n_scans for shot in shots), initial=0)
+    return [(first * tr, shot) for first, shot in zip(firsts, shots, strict=False) if shot.word_support]
 
 
 def _trial(match: Match) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def scan_embeddings(tasks: Sequence[Task], features: Features, batch: Batch, nam
     ones = torch.ones(len(shots), dtype=torch.long, device=features.tokens.device)
     for task in tasks:
         if task.centres(batch.subjects[0]).keys() & set(names):
-            task.decode(features, batch, ones, shots)
+            task.decode_embeddings(features, batch, ones, shots)
     return {name: torch.from_numpy(embeddings_of(shots, name)).flatten(1) for name in names}
 
 

@@ -1,7 +1,8 @@
 """This project's own recipe: ridge regression through a shared space, read as evidence."""
 
 import functools
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -12,13 +13,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels, covering_shots
-from fmri_decode.datamodules.examples import (
-    Describer,
-    examples_of,
-    is_open_ended,
-    training_stimuli,
-    unlabelled_stretches,
-)
+from fmri_decode.datamodules.content import fit_content
+from fmri_decode.datamodules.examples import Describer, examples_of, unlabelled_stretches
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.boundary import cut_counts, cut_metrics, splice_columns
@@ -28,10 +24,8 @@ from fmri_decode.lightning_modules.task import Columns, MissingData, Task
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.models.linear.decoder import LinearDecoder, Viewers
 from fmri_decode.models.linear.examples import Examples
-from fmri_decode.models.linear.readout import Content
-from fmri_decode.models.linear.semi_markov import Durations
+from fmri_decode.models.linear.readout import Content, Shots
 from fmri_decode.models.linear.shared_space import MIN_MOMENTS
-from fmri_decode.models.linear.stimulus_space import StimulusSpace
 from fmri_decode.models.linear.subject import Settings
 from fmri_decode.models.precision import full_precision
 from fmri_decode.predictions import DecodedShot
@@ -45,14 +39,16 @@ MAX_UNKNOWN_SHARE = 0.1
 class EvidenceTask(Task):
     """Finds shots, captions and pictures from a cross-validated ridge, and says how far to trust each.
 
-    It is fitted in closed form, on the CPU. docs/recipes.md describes the method.
+    It is fitted on the CPU, in closed form but for the caption writer. docs/recipes.md describes the method.
 
     Args:
         targets: Names under `model.targets` to decode for the renderer. Those that the data lacks are left out.
         meaning: The target that embeds captions. With null, captions are compared by their words alone.
         dimensions: Of the code that the voxels are regressed on.
         penalties: Multiples of the number of voxels, chosen among by cross-validation on the training data.
-        recombine: Whether captions are also made by exchanging words of training captions.
+        write: Whether a caption writer is trained, where the captions are many sentences that do not recur.
+        further_text: A .txt file of more captions for the writer, one on each line. They need no brain data.
+        recombine: Whether, without a writer, captions are also made by exchanging words of training captions.
         max_shift: By how many scans, either way, the store's lag may be corrected.
     """
 
@@ -67,6 +63,8 @@ class EvidenceTask(Task):
         meaning: Annotated[str | None, TargetName()] = "text",
         dimensions: PositiveInt = 64,
         penalties: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = PENALTIES,
+        write: bool = True,
+        further_text: str | None = None,
         recombine: bool = True,
         max_shift: NonNegativeInt = 2,
     ) -> None:
@@ -80,7 +78,7 @@ class EvidenceTask(Task):
         self._meaning = meaning if width and len(info.targets[meaning or ""]) == 1 and meaning not in targets else None
         self._subjects, self._is_run = list(info.n_voxels), info.kind == "runs"
         self.dimensions, self.penalties, self.recombine = dimensions, penalties, recombine
-        self.max_shift = max_shift
+        self.write, self.further_text, self.max_shift = write, further_text, max_shift
         self._fitted: LinearDecoder | None = None
 
     @property
@@ -96,16 +94,7 @@ class EvidenceTask(Task):
         self._fitted = reader.validate_python(state or None)
 
     def prepare(self, data: StoreDataModule) -> None:
-        shown, counts = training_stimuli(data, self._describe)
-        if len({caption for caption in shown.captions if caption is not None}) < 2 and (
-            not self.shapes or len(counts) < 2
-        ):
-            raise UserError(f"{data.store.path} shows one thing throughout training. There must be two to tell apart.")
-        space, durations = StimulusSpace.fit(shown, counts, self.dimensions, self.recombine), None
-        if self._is_run:
-            runs = [sample.shots for sample in data.labelled("train")]
-            durations = Durations.fit([[(n, data.store.caption(shown) == "") for n, shown in run] for run in runs])
-        content = Content(space, durations, is_open_ended(data))
+        content = fit_content(data, self._describe, self.dimensions, self.recombine, self.write, self.further_text)
         # With one subject, the second pass finds the scans still there.
         load = functools.lru_cache(1)(functools.partial(self._examples, data, content))
         self._fitted = LinearDecoder.fit(content, self._subjects, load, self._settings(data))
@@ -136,23 +125,22 @@ class EvidenceTask(Task):
             return [self.decoder.segment(viewers, repeats) for viewers, repeats in _samples(batch)]
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
-        space, remaining = self.decoder.content.space, iter(shots)
-        for (viewers, repeats), lengths in zip(_samples(batch), _by_sample(shot_lengths, batch), strict=True):
+        for subjects, (decoded, their_shots) in self._read(batch, shot_lengths, shots).items():
             with full_precision(torch.zeros(0)):
-                decoded, targets = self.decoder.decode(viewers, lengths, repeats)
-            embeddings = {name: values.view(-1, *self.shapes[name]) for name, values in targets.items()}
-            if space.index and self._meaning:
-                embeddings[self._meaning] = space.index.centre + decoded.meanings
-            for index, choice in enumerate(decoded.choices.tolist()):
-                shot = next(remaining)
-                shot.embeddings |= {name: values[index].numpy() for name, values in embeddings.items()}
+                captions = self.decoder.captions(subjects, decoded)
+            for index, (shot, caption) in enumerate(zip(their_shots, captions, strict=True)):
                 shot.notes["confidence"] = round(float(decoded.confidences[index]), 4)
                 shot.notes["supported"] = bool(decoded.is_supported[index])
-                if (caption := space.caption_of(choice)) is not None:
-                    shot.caption = caption
-                if caption:
-                    origin = "retrieved" if choice < space.n_seen else "recombined"
-                    shot.notes["caption_origin"] = "typical" if decoded.is_typical[index] else origin
+                if caption.text is not None:
+                    shot.caption = caption.text
+                if caption.text:
+                    shot.notes["caption_origin"] = caption.origin
+                    shot.notes["word_support"] = {word: round(value, 3) for word, value in caption.support.items()}
+
+    def decode_embeddings(
+        self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]
+    ) -> None:
+        self._read(batch, shot_lengths, shots)
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         """Captions and targets are scored on the true shots, as other tasks' are in validation, and on its own."""
@@ -192,6 +180,24 @@ class EvidenceTask(Task):
             scores.append((1 + metrics[name]) / 2)
         metrics["supported"] = columns["supported"].float().mean().item()
         return metrics | ({"score": sum(scores) / len(scores)} if scores else {})
+
+    def _read(
+        self, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]
+    ) -> dict[tuple[str, ...], tuple[Shots, list[DecodedShot]]]:
+        """Give the ``shots`` their embeddings, and return them with their readings, grouped by their viewers."""
+        index, remaining = self.decoder.content.space.index, iter(shots)
+        readings, shots_of = defaultdict(list), defaultdict(list)
+        for (viewers, repeats), lengths in zip(_samples(batch), _by_sample(shot_lengths, batch), strict=True):
+            with full_precision(torch.zeros(0)):
+                decoded, targets = self.decoder.decode(viewers, lengths, repeats)
+            embeddings = {name: values.view(-1, *self.shapes[name]) for name, values in targets.items()}
+            if index and self._meaning:
+                embeddings[self._meaning] = index.centre + decoded.meanings
+            for row, shot in enumerate(itertools.islice(remaining, len(lengths))):
+                shot.embeddings |= {name: values[row].numpy() for name, values in embeddings.items()}
+                shots_of[tuple(viewers)].append(shot)
+            readings[tuple(viewers)].append(decoded)
+        return {subjects: (Shots.joined(parts), shots_of[subjects]) for subjects, parts in readings.items()}
 
     def _decoded(self, features: Features, batch: Batch, lengths: Tensor) -> list[DecodedShot]:
         self.decode(features, batch, lengths, shots := list(map(DecodedShot, lengths.tolist())))

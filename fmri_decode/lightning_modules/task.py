@@ -71,6 +71,12 @@ class Task(LightningModule):
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         """Write this task's predictions into ``shots``."""
 
+    def decode_embeddings(
+        self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]
+    ) -> None:
+        """Do as `decode` where only the embeddings are wanted. A task whose captions are costly leaves those out."""
+        self.decode(features, batch, shot_lengths, shots)
+
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         """What `summarise` needs from a validation or test batch of whole runs or trials."""
         return {}

@@ -1,8 +1,9 @@
 """SynMind's semantic-aware renderer."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
+import numpy as np
 from PIL import Image
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
@@ -15,10 +16,11 @@ from fmri_decode.renderers.renderer import RenderContext, StillRenderer
 
 
 class DiffusionRenderer(StillRenderer):
-    """Generates with Stable Diffusion from the decoded text tokens, from noise or from a decoded first picture.
+    """Generates with Stable Diffusion from decoded tokens or a caption, starting at noise or at a decoded picture.
 
     Args:
         target: A name under `model.targets`, whose embedder is `prompt`. Its pipeline is the generator.
+        conditioning: `fmri` is the decoded tokens of that target, and `text` the decoded caption.
         start: The target that gives the first picture: `pixels` or a `vae` latent are drawn, and image tokens go
             through MindEye2's unCLIP model. With null there is none, as in SynMind*.
         steps: Denoising steps.
@@ -38,6 +40,7 @@ class DiffusionRenderer(StillRenderer):
         context: RenderContext,
         *,
         target: str = "prompt",
+        conditioning: Literal["fmri", "text"] = "fmri",
         start: str | None = None,
         steps: Annotated[int, Field(gt=0, lt=1000)] = 50,
         guidance: NonNegativeFloat = 7.5,
@@ -57,6 +60,7 @@ class DiffusionRenderer(StillRenderer):
         if start is not None and steps * strength < 1:
             raise UserError("the renderer's steps times its strength must be at least 1. Raise one of them.")
         self.batch_size, self._target, self._start = batch_size, target, start
+        self._prompt, self._conditioning = prompt, conditioning
         self._options: dict[str, Any] = {
             "steps": steps,
             "guidance": guidance,
@@ -78,4 +82,11 @@ class DiffusionRenderer(StillRenderer):
             starts = (
                 self._first.draw(values) if isinstance(self._first, Drawable) else self._first.generate(values, seeds)
             )
-        return self._generator.generate(embeddings_of(shots, self._target), seeds, starts, **self._options)
+        return self._generator.generate(self._tokens(shots), seeds, starts, **self._options)
+
+    def _tokens(self, shots: Sequence[DecodedShot]) -> np.ndarray:
+        if self._conditioning == "fmri":
+            return embeddings_of(shots, self._target)
+        if any(shot.caption is None for shot in shots):
+            raise UserError("the model decodes no captions to generate from. Set the renderer's conditioning to fmri.")
+        return self._prompt.embed([shot.caption for shot in shots if shot.caption is not None])

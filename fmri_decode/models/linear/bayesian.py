@@ -31,13 +31,14 @@ class Reading:
     """Per shot: its code, and its likeliest choice among `StimulusSpace.choices`.
 
     ``expected_agreement`` is the code's cosine with the truth that the posterior expects. ``log_evidence`` is the
-    log Bayes factor of any choice against no signal.
+    log Bayes factor of any choice against no signal. ``posterior`` is (n_shots, n_choices).
     """
 
     codes: Tensor
     choice: Tensor
     expected_agreement: Tensor
     log_evidence: Tensor
+    posterior: Tensor
 
 
 @dataclass
@@ -102,7 +103,7 @@ class BayesianDecoder:
         cautious = ratios * min(1, self.choices.temperature) + choices.log_prior
         log_evidence = cautious.logsumexp(dim=1)
         # At even odds of there being any signal.
-        return Reading(codes, choices.decide(ratios), agreement * log_evidence.sigmoid(), log_evidence)
+        return Reading(codes, choices.decide(ratios), agreement * log_evidence.sigmoid(), log_evidence, posterior)
 
     def segment(
         self, noisy: Tensor, repeats: float, space: StimulusSpace, durations: Durations

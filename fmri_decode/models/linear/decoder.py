@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fmri_decode.batch import shot_means
+from fmri_decode.models.linear.captions import Caption, captions_of
 from fmri_decode.models.linear.examples import Examples, Signals
 from fmri_decode.models.linear.readout import Content, Readout, Shots
 from fmri_decode.models.linear.shared_space import PrincipalComponents, SharedSpace
@@ -100,6 +101,10 @@ class LinearDecoder:
             ]
             targets[name] = torch.stack(drawn).mean(dim=0)
         return shots, targets
+
+    def captions(self, subjects: Sequence[str], shots: Shots) -> list[Caption]:
+        """Caption the ``shots`` that `decode` gave for these ``subjects``."""
+        return captions_of(self.content, self._readout(subjects)[0].channel, shots)
 
     def _signals(self, viewers: Viewers) -> list[Signals]:
         return [self.subjects[subject].projection(scans, self.shared) for subject, scans in viewers.items()]

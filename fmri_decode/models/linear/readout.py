@@ -1,13 +1,15 @@
 """From decoded signals to shots: their cuts, captions, embeddings and confidences."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from fmri_decode.batch import shot_means
+from fmri_decode.models.captioning.channel import Channel
+from fmri_decode.models.captioning.writer import CaptionWriter
 from fmri_decode.models.linear import temporal
 from fmri_decode.models.linear.bayesian import BayesianDecoder, hidden_by_fold
 from fmri_decode.models.linear.boundaries import BoundaryDetector
@@ -34,19 +36,21 @@ class Content:
     """This is what was shown, which all subjects share.
 
     Content is open-ended if its captions mostly do not recur, as in a film. ``durations`` is None for trials.
+    Only open-ended content with enough text has a ``writer``.
     """
 
     space: StimulusSpace
     durations: Durations | None
     is_open_ended: bool
+    writer: CaptionWriter | None = None
 
 
 @dataclass
 class Shots:
-    """These are one sample's decoded shots. ``choices`` (n_shots,) index `StimulusSpace.choices`.
+    """These are decoded shots. ``choices`` (n_shots,) index `StimulusSpace.choices`.
 
     ``codes`` is (n_shots, width), and ``meanings`` (n_shots, n_meanings) about the training mean. ``is_typical`` marks
-    the shots that were given the typical caption for want of evidence.
+    the shots that were given the typical caption for want of evidence. ``posteriors`` is (n_shots, n_choices).
     """
 
     codes: Tensor
@@ -55,6 +59,11 @@ class Shots:
     confidences: Tensor
     is_supported: Tensor
     is_typical: Tensor
+    posteriors: Tensor
+
+    @classmethod
+    def joined(cls, parts: Sequence["Shots"]) -> "Shots":
+        return cls(*(torch.cat(same) for same in zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 @dataclass
@@ -70,6 +79,7 @@ class Readout:
         slope: Gives the confidence on open-ended content, as in `confidence_slope`.
         beats_chance: Whether held-out stimuli were told apart at all. If not, no output is supported.
         detector: Finds the cuts, where it did better than the semi-Markov model.
+        channel: Weighs the stimuli that the writer knows.
     """
 
     bayesian: BayesianDecoder
@@ -81,6 +91,7 @@ class Readout:
     slope: float = 0
     beats_chance: bool = True
     detector: BoundaryDetector | None = None
+    channel: Channel | None = None
 
     @classmethod
     def fit(
@@ -131,8 +142,9 @@ class Readout:
         if self.calibration:
             confidences = torch.tensor(self.calibration(reading.expected_agreement)) * is_trusted
             is_supported = is_trusted & (reading.log_evidence > MIN_LOG_EVIDENCE)
+            is_typical = torch.zeros_like(is_trusted)
             return Shots(
-                reading.codes, meanings, reading.choice, confidences, is_supported, torch.zeros_like(is_trusted)
+                reading.codes, meanings, reading.choice, confidences, is_supported, is_typical, reading.posterior
             )
         is_blank = space.choices.is_blank[reading.choice]
         confidences = torch.erf(self.slope * embeddings.norm(dim=1) * repeats**0.5) * is_trusted
@@ -142,7 +154,7 @@ class Readout:
             is_typical = ~is_supported & ~is_blank
             nearest = space.index.nearest(embeddings, self.hubness)
             choices = torch.where(is_blank, reading.choice, nearest.masked_fill(is_typical, space.index.typical))
-        return Shots(reading.codes, meanings, choices, confidences, is_supported, is_typical)
+        return Shots(reading.codes, meanings, choices, confidences, is_supported, is_typical, reading.posterior)
 
     def codes(self, signals: Signals) -> Tensor:
         """Give one sample's (n_scans, width) codes, with the overlap of neighbouring scans undone."""
@@ -173,6 +185,11 @@ class Readout:
 
         # Blanks are easy to tell from the rest, even under wrong labels.
         is_ranked = torch.tensor([caption != "" for caption in training.captions]) & true.any(dim=1)
+        if content.writer and len(training.folds()[is_ranked].unique()) > 1:
+            axes = content.writer.axes
+            self.channel = Channel.fit(
+                true[is_ranked] @ axes, embeddings[is_ranked] @ axes, training.folds()[is_ranked]
+            )
         if len(true[is_ranked].unique(dim=0)) < 2:
             embeddings = unfiltered = shot_means(held_out.codes, training.lengths)
             true, is_ranked = training.codes, torch.ones_like(is_ranked)

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from fmri_decode.models.captioning.support import WordSupport
 from fmri_decode.models.linear.caption_index import CaptionIndex
 from fmri_decode.models.linear.codes import CaptionSpace, principal_axes, recombined
 from fmri_decode.models.ridge import RidgePath
@@ -97,6 +99,11 @@ class StimulusSpace:
     def choices(self) -> Choices:
         """What a shot is decided to be: one of the captions or, where there are none, of the stimuli."""
         return self.captions or self.stimuli
+
+    @cached_property
+    def word_support(self) -> WordSupport:
+        """This weighs words by a posterior over the `choices`."""
+        return WordSupport([[text] for text in self.texts], self.choices.log_prior.exp())
 
     @property
     def target_axes(self) -> Tensor:

@@ -1,0 +1,1 @@
+"""Writing captions from decoded embeddings, with a language model that learns from text alone."""

@@ -1,0 +1,124 @@
+"""A small LSTM that continues a caption given an embedding, with its training and its sampling."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, gelu, pad
+
+from fmri_decode.models.captioning.continuations import Continuations
+from fmri_decode.models.captioning.vocabulary import END
+from fmri_decode.models.onednn import linear, use_onednn
+
+State = tuple[Tensor, Tensor]
+Progress = Callable[[range], Iterable[int]]
+
+DROPOUT = 0.3
+# The word vectors are also the output layer, where they must start small. The LSTM wants larger inputs.
+WORD_SCALE, INPUT_GAIN = 0.05, 8
+LEARNING_RATE, WEIGHT_DECAY = 4e-3, 0.1
+BATCH_SIZE = 64
+
+
+class LanguageModel(nn.Module):
+    """This gives the odds of a caption's next token, from the tokens so far and an embedding of ``n_features``."""
+
+    def __init__(self, n_words: int, n_features: int, width: int) -> None:
+        super().__init__()
+        self.words = nn.Embedding(n_words, width)
+        nn.init.normal_(self.words.weight, std=WORD_SCALE)
+        self.word_bias = nn.Parameter(torch.zeros(n_words))
+        self.context = nn.Sequential(nn.Linear(n_features, 2 * width), nn.GELU(), nn.Linear(2 * width, 2 * width))
+        self.lstm = nn.LSTM(width, width, batch_first=True)
+        self.output = nn.Linear(width, width)
+        self.dropout = nn.Dropout(DROPOUT)
+        use_onednn(self)
+
+    def forward(self, tokens: Tensor, context: Tensor, state: State | None = None) -> tuple[Tensor, State]:
+        """Give the (n, n_tokens, width) features after each of (n, n_tokens) ``tokens``, and the LSTM's state.
+
+        ``context`` (n, 2 * width) is `context` of the embeddings. One half enters the LSTM and the other follows it.
+        """
+        before, after = context[:, None].chunk(2, dim=-1)
+        hidden, state = self.lstm(self.dropout(INPUT_GAIN * self.words(tokens)) + before, state)
+        return gelu(self.output(self.dropout(hidden))) + after, state  # type: ignore[return-value]
+
+    def logits(self, features: Tensor) -> Tensor:
+        return linear(features, self.words.weight, self.word_bias)
+
+    def loss(self, captions: Tensor, embeddings: Tensor) -> Tensor:
+        """Give the mean negative log likelihood of the tokens and ends of (n, n_tokens) ``captions``."""
+        previous = pad(captions[:, :-1], (1, 0), value=END)
+        is_scored = pad(captions[:, :-1] != END, (1, 0), value=True)
+        features, _ = self(previous, self.context(embeddings))
+        return cross_entropy(self.logits(features[is_scored]), captions[is_scored])
+
+
+def train(
+    model: LanguageModel, captions: Tensor, embed: Callable[[Tensor], Tensor], n_steps: int, progress: Progress
+) -> None:
+    """Train on (n, n_tokens) ``captions``. ``embed`` draws new embeddings for the rows of each batch."""
+    optimiser = torch.optim.AdamW(model.parameters(), LEARNING_RATE, (0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, LEARNING_RATE, total_steps=n_steps, pct_start=0.1, cycle_momentum=False
+    )
+    lengths = (captions != END).sum(dim=1) + 1
+    for _, rows in zip(progress(range(n_steps)), _batches(lengths), strict=False):
+        loss = model.loss(captions[rows, : lengths[rows].max()], embed(rows))
+        optimiser.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimiser.step()
+        schedule.step()
+
+
+def _batches(lengths: Tensor) -> Iterator[Tensor]:
+    """Yield batches of row numbers without end. Captions of like length go together, which saves padding."""
+    while True:
+        jittered = lengths + 3 * torch.rand(len(lengths))
+        batches = jittered.argsort().tensor_split(math.ceil(len(lengths) / BATCH_SIZE))
+        yield from (batches[index] for index in torch.randperm(len(batches)))
+
+
+def sample(
+    model: LanguageModel, embeddings: Tensor, continuations: Continuations, draws: Tensor, temperatures: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Sample a caption for each of (n, n_samples, n_features) ``embeddings``, from the known ``continuations`` alone.
+
+    All n use the same uniform ``draws`` (n_samples, n_tokens), so that none depends on the others in its batch, and
+    the same (n_samples,) ``temperatures``.
+
+    Returns the (n, n_samples, n_tokens) tokens and their (n, n_samples) log likelihoods, which are -inf for a caption
+    that did not come to an end.
+    """
+    n_samples, n_tokens = draws.shape
+    context = model.context(embeddings.flatten(0, 1))
+    captions, log_likelihoods = torch.full((len(context), n_tokens), END), torch.zeros(len(context))
+    active, tokens, state = torch.arange(len(context)), captions[:, :1].clone(), None
+    for position in range(n_tokens):
+        features, state = model(tokens, context[active], state)
+        log_probabilities = model.logits(features[:, 0]).log_softmax(dim=1)
+        allowed = continuations.allowed(captions[active, :position])
+        samples = active % n_samples
+        tokens, chosen = _draw(log_probabilities, allowed, draws[samples, position], temperatures[samples])
+        captions[active, position] = tokens[:, 0]
+        log_likelihoods[active] += chosen
+        goes_on = tokens[:, 0] != END
+        active, tokens, state = active[goes_on], tokens[goes_on], (state[0][:, goes_on], state[1][:, goes_on])
+        if not len(active):
+            break
+    log_likelihoods[active] = -torch.inf
+    return captions.view(-1, n_samples, n_tokens), log_likelihoods.view(-1, n_samples)
+
+
+def _draw(log_probabilities: Tensor, allowed: Tensor, draws: Tensor, temperatures: Tensor) -> tuple[Tensor, Tensor]:
+    """Choose (n, 1) tokens by inverting their distributions at the (n,) ``draws``, and give their log probabilities.
+
+    Where no token is allowed, the caption ends with a log probability of -inf.
+    """
+    log_probabilities = log_probabilities.where(allowed, -torch.inf)
+    cumulative = (log_probabilities / temperatures[:, None]).softmax(dim=1).cumsum(dim=1)
+    tokens = torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:])
+    tokens[cumulative[:, -1].isnan()] = END
+    return tokens, log_probabilities.gather(1, tokens)[:, 0]
