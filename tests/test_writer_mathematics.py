@@ -14,7 +14,8 @@ from sklearn.linear_model import Ridge
 from fmri_decode.models.captioning.channel import Channel
 from fmri_decode.models.captioning.consensus import Consensus
 from fmri_decode.models.captioning.continuations import Continuations
-from fmri_decode.models.captioning.language_model import LanguageModel, sample
+from fmri_decode.models.captioning.language_model import LanguageModel
+from fmri_decode.models.captioning.sampling import sample
 from fmri_decode.models.captioning.support import WordSupport
 from fmri_decode.models.captioning.vocabulary import END, Vocabulary
 from fmri_decode.models.captioning.word_counts import PENALTY, embedded, fit_word_vectors
@@ -26,7 +27,12 @@ SENTENCES = st.lists(st.sampled_from(WORDS), min_size=1, max_size=7).map(" ".joi
 
 @pytest.mark.parametrize(
     "caption",
-    ["John's dog meets Mary at 10:30, near 3.5 trees.", "John waves. He asks: Why?", "एक कुत्ता दौड़ता है", "a <b> & c"],
+    [
+        "John's dog meets Mary at 10:30, near 3.5 trees.",
+        "John waves. Mrs. Hudson asks: Why?",
+        "एक कुत्ता दौड़ता है",
+        "a <b> & c",
+    ],
 )
 def test_a_caption_is_spelt_as_it_was(caption):
     vocabulary = Vocabulary.fit([caption] * 2)
@@ -63,14 +69,22 @@ def test_every_sample_keeps_to_phrases_of_the_training_text(captions):
     )
     with torch.no_grad():
         embeddings = torch.randn(1, 6, 3)
-        tokens, log_likelihoods = sample(model, embeddings, continuations, torch.rand(6, 8), torch.ones(6))
-        for row, embedding, log_likelihood in zip(tokens[0], embeddings[0], log_likelihoods[0], strict=True):
-            if log_likelihood.isfinite():
-                assert phrases(vocabulary.decode(row)) <= set().union(*map(phrases, captions))
-                n_scored = (row != END).sum() + 1
-                assert float(log_likelihood) == pytest.approx(
-                    -float(n_scored * model.loss(row[None], embedding[None])), abs=1e-4
-                )
+        samples = sample(model, embeddings, continuations, torch.rand(6, 8), torch.ones(6))
+        for tokens, log_likelihoods in (samples.whole(), samples.shortest()):
+            for row, embedding, log_likelihood in zip(tokens[0], embeddings[0], log_likelihoods[0], strict=True):
+                if log_likelihood.isfinite():
+                    assert phrases(vocabulary.decode(row)) <= set().union(*map(phrases, captions))
+                    mean_loss = model.loss(row[None], embedding[None])
+                    torch.testing.assert_close(log_likelihood, -mean_loss * ((row != END).sum() + 1))
+
+
+def test_a_sample_is_also_offered_cut_short_where_it_might_have_ended():
+    captions = ["a red dog runs", "a red dog"]
+    vocabulary = Vocabulary.fit(captions * 2)
+    model = LanguageModel(len(vocabulary), 1, 4).eval().requires_grad_(False)
+    continuations = Continuations(vocabulary.encode(captions), vocabulary)
+    samples = sample(model, torch.zeros(1, 1, 1), continuations, torch.full((1, 6), 0.99), torch.ones(1))
+    assert [vocabulary.decode(tokens[0, 0]) for tokens, _ in (samples.whole(), samples.shortest())] == captions
 
 
 def test_samples_follow_the_models_odds():
@@ -80,7 +94,7 @@ def test_samples_follow_the_models_odds():
     model.word_bias.copy_(torch.tensor([9.0, 9, 1, 2, 5]).log())
     continuations = Continuations(vocabulary.encode(["dog", "cat", "bus"]), vocabulary)
     draws = ((torch.arange(300) + 0.5) / 300)[:, None].repeat(1, 2)
-    tokens, _ = sample(model, torch.zeros(1, 300, 1), continuations, draws, torch.full((300,), 0.5))
+    tokens = sample(model, torch.zeros(1, 300, 1), continuations, draws, torch.full((300,), 0.5)).tokens
     assert Counter(map(vocabulary.decode, tokens[0])) == {"dog": 10, "cat": 40, "bus": 250}
 
 

@@ -1,4 +1,4 @@
-"""A small LSTM that continues a caption given an embedding, with its training and its sampling."""
+"""A small LSTM that continues a caption given an embedding, and its training."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, gelu, pad
 
-from fmri_decode.models.captioning.continuations import Continuations
 from fmri_decode.models.captioning.vocabulary import END
 from fmri_decode.models.onednn import linear, use_onednn
 
@@ -79,46 +78,3 @@ def _batches(lengths: Tensor) -> Iterator[Tensor]:
         jittered = lengths + 3 * torch.rand(len(lengths))
         batches = jittered.argsort().tensor_split(math.ceil(len(lengths) / BATCH_SIZE))
         yield from (batches[index] for index in torch.randperm(len(batches)))
-
-
-def sample(
-    model: LanguageModel, embeddings: Tensor, continuations: Continuations, draws: Tensor, temperatures: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Sample a caption for each of (n, n_samples, n_features) ``embeddings``, from the known ``continuations`` alone.
-
-    All n use the same uniform ``draws`` (n_samples, n_tokens), so that none depends on the others in its batch, and
-    the same (n_samples,) ``temperatures``.
-
-    Returns the (n, n_samples, n_tokens) tokens and their (n, n_samples) log likelihoods, which are -inf for a caption
-    that did not come to an end.
-    """
-    n_samples, n_tokens = draws.shape
-    context = model.context(embeddings.flatten(0, 1))
-    captions, log_likelihoods = torch.full((len(context), n_tokens), END), torch.zeros(len(context))
-    active, tokens, state = torch.arange(len(context)), captions[:, :1].clone(), None
-    for position in range(n_tokens):
-        features, state = model(tokens, context[active], state)
-        log_probabilities = model.logits(features[:, 0]).log_softmax(dim=1)
-        allowed = continuations.allowed(captions[active, :position])
-        samples = active % n_samples
-        tokens, chosen = _draw(log_probabilities, allowed, draws[samples, position], temperatures[samples])
-        captions[active, position] = tokens[:, 0]
-        log_likelihoods[active] += chosen
-        goes_on = tokens[:, 0] != END
-        active, tokens, state = active[goes_on], tokens[goes_on], (state[0][:, goes_on], state[1][:, goes_on])
-        if not len(active):
-            break
-    log_likelihoods[active] = -torch.inf
-    return captions.view(-1, n_samples, n_tokens), log_likelihoods.view(-1, n_samples)
-
-
-def _draw(log_probabilities: Tensor, allowed: Tensor, draws: Tensor, temperatures: Tensor) -> tuple[Tensor, Tensor]:
-    """Choose (n, 1) tokens by inverting their distributions at the (n,) ``draws``, and give their log probabilities.
-
-    Where no token is allowed, the caption ends with a log probability of -inf.
-    """
-    log_probabilities = log_probabilities.where(allowed, -torch.inf)
-    cumulative = (log_probabilities / temperatures[:, None]).softmax(dim=1).cumsum(dim=1)
-    tokens = torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:])
-    tokens[cumulative[:, -1].isnan()] = END
-    return tokens, log_probabilities.gather(1, tokens)[:, 0]

@@ -19,8 +19,11 @@ SENTENCE_STARTERS = MARKS[:4]
 MIN_COUNT = 2
 MAX_SIZE = 8192
 MAX_TOKENS = 100
+_TITLE = r"(?:Mrs?|Ms|Dr|St)\."
 # Quotation marks and brackets are dropped, since a small model cannot be trusted to close them.
-_TOKEN = re.compile(r"""(?:[^\s.?!:,;…"“”«»()\[\]]|(?<=\d)[.:,](?=\d))+|(?<![.?!:,;])[.?!:,;]""")
+_WORD = r"""(?:[^\s.?!:,;…"“”«»()\[\]]|(?<=\d)[.:,](?=\d))+"""
+_FIRST_MARK = r"(?<![.?!:,;])[.?!:,;]"
+_TOKEN = re.compile(f"{_TITLE}|{_WORD}|{_FIRST_MARK}")
 
 
 def tokens_of(caption: str) -> list[str]:
@@ -74,9 +77,10 @@ class Vocabulary:
 
     def decode(self, row: Tensor) -> str:
         """Spell out one caption's (n_tokens,) numbers."""
-        text = ""
+        text, before = "", "."
         for token in (self.spellings[number] for number in row[row != END].tolist()):
-            if self.starts_with_capital and (not text or text.endswith(SENTENCE_STARTERS)):
+            if self.starts_with_capital and before in SENTENCE_STARTERS:
                 token = token[:1].upper() + token[1:]
+            before = token
             text += token if token in MARKS or not text else f" {token}"
         return text + "." if self.ends_with_stop and not text.endswith(MARKS) else text

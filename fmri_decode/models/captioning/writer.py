@@ -12,8 +12,9 @@ from torch import Tensor
 from fmri_decode.models.captioning.channel import Channel
 from fmri_decode.models.captioning.consensus import Consensus
 from fmri_decode.models.captioning.continuations import Continuations
-from fmri_decode.models.captioning.language_model import BATCH_SIZE, LanguageModel, Progress, sample, train
+from fmri_decode.models.captioning.language_model import BATCH_SIZE, LanguageModel, Progress, train
 from fmri_decode.models.captioning.neighbours import training_blends, writing_blends
+from fmri_decode.models.captioning.sampling import sample
 from fmri_decode.models.captioning.support import WordSupport
 from fmri_decode.models.captioning.vocabulary import END, UNKNOWN, Vocabulary
 from fmri_decode.models.captioning.word_counts import distinct, embedded, fit_word_vectors, word_counts
@@ -27,7 +28,7 @@ N_SAMPLES, TEMPERATURES = 48, (0.45, 0.65, 0.9)
 # A written caption has at most this many times the median training caption's tokens.
 MAX_RELATIVE_LENGTH = 1.5
 # What a candidate's merit is made of. They were chosen on validation data.
-CONSENSUS_WEIGHT, TOPIC_WEIGHT, LIKELIHOOD_WEIGHT, FLUENCY_WEIGHT, WRONG_WORD_COST = 10, 3, 40, 0.01, 0.03
+CONSENSUS_WEIGHT, TOPIC_WEIGHT, LIKELIHOOD_WEIGHT, FLUENCY_WEIGHT, WRONG_WORD_COST = 10, 3, 40, 0.02, 0.08
 
 
 def why_not_writable(captions: Sequence[str]) -> str | None:
@@ -96,7 +97,10 @@ class CaptionWriter:
         weights = channel.weights(decoded, self.features)
         blends = writing_blends(self.features, weights, len(self.draws))
         temperatures = torch.tensor(TEMPERATURES)[torch.arange(len(self.draws)) % len(TEMPERATURES)]
-        candidates, fluencies = sample(self._model, blends, self._continuations, self.draws, temperatures)
+        samples = sample(self._model, blends, self._continuations, self.draws, temperatures)
+        candidates, fluencies = (
+            torch.cat(both, dim=1) for both in zip(samples.whole(), samples.shortest(), strict=True)
+        )
         merits = (
             CONSENSUS_WEIGHT * self._consensus.agreement(candidates, weights)
             + self._fit_to_evidence(candidates, decoded, weights, channel)
