@@ -28,6 +28,7 @@ def export(ckpt_path: Path, out: Path, scores: Path | None) -> None:
         config["data"]["augmentation"] = augmentation | {"wordnet": None}
     if weights := config["model"]["encoder"].get("weights"):
         config["model"] = config["model"] | {"encoder": config["model"]["encoder"] | {"weights": Path(weights).name}}
+    config["model"] = config["model"] | {"tasks": _without_folders(config["model"]["tasks"])}
     entry = {
         "version": VERSION,
         "identity": checkpoint.identity,
@@ -54,3 +55,11 @@ def _results(folder: Path, checkpoint: Checkpoint) -> dict[str, Any]:
 
 def _as_text(value: object) -> str:
     return f"{value:.3g}" if isinstance(value, float) else escape_markdown(str(value))
+
+
+def _without_folders(tasks: dict[str, Any]) -> dict[str, Any]:
+    """Leave only the name of a task's file of further text, which decoding does not read."""
+    return {
+        label: task | {"further_text": Path(task["further_text"]).name} if task.get("further_text") else task
+        for label, task in tasks.items()
+    }

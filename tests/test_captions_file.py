@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.errors import UserError
 from fmri_decode.importers.caption_file import read_caption_file
 from fmri_decode.importers.stimulus_names import match_names
 from fmri_decode.models import losses
@@ -217,3 +218,9 @@ def test_run_takes_captions_and_refuses_to_go_on_when_they_change(tiny, manifest
     assert "is a store" in refused("run", tmp_path / "out" / "store.h5", *arguments)
     file.write_text(json.dumps(GIVEN | {"20.png": "changed"}))
     assert "other data or captions" in refused("run", manifest, *arguments)
+
+
+def test_an_id_beside_other_columns_is_not_taken_for_the_name(tmp_path):
+    (tmp_path / "c.csv").write_text("img,caption,id\n7.jpg,a dog,0\n0.jpg,a cat,1\n")
+    with pytest.raises(UserError, match="a column stimulus"):
+        read_caption_file(tmp_path / "c.csv")

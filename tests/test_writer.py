@@ -17,9 +17,9 @@ from scipy.stats import zscore
 from fmri_decode import Decoder, registry
 from fmri_decode.datamodules.further_text import MAX_LINES, read_further_text
 from fmri_decode.errors import UserError
-from fmri_decode.models.captioning.content_words import content_words
+from fmri_decode.models.captioning.writer import CaptionWriter
 from fmri_decode.store import Store
-from fmri_decode.text import word_f1
+from fmri_decode.text import content_words, word_f1
 
 SENTENCES = [f"{' '.join(words).capitalize()}." for words in itertools.product(*cinema.WORDS)]
 CAPTIONS = np.random.default_rng(0).permutation(SENTENCES).tolist()
@@ -85,6 +85,8 @@ def test_it_writes_right_sentences_that_training_never_had(study, embedder, tmp_
     )
     assert {line["caption"] for line in chosen} <= set(TRAIN)
     assert mean_f1(lines) > mean_f1(chosen)
+    # The true caption is not among the known ones, so the one chosen must not be certain in every word.
+    assert np.mean([min(line["word_support"].values()) > 0.9 for line in chosen]) < 0.2
 
 
 def test_supported_words_are_right_more_often_and_the_report_marks_them(study, embedder):
@@ -142,8 +144,44 @@ def test_further_text_makes_a_writer_of_few_trials_and_never_brings_in_a_test_ca
     assert mean_f1(lines) > 0.5
     cli("export", "--ckpt_path", best, "--out", tmp_path / "export")
     learnt = (tmp_path / "export/config.json").read_text().lower()
+    assert str(tmp_path).lower() not in learnt
     assert json.dumps(UNUSED[0].lower()) in learnt
     assert not any(json.dumps(caption.lower()) in learnt for caption in TEST)
+
+
+@pytest.mark.slow
+def test_a_caption_that_recurs_among_new_sentences_stays_as_it_is(embedder, tmp_path):
+    rng, cross = np.random.default_rng(0), "Fixation cross"
+    captions = [caption for pair in zip(CAPTIONS[:160], CAPTIONS[160:320], strict=True) for caption in (*pair, cross)]
+    events = [{"onset": 4 * number, "duration": 4, "caption": caption} for number, caption in enumerate(captions)]
+    lab.write_table(tmp_path / "events.tsv", events)
+    meanings = registry.build("embedder", {"name": "text", "model": embedder}).embed(captions).repeat(2, axis=0)
+    signal = zscore(meanings @ rng.normal(size=(meanings.shape[1], 80)))
+    np.save(tmp_path / "a.npy", 100 + signal + 0.3 * rng.normal(size=signal.shape))
+    manifest = cinema.write_manifest(tmp_path / "runs.tsv", "a", {"train": (0, 840), "test": (858, 960)})
+    cli("run", manifest, "--lag", 0, "--out", tmp_path / "run", "--config", f"{embedder}.yaml", "--metrics", "shots")
+    (line,) = lab.read_lines(tmp_path / "run")
+    by_scan = [shot for shot in line["shots"] for _ in range(round(shot["duration"] / cinema.TR))]
+    assert np.mean([shot["caption"] == cross for shot in by_scan[4::6]]) > 0.8
+    assert np.mean([shot["caption_origin"] == "written" for shot in by_scan[1::6]]) > 0.6
+
+
+@pytest.mark.slow
+def test_a_writer_that_clearly_loses_in_validation_is_dropped(embedder, tmp_path, monkeypatch):
+    monkeypatch.setattr(CaptionWriter, "write", lambda _, decoded, *__: ["A yak yawns."] * len(decoded))
+    store = prepare(tmp_path, embedder)
+    lines = decoded(fit(recipe(embedder), store, tmp_path / "run"), store, tmp_path / "out")
+    assert {line["caption"] for line in lines} <= set(TRAIN)
+
+
+@pytest.mark.slow
+def test_run_notices_that_the_further_text_has_changed(embedder, tmp_path):
+    store, text = prepare(tmp_path, embedder), tmp_path / "more.txt"
+    command = ["run", store, "--out", tmp_path / "run", "--config", f"{embedder}.yaml", "--metrics", "ngrams"]
+    text.write_text("\n".join(UNUSED[:5]))
+    cli(*command, f"--model.tasks.evidence.further_text={text}")
+    text.write_text("\n".join(UNUSED[:4]))
+    assert "other data or captions" in refused(*command, f"--model.tasks.evidence.further_text={text}")
 
 
 def test_further_text_that_cannot_serve_is_refused(runs, embedder, tmp_path):

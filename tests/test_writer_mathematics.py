@@ -20,6 +20,7 @@ from fmri_decode.models.captioning.support import WordSupport
 from fmri_decode.models.captioning.vocabulary import END, Vocabulary
 from fmri_decode.models.captioning.word_counts import PENALTY, embedded, fit_word_vectors
 from fmri_decode.models.captioning.writer import why_not_writable
+from fmri_decode.text import content_words
 
 WORDS = ["a", "the", "on", "dog", "cat", "bus", "red", "runs"]
 SENTENCES = st.lists(st.sampled_from(WORDS), min_size=1, max_size=7).map(" ".join)
@@ -149,4 +150,10 @@ def test_only_many_sentences_are_learnt_from():
     assert why_not_writable(sentences) is None
     assert "under 200" in why_not_writable(sentences[:199] * 3)
     assert "names of classes" in why_not_writable([" ".join(words) for words in itertools.permutations(WORDS, 3)])
-    assert "only once" in why_not_writable([f"a {n}x {n}y dog" for n in range(300)])
+    assert "only once" in why_not_writable([f"This is a photo of a {n}x" for n in range(300)])
+    assert "too long" in why_not_writable([" ".join([sentence] * 8) for sentence in sentences])
+
+
+def test_content_words_are_whole_words_in_any_script():
+    caption = "John's dog isn't in the U.S., and he's at the समुद्र with Mr. Li at 10:30."
+    assert content_words(caption) == ["john's", "dog", "u.s.", "समुद्र", "mr.", "li", "10:30"]

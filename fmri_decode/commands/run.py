@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -22,7 +23,7 @@ from fmri_decode.evaluation.folds import REGIONS, FoldFiles, join_folds
 from fmri_decode.evaluation.regions import region_voxels
 from fmri_decode.evaluation.scoring import complete_metrics
 from fmri_decode.evaluation_cli import metric_specs
-from fmri_decode.files import exclusive, safe_name, write_json
+from fmri_decode.files import exclusive, file_digest, safe_name, write_json
 from fmri_decode.importers.folds import FoldPlan, plan_folds, write_fold
 from fmri_decode.importers.runs import prepare_runs
 from fmri_decode.importers.table import has_columns
@@ -213,8 +214,20 @@ def _job(
     config, others = configs.gather(fit_options)
     voxels = {region: {s: content_key(columns) for s, columns in each.items()} for region, each in regions.items()}
     captions = content_key(json.dumps([stimulus.captions for stimulus in store.stimuli]).encode())
-    job = {"data": [store.fingerprint, captions], "options": [config, others], "folds": folds, "seed": seed}
+    data = [store.fingerprint, captions, *_text_digests([config, others])]
+    job = {"data": data, "options": [config, others], "folds": folds, "seed": seed}
     return json.loads(json.dumps(job | {"regions": voxels}, default=str))
+
+
+def _text_digests(options: Any) -> list[str]:
+    """Give the digest of each text file that the nested ``options`` name, such as the writer's further text."""
+    if isinstance(options, dict | list):
+        values = options.values() if isinstance(options, dict) else options
+        return [digest for value in values for digest in _text_digests(value)]
+    value = re.sub(r"^--[^=]+=", "", str(options))
+    if value.lower().endswith(".txt") and (path := Path(value).expanduser()).is_file():
+        return [file_digest(path).hex()]
+    return []
 
 
 def _claim(out: Path, job: dict[str, Any]) -> None:

@@ -12,15 +12,7 @@ from fmri_decode.datamodules.synonyms import WordNet
 from fmri_decode.datamodules.targets import Content, Contents
 from fmri_decode.errors import UserError
 from fmri_decode.store import BLANK, Store, content_key
-
-FUNCTION_WORDS = frozenset(
-    """a about above after again against all am an and any are as at be been before being below between both but by can
-    did do does doing down during each few for from further had has have having he her here him his how i if in into is
-    it its just me more most my no nor not now of off on once only or other our out over own same she so some such than
-    that the their them then there these they this those through to too under until up very was we were what when where
-    which while who why will with you your""".split()  # noqa: SIM905 - a list would take a line for each word
-)
-"""These are never replaced: WordNet would make "in" an inch, and "a" a vitamin."""
+from fmri_decode.text import FUNCTION_WORDS
 
 
 @dataclass
@@ -100,6 +92,7 @@ def reworded(caption: str, rng: np.random.Generator, wordnet: WordNet | None) ->
         first, second = rng.choice(len(words), 2, replace=False).tolist()
         words[first], words[second] = words[second], words[first]
     bare = [word.strip(string.punctuation) for word in words]
+    # WordNet would make "in" an inch, and "a" a vitamin.
     content_words = sorted({word.lower() for word in bare} - FUNCTION_WORDS)
     if wordnet and (options := [(word, found) for word in content_words if (found := wordnet.synonyms(word))]):
         old, synonyms = options[rng.integers(len(options))]

@@ -1,5 +1,6 @@
 """Learning what a store's training split shows, before any scans are read."""
 
+import itertools
 import logging
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from fmri_decode.datamodules.examples import (
     Describer,
     is_open_ended,
     meanings_of_texts,
+    recurring_captions,
     training_captions,
     training_stimuli,
 )
@@ -17,6 +19,7 @@ from fmri_decode.datamodules.further_text import read_further_text
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.importers.downloads import progress
+from fmri_decode.models.captioning.corpus import Corpus
 from fmri_decode.models.captioning.writer import CaptionWriter, why_not_writable
 from fmri_decode.models.linear.readout import Content
 from fmri_decode.models.linear.semi_markov import Durations
@@ -35,27 +38,24 @@ def fit_content(
         raise UserError(f"{data.store.path} shows one thing throughout training. There must be two to tell apart.")
     captions, open_ended = training_captions(data), is_open_ended(data)
     texts = read_further_text(Path(further_text).expanduser(), data.store) if further_text else []
-    obstacle = _obstacle(write, open_ended, bool(describe.width), [c for own in captions for c in own] + texts)
+    obstacle = _obstacle(write, open_ended, bool(describe.width), [*itertools.chain(*captions), *texts])
     if obstacle and further_text:
         raise UserError(f"{further_text} would not be used, as {obstacle}. Leave out `further_text`.")
 
     space = StimulusSpace.fit(shown, counts, dimensions, recombine and bool(obstacle))
     content = Content(space, _durations(data), open_ended)
+    if open_ended and space.index and len(space.index.axes):
+        meanings = shown.meanings[torch.tensor(list(map(bool, captions)))]
+        if texts:
+            meanings = torch.cat([meanings, meanings_of_texts(data, describe, texts)])
+        by_stimulus = [*filter(None, captions), *([text] for text in texts)]
+        axes, classes = space.index.axes.T, recurring_captions(data)
+        content.corpus = Corpus.of(by_stimulus, meanings - space.index.centre, axes, classes)
     if obstacle:
         log.info("Captions will be chosen and not written, as %s.", obstacle)
-        return content
-
-    assert space.index is not None
-    meanings = shown.meanings[torch.tensor(list(map(bool, captions)))]
-    if texts:
-        meanings = torch.cat([meanings, meanings_of_texts(data, describe, texts)])
-    content.writer = CaptionWriter.fit(
-        [*filter(None, captions), *([text] for text in texts)],
-        meanings - space.index.centre,
-        space.index.axes.T,
-        data.seed,
-        partial(progress, what="Training the caption writer", unit="step"),
-    )
+    elif content.corpus:
+        shown_progress = partial(progress, what="Training the caption writer", unit="step")
+        content.writer = CaptionWriter.fit(content.corpus, data.seed, shown_progress)
     return content
 
 

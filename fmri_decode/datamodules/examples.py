@@ -16,6 +16,7 @@ from fmri_decode.models.linear.stimulus_space import StimulusSet, StimulusSpace
 from fmri_decode.store import BLANK, Split, content_key
 
 MAX_STIMULI = 10_000
+MIN_SHOTS_OF_CLASS = 3
 TEXTS_PER_BATCH = 256
 
 
@@ -76,17 +77,22 @@ def is_open_ended(data: StoreDataModule) -> bool:
     Captions recur if most training shots share theirs with another shot of the subject, and most validation shots
     theirs with a training shot. Blanks do not count, and nor do repeats of a run or of a trial.
     """
-
-    def captions(split: Split) -> list[tuple[str, str | int]]:
-        samples = {(sample.subject, sample.name): sample for sample in data.labelled(split)}.values()
-        return [
-            (s.subject, data.store.caption(shown) or shown) for s in samples for _, shown in s.shots if shown != BLANK
-        ]
-
-    counts, validation = Counter(captions("train")), captions("val")
+    counts, validation = Counter(_shown_captions(data, "train")), _shown_captions(data, "val")
     known = {caption for _, caption in counts}
     recurs_in_training = 2 * sum(count for count in counts.values() if count > 1) >= counts.total()
     return not (recurs_in_training and 2 * sum(caption in known for _, caption in validation) >= len(validation))
+
+
+def recurring_captions(data: StoreDataModule) -> list[str]:
+    """List the captions that some subject saw in at least `MIN_SHOTS_OF_CLASS` training shots, repeats aside."""
+    counts = Counter(_shown_captions(data, "train"))
+    return sorted({text for (_, text), n in counts.items() if isinstance(text, str) and n >= MIN_SHOTS_OF_CLASS})
+
+
+def _shown_captions(data: StoreDataModule, split: Split) -> list[tuple[str, str | int]]:
+    """List the subject and the caption of each shot but blanks and repeats. Without a caption, it is the stimulus."""
+    samples = {(sample.subject, sample.name): sample for sample in data.labelled(split)}.values()
+    return [(s.subject, data.store.caption(shown) or shown) for s in samples for _, shown in s.shots if shown != BLANK]
 
 
 class _Showing(NamedTuple):

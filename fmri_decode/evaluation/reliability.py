@@ -8,7 +8,7 @@ import numpy as np
 
 from fmri_decode.evaluation.pair import Pair, Shown
 from fmri_decode.predictions import MIN_WORD_SUPPORT
-from fmri_decode.text import words
+from fmri_decode.text import content_words, words
 
 THIRDS = ("least confident third", "middle third", "most confident third")
 
@@ -38,7 +38,7 @@ def word_reliability(pairs: Sequence[Pair]) -> list[dict[str, Any]]:
     """
     outcomes: dict[str, list[bool]] = {"supported": [], "unsupported": []}
     for shot in (shot for pair in pairs for shot in pair.shots if shot.references):
-        true = set(words(" ".join(shot.references)))
+        true = set(content_words("\n".join(shot.references)))
         for word, support in shot.word_support.items():
             outcomes["supported" if support >= MIN_WORD_SUPPORT else "unsupported"].append(word in true)
     return [{"group": group, "n": len(right), "right": fmean(right)} for group, right in outcomes.items() if right]

@@ -22,7 +22,7 @@ from fmri_decode.evaluation.statistics import MIN_UNITS
 from fmri_decode.files import safe_name, write_json
 from fmri_decode.importers.media import frames_at, read_picture
 from fmri_decode.predictions import CONTROLS, METRICS_FILE, MIN_WORD_SUPPORT, ModelSummary
-from fmri_decode.text import words
+from fmri_decode.text import TOKEN, words
 from fmri_decode.timeline import cuts_of
 
 N_RANDOM = {"runs": 2, "clips": 8, "stimuli": 12}
@@ -93,7 +93,7 @@ def write_report(
 
 def _with_support(caption: str, word_support: Mapping[str, float]) -> list[tuple[str, float | None]]:
     """Divide a caption into its words and what lies between them, each with its support if it has one."""
-    return [(part, word_support.get(part.casefold())) for part in re.split(r"(\w+)", caption)]
+    return [(part, word_support.get(part.lower())) for part in re.split(f"({TOKEN.pattern})", caption)]
 
 
 def _related(title: str, other: Path, folder: Path) -> dict[str, Any]:

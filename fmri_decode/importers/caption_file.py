@@ -75,6 +75,9 @@ def _name_and_captions(header: Sequence[str]) -> list[str]:
     name = next((column for column in NAME_COLUMNS if column in header), None)
     for word in CAPTION_WORDS:
         if name and (captions := [column for column in header if re.fullmatch(rf"{word}s?[\W_]*\d*", column)]):
+            # Beside other columns, `id` may well number the rows, and would match the wrong stimuli.
+            if name == "id" and set(filter(None, header)) - {name, *captions}:
+                return []
             return [name, *sorted(captions, key=lambda column: int("0" + re.sub(r"\D", "", column)))]
     return []
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -30,6 +31,8 @@ from fmri_decode.models.linear.subject import Settings
 from fmri_decode.models.precision import full_precision
 from fmri_decode.predictions import DecodedShot
 from fmri_decode.registry import TargetName
+
+log = logging.getLogger(__name__)
 
 PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
 MIN_SHOTS = 4
@@ -97,7 +100,10 @@ class EvidenceTask(Task):
         content = fit_content(data, self._describe, self.dimensions, self.recombine, self.write, self.further_text)
         # With one subject, the second pass finds the scans still there.
         load = functools.lru_cache(1)(functools.partial(self._examples, data, content))
+        had_writer = content.writer is not None
         self._fitted = LinearDecoder.fit(content, self._subjects, load, self._settings(data))
+        if had_writer and not content.writer:
+            log.info("Captions will be chosen and not written, as written ones were clearly worse in validation.")
 
     def add_subjects(self, data: StoreDataModule, subjects: Sequence[str]) -> None:
         decoder, settings = self.decoder, self._settings(data)

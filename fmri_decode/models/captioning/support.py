@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fmri_decode.models.captioning.content_words import content_words
+from fmri_decode.text import content_words
 
 # A word that nearly every caption has, as in "a photo of ...", claims nothing.
 MAX_PRIOR = 0.95
@@ -19,7 +19,7 @@ class WordSupport:
         self._prior = prior
         self._stimuli_with: dict[str, list[int]] = defaultdict(list)
         for stimulus, references in enumerate(captions):
-            for word in content_words(" ".join(references)):
+            for word in content_words("\n".join(references)):
                 self._stimuli_with[word].append(stimulus)
 
     def of(self, caption: str, posterior: Tensor | None) -> dict[str, float]:

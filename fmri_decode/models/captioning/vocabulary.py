@@ -1,6 +1,5 @@
 """Captions as rows of token numbers, and back as sentences."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,25 +9,19 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fmri_decode.models.captioning.content_words import content_words
+from fmri_decode.text import MARKS, TOKEN, content_words
 
 END, UNKNOWN = 0, 1
 """`END` starts and ends a caption, and pads its row. `UNKNOWN` stands for any word that the vocabulary lacks."""
-MARKS = (".", "?", "!", ":", ",", ";")
 SENTENCE_STARTERS = MARKS[:4]
 MIN_COUNT = 2
 MAX_SIZE = 8192
 MAX_TOKENS = 100
-_TITLE = r"(?:Mrs?|Ms|Dr|St)\."
-# Quotation marks and brackets are dropped, since a small model cannot be trusted to close them.
-_WORD = r"""(?:[^\s.?!:,;…"“”«»()\[\]]|(?<=\d)[.:,](?=\d))+"""
-_FIRST_MARK = r"(?<![.?!:,;])[.?!:,;]"
-_TOKEN = re.compile(f"{_TITLE}|{_WORD}|{_FIRST_MARK}")
 
 
 def tokens_of(caption: str) -> list[str]:
     """Divide a caption into words and marks as they are spelt, without its last full stop."""
-    tokens = _TOKEN.findall(caption)
+    tokens = TOKEN.findall(caption)
     return tokens[:-1] if tokens[-1:] == ["."] else tokens
 
 
@@ -45,9 +38,9 @@ class Vocabulary:
         counts, spellings = Counter[str](), defaultdict[str, Counter[str]](Counter)
         for tokens in map(tokens_of, captions):
             for before, token in zip([".", *tokens], tokens[:MAX_TOKENS], strict=False):
-                counts[token.casefold()] += 1
+                counts[token.lower()] += 1
                 # A capital at the start of a sentence says little about the word.
-                spellings[token.casefold()][token] += 1e-6 if before in SENTENCE_STARTERS else 1  # type: ignore[assignment]
+                spellings[token.lower()][token] += 1e-6 if before in SENTENCE_STARTERS else 1  # type: ignore[assignment]
         kept = [token for token, count in counts.most_common(MAX_SIZE - 2) if count >= MIN_COUNT]
         return cls(
             spellings=["", "", *(spellings[token].most_common(1)[0][0] for token in kept)],
@@ -60,7 +53,7 @@ class Vocabulary:
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
-        return {spelling.casefold(): number for number, spelling in enumerate(self.spellings)}
+        return {spelling.lower(): number for number, spelling in enumerate(self.spellings)}
 
     @cached_property
     def is_content(self) -> Tensor:
@@ -68,7 +61,7 @@ class Vocabulary:
         return torch.tensor([bool(content_words(spelling)) for spelling in self.spellings])
 
     def number_of(self, token: str) -> int:
-        return self._numbers.get(token.casefold(), UNKNOWN)
+        return self._numbers.get(token.lower(), UNKNOWN)
 
     def encode(self, captions: Sequence[str]) -> Tensor:
         """Give (n_captions, n_tokens) numbers. Each row ends in at least one `END`."""

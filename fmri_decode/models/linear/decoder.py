@@ -1,5 +1,6 @@
 """The whole closed-form decoder: fitting it to a group of subjects, and decoding one of them or several pooled."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,11 +9,13 @@ import torch
 from torch import Tensor
 
 from fmri_decode.batch import shot_means
-from fmri_decode.models.linear.captions import Caption, captions_of
+from fmri_decode.models.linear.captions import Caption, captions_of, gains_of_writing, is_clear_loss
 from fmri_decode.models.linear.examples import Examples, Signals
 from fmri_decode.models.linear.readout import Content, Readout, Shots
 from fmri_decode.models.linear.shared_space import PrincipalComponents, SharedSpace
 from fmri_decode.models.linear.subject import Settings, SubjectModel, fit_subject
+
+SHOTS_TO_JUDGE_WRITER = 100
 
 Viewers = Mapping[str, Tensor]
 """The (n_scans, n_voxels) scans of one showing, by subject."""
@@ -47,16 +50,21 @@ class LinearDecoder:
                 labels[subject] = replace(training, scans=torch.zeros(0))
                 components[subject] = PrincipalComponents.of(training.scans)
             decoder.shared = SharedSpace.fit(list(labels.values()), list(components.values()), settings.reach)
-        viewers, followers = [], []
+        viewers, followers, gains = [], [], []
         for subject in subjects:
+            training, validation = load(subject)
             fitted = fit_subject(
-                content, *load(subject), decoder.shared, components.get(subject), len(subjects) > 1, settings
+                content, training, validation, decoder.shared, components.get(subject), len(subjects) > 1, settings
             )
             decoder.subjects[subject] = fitted.model
+            if content.writer and validation:
+                gains += decoder._gains_of_writing(subject, validation, -(-SHOTS_TO_JUDGE_WRITER // len(subjects)))
             if fitted.model.projection.to_shared:
                 viewers.append((labels[subject], fitted.held_out))
             if fitted.follows_viewers:
                 followers.append(fitted.model)
+        if is_clear_loss(gains):
+            content.writer = None
         if len(viewers) > 1:
             examples, held_out, n_viewers = _pooled(viewers)
             is_direct = all(model.projection.is_direct for model in decoder.subjects.values())
@@ -90,7 +98,8 @@ class LinearDecoder:
             self.subjects[subject].inliers(scans, projected, lengths, repeats)
             for (subject, scans), projected in zip(viewers.items(), signals, strict=True)
         ]
-        is_inlier = torch.stack(votes).float().mean(dim=0) > 0.5
+        # A tie passes, or one weak viewer would overrule a good one.
+        is_inlier = torch.stack(votes).float().mean(dim=0) >= 0.5
         shots = readout.read(self.content, _mean(signals), lengths, repeats * viewer_ratio, is_inlier)
         targets = self.content.space.decode(shots.codes)
         for name, blended in targets.items():
@@ -105,6 +114,16 @@ class LinearDecoder:
     def captions(self, subjects: Sequence[str], shots: Shots) -> list[Caption]:
         """Caption the ``shots`` that `decode` gave for these ``subjects``."""
         return captions_of(self.content, self._readout(subjects)[0].channel, shots)
+
+    def _gains_of_writing(self, subject: str, validation: Examples, max_shots: int) -> list[float]:
+        """Compare written with chosen captions on some of a subject's validation shots."""
+        scans, lengths = validation.scans.split(validation.sample_lengths), validation.lengths.split(validation.samples)
+        samples = itertools.islice(zip(scans, lengths, validation.repeats, strict=True), max_shots)
+        shots = Shots.joined([self.decode({subject: rows}, sizes, repeats)[0] for rows, sizes, repeats in samples])
+        captioned = [index for index, caption in enumerate(validation.captions[: len(shots.choices)]) if caption]
+        judged = captioned[:: max(1, len(captioned) // max_shots)]
+        true = [validation.captions[index] or "" for index in judged]
+        return gains_of_writing(self.content, self.subjects[subject].readout.channel, shots[judged], true)
 
     def _signals(self, viewers: Viewers) -> list[Signals]:
         return [self.subjects[subject].projection(scans, self.shared) for subject, scans in viewers.items()]

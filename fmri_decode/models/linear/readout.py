@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fmri_decode.batch import shot_means
 from fmri_decode.models.captioning.channel import Channel
+from fmri_decode.models.captioning.corpus import Corpus
 from fmri_decode.models.captioning.writer import CaptionWriter
 from fmri_decode.models.linear import temporal
 from fmri_decode.models.linear.bayesian import BayesianDecoder, hidden_by_fold
@@ -36,12 +37,13 @@ class Content:
     """This is what was shown, which all subjects share.
 
     Content is open-ended if its captions mostly do not recur, as in a film. ``durations`` is None for trials.
-    Only open-ended content with enough text has a ``writer``.
+    Only open-ended content has a ``corpus`` and, with enough text, a ``writer``.
     """
 
     space: StimulusSpace
     durations: Durations | None
     is_open_ended: bool
+    corpus: Corpus | None = None
     writer: CaptionWriter | None = None
 
 
@@ -61,6 +63,9 @@ class Shots:
     is_typical: Tensor
     posteriors: Tensor
 
+    def __getitem__(self, rows: list[int]) -> "Shots":
+        return Shots(*(values[rows] for values in vars(self).values()))
+
     @classmethod
     def joined(cls, parts: Sequence["Shots"]) -> "Shots":
         return cls(*(torch.cat(same) for same in zip(*(vars(part).values() for part in parts), strict=True)))
@@ -79,7 +84,7 @@ class Readout:
         slope: Gives the confidence on open-ended content, as in `confidence_slope`.
         beats_chance: Whether held-out stimuli were told apart at all. If not, no output is supported.
         detector: Finds the cuts, where it did better than the semi-Markov model.
-        channel: Weighs the stimuli that the writer knows.
+        channel: Weighs the stimuli of the corpus.
     """
 
     bayesian: BayesianDecoder
@@ -185,8 +190,8 @@ class Readout:
 
         # Blanks are easy to tell from the rest, even under wrong labels.
         is_ranked = torch.tensor([caption != "" for caption in training.captions]) & true.any(dim=1)
-        if content.writer and len(training.folds()[is_ranked].unique()) > 1:
-            axes = content.writer.axes
+        if content.corpus and len(training.folds()[is_ranked].unique()) > 1:
+            axes = content.corpus.axes
             self.channel = Channel.fit(
                 true[is_ranked] @ axes, embeddings[is_ranked] @ axes, training.folds()[is_ranked]
             )

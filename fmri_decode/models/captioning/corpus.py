@@ -1,0 +1,42 @@
+"""The captions that a recipe knows, with their place in the space of meanings."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from fmri_decode.models.captioning.support import WordSupport
+
+# The root mean square length of the features, at which the language model learns readily.
+FEATURE_LENGTH = 4
+
+
+@dataclass
+class Corpus:
+    """This holds the ``captions`` of each stimulus, and its (n_stimuli, n_features) ``features``.
+
+    ``axes`` (n_meanings, n_features) take an embedding about the training mean to its features. ``classes`` are the
+    captions that recur among the others, such as that of a fixation cross, and are never reworded.
+    """
+
+    captions: list[list[str]]
+    axes: Tensor
+    features: Tensor
+    classes: list[str]
+
+    @classmethod
+    def of(cls, captions: list[list[str]], meanings: Tensor, axes: Tensor, classes: list[str]) -> "Corpus":
+        """Project the stimuli's centred (n_stimuli, n_meanings) ``meanings`` on the ``axes``, which are rescaled."""
+        axes = axes * FEATURE_LENGTH / (meanings @ axes).square().sum(dim=1).mean().sqrt()
+        return cls(captions, axes, meanings @ axes, classes)
+
+    @cached_property
+    def word_support(self) -> WordSupport:
+        return WordSupport(self.captions, torch.full((len(self.captions),), 1 / len(self.captions)))
+
+    @cached_property
+    def topic_gains(self) -> Tensor:
+        """Weigh each feature by how much the captions vary in it, against an even spread over the whole embedding."""
+        variances = self.features.var(dim=0)
+        return (1 + variances / variances.sum() * len(self.axes)).sqrt()
