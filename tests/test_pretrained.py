@@ -6,10 +6,13 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
+from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.datamodules.targets import TargetTable
 from fmri_decode.errors import UserError
+from fmri_decode.lightning_modules.caption import CaptionTask
+from fmri_decode.models.encoders import MlpEncoder
 from fmri_decode.pretrained.llm import SHOTS_PER_ROW, LanguageModel
 from fmri_decode.pretrained.transformers_embedders import ImageEmbedder, TextEmbedder
 from fmri_decode.store import Store
@@ -61,6 +64,62 @@ def test_decoding_equals_greedy_generation(chat):
         tokens = network.generate(inputs_embeds=prompt(soft)[None], **options)[0]
         expected.append(" ".join(ours.tokenizer.decode(tokens, skip_special_tokens=True).split()))
     assert ours.generate(prefix, 5) == expected
+
+
+def logits_with_states(llm, soft, answer):
+    """Give the logits of one unpacked dialogue whose cache has ``soft`` among each layer's keys and values."""
+    opening, cache = torch.tensor([llm.before]), DynamicCache(config=llm.network.config)
+    llm.network(opening, cache=cache)
+    for layer, states in zip(cache.layers, soft.unflatten(1, (len(cache.layers), 2, -1)).unbind(1), strict=True):
+        for name, extra in zip(("keys", "values"), states.unbind(1), strict=True):
+            known = getattr(layer, name)
+            extra = known.std() * extra.unflatten(1, (known.shape[1], -1)).transpose(0, 1)
+            setattr(layer, name, torch.cat([known, extra[None]], dim=2))
+    ids = torch.tensor([llm.after + answer])
+    return llm.network(ids, cache=cache, position_ids=len(llm.before) + torch.arange(ids.shape[1])[None]).logits[0]
+
+
+@pytest.mark.parametrize("name", ["llm", "qwen"])
+def test_soft_tokens_in_every_layer_equal_one_plain_cache_at_a_time(tiny, name):
+    plain, llm = (LanguageModel(getattr(tiny, name), None, "Look.", "Describe ", 0, deep) for deep in (False, True))
+    assert llm.before + llm.after == plain.before + plain.after
+    prefix = soft_tokens(llm, SHOTS_PER_ROW + 2).requires_grad_()
+    answers = [llm.answer(CAPTIONS[i % 3]) for i in range(len(prefix))]
+    logits = [logits_with_states(llm, soft, answer[:-1]) for soft, answer in zip(prefix, answers, strict=True)]
+    expected = torch.nn.functional.cross_entropy(torch.cat(logits), torch.cat(list(map(torch.tensor, answers))))
+    found = llm.loss(prefix, answers)
+    assert found.item() == pytest.approx(expected.item(), abs=1e-4)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, prefix)[0] for loss in (found, expected)))
+    for soft, written in zip(prefix[:3], llm.generate(prefix[:3], 4), strict=True):
+        tokens = []
+        while len(tokens) < 4 and llm.end not in tokens:
+            tokens.append(int(logits_with_states(llm, soft, tokens)[-1].argmax()))
+        assert written.split() == llm.tokenizer.decode(tokens, skip_special_tokens=True).split()
+
+
+def test_adapters_train_beside_soft_tokens_in_every_layer(tiny):
+    llm = LanguageModel(tiny.qwen, None, "Look.", "Describe ", lora_rank=2, every_layer=True)
+    prefix, answers = soft_tokens(llm, 2), [llm.answer("cat")] * 2
+    alone = [llm.loss(soft[None], answers[:1]).item() for soft in prefix]
+    (together := llm.loss(prefix, answers)).backward()
+    assert together.item() == pytest.approx(np.mean(alone), abs=1e-4)
+    assert any(parameter.grad.any() for parameter in llm.lora.values())
+    assert llm.generate(prefix, 3)[1:] == llm.generate(prefix[1:], 3)
+
+
+def test_the_token_budget_grows_with_the_training_captions_and_is_saved(tiny, trials):
+    data = StoreDataModule(str(trials))
+
+    def task(**options):
+        return CaptionTask(data.info(), MlpEncoder(data.info()), model=tiny.llm, every_layer=True, hidden=4, **options)
+
+    (prepared := task(steps_per_pass=2)).prepare(data)
+    captions = {data.store.caption(stimulus) for stimulus in data.store.shown("train")} - {None}
+    n_tokens = sum(4 + len(prepared.llm.answer(caption)) for caption in captions)
+    for least, expected in {n_tokens: n_tokens, n_tokens // 3: n_tokens / 2, 1: 4}.items():
+        (resumed := task(tokens_per_step=least, steps_per_pass=2)).load_state_dict(prepared.state_dict())
+        assert resumed.token_budget == expected
+    assert "tokens_per_pass" not in task(tokens_per_step=5).state_dict()  # which earlier checkpoints lack
 
 
 def test_adapters_start_as_the_frozen_model_and_reach_the_whole_prompt(tiny):

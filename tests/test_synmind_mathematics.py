@@ -12,6 +12,7 @@ from fmri_decode.lightning_modules.visual import VisualTask
 from fmri_decode.models import losses
 from fmri_decode.models.encoders import MlpEncoder
 from fmri_decode.models.priors import TransformerPrior
+from fmri_decode.predictions import DecodedShot
 
 N = 6
 SHAPES = {"text": (3, 8), "image": (4, 8), "latent": (4, 9, 9)}
@@ -71,6 +72,44 @@ def test_equations_3_to_6(case, share):
         "prior": ((blended - denoised) ** 2).mean(),
     }
     assert {name: loss.item() for name, loss in found.items()} == pytest.approx(expected, abs=1e-3)
+
+
+def test_centred_softclip_takes_its_cosines_about_the_training_mean(case):
+    task = SemanticTask(INFO, MlpEncoder(INFO, width=7), prior=None, temperature=0.1, centred=True, mixco=0)
+    mean, mlp = task.mean.value.normal_().numpy(), outputs_of(task.mlp)
+    found = task.losses(*case)["softclip"].item()
+    brain, true = unit(mlp[0][1]), unit(case[2].targets["text"].values.numpy() - mean)
+    terms = softmax(true @ true.T / 0.1, axis=1) * log_softmax(brain @ true.T / 0.1, axis=1)
+    assert found == pytest.approx(-terms.sum(axis=1).mean(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("output", "residual", "is_regressed"),
+    [("sampled", False, False), ("regressed", False, True), ("sampled", True, True)],
+)
+def test_which_outputs_of_an_untrained_prior_are_the_regressed_tokens(case, output, residual, is_regressed):
+    prior = PRIOR | {"residual": residual, "sampling_steps": 2}
+    task = SemanticTask(INFO, MlpEncoder(INFO, width=7), prior=prior, output=output)
+    shots, mlp = [DecodedShot(0, 1) for _ in range(N)], outputs_of(task.mlp)
+    with torch.no_grad():
+        task.decode(*case[:2], case[2].shot_lengths, shots)
+    assert np.allclose([shot.embeddings["text"].ravel() for shot in shots], mlp[0][1]) == is_regressed
+
+
+def test_a_residual_prior_starts_from_the_error_of_the_regression():
+    condition, target = torch.randn(2, N, 3, 8)
+    loss = TransformerPrior(3, 8, depth=1, residual=True).loss(condition, target)
+    assert loss.item() == pytest.approx((target - condition).square().mean().item())
+
+
+@pytest.mark.parametrize("n_steps", [2, 5, 7, 50])
+def test_a_sampling_step_is_ddims_and_finite_however_long(n_steps):
+    prior, (clean, noisy, noise) = TransformerPrior(3, 8, depth=1, sampling_steps=n_steps), torch.randn(3, 2, 3, 8)
+    assert prior.eval().sample(clean, [0, 1]).isfinite().all()
+    prior.scheduler.alphas_cumprod = prior.scheduler.alphas_cumprod.double()
+    for timestep in prior.scheduler.timesteps.tolist():
+        expected = prior.scheduler.step(clean.double(), timestep, noisy.double(), eta=1.0, variance_noise=noise)
+        torch.testing.assert_close(prior._step_back(clean, noisy, noise, timestep), expected.prev_sample.float())
 
 
 def test_equation_7(case):

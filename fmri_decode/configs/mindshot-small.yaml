@@ -11,7 +11,14 @@ model:
       trains_encoder: false
       threshold: 0.2
       peaks_only: true
-    caption: {model: HuggingFaceTB/SmolLM2-135M-Instruct, n_tokens: 4, tokens_per_step: 128}
+    caption:
+      model: HuggingFaceTB/SmolLM2-135M-Instruct
+      n_tokens: 4
+      # Soft tokens at the input alone, as in the paper, need more captions than a CPU can read.
+      every_layer: true
+      hidden: 128
+      tokens_per_step: 128
+      steps_per_pass: 500
     align: {targets: [text, image], loss: infonce, temperature: 0.07, mixco: 0.5}
   weighting: learned
   learning_rate: 0.003

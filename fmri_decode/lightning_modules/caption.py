@@ -1,6 +1,7 @@
 """Keyframe captioning through a frozen language model (MindShot section 3.3)."""
 
 import itertools
+import math
 import random
 from collections.abc import Sequence
 
@@ -9,16 +10,19 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
+from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.lightning_modules.task import Columns, MissingData, Task
 from fmri_decode.models import ranks
 from fmri_decode.models.encoders import Encoder, Probability
 from fmri_decode.models.mappers import PrefixMapper, TokenProjector
 from fmri_decode.predictions import DecodedShot
 from fmri_decode.pretrained.llm import LanguageModel
+from fmri_decode.store import BLANK
 from fmri_decode.text import word_f1
 
 SHOTS_PER_PASS = 64
 N_EXAMPLES = 12
+MAX_BUDGET_GROWTH = 4
 
 
 class CaptionTask(Task):
@@ -32,15 +36,20 @@ class CaptionTask(Task):
         system: The system message.
         instruction: The user's words before the soft tokens.
         n_tokens: Soft tokens per shot. With null, each of the encoder's tokens for the shot is projected to one.
+        every_layer: Whether a soft token is a key and a value for each of the LLM's layers (prefix tuning), which
+            learns from far fewer captions. Otherwise it is an input embedding, as in the paper.
         hidden: Width between the mapper's two layers.
         dropout: On the mapper's input.
         tokens_per_step: Bounds time and memory whatever the captions' length: each step sends only about
             this many tokens through the LLM, drawing shots in proportion to their scans. Null sends all.
+        steps_per_pass: Raises `tokens_per_step`, at most fourfold, until this many steps send as many tokens as
+            the distinct training captions have. Few captions then cost little, and many are still all read.
         lora_rank: Of adapters on the LLM's attention. With 0 it stays as it is, as in the paper.
     """
 
     loss_names = ("nll",)
     gathers = True
+    tokens_per_pass: Tensor
 
     def __init__(
         self,
@@ -52,15 +61,17 @@ class CaptionTask(Task):
         system: str = "You describe what a person is looking at.",
         instruction: str = "Describe this image ",
         n_tokens: PositiveInt | None = 4,
+        every_layer: bool = False,
         hidden: PositiveInt = 512,
         dropout: Probability = 0.0,
         tokens_per_step: PositiveInt | None = None,
+        steps_per_pass: PositiveInt | None = None,
         lora_rank: NonNegativeInt = 0,
     ) -> None:
         super().__init__()
         if info.longest_caption is None:
             raise MissingData("the training data has no captions")
-        self.llm = LanguageModel(model, revision, system, instruction, lora_rank)
+        self.llm = LanguageModel(model, revision, system, instruction, lora_rank, every_layer)
         self.lora = self.llm.lora
         n_inputs, width = encoder.shot_shape
         self.mapper = (
@@ -68,10 +79,26 @@ class CaptionTask(Task):
             if n_tokens
             else TokenProjector(width, self.llm.width, self.llm.scale, dropout)
         )
-        self.tokens_per_step = tokens_per_step
+        self.tokens_per_step, self.steps_per_pass = tokens_per_step, steps_per_pass
+        # Saved, because a resumed fit does not prepare again.
+        self.register_buffer("tokens_per_pass", torch.tensor(0), persistent=steps_per_pass is not None)
         self._prompt_tokens = (n_tokens or n_inputs) + len(self.llm.after)
         # Room for a caption somewhat longer than any in training, but not for an untrained model to ramble.
         self._max_tokens = 3 * len(self.llm.answer(info.longest_caption)) // 2 + 4
+
+    def prepare(self, data: StoreDataModule) -> None:
+        if self.steps_per_pass:
+            shown = (data.store.stimuli[index] for index in data.store.shown("train", data.kind) if index != BLANK)
+            captions = {caption for stimulus in shown for caption in stimulus.captions}
+            self.tokens_per_pass.fill_(sum(self._n_tokens(len(self.llm.answer(caption))) for caption in captions))
+
+    @property
+    def token_budget(self) -> float:
+        """Give the number of tokens after which a step takes no further shot."""
+        if not (self.tokens_per_step and self.steps_per_pass):
+            return self.tokens_per_step or math.inf
+        needed = int(self.tokens_per_pass) / self.steps_per_pass
+        return min(max(needed, self.tokens_per_step), MAX_BUDGET_GROWTH * self.tokens_per_step)
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
         answers = {shot: self.llm.answer(caption) for shot, caption in _captioned(labels).items()}
@@ -79,11 +106,11 @@ class CaptionTask(Task):
         # Sorting by an exponential draw over the length takes shots in proportion to their scans.
         keys = {shot: random.Random(seeds[shot]).expovariate(lengths[shot]) for shot in answers}
         offered = ranks.collect([(keys[shot], ranks.own(), shot, len(answer)) for shot, answer in answers.items()])
-        chosen, n_answer_tokens, n_tokens = [], 0, 0
+        chosen, n_answer_tokens, n_tokens, budget = [], 0, 0, self.token_budget
         for _, rank, shot, length in sorted(itertools.chain(*offered)):
             chosen += [shot] * (rank == ranks.own())
-            n_answer_tokens, n_tokens = n_answer_tokens + length, n_tokens + self._prompt_tokens + length - 1
-            if self.tokens_per_step and n_tokens >= self.tokens_per_step:
+            n_answer_tokens, n_tokens = n_answer_tokens + length, n_tokens + self._n_tokens(length)
+            if n_tokens >= budget:
                 break
         if not chosen:
             return {"nll": features.tokens.new_zeros((), dtype=torch.float32)} if n_tokens else {}
@@ -95,6 +122,7 @@ class CaptionTask(Task):
         for shot, caption in zip(shots, self._write(self.mapper(features.shots(shot_lengths))), strict=True):
             shot.caption = caption
             shot.notes.pop("caption_origin", None)
+            shot.notes.pop("word_support", None)
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         known = _captioned(labels)
@@ -110,6 +138,10 @@ class CaptionTask(Task):
 
     def examples(self, columns: Columns) -> Sequence[tuple[str, str]]:
         return list(zip(columns["true"], columns["decoded"], strict=True))[:N_EXAMPLES]
+
+    def _n_tokens(self, answer_length: int) -> int:
+        """Count a dialogue's tokens after the shared opening. The answer's end token is only predicted."""
+        return self._prompt_tokens + answer_length - 1
 
     def _write(self, prefixes: Tensor) -> list[str]:
         passes = (some.to(self.device) for some in prefixes.split(SHOTS_PER_PASS))

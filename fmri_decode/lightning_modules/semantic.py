@@ -1,6 +1,6 @@
 """SynMind's subject-shared semantic encoder."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import NonNegativeInt, PositiveFloat
@@ -29,7 +29,11 @@ class SemanticTask(Task):
         depth: Residual layers before the one that gives the tokens.
         dropout: In those layers.
         prior: The diffusion prior. With null, the regressed tokens are the output.
+        output: The tokens that decoding gives. A generator needs the prior's `sampled` ones; the `regressed` ones
+            identify better, because a sample adds detail that the scans do not hold. It may change after a fit.
         temperature: SoftCLIP's.
+        centred: Whether SoftCLIP takes its cosines about the training mean. Otherwise they depend on how near
+            each caption is to that mean, which the regressed tokens must first learn to cancel.
         mixco: Proportion of shots blended with another, with their targets blended alike.
         mixco_beta: The blend is drawn from Beta(mixco_beta, mixco_beta).
     """
@@ -46,7 +50,9 @@ class SemanticTask(Task):
         depth: NonNegativeInt = 3,
         dropout: Probability = 0.15,
         prior: Annotated[registry.Spec | None, registry.PlugIn("prior")] = "transformer",
+        output: Literal["sampled", "regressed"] = "sampled",
         temperature: PositiveFloat = 0.006,
+        centred: bool = False,
         mixco: Share = 0.5,
         mixco_beta: PositiveFloat = 1.0,
     ) -> None:
@@ -56,6 +62,7 @@ class SemanticTask(Task):
         self.mean = TargetMean((n_tokens, width))
         self.mlp = nn.Sequential(ResidualMlp(encoder.width, depth, dropout), nn.Linear(encoder.width, n_tokens * width))
         self.prior = prior and registry.build("prior", prior, n_tokens, width)
+        self.output, self.centred = output, centred
         self.captions: list[str] = []
         self.caption_vectors = torch.zeros(0, width, device="cpu")
 
@@ -78,11 +85,11 @@ class SemanticTask(Task):
             return {}
         shots, split = shots.mixed(*self.mixco), shots.split
         tokens, true = self.mean(self.mlp(shots.vectors[split.own])), shots.blended(self.target)
-        unmixed = shots.targets[self.target]
+        brain, unmixed = split.joined(tokens), shots.targets[self.target]
+        if self.centred:
+            brain, unmixed = brain - self.mean.value, unmixed - self.mean.value
         found = {
-            "softclip": losses.soft_clip(
-                split.joined(tokens), unmixed, self.temperature, shots.mixing, False, shots.ids
-            ),
+            "softclip": losses.soft_clip(brain, unmixed, self.temperature, shots.mixing, False, shots.ids),
             "mse": split.weight * nn.functional.mse_loss(tokens, true),
         }
         if self.prior:
@@ -90,8 +97,9 @@ class SemanticTask(Task):
         return found
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
-        regressed = self.mean(self.mlp(shot_means(features.pooled, shot_lengths)))
-        tokens = self.prior.sample(regressed, [shot.seed for shot in shots]) if self.prior else regressed
+        tokens = regressed = self.mean(self.mlp(shot_means(features.pooled, shot_lengths)))
+        if self.prior and self.output == "sampled":
+            tokens = self.prior.sample(regressed, [shot.seed for shot in shots])
         for shot, own, caption in zip(shots, tokens.cpu().numpy(), self._nearest_captions(regressed), strict=True):
             shot.embeddings[self.target] = own
             if shot.caption is None and caption is not None:

@@ -1,5 +1,6 @@
 """Diffusion priors: from tokens regressed on the brain to a sample of the frozen model's own (SynMind eq. 5)."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -40,6 +41,8 @@ class TransformerPrior(Prior):
         ratio: Width of the feed-forward layers over the tokens'.
         causal: Whether a token sees only those before it. The brain's tokens come first.
         positions: Whether learned positions are added to the noisy tokens.
+        residual: Whether it models only what the brain's tokens leave of the target. Otherwise it must first learn
+            to copy them through attention, which passes only `heads` weighted means of `head_width` values a layer.
         dropout: How often the brain's tokens and, separately, the noisy ones are swapped for learned nulls.
         timesteps: Steps of the cosine noise schedule.
         sampling_steps: DDIM steps, with eta 1.
@@ -56,6 +59,7 @@ class TransformerPrior(Prior):
         ratio: PositiveInt = 4,
         causal: bool = False,
         positions: bool = False,
+        residual: bool = False,
         dropout: Probability = 0.0,
         timesteps: PositiveInt = 1000,
         sampling_steps: PositiveInt = 50,
@@ -63,7 +67,7 @@ class TransformerPrior(Prior):
         super().__init__()
         if sampling_steps > timesteps:
             raise UserError(f"the prior cannot sample in {sampling_steps} of {timesteps} steps. Lower sampling_steps.")
-        self.dropout = dropout
+        self.dropout, self.residual = dropout, residual
         self.time = nn.Sequential(
             Timesteps(width, flip_sin_to_cos=False, downscale_freq_shift=1),
             nn.Linear(width, 2 * width),
@@ -75,6 +79,8 @@ class TransformerPrior(Prior):
         self.positions = nn.Parameter(torch.randn(n_tokens, width) * width**-0.5) if positions else None
         self.nulls = nn.Parameter(torch.randn(2, n_tokens, width)) if dropout else None
         self.transformer = PriorTransformer(width, depth, heads, head_width, ratio, causal)
+        if residual:  # so that the samples start as the brain's tokens
+            nn.init.zeros_(self.transformer.get_parameter("out.1.weight"))
         with torch.device("cpu"):  # the schedule needs values even when the layers are built without any
             self.scheduler = DDIMScheduler(
                 timesteps,
@@ -109,6 +115,8 @@ class TransformerPrior(Prior):
         return self._denoising_loss(condition, target, noise, torch.stack(steps))
 
     def _denoising_loss(self, condition: Tensor, target: Tensor, noise: Tensor, timesteps: Tensor) -> Tensor:
+        if self.residual:
+            target = target - condition.detach()
         noisy = self.scheduler.add_noise(target, noise, timesteps)
         return nn.functional.mse_loss(self(condition, noisy, timesteps), target)
 
@@ -118,5 +126,20 @@ class TransformerPrior(Prior):
         noisy = clean = randn_tensor(condition.shape, generators, condition.device, torch.float32)
         for timestep in self.scheduler.timesteps.tolist():
             clean = self(condition, noisy, torch.full((len(noisy),), timestep, device=noisy.device))
-            noisy = self.scheduler.step(clean, timestep, noisy, eta=1.0, generator=generators).prev_sample
-        return clean
+            noise = randn_tensor(condition.shape, generators, condition.device, torch.float32)
+            noisy = self._step_back(clean, noisy, noise, timestep)
+        return condition + clean if self.residual else clean
+
+    def _step_back(self, clean: Tensor, noisy: Tensor, noise: Tensor, timestep: int) -> Tensor:
+        """Take DDIM's step with eta 1, written as a draw from the forward process's posterior.
+
+        The scheduler's own form takes the root of a difference, which rounds below zero in a long first step.
+        """
+        earlier = timestep - len(self.scheduler) // self.scheduler.num_inference_steps
+        signal = float(self.scheduler.alphas_cumprod[timestep])
+        earlier_signal = float(self.scheduler.alphas_cumprod[earlier]) if earlier >= 0 else 1.0
+        kept = signal / earlier_signal
+        clean_weight = math.sqrt(earlier_signal) * (1 - kept) / (1 - signal)
+        noisy_weight = math.sqrt(kept) * (1 - earlier_signal) / (1 - signal)
+        variance = (1 - kept) * (1 - earlier_signal) / (1 - signal)
+        return clean_weight * clean + noisy_weight * noisy + math.sqrt(variance) * noise

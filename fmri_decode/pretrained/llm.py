@@ -24,9 +24,24 @@ class LanguageModel:
 
     Training and decoding both go through `_prompt`. What precedes the soft tokens is the same for every shot,
     so it runs once and is reused as a cache, unless adapters change it at every step.
+
+    With ``every_layer``, a soft token is a key and a value for each attention layer in place of an input embedding,
+    as in prefix tuning. The answer attends to it directly, so the cache holds all the prompt but its last token.
+
+    Attributes:
+        width: The number of values in a soft token.
+        scale: The spread that those values should start near.
     """
 
-    def __init__(self, model: str, revision: str | None, system: str, instruction: str, lora_rank: int = 0) -> None:
+    def __init__(
+        self,
+        model: str,
+        revision: str | None,
+        system: str,
+        instruction: str,
+        lora_rank: int = 0,
+        every_layer: bool = False,
+    ) -> None:
         self.tokenizer = hub.load(AutoTokenizer, model, revision)
         if not self.tokenizer.chat_template:
             raise UserError(f"{model} has no chat template. Name an instruction-tuned model.")
@@ -43,6 +58,11 @@ class LanguageModel:
         self._embed = self.network.get_input_embeddings()
         self.width: int = self._embed.embedding_dim
         self.scale = float(self._embed.weight[:4096].std())
+        self.every_layer = every_layer
+        if every_layer:
+            *self.before, last = self.before + self.after
+            self.after, self._spreads = [last], self._key_value_spreads()
+            self.width, self.scale = self._spreads.numel(), 1.0
         self.lora = add_lora(self.network, lora_rank, ["attn", "attention"])
         self._cached: list[int] = [] if lora_rank else self.before
         self._opening: Any = None
@@ -54,15 +74,15 @@ class LanguageModel:
     def loss(self, prefix: Tensor, answers: Sequence[Sequence[int]]) -> Tensor:
         """Eq. 2, as the mean over answer tokens, given (n, n_tokens, width) soft tokens."""
         with self._precision(prefix):
-            prompts = self._prompt(prefix)
             total = sum(
-                self._packed_loss(prompts[start : start + SHOTS_PER_ROW], answers[start : start + SHOTS_PER_ROW])
+                self._packed_loss(prefix[start : start + SHOTS_PER_ROW], answers[start : start + SHOTS_PER_ROW])
                 for start in range(0, len(answers), SHOTS_PER_ROW)
             )
         return total / torch.tensor(sum(map(len, answers)))
 
-    def _packed_loss(self, prompts: Tensor, answers: Sequence[Sequence[int]]) -> Tensor:
+    def _packed_loss(self, prefix: Tensor, answers: Sequence[Sequence[int]]) -> Tensor:
         """The summed loss of dialogues laid end to end in one row, which spends nothing on padding."""
+        prompts, cache = self._prompt(prefix), copy.deepcopy(self._opening)
         device, n_opening = prompts.device, len(self._cached)
         tokens = [torch.tensor(answer, device=device) for answer in answers]
         parts = [torch.cat([prompt, self._embed(t[:-1])]) for prompt, t in zip(prompts, tokens, strict=True)]
@@ -70,13 +90,17 @@ class LanguageModel:
         dialogue = (position == 0).cumsum(0)
         # Each token sees the opening and the earlier tokens of its own dialogue.
         hidden = (dialogue[:, None] != dialogue) | (position[:, None] < position)
-        mask = torch.zeros(len(position), n_opening + len(position), device=device)
+        if self.every_layer:
+            self._add_to_cache(prefix.flatten(0, 1)[None], cache)
+            soft_dialogue = dialogue.unique().repeat_interleave(prefix.shape[1])
+            hidden = torch.cat([dialogue[:, None] != soft_dialogue, hidden], dim=1)
+        mask = torch.zeros(len(position), n_opening + hidden.shape[1], device=device)
         mask[:, n_opening:].masked_fill_(hidden, -torch.inf)
         logits = self.network(
             inputs_embeds=torch.cat(parts)[None],
             attention_mask=mask[None, None],
             position_ids=n_opening + position[None],
-            cache=copy.deepcopy(self._opening),
+            cache=cache,
             logits_to_keep=(position >= prompts.shape[1] - 1).nonzero()[:, 0],
         ).logits[0]
         return torch.nn.functional.cross_entropy(logits.float(), torch.cat(tokens), reduction="sum")
@@ -89,8 +113,13 @@ class LanguageModel:
         with self._precision(prefix):
             inputs, cache = self._prompt(prefix), copy.deepcopy(self._opening)
             cache.batch_repeat_interleave(len(prefix))
+            if self.every_layer:
+                self._add_to_cache(prefix, cache)
+            # Counted here, because soft tokens in the cache have no position.
+            positions = len(self._cached) + torch.arange(inputs.shape[1], device=prefix.device)[None]
             for _ in range(max_tokens):
-                tokens = self.network(inputs_embeds=inputs, cache=cache, logits_to_keep=1).logits[:, 0].argmax(1)
+                output = self.network(inputs_embeds=inputs, position_ids=positions, cache=cache, logits_to_keep=1)
+                tokens = output.logits[:, 0].argmax(1)
                 going = (tokens != self.end).nonzero()[:, 0]
                 if not len(going):
                     break
@@ -99,7 +128,7 @@ class LanguageModel:
                 open_rows, tokens = open_rows[going], tokens[going]
                 for row, token in zip(open_rows.tolist(), tokens.tolist(), strict=True):
                     answers[row].append(token)
-                inputs = self._embed(tokens[:, None])
+                inputs, positions = self._embed(tokens[:, None]), positions[:, -1:] + 1
         return [" ".join(self.tokenizer.decode(a, skip_special_tokens=True).split()) for a in answers]
 
     def _prompt(self, prefix: Tensor) -> Tensor:
@@ -116,7 +145,22 @@ class LanguageModel:
             self._embed(torch.tensor(ids, dtype=torch.long, device=device)).expand(len(prefix), -1, -1)
             for ids in (self.before[len(self._cached) :], self.after)
         )
-        return torch.cat([before, prefix.to(after.dtype), after], dim=1)
+        return torch.cat([before, after] if self.every_layer else [before, prefix.to(after.dtype), after], dim=1)
+
+    @torch.no_grad()
+    def _key_value_spreads(self) -> Tensor:
+        """Measure each layer's keys and values on the prompt, as (n_layers, 2, n_heads, head width) spreads."""
+        cache = DynamicCache(config=self.network.config)
+        self.network(torch.tensor([self.before]), cache=cache, logits_to_keep=1)
+        states = torch.stack([torch.cat([layer.keys, layer.values]) for layer in cache.layers])
+        return states.std(dim=(2, 3, 4), keepdim=True).expand_as(states)[:, :, :, 0]
+
+    def _add_to_cache(self, prefix: Tensor, cache: DynamicCache) -> None:
+        """Append (n_rows, n_tokens, width) soft tokens to the keys and values of every layer."""
+        states = prefix.unflatten(2, self._spreads.shape) * self._spreads.to(prefix.device)
+        by_layer = states.to(self._embed.weight.dtype).permute(2, 3, 0, 4, 1, 5)
+        for layer, (keys, values) in enumerate(by_layer):
+            cache.update(keys, values, layer)
 
     def _precision(self, like: Tensor) -> AbstractContextManager:
         if self._embed.weight.dtype == torch.bfloat16:  # a split is summarised outside of Lightning's autocast

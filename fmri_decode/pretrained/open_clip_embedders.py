@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import open_clip
@@ -11,6 +11,7 @@ from PIL import Image
 from pydantic import PositiveInt
 from torchvision.transforms.functional import normalize
 
+from fmri_decode.models.onednn import use_onednn
 from fmri_decode.pretrained import hub
 from fmri_decode.pretrained.embedders import Output, PretrainedEmbedder, patch_tokens, pixels_of
 
@@ -30,17 +31,35 @@ class _OpenClipEmbedder(PretrainedEmbedder):
     def _network(self) -> Any:
         with hub.loading(self.model, "open_clip"):
             # Otherwise a folder without weights gives a random model and a warning.
-            return open_clip.create_model(self._source, require_pretrained=True).eval().requires_grad_(False)
+            network = open_clip.create_model(self._source, require_pretrained=True)
+        use_onednn(network)
+        return network.eval().requires_grad_(False)
 
 
 class OpenClipTextEmbedder(_OpenClipEmbedder):
-    """An open_clip model's text embedding, L2-normalised, or its last layer's tokens."""
+    """An open_clip model's text embedding, L2-normalised, or its last layer's tokens.
+
+    Args:
+        model: A hub name or folder.
+        revision: Its hub commit. A fit records the one that it used.
+        output: `pooled` or `tokens`.
+        padding: What follows a caption's end token, which changes most of the `tokens`. open_clip pads with `zeros`;
+            Stable Diffusion 1 repeats the `end` token.
+    """
 
     modality = "text"
 
-    def __init__(self, *, model: str = VIT_H, revision: str | None = None, output: Output = "pooled") -> None:
-        super().__init__(model, revision, output=output)
-        self._output = output
+    def __init__(
+        self,
+        *,
+        model: str = VIT_H,
+        revision: str | None = None,
+        output: Output = "pooled",
+        padding: Literal["zeros", "end"] = "zeros",
+    ) -> None:
+        # The default stays out of the identity, so that it names the same cache with or without the option.
+        super().__init__(model, revision, output=output, **({"padding": padding} if padding != "zeros" else {}))
+        self._output, self._padding = output, padding
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -49,8 +68,12 @@ class OpenClipTextEmbedder(_OpenClipEmbedder):
 
     @torch.no_grad()
     def embed(self, items: Sequence[str]) -> np.ndarray:
+        ids = self._tokenizer(list(items))
+        if self._padding == "end":
+            end = self._tokenizer.eot_token_id
+            ids = ids.masked_fill((ids == end).cumsum(dim=1) > 0, end)
         output = self._network.to(self.device).forward_intermediates(
-            text=self._tokenizer(list(items)).to(self.device), text_indices=1, normalize_intermediates=True
+            text=ids.to(self.device), text_indices=1, normalize_intermediates=True
         )
         return (output["text_intermediates"][0] if self._output == "tokens" else output["text_features"]).cpu().numpy()
 
