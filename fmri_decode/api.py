@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,12 +15,10 @@ from fmri_decode import config as configs
 from fmri_decode import export_format, registry
 from fmri_decode.batch import Batch
 from fmri_decode.checkpoint import Checkpoint
-from fmri_decode.datamodules.normalise import z_score
 from fmri_decode.errors import UserError
-from fmri_decode.importers.bold import clean_run
-from fmri_decode.importers.volumes import AFFINE_TOLERANCE_MM, header_tr, values_of
 from fmri_decode.inference.candidates import Candidate, as_candidates
 from fmri_decode.inference.identification import CandidateScorer, span_means
+from fmri_decode.inference.scans import Viewer, read_run, read_trials
 from fmri_decode.lightning_modules.decoding import scan_embeddings
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.predictions import DecodedShot, embeddings_of
@@ -28,6 +26,8 @@ from fmri_decode.pretrained import hub
 from fmri_decode.renderers.renderer import RenderContext, Renderer
 
 TRIALS_PER_BATCH = 32
+
+Confounds = str | Path | Mapping[str, str | Path] | None
 
 
 @dataclass
@@ -46,14 +46,6 @@ class Shot:
     embeddings: dict[str, np.ndarray]
     caption_origin: str | None = None
     word_support: dict[str, float] | None = None
-
-
-class _Viewer(NamedTuple):
-    """One subject's cleaned run or normalised trials, from ``n_rows`` scans."""
-
-    samples: list[torch.Tensor]
-    tr: float | None
-    n_rows: int
 
 
 class Decoder:
@@ -100,21 +92,24 @@ class Decoder:
         tr: float | None = None,
         session: str = "",
         average: bool = False,
+        confounds: Confounds = None,
         pictures: bool = True,
     ) -> list[Shot]:
         """The shots of one run, or one for each trial, according to what the model was trained on.
 
         Args:
             scans: A NIfTI image or file on the training grid, or an (n_scans, n_voxels) array, as it would be given
-                to `prepare`: a run is detrended, z-scored and shifted by the training lag here. A mapping from
+                to `prepare`: a run is cleaned and shifted by the training lag here. A mapping from
                 subjects to their scans of one showing pools them.
             subject: Needed if the model knows several.
-            tr: Seconds between a run's scans. By default the header's, or else that of training.
+            tr: Seconds between a run's scans. By default its sidecar's, its header's, or else that of training.
             session: The trials' scan session, if training had it.
             average: Whether the trials are repeats of one stimulus.
+            confounds: The run's table of confounds, if training removed them and fMRIPrep's is not beside the file.
+                For pooled subjects it is a mapping.
             pictures: Whether to render a picture for each.
         """
-        batches, tr, _ = self._batches(scans, subject, tr, session, average)
+        batches, tr, _ = self._batches(scans, subject, tr, session, average, confounds)
         shots = [shot for batch in batches for sample in self._model.predict_step(batch) for shot in sample.shots]
         onsets = np.cumsum([0] + [shot.n_scans for shot in shots]).tolist()
         return [
@@ -143,17 +138,18 @@ class Decoder:
         tr: float | None = None,
         session: str = "",
         average: bool = False,
+        confounds: Confounds = None,
     ) -> np.ndarray:
         """Score each candidate against what was seen, as (n_rows, n_candidates) cosines. Higher is likelier.
 
         Args:
-            scans: As for `decode`, and so are ``subject``, ``tr``, ``session`` and ``average``.
+            scans: As for `decode`, and so are ``subject``, ``tr``, ``session``, ``average`` and ``confounds``.
             candidates: Captions, or pictures as PIL images or files. Training need not have shown them.
             spans: Of a run, the (onset, duration) of each row, in seconds on the stimulus clock. Without them, there is
                 a row for each shot or trial that `decode` gives.
         """
         model = self._model
-        batches, tr, n_recorded = self._batches(scans, subject, tr, session, average)
+        batches, tr, n_recorded = self._batches(scans, subject, tr, session, average, confounds)
         if spans is not None and not tr:
             raise UserError("this model reads trials, which have no times. Leave out `spans`.")
         candidates = as_candidates(candidates)
@@ -173,7 +169,7 @@ class Decoder:
         return np.concatenate(scores)
 
     def _batches(
-        self, scans: Any, subject: str | None, tr: float | None, session: str, average: bool
+        self, scans: Any, subject: str | None, tr: float | None, session: str, average: bool, confounds: Confounds
     ) -> tuple[Iterator[Batch], float | None, int]:
         """Clean and normalise the scans as in training. Also gives the TR, and the number of scans that were given."""
         if self._known.importer in ("cc2017", "webvid"):
@@ -187,8 +183,12 @@ class Decoder:
         given = scans if isinstance(scans, Mapping) else {subject: scans}
         if not given.keys() <= self.subjects.keys():
             raise UserError(f"the model knows the subjects {list(self.subjects)}. Give one of them as `subject`.")
+        if len(given) > 1 and confounds and not isinstance(confounds, Mapping):
+            raise UserError("pooled subjects each have their own confounds. Give a mapping from subjects to tables.")
         viewers = {
-            name: self._samples(given[name], name, tr, session, average) for name in self.subjects if name in given
+            name: self._viewer(given[name], name, tr, session, average, confounds)
+            for name in self.subjects
+            if name in given
         }
         name, first = next(iter(viewers.items()))
         if any((viewer.n_rows, viewer.tr) != (first.n_rows, first.tr) for viewer in viewers.values()):
@@ -210,48 +210,17 @@ class Decoder:
 
         return map(batch, BatchSampler(range(len(first.samples)), TRIALS_PER_BATCH, False)), first.tr, first.n_rows
 
-    def _samples(self, scans: Any, subject: str, tr: float | None, session: str, average: bool) -> _Viewer:
+    def _viewer(
+        self, scans: Any, subject: str, tr: float | None, session: str, average: bool, confounds: Confounds
+    ) -> Viewer:
         if session and session not in (sessions := self._known.statistics.get(subject, {})):
             raise UserError(f"training had the sessions {sorted(filter(None, sessions))}. For a new one, give none.")
-        values, image = values_of(scans)
-        if isinstance(scans, str | Path) and values.ndim == 2 and values.shape[1] != self.subjects[subject]:
-            # MATLAB users save voxels x time as often as the reverse.
-            values = values.T if len(values) == self.subjects[subject] else values
-        rows = self._voxels(values, getattr(image, "affine", None), subject)
+        table = confounds.get(subject) if isinstance(confounds, Mapping) else confounds
         if self._known.kind == "runs":
-            tr = self._tr(tr, image)
-            return _Viewer([torch.from_numpy(clean_run(rows, tr, self._known.lag or 0)[0])], tr, len(rows))
-        trials = z_score(torch.from_numpy(rows), self._known.statistics[subject], session)
-        self._known.check_scale(trials, subject)
-        return _Viewer([trials.mean(dim=0, keepdim=True)] if average else list(trials.split(1)), None, len(rows))
-
-    def _voxels(self, values: np.ndarray, affine: np.ndarray | None, subject: str) -> np.ndarray:
-        """(n_scans, n_voxels) float32."""
-        layout, trained_affine = self._known.voxels.get(subject), self._known.affines[subject]
-        if affine is not None or values.ndim > 2:
-            if not (layout and trained_affine) or values.shape[:3] != tuple(layout["grid"]) or values.ndim > 4:
-                raise UserError(
-                    f"the model does not know {subject!r} on a grid of {values.shape[:3]}. Resample the image to the "
-                    f"training grid, or give an array of (n_scans, {self.subjects[subject]})."
-                )
-            if affine is not None and not np.allclose(affine, trained_affine, 0, AFFINE_TOLERANCE_MM):
-                raise UserError("the image lies on another grid than in training. Resample it to that grid.")
-            values = values[np.unravel_index(layout["indices"].numpy(), layout["grid"])].T
-        values = np.atleast_2d(values)
-        if layout and tuple(layout["grid"]) == values.shape[1:]:
-            values = values[:, layout["indices"].numpy()]
-        if values.shape[1] != self.subjects[subject] or not len(values):
-            raise UserError(f"the scans have shape {values.shape}. Give (n_scans, {self.subjects[subject]}).")
-        return np.where(np.isfinite(values), values, np.nan).astype(np.float32)
-
-    def _tr(self, given: float | None, image: Any) -> float:
-        trained = self._known.trs
-        tr = given if given is not None else header_tr(image) or (trained[0] if len(trained) == 1 else None)
-        if tr is None or not np.isclose(tr, trained, rtol=0.01).any():
-            raise UserError(
-                f"the model was trained at a TR of {trained} s, and this is {tr}. Resample, or correct `tr`."
-            )
-        return tr
+            return read_run(self._known, scans, subject, tr, table)
+        if table:
+            raise UserError("this model reads trials, which have no confounds. Leave out `confounds`.")
+        return read_trials(self._known, scans, subject, session, average)
 
     def _picture(self, shot: DecodedShot) -> Image.Image | None:
         model = self._model

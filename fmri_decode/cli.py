@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from fmri_decode.cluster.launch import launch
 from fmri_decode.errors import STOP_SIGNALS, UserError
 from fmri_decode.evaluation_cli import LIGHT_METRICS, METRICS_HELP, TEST_METRICS, add_commands, metric_specs
-from fmri_decode.prepare_cli import CAPTIONS_HELP, add_prepare
+from fmri_decode.prepare_cli import CAPTIONS_HELP, add_bids_options, add_prepare, add_run_options
 
 TRAINING_COMMANDS = {
     "fit": "train a model: --config PRESET_OR_FILE --data.store STORE --trainer.default_root_dir RUN",
@@ -85,6 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     inspect = commands.add_parser("inspect", help="show what a store holds")
     inspect.add_argument("store", type=Path)
     inspect.add_argument("--json", dest="as_json", action="store_true")
+    inspect.add_argument("--report", nargs="?", const=True, type=Path, metavar="FILE", help="write a page (STORE.html)")
     inspect.set_defaults(handler=_inspect)
 
     _add_annotate(commands.add_parser("annotate", help="caption a store's pictures with a vision-language model"))
@@ -122,21 +123,26 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_run(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "--config and the other options of `fit` apply too. By default the recipe is chosen from the data."
-    parser.add_argument("source", type=Path, metavar="SOURCE", help="a manifest of runs or trials, or a store")
+    parser.add_argument(
+        "source", type=Path, metavar="SOURCE", help="a BIDS folder, a manifest of runs or trials, or a store"
+    )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="empty, or one to go on with")
     parser.add_argument("--folds", type=int, metavar="K", help="cross-validate, in place of the data's own split")
     parser.add_argument("--rois", nargs="+", default=[], metavar="[SUBJECT=]ATLAS", help="also decode from each region")
     parser.add_argument("--metrics", nargs="+", default=LIGHT_METRICS, help=METRICS_HELP)
-    parser.add_argument("--lag", type=float, metavar="SECONDS", help="haemodynamic delay of a manifest (default 4)")
-    parser.add_argument("--captions", type=Path, metavar="FILE", help=f"for a manifest: {CAPTIONS_HELP}")
+    parser.add_argument("--captions", type=Path, metavar="FILE", help=CAPTIONS_HELP)
     parser.add_argument("--seed", type=int, default=0, help="for the splits and the fit (default 0)")
-    parser.set_defaults(handler=_run)
+    parser.set_defaults(handler=_run, for_runs=add_run_options(parser), for_bids=add_bids_options(parser))
 
 
-def _run(**options: Any) -> None:
+def _run(
+    source: Path, captions: Path | None, for_runs: dict[str, str], for_bids: dict[str, str], **options: Any
+) -> None:
     from fmri_decode.commands.run import run
+    from fmri_decode.commands.sources import Source
 
-    run(**options)
+    given = {name: options.pop(name) for name in for_runs | for_bids if name in options}
+    run(Source(source, captions, given, for_runs, for_bids), **options)
 
 
 def _add_annotate(parser: argparse.ArgumentParser) -> None:
@@ -178,11 +184,16 @@ def _export(**options: Any) -> None:
     print(f"Wrote {options['out']}. Read its README.md before you share it.")
 
 
-def _inspect(store: Path, as_json: bool) -> None:
+def _inspect(store: Path, as_json: bool, report: Path | bool | None) -> None:
     from fmri_decode.store import OWN_CAPTIONS, Store, summary
 
     opened = Store(store, OWN_CAPTIONS)
     print(json.dumps(summary.summarise(opened), indent=2) if as_json else summary.describe(opened))
+    if report:
+        from fmri_decode.evaluation.import_report import write_import_report
+
+        page = write_import_report(opened, report if isinstance(report, Path) else None)
+        print(f"Open {page.resolve().as_uri()}", file=sys.stderr if as_json else sys.stdout)
 
 
 def _demo(out: Path | None, fit_options: list[str]) -> None:

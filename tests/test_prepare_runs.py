@@ -190,7 +190,6 @@ def test_a_flipped_bit_in_a_compressed_run(manifest):
     ("events", "cause"),
     [
         ("", "no event"),
-        ("10\t0\tface\n", "no event"),
         ('0\t9\t"a face\n10\t9\ta cat\n20\t9\ta ruler of 12"\n', "swallows"),
     ],
 )
@@ -222,13 +221,6 @@ def test_censored_scans(manifest, filler):
 def test_a_copy_of_a_recording_cannot_be_in_another_split(manifest, n_dropped):
     lab.write_nifti(manifest.parent / "s0-5.nii.gz", first_bold(manifest)[..., n_dropped:])
     assert "is in two splits" in refusal(manifest)
-
-
-def test_a_picture_cannot_be_in_two_splits(manifest):
-    for run in (1, 5):
-        Image.new("RGB", (8, 8), "red").save(manifest.parent / f"{run}.png")
-        lab.edit_table(manifest.parent / f"s0-{run}.tsv", 0, stim_file=f"{run}.png")
-    assert "5.png is in two splits" in refusal(manifest)
 
 
 def test_a_store_is_overwritten_only_when_asked_and_only_by_a_whole_one(manifest):

@@ -25,7 +25,13 @@ def test_shots_tile_the_run_and_each_scan_goes_to_the_shot_that_covers_most(gaps
     owners = np.repeat(np.arange(len(shots)), [shot.n_scans for shot in shots])
     assert len(ticks) == n_scans * tr
     for owner, covered in zip(owners, ticks.reshape(n_scans, tr), strict=True):
-        assert (covered == owner).sum() == np.bincount(covered).max()
+        if (covered == owner).sum() < np.bincount(covered).max():
+            # Only an event that would have no scan takes one that it does not cover most, and only from a blank.
+            assert owner in covered
+            assert (shots[owner].n_scans, shots[owner].stimulus == BLANK) == (1, False)
+            assert any(shots[other].stimulus == BLANK for other in covered)
+        if shots[owner].stimulus == BLANK:
+            assert all(shots[other].n_scans or shots[other].stimulus == BLANK for other in covered)
     assert [shot.stimulus for shot in shots if shot.stimulus != BLANK] == list(range(len(spans)))
 
 

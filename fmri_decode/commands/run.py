@@ -1,4 +1,4 @@
-"""`decode-cli run`: from a manifest or a store to a report, in one process, cross-validated if asked."""
+"""`decode-cli run`: from a study or a store to a report, in one process, cross-validated if asked."""
 
 import json
 import logging
@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from fmri_decode import config as configs
 from fmri_decode import registry, training_cli
+from fmri_decode.commands.sources import Source
 from fmri_decode.datamodules.pooling import NothingToPool
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.compare import as_text, compare
@@ -25,9 +25,6 @@ from fmri_decode.evaluation.scoring import complete_metrics
 from fmri_decode.evaluation_cli import metric_specs
 from fmri_decode.files import exclusive, file_digest, safe_name, write_json
 from fmri_decode.importers.folds import FoldPlan, plan_folds, write_fold
-from fmri_decode.importers.runs import prepare_runs
-from fmri_decode.importers.table import has_columns
-from fmri_decode.importers.trials import prepare_trials
 from fmri_decode.lightning_modules.multitask import complete_plug_ins
 from fmri_decode.predictions import FILE_NAME, POOLED
 from fmri_decode.store import Kind, Store, content_key
@@ -41,13 +38,11 @@ QUIET = ["--trainer.enable_model_summary", "false"]
 
 
 def run(
-    source: Path,
+    source: Source,
     out: Path,
     folds: int | None,
     rois: Sequence[str],
     metrics: list[str],
-    lag: float | None,
-    captions: Path | None,
     seed: int,
     options: Sequence[str],
 ) -> None:
@@ -59,16 +54,20 @@ def run(
     if taken := [option for option in options if option.partition("=")[0] in SET_HERE]:
         raise UserError(f"`run` sets {taken[0]} itself, and works on one device. Leave it out, or use `fit`.")
     configs.gather(options)  # a mistyped config is refused before the import
-    if out.exists() and not (out / JOB_FILE).exists() and (out.is_file() or set(out.iterdir()) - {out / LOCK}):
+    imported = out / f".new.{STORE_FILE}"
+    # An import that was interrupted leaves these, and no job yet.
+    ours = {out / LOCK, imported, out / f".{imported.name}.partial"}
+    if out.exists() and not (out / JOB_FILE).exists() and (out.is_file() or set(out.iterdir()) - ours):
         raise UserError(f"{out} is not an empty folder, nor one that `run` began. Choose another --out.")
     with exclusive(out / LOCK, f"another `run` is writing to {out}. Choose another --out."), _without_greetings():
-        imported = out / f".new.{STORE_FILE}"
         try:
-            store = _open(source, imported, lag, captions, seed, whole=folds is not None)
+            store = source.open(imported, seed, whole=folds is not None)
             kind, fit_options = _with_recipe(store, options)
             plan = None if folds is None else plan_folds(store, kind, folds, seed)
             if plan is None and not any(recording.shots for recording in store.recordings("test", kind)):
-                raise UserError(f"{source} has no labelled {kind} in test. Add some, or cross-validate with --folds.")
+                raise UserError(
+                    f"{source.path} has no labelled {kind} in test. Add some, or cross-validate with --folds."
+                )
             regions = region_voxels(rois, store) if rois else {}
             _claim(out, _job(store, fit_options, folds, seed, regions))
             store = Store(imported.replace(out / STORE_FILE)) if imported.exists() else store
@@ -155,31 +154,6 @@ def _predicted(model: Path, store: Path, out: Path, *options: str) -> FoldFiles:
         where = ["--ckpt_path", str(model / "checkpoints" / "best.ckpt"), "--data.store", str(store), "--out", str(out)]
         training_cli.run("predict", [*where, *options])
     return FoldFiles(out, store)
-
-
-def _open(source: Path, imported: Path, lag: float | None, captions: Path | None, seed: int, whole: bool) -> Store:
-    """Open a store, or import a manifest as ``imported``. That is done each time, as its files may have changed."""
-    if not source.is_file():
-        raise UserError(f"{source} is no file. Give a store, or a manifest of runs or trials.")
-    is_store = h5py.is_hdf5(source)
-    is_runs = not is_store and has_columns(source, ["bold"])
-    if lag is not None and not is_runs:
-        raise UserError(f"--lag is for a manifest of runs, which {source} is not. Leave it out.")
-    if captions and is_store:
-        raise UserError(f"--captions is for a manifest, and {source} is a store. Give it to `prepare` instead.")
-    if is_store:
-        return Store(source)
-    if is_runs:
-        timing: dict[str, Any] = {} if lag is None else {"lag": lag}
-        prepare_runs(source, imported, captions=captions, seed=seed, whole=whole, overwrite=True, **timing)
-    elif has_columns(source, ["betas"]):
-        prepare_trials(source, imported, captions=captions, seed=seed, overwrite=True)
-    else:
-        raise UserError(f"{source} is no store, and has no column `bold` (for runs) or `betas` (for trials). Add one.")
-    store = Store(imported)
-    for note in store.notes:
-        log.info("note: %s", note)
-    return store
 
 
 def _with_recipe(store: Store, options: Sequence[str]) -> tuple[Kind, list[str]]:

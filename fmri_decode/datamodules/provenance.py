@@ -24,8 +24,11 @@ MAX_TYPICAL_Z = 5
 class Provenance:
     """Plain values and tensors only. ``picture_size`` is the commonest in training, if it had pictures.
 
-    ``trained_on`` and ``validated_on`` hold the keys of those recordings. ``voxels`` has each subject's `grid` and
-    `indices`. ``gallery`` is the path and fingerprint of the store with the training pictures, if that is another.
+    ``trained_on`` and ``validated_on`` hold the keys of those recordings. ``voxels`` has each subject's `grid`,
+    `indices` and `vertices`.
+    ``gallery`` is the path and fingerprint of the store with the training pictures, if that is another.
+    ``confounds`` is the strategy by which the runs were cleaned, if they were imported from a manifest or from BIDS.
+    ``start_time`` is their commonest `StartTime`, in seconds.
     """
 
     store: str
@@ -44,6 +47,8 @@ class Provenance:
     voxels: dict[str, dict[str, Any]] = field(default_factory=dict)
     gallery: tuple[str, str] | None = None
     importer: str | None = None
+    confounds: str | None = None
+    start_time: float = 0.0
 
     @classmethod
     def of(cls, store: Store, kind: Kind) -> "Provenance":
@@ -66,7 +71,12 @@ class Provenance:
             trained_on=_keys(store, "train", kind),
             validated_on=_keys(store, "val", kind),
             importer=store.settings.get("importer"),
-            voxels={name: {"grid": own.grid, "indices": torch.tensor(own.indices)} for name, own in layouts.items()},
+            confounds=store.settings.get("confounds"),
+            start_time=store.settings.get("start_time", 0.0),
+            voxels={
+                name: {"grid": own.grid, "indices": torch.tensor(own.indices), "vertices": own.vertices}
+                for name, own in layouts.items()
+            },
         )
 
     def check(self, store: Store, split: Split) -> None:
@@ -96,14 +106,33 @@ class Provenance:
                     f"{store.path}: subject {name!r} lies on another grid than in training (the affines differ). "
                     "Resample the scans to the training grid."
                 )
+            with located(store.path):
+                self.check_vertices(name, store.voxels(name).vertices)
             if self.kind == "trials" and store.fingerprint != self.fingerprint:
                 self._check_scale(store, split, name)
+        self._check_confounds(store.path, store.settings.get("confounds"))
         trs = sorted({run.tr for run in store.recordings(split, self.kind) if run.tr})
         lag = store.settings.get("lag")
         if trs and (lag != self.lag or not set(trs) <= set(self.trs)):
             log.warning(
                 f"{store.path} has a lag of {lag} s and TRs of {trs} s; training had {self.lag} and {self.trs}. "
                 "Unless that is meant, prepare it again with the same --lag."
+            )
+
+    def check_vertices(self, subject: str, vertices: str | None) -> None:
+        """Refuse a surface file whose columns are other places than in training."""
+        trained = self.voxels.get(subject, {}).get("vertices")
+        if trained and vertices and trained != vertices:
+            raise UserError(
+                f"subject {subject!r} is on other vertices ({vertices}) than in training ({trained}). Resample the "
+                "scans to that surface."
+            )
+
+    def _check_confounds(self, store: object, strategy: str | None) -> None:
+        if (strategy or "none") != (self.confounds or "none"):
+            raise UserError(
+                f"{store} was cleaned with the confounds {strategy or 'none'!r}, and the model's training data with "
+                f"{self.confounds or 'none'!r}. Prepare it with --confounds {self.confounds or 'none'}."
             )
 
     def seen_in(self, store: Store, split: Split) -> set[tuple[str, str]]:
@@ -119,6 +148,7 @@ class Provenance:
     def extend(self, parent: "Provenance") -> None:
         """Become that of the parent model with these subjects added."""
         self.inherit(parent)
+        parent._check_confounds(self.store, self.confounds)
         for name in ("n_voxels", "layouts", "affines", "statistics", "voxels"):
             setattr(self, name, getattr(parent, name) | getattr(self, name))
         if self.kind == "runs" and (self.lag, self.trs) != (parent.lag, parent.trs):

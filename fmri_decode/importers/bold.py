@@ -3,12 +3,17 @@
 import math
 
 import numpy as np
+import scipy.ndimage
 
 from fmri_decode.errors import UserError
+from fmri_decode.importers.nuisance import Nuisance
+from fmri_decode.importers.timing import Timing
 from fmri_decode.store import content_key
 
 MIN_SCANS = 3
 MAX_LAG = 30.0
+MAX_FILLED_SECONDS = 15.0
+SCANS_PER_REGRESSOR = 4
 VOXELS_PER_BLOCK = 4096
 
 
@@ -31,38 +36,74 @@ def n_scans_after_lag(n_raw_scans: int, tr: float, lag: float) -> int:
     return n_scans
 
 
-def clean_stretch(bold: np.ndarray, tr: float, lag: float, first: int, stop: int) -> tuple[np.ndarray, int]:
-    """Clean scans ``first`` to ``stop`` of the stimulus clock as `clean_run` does, from their own raw scans alone."""
-    raw_stop = stop + scans_lost_to_lag(tr, lag)
-    if first == 0:
-        return clean_run(bold[:raw_stop], tr, lag)
+def clean_stretch(
+    bold: np.ndarray, timing: Timing, lag: float, scans: range, nuisance: Nuisance
+) -> tuple[np.ndarray, int]:
+    """Clean some ``scans`` of the stimulus clock as `clean_run` does, from their own raw scans alone.
+
+    The ``nuisance`` is removed first. Only a stretch that is too short to fit it borrows the rest of the run for that.
+    """
+    shift = round((lag - timing.start_time) / timing.tr, 6)
     # The raw scans that the lag skips answer to the stretch before this one.
-    n_skipped, fraction = divmod(round(lag / tr, 6), 1)
-    raw_first = first + int(n_skipped)
-    return clean_run(bold[raw_first:raw_stop], tr, fraction * tr, first_scan=raw_first)
+    raw_first = max(0, scans.start + math.floor(shift)) if scans.start else 0
+    raw = slice(raw_first, max(scans.stop + math.ceil(shift), raw_first + 1))
+    is_usable = nuisance.usable[raw]
+    check_scans(bold[raw], is_usable, raw_first)
+    values = bold[raw]
+    if nuisance.high_pass or not is_usable.all():
+        is_enough = is_usable.sum() >= SCANS_PER_REGRESSOR * nuisance.regressors(raw).shape[1]
+        values = _denoised(bold, nuisance, raw) if is_enough else _denoised(bold, nuisance, slice(None))[raw]
+    return _standardised(values, scans.start + shift - raw_first, len(scans), order=1)
 
 
-def clean_run(bold: np.ndarray, tr: float, lag: float, order: int = 1, first_scan: int = 0) -> tuple[np.ndarray, int]:
+def clean_run(bold: np.ndarray, tr: float, lag: float, order: int = 1) -> tuple[np.ndarray, int]:
     """Shift (n_scans, n_voxels) BOLD back by ``lag`` seconds, remove a polynomial of ``order`` and z-score it.
 
     Row i of the result is the signal at ``i * tr + lag``, interpolated linearly; rows past the last scan are
     dropped. Voxels that are constant or not finite throughout become 0, and their number is returned.
-    Messages count scans from ``first_scan``.
     """
-    shift = round(lag / tr, 6)
-    whole, part = math.floor(shift), shift % 1
     n_scans = n_scans_after_lag(len(bold), tr, lag)
-    _check_missing_scans(np.isfinite(bold), first_scan)
-    _check_zeroed_scans(bold, first_scan)
+    check_scans(bold, np.ones(len(bold), bool), 0)
+    return _standardised(bold, lag / tr, n_scans, order)
+
+
+def long_gaps(nuisance: Nuisance, timing: Timing, lag: float, n_scans: int) -> np.ndarray:
+    """Mark the scans of the stimulus clock that lie among unusable ones for too long to be filled in."""
+    nearest = np.round(np.arange(n_scans) + (lag - timing.start_time) / timing.tr).astype(int)
+    gaps, _ = scipy.ndimage.label(~nuisance.usable[nearest.clip(0, nuisance.n_scans - 1)])
+    return (gaps > 0) & (np.bincount(gaps)[gaps] * timing.tr > MAX_FILLED_SECONDS)
+
+
+def _denoised(bold: np.ndarray, nuisance: Nuisance, scans: slice) -> np.ndarray:
+    """Regress the nuisance out of the usable ``scans``, keeping each voxel's mean, and fill in the others."""
+    bold, basis, is_usable = bold[scans], nuisance.basis(scans), nuisance.usable[scans]
+    usable, gaps = np.flatnonzero(is_usable), np.flatnonzero(~is_usable)
+    # A gap is bridged by a straight line. Before the first usable scan and after the last, it is the mean.
+    places = np.interp(gaps, usable, np.arange(len(usable)))
+    is_inner = ((gaps > usable[0]) & (gaps < usable[-1]))[:, None]
+    before, after, part = np.floor(places).astype(int), np.ceil(places).astype(int), places[:, None] % 1
+    denoised = np.empty(bold.shape, np.float32)
+    for start in range(0, bold.shape[1], VOXELS_PER_BLOCK):
+        voxels = slice(start, start + VOXELS_PER_BLOCK)
+        block = bold[usable, voxels].astype(np.float64)
+        block[:, ~np.isfinite(block).all(axis=0)] = 0
+        residuals, mean = block - basis @ (basis.T @ block), block.mean(axis=0)
+        denoised[usable, voxels] = mean + residuals
+        denoised[gaps, voxels] = mean + is_inner * ((1 - part) * residuals[before] + part * residuals[after])
+    return denoised
+
+
+def _standardised(bold: np.ndarray, shift: float, n_scans: int, order: int) -> tuple[np.ndarray, int]:
+    """Resample ``n_scans`` from row ``shift`` on, which may be a fraction, then detrend and z-score them."""
+    whole, part = divmod(round(shift, 6), 1)
+    before, after = (np.clip(np.arange(n_scans) + int(whole) + step, 0, len(bold) - 1) for step in (0, 1))
     trends = np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, n_scans), order))[0]
     cleaned = np.zeros((n_scans, bold.shape[1]), np.float32)
     n_dead = 0
     for start in range(0, bold.shape[1], VOXELS_PER_BLOCK):
         block = bold[:, start : start + VOXELS_PER_BLOCK].astype(np.float64)
         block[:, ~np.isfinite(block).all(axis=0)] = 0
-        signal = block[whole : whole + n_scans]
-        if part:
-            signal = (1 - part) * signal + part * block[whole + 1 : whole + 1 + n_scans]
+        signal = (1 - part) * block[before] + part * block[after] if part else block[before]
         signal = signal - signal.mean(axis=0)
         signal -= trends @ (trends.T @ signal)
         spread = signal.std(axis=0)
@@ -75,17 +116,25 @@ def clean_run(bold: np.ndarray, tr: float, lag: float, order: int = 1, first_sca
     return cleaned, n_dead
 
 
-def _check_missing_scans(finite: np.ndarray, first_scan: int) -> None:
+def check_scans(bold: np.ndarray, is_usable: np.ndarray, first_scan: int = 0) -> None:
+    """Refuse a run in which usable scans were censored to NaN or 0. Messages count scans from ``first_scan``."""
+    numbers = first_scan + np.flatnonzero(is_usable)
+    usable = bold if is_usable.all() else bold[is_usable]
+    _check_missing_scans(np.isfinite(usable), numbers)
+    _check_zeroed_scans(usable, numbers)
+
+
+def _check_missing_scans(finite: np.ndarray, numbers: np.ndarray) -> None:
     """Refuse NaNs that come by scan: zeroing every voxel they touch would quietly empty the run."""
     n_with_data = finite.any(axis=0).sum()
     if finite.all(axis=0).sum() < n_with_data / 2:
         raise UserError(
-            f"most voxels are NaN or infinite in some scans, such as scan {first_scan + finite.sum(axis=1).argmin()} "
+            f"most voxels are NaN or infinite in some scans, such as scan {numbers[finite.sum(axis=1).argmin()]} "
             "(from 0). Interpolate censored scans before importing."
         )
 
 
-def _check_zeroed_scans(bold: np.ndarray, first_scan: int) -> None:
+def _check_zeroed_scans(bold: np.ndarray, numbers: np.ndarray) -> None:
     """Refuse scans censored to 0 in a signal that lies far from 0, whose spread they would swamp."""
     is_zero = np.array([not np.nan_to_num(scan).any() for scan in bold])
     if is_zero.any() and not is_zero.all():
@@ -93,7 +142,7 @@ def _check_zeroed_scans(bold: np.ndarray, first_scan: int) -> None:
         others = others[:, others.any(axis=0)]
         if 2 * (np.abs(others.mean(axis=0)) > 5 * others.std(axis=0)).sum() > others.shape[1]:
             raise UserError(
-                f"{is_zero.sum()} scans are 0 in every voxel, such as scan {first_scan + is_zero.argmax()} "
+                f"{is_zero.sum()} scans are 0 in every voxel, such as scan {numbers[is_zero.argmax()]} "
                 "(from 0). Interpolate censored scans before importing."
             )
 

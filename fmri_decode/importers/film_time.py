@@ -41,7 +41,7 @@ def with_films(stretches: Sequence[Stretch], links: Sequence[Iterable[Hashable]]
     placed = []
     for index, stretch in enumerate(stretches):
         film, origin = first_runs[films[clock_of[index]]]
-        placed.append(replace(stretch, film=film, film_shift=shifts[clock_of[index]] - origin))
+        placed.append(replace(stretch, film=film, film_shift=stretch.film_shift + shifts[clock_of[index]] - origin))
     return placed
 
 
@@ -64,7 +64,7 @@ def _align(sequences: Sequence[tuple[int, Transitions]], n_clocks: int) -> tuple
 
 def _transitions(run: Sequence[Stretch]) -> Transitions:
     """Return the changes of stimulus in one subject's run, or none if it is no film."""
-    shots = [(s.run_time(0) + shot.onset, shot.stimulus) for s in run for shot in s.source_shots]
+    shots = [(s.film_time(0) + shot.onset, shot.stimulus) for s in run for shot in s.source_shots]
     shown = sorted({(onset, stimulus) for onset, stimulus in shots if stimulus != BLANK})
     n_stimuli = len({stimulus for _, stimulus in shown})
     if n_stimuli <= max(MAX_CLASSES, len(shown) / 2):

@@ -11,7 +11,8 @@ from fmri_decode.errors import UserError
 from fmri_decode.importers.film_time import FilmSpan, Timeline, move_to, with_films
 from fmri_decode.importers.holdout import cut_from_training, subjects_with_runs_to_spare, subjects_without
 from fmri_decode.importers.splits import Candidate, assign_splits, linked_groups, shuffled
-from fmri_decode.importers.stretches import MIN_STRETCH_SCANS, Stretch, leave_gaps, without_pictures_of
+from fmri_decode.importers.stretches import MIN_STRETCH_SCANS, Identities, Stretch, leave_gaps, without_stimuli_of
+from fmri_decode.importers.trial_splits import home_runs, place_trials
 from fmri_decode.store import Kind, Store
 
 Scheme = Literal["run", "stimulus", "time"]
@@ -42,7 +43,12 @@ def plan_folds(store: Store, kind: Kind, n_folds: int, seed: int = 0) -> FoldPla
         raise UserError(f"{store.path} has no labelled {kind} to cross-validate. Say in the manifest what was shown.")
     if kind == "runs":
         stretches = _with_films(stretches, store)
-    groups = linked_groups([_links(stretch) for stretch in stretches])
+    links = [_links(stretch) for stretch in stretches]
+    is_estimated = all(stretch.source.presentation for stretch in stretches)
+    if is_estimated:
+        homes = home_runs([stretch.source for stretch in stretches], n_folds)
+        links = [[*keys, ("home", home)] for keys, home in zip(links, homes, strict=True)]
+    groups = linked_groups(links)
     groups = shuffled(groups, [stretch.source.source_run for stretch in stretches], seed)
     scheme: Scheme
     if kind == "trials":
@@ -50,7 +56,8 @@ def plan_folds(store: Store, kind: Kind, n_folds: int, seed: int = 0) -> FoldPla
             raise UserError(
                 f"--folds is {n_folds}, but {store.path} has only {len(groups)} different stimuli. Give fewer folds."
             )
-        scheme, folds = "stimulus", [_draw_val(fold, seed) for fold in _deal(stretches, groups, n_folds)]
+        finish = _place_estimates if is_estimated else _draw_val
+        scheme, folds = "stimulus", [finish(fold, seed) for fold in _deal(stretches, groups, n_folds)]
     elif len(groups) >= n_folds and _fewest_groups_of_a_subject(stretches, groups) > 1:
         scheme, folds = "run", [_hold_out_val(fold, store, seed) for fold in _deal(stretches, groups, n_folds)]
     else:
@@ -64,9 +71,14 @@ def lag_of(store: Store) -> float:
     return store.settings.get("lag") or 0.0
 
 
+def stimulus_keys(store: Store) -> Identities:
+    """Give the key of each stimulus's picture or, if it has none, that of its name."""
+    return [s.key if s.picture is None else int(store.picture_keys[s.picture]) for s in store.stimuli]
+
+
 def _with_films(stretches: Sequence[Stretch], store: Store) -> list[Stretch]:
     """Runs that share scans or a video share a clock. Those that share only pictures may show them at any time."""
-    pictures = set(store.picture_keys.tolist())
+    pictures = {*store.picture_keys.tolist(), *stimulus_keys(store)}
     links = [[key for key in stretch.source.keys if key not in pictures] for stretch in stretches]
     return [replace(s, acquisition=(s.subject, s.film, s.film_shift)) for s in with_films(stretches, links)]
 
@@ -106,6 +118,12 @@ def _draw_val(fold: Sequence[Stretch], seed: int) -> list[Stretch]:
     return [replace(stretch, split=split) for stretch, split in zip(fold, assign_splits(candidates, seed), strict=True)]
 
 
+def _place_estimates(fold: Sequence[Stretch], seed: int) -> list[Stretch]:
+    """Draw validation among trials that were estimated from runs, and leave out those that overlap the test's."""
+    splits = place_trials([s.source for s in fold], [s.split for s in fold], seed, Counter())
+    return [replace(stretch, split=split) for stretch, split in zip(fold, splits, strict=True) if split]
+
+
 def _hold_out_val(fold: list[Stretch], store: Store, seed: int) -> list[Stretch]:
     """Draw whole runs for validation where they can be spared, and otherwise cut it from the training time."""
     if subjects_with_runs_to_spare((s.subject, s.film) for s in fold if s.split == "train"):
@@ -136,7 +154,7 @@ def _film_parts(stretches: Sequence[Stretch], n_folds: int) -> list[list[FilmSpa
 
 def _cut_fold(stretches: Sequence[Stretch], tested: Sequence[FilmSpan], store: Store) -> list[Stretch]:
     fold = leave_gaps(move_to("test", tested, stretches), lag_of(store))
-    fold = without_pictures_of("test", fold, store.stimuli)
+    fold = without_stimuli_of("test", fold, stimulus_keys(store))
     return cut_from_training("val", subjects_without("val", fold), fold, store.stimuli, lag_of(store))
 
 

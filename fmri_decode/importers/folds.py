@@ -3,16 +3,17 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from fmri_decode.errors import UserError, located
 from fmri_decode.importers.bold import clean_run, scans_lost_to_lag
-from fmri_decode.importers.fold_plan import FoldPlan, lag_of, plan_folds
+from fmri_decode.importers.fold_plan import FoldPlan, lag_of, plan_folds, stimulus_keys
 from fmri_decode.importers.leak_keys import part_key
-from fmri_decode.importers.stretches import Stretch, stretch_names, timed_name
-from fmri_decode.store import Store, VoxelLayout, create_store
+from fmri_decode.importers.stretches import Identities, Stretch, stretch_names, timed_name
+from fmri_decode.store import Store, create_store
 from fmri_decode.store.copying import copy_annotations, copy_stimuli
 
 __all__ = ["FoldPlan", "plan_folds", "write_fold"]
@@ -41,7 +42,7 @@ def write_fold(
         copy_stimuli(store, writer)
         for subject, kept in columns.items():
             layout = store.voxels(subject)
-            writer.add_subject(subject, VoxelLayout(layout.grid, layout.indices[kept], layout.affine))
+            writer.add_subject(subject, replace(layout, indices=layout.indices[kept]))
         keys = _fold_keys(store, stretches)
         for stretch, name, scans in zip(stretches, names, _scans(store, stretches, columns), strict=True):
             start = writer.add_scans(stretch.subject, scans)
@@ -99,23 +100,24 @@ def _fold_keys(store: Store, stretches: Sequence[Stretch]) -> Iterator[Sequence[
     splits = defaultdict(set)
     for stretch in stretches:
         splits[stretch.film].add(stretch.split)
-    picture_keys = set(store.picture_keys.tolist())
+    by_stimulus = stimulus_keys(store)
+    all_stimuli = {*store.picture_keys.tolist(), *by_stimulus}
     for stretch in stretches:
-        is_divided = stretch.film and len(splits[stretch.film]) > 1
-        yield _stretch_keys(store, stretch, picture_keys) if is_divided or not stretch.is_whole else stretch.source.keys
+        is_plain = stretch.is_whole and not (stretch.film and len(splits[stretch.film]) > 1)
+        yield stretch.source.keys if is_plain else _stretch_keys(store, stretch, by_stimulus, all_stimuli)
 
 
-def _stretch_keys(store: Store, stretch: Stretch, picture_keys: set[int]) -> list[int]:
-    """Key a stretch by its signal, its raw scans and the pictures that it shows."""
+def _stretch_keys(store: Store, stretch: Stretch, by_stimulus: Identities, all_stimuli: set[int | None]) -> list[int]:
+    """Key a stretch by its signal, its raw scans and the stimuli that it shows."""
     source, n_lost = stretch.source, scans_lost_to_lag(stretch.tr, lag_of(store))
     signal = source.keys[0] if source.keys else part_key(stretch.index, store.fingerprint)
     n_raw_scans = source.n_scans + n_lost
     scan_keys = list(source.keys[1 : 1 + n_raw_scans])
-    has_scan_keys = store.settings.get("importer") == "runs" and picture_keys.isdisjoint(scan_keys)
+    has_scan_keys = store.settings.get("importer") in ("runs", "bids") and all_stimuli.isdisjoint(scan_keys)
     if not has_scan_keys or len(scan_keys) < n_raw_scans:
         scan_keys = [part_key(signal, scan) for scan in range(n_raw_scans)]
     keys = [signal if stretch.is_whole else part_key(signal, stretch.first, stretch.stop)]
     keys += scan_keys[stretch.first : stretch.stop + n_lost]
-    keys += store.picture_keys[sorted(stretch.pictures(store.stimuli))].tolist()
+    keys += sorted(stretch.identities(by_stimulus))
     # A model that was trained on the whole recording has met this stretch too.
     return [*keys, signal] if stretch.split == "test" and not stretch.is_whole else keys

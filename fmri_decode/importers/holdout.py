@@ -7,7 +7,7 @@ import numpy as np
 
 from fmri_decode.importers.film_time import Timeline, move_to
 from fmri_decode.importers.splits import HELD_OUT_SHARE
-from fmri_decode.importers.stretches import MIN_STRETCH_SCANS, Stretch, leave_gaps, without_pictures_of
+from fmri_decode.importers.stretches import MIN_STRETCH_SCANS, Stretch, identities_of, leave_gaps, without_stimuli_of
 from fmri_decode.store import Split, Stimulus
 
 MIN_RUNS_TO_SPARE_ONE = 3
@@ -60,7 +60,7 @@ def _cut_subject(
     nearest_first = np.argsort(np.abs(boundaries - (1 - SHARES[split]) * timeline.seconds), kind="stable")
     for boundary in boundaries[nearest_first[:MAX_CUTS_TRIED]]:
         moved = move_to(split, timeline.between(boundary, timeline.seconds), stretches)
-        cut = without_pictures_of(split, leave_gaps(moved, lag), stimuli)
+        cut = without_stimuli_of(split, leave_gaps(moved, lag), identities_of(stimuli))
         if _is_usable(split, subject, stretches, cut):
             return cut
     return stretches

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fmri_decode.errors import UserError
 from fmri_decode.importers.table import Row, read_table
-from fmri_decode.store import Split
+from fmri_decode.store import SPLITS, Recording, Split
 
 SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
@@ -38,14 +38,19 @@ def read_manifest(path: Path, required: Sequence[str], optional: Sequence[str]) 
     return rows
 
 
-def manifest_notes(rows: Sequence[Row], are_drawn: bool = True) -> list[str]:
-    """List what was decided for the user. ``are_drawn`` says whether undeclared splits were."""
-    notes = (
-        []
-        if "split" in rows[0].cells or not are_drawn
-        else ["the manifest has no split column, so the splits were drawn"]
-    )
-    return notes + [f"ignored columns: {', '.join(rows[0].ignored)}"] * bool(rows[0].ignored)
+def ignored_column_notes(rows: Sequence[Row]) -> list[str]:
+    return [f"ignored columns: {', '.join(rows[0].ignored)}"] * bool(rows[0].ignored)
+
+
+def split_notes(recordings: Sequence[Recording], are_drawn: bool) -> list[str]:
+    """Where the splits were to be drawn, say that they were, or else what they lack."""
+    if not are_drawn:
+        return []
+    served = {recording.split for recording in recordings if recording.shots}
+    if not (lacking := [split for split in SPLITS if split not in served]):
+        return ["no splits were given, so they were drawn"]
+    consequence = "nothing can be scored" if lacking == ["test"] else "`fit` will refuse this store"
+    return [f"there is too little data for a {' or '.join(lacking)} split, so {consequence}. Add runs or stimuli"]
 
 
 def declared_split(row: Row, labelled: bool) -> Split | None:

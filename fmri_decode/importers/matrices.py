@@ -14,6 +14,8 @@ from fmri_decode.errors import UserError
 from fmri_decode.importers.table import Row
 
 SUFFIXES = (".mat", ".h5", ".hdf5")
+GLMSINGLE_NAMES = ("betasmd", "modelmd")
+"""What GLMsingle calls its betas, in Python and in MATLAB."""
 NUMERIC_CLASSES = re.compile(r"double|single|logical|u?int\d+")
 
 
@@ -32,7 +34,7 @@ def array_in(row: Row, column: str) -> tuple[Path, str]:
 class Matrix:
     """An array of a .mat or HDF5 file, the way round that the program which wrote it shows it.
 
-    Without a ``name`` it is the file's one matrix or, if there is none, its one array.
+    Without a ``name`` it is GLMsingle's betas, or else the file's one matrix or, if there is none, its one array.
     """
 
     def __init__(self, path: Path, name: str = "") -> None:
@@ -59,7 +61,7 @@ class Matrix:
     def _matlab_values(self) -> np.ndarray:
         values = scipy.io.loadmat(self._path, appendmat=False, variable_names=[self.name])[self.name]
         if values.dtype.kind not in "biuf":
-            raise ValueError(f"it holds {values.dtype} values")
+            raise UserError(f"{self._path} cannot be read as scans: it holds {values.dtype} values. Save real numbers.")
         return values
 
     def _matlab_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -86,6 +88,7 @@ class Matrix:
 def _choose(path: Path, shapes: dict[str, tuple[int, ...]], name: str) -> str:
     if not shapes:
         raise UserError(f"{path} holds no numeric array outside a struct or cell. Save the matrix as a variable.")
+    name = name or next((betas for betas in GLMSINGLE_NAMES if betas in shapes), "")
     matrices = [key for key, shape in shapes.items() if len(shape) == 2 and min(shape) > 1] or list(shapes)
     if name in shapes or (not name and len(matrices) == 1):
         return name or matrices[0]

@@ -1,14 +1,16 @@
 """Stimulus pictures and keyframes."""
 
+import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import av
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 from fmri_decode.errors import UserError, first_line
+from fmri_decode.importers.datalad import require_content
 
 MAX_SIDE = 1024
 CLIP_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ogv", ".wmv", ".gif"}
@@ -23,11 +25,16 @@ def is_clip(path: Path) -> bool:
 
 def read_picture(path: Path) -> Image.Image:
     """An upright RGB picture no larger than `MAX_SIDE`; of a clip, its middle frame."""
+    require_content([path])
     if is_clip(path):
         return next(keyframes(path, [video_seconds(path) / 2]))
     try:
         with Image.open(path) as image:
-            return as_stimulus(ImageOps.exif_transpose(image))
+            # Pillow spreads a deep PGM over 16 bits, whatever its own highest value.
+            white = 65535 if image.format == "PPM" and image.mode == "I" else None
+            return as_stimulus(ImageOps.exif_transpose(image), white)
+    except Image.UnidentifiedImageError as error:
+        raise UserError(f"{path} cannot be read as a picture: its format is not known. Save it as PNG.") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UserError(
             f"{path} cannot be read as a picture ({first_line(error)}). Copy it again, or save it as PNG."
@@ -40,13 +47,15 @@ def keyframes(path: Path, times: Sequence[float]) -> Iterator[Image.Image]:
     if late := [time for time in times if time > max(edges[-2] + LAST_FRAME_SECONDS, edges[-1])]:
         raise UserError(
             f"{path} ends before {late[0]:g} s, which lies in a shot. "
-            "The video must start with the run and cover its events."
+            "The video must cover the run's events. If it starts after the run does, give its video_onset."
         )
     return map(as_stimulus, frames_at(path, times))
 
 
 def frames_at(path: Path, times: Sequence[float]) -> Iterator[Image.Image]:
     """The frames on screen at rising ``times``, in seconds from the first frame; past the end, the last one."""
+    with _opened(path) as container:
+        pixel_aspect = float(container.streams.video[0].sample_aspect_ratio or 1)
     frames = timed_frames(path, min(times, default=0))
     shown, following = next(frames, None), next(frames, None)
     for time in times:
@@ -54,7 +63,25 @@ def frames_at(path: Path, times: Sequence[float]) -> Iterator[Image.Image]:
             shown, following = following, next(frames, None)
         if shown is None:
             raise UserError(f"{path} has no frame. Copy it again, or save it as MP4.")
-        yield shown[1].to_image()
+        yield _as_displayed(shown[1], pixel_aspect)
+
+
+def _as_displayed(frame: av.VideoFrame, pixel_aspect: float) -> Image.Image:
+    """Give a frame as a player shows it: in RGB with square pixels, and turned or mirrored as its file says."""
+    if frame.format.has_palette or any(component.is_alpha for component in frame.format.components):
+        image = _on_grey(Image.fromarray(frame.to_ndarray(format="rgba")))
+    else:
+        image = frame.to_image()
+    if pixel_aspect != 1:
+        image = image.resize((max(1, round(image.width * pixel_aspect)), image.height))
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return image
+    # The stored pixel (x, y) is shown at (a x + c y, b x + d y).
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5]
+    if abs(b) > abs(a):
+        image, a, d = image.transpose(Image.Transpose.TRANSPOSE), c, b
+    image = ImageOps.mirror(image) if a < 0 else image
+    return ImageOps.flip(image) if d < 0 else image
 
 
 def timed_frames(path: Path, skip_to: float = 0) -> Iterator[tuple[float, av.VideoFrame]]:
@@ -85,8 +112,9 @@ def video_seconds(path: Path) -> float:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[av.container.InputContainer]:
+    require_content([path])
     try:
-        with av.open(str(path.absolute())) as container:
+        with av.open(str(path.absolute()), metadata_errors="replace") as container:
             yield container
     except (av.FFmpegError, IndexError, TypeError, ValueError) as error:
         raise UserError(
@@ -94,15 +122,45 @@ def _opened(path: Path) -> Iterator[av.container.InputContainer]:
         ) from error
 
 
-def as_stimulus(image: Image.Image) -> Image.Image:
-    """RGB, and no larger than `MAX_SIDE`."""
-    if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.has_transparency_data:  # experiments show cut-outs on grey
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "gray"), image.convert("RGBA"))
-    image = image.convert("RGB")
+def as_stimulus(image: Image.Image, white: float | None = None) -> Image.Image:
+    """Give a picture in 8-bit sRGB, no larger than `MAX_SIDE`. ``white`` is a deep grey one's, if it is known."""
+    if image.mode[0] in "IF":  # Pillow's own conversion clips at 255
+        image = _in_eight_bits(image, 65535 if image.mode.startswith("I;16") else white)
+    if profile := image.info.get("icc_profile"):
+        image = _in_srgb(image, profile)
+    image = _on_grey(image) if image.has_transparency_data else image.convert("RGB")
     image.thumbnail((MAX_SIDE, MAX_SIDE))
     return image
+
+
+def _in_eight_bits(image: Image.Image, white: float | None) -> Image.Image:
+    """Rescale a grey picture. Where its format sets no white, that is the first usual one that its values fit."""
+    values = np.nan_to_num(np.asarray(image, np.float64))
+    whites = [1, 255, 65535] if image.mode == "F" else [255, 65535, 2**31 - 1]
+    # Filtering overshoots a little.
+    white = white or next((usual for usual in whites if values.max() <= 1.1 * usual), None)
+    if white is None or values.min() < -0.1 * max(values.max(), 1):
+        raise ValueError(f"its values from {values.min():g} to {values.max():g} do not say what is black and white")
+    greys = Image.fromarray((values * (256 / white)).clip(0, 255).astype(np.uint8))
+    if "transparency" in image.info:
+        greys.putalpha(Image.fromarray(values != image.info["transparency"]).convert("L"))
+    return greys
+
+
+def _in_srgb(image: Image.Image, profile: bytes) -> Image.Image:
+    """Apply a colour profile. As in a viewer, one that is broken or does not fit the picture is passed over."""
+    image = image.convert("RGBA") if image.mode == "P" else image
+    with suppress(ImageCms.PyCMSError, OSError):
+        source, srgb = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
+        if image.mode in ("RGB", "RGBA", "CMYK", "L") and "sRGB" not in (source.profile.profile_description or ""):
+            mode = "RGBA" if image.mode == "RGBA" else "RGB"
+            image = ImageCms.profileToProfile(image, source, srgb, outputMode=mode) or image
+    return image
+
+
+def _on_grey(image: Image.Image) -> Image.Image:
+    """Fill what is transparent with grey, on which experiments show cut-outs."""
+    return Image.alpha_composite(Image.new("RGBA", image.size, "gray"), image.convert("RGBA")).convert("RGB")
 
 
 def array_picture(values: np.ndarray, white: float) -> Image.Image:

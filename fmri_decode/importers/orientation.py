@@ -1,16 +1,19 @@
 """Deciding which axis of a 2-D array is the voxels, from all that a manifest says of the file."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from fmri_decode.errors import UserError, located
-from fmri_decode.importers.events import events_extent
+from fmri_decode.importers.events import Event
 from fmri_decode.importers.matrices import SUFFIXES, array_in
 from fmri_decode.importers.media import video_seconds
+from fmri_decode.importers.scan_files import ARRAY_SUFFIXES, open_scans
 from fmri_decode.importers.table import Row
-from fmri_decode.importers.volumes import ARRAY_SUFFIXES, array_shape, mask_size
+from fmri_decode.importers.timing import Sidecar
 
 CLOSE_MATCH = 0.9
 NEAR_MISS = 1.25
@@ -39,9 +42,9 @@ class _Evidence:
             self.possible = {n_voxels}
 
 
-def transposed_runs(rows: Sequence[Row]) -> set[ArrayFile]:
-    """Find the arrays in a manifest of runs that are voxels x time."""
-    return _transposed(rows, "bold", _weigh_times)
+def transposed_runs(rows: Sequence[Row], events: Sequence[Sequence[Event]]) -> set[ArrayFile]:
+    """Find the arrays in a manifest of runs that are voxels x time. ``events`` are each row's."""
+    return _transposed(rows, "bold", partial(_weigh_times, dict(zip(map(str, rows), events, strict=True))))
 
 
 def transposed_trials(rows: Sequence[Row]) -> set[ArrayFile]:
@@ -91,9 +94,11 @@ def _gather(rows: Sequence[Row], column: str, weigh: Callable[[_Evidence], None]
         with located(file_rows[0]):
             # The name as written, since a data set kept under version control may link it to one without a suffix.
             path, name = array_in(file_rows[0], column)
-            if path.suffix.lower() not in ARRAY_SUFFIXES or len(shape := array_shape(path, name)) != 2:
+            if path.suffix.lower() not in ARRAY_SUFFIXES or len((scans := open_scans(path, name)).shape) != 2:
                 continue
-        arrays[file] = evidence = _Evidence(file_rows, shape, path.suffix.lower() not in SUFFIXES, set(shape))
+        arrays[file] = evidence = _Evidence(
+            file_rows, scans.shape, path.suffix.lower() not in SUFFIXES, set(scans.shape)
+        )
         _weigh_voxel_counts(evidence)
         if len(evidence.possible) > 1:
             weigh(evidence)
@@ -112,23 +117,25 @@ def _weigh_voxel_counts(evidence: _Evidence) -> None:
                 evidence.keep(int(row.number("voxels")))
             if row["mask"]:
                 # A mask that fits neither axis is refused when the array is read.
-                n_voxels = mask_size(row.path("mask"))
+                n_voxels = math.prod(open_scans(row.path("mask")).shape)
                 evidence.keep(n_voxels if n_voxels in evidence.shape else evidence.shape[1])
 
 
-def _weigh_times(evidence: _Evidence) -> None:
+def _weigh_times(events: Mapping[str, Sequence[Event]], evidence: _Evidence) -> None:
     """Compare each axis with the scans that the rows need, and with the scan at which the run seems to end."""
     needed, shown_until, last_stop = 0.0, 0.0, 0.0
     for row in evidence.rows:
         with located(row):
-            if not row["tr"] or (tr := row.number("tr")) <= 0:
+            tr = row.number("tr") if row["tr"] else Sidecar.of(array_in(row, "bold")[0]).tr
+            if not tr or tr < 0:
                 # The missing TR is the fault to report, which happens when the array is read.
                 evidence.keep(evidence.shape[1])
                 return
             start, stop = (row.number(column) if row[column] else 0.0 for column in ("start", "stop"))
-            last_onset, end = events_extent(row.path("events")) if row["events"] else (0.0, 0.0)
+            last_onset = max((event.onset for event in events[str(row)]), default=0.0)
+            end = max((event.end for event in events[str(row)]), default=0.0)
             if row["video"] and not row["events"]:
-                end = video_seconds(row.path("video"))
+                end = video_seconds(row.path("video")) + (row.number("video_onset") if row["video_onset"] else 0)
         needed = max(needed, last_onset / tr, start / tr, stop / tr - 1)
         last_stop = max(last_stop, stop / tr)
         # Events that end with their stretch say nothing of where the file ends.
@@ -155,7 +162,11 @@ def _weigh_trial_numbers(evidence: _Evidence) -> None:
             n_trials = max(n_trials, row.number("row") + 1)
     shorter, longer = sorted(evidence.shape)
     if evidence.has_default and n_trials <= evidence.shape[0]:
-        return
+        # The default would read every column as a voxel, and leave most rows unused.
+        if evidence.shape[1] / 2 < n_trials <= evidence.shape[1] <= evidence.shape[0] / 2:
+            evidence.has_default = False
+        else:
+            return
     # One trial too many is a count from 1, to be reported as such.
     if n_trials in (shorter, shorter + 1) and n_trials != longer:
         evidence.likely = longer

@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from fmri_decode.errors import UserError, located
 from fmri_decode.importers.bold import MIN_SCANS
 from fmri_decode.importers.manifest import SPLIT_NAMES, declared_split
@@ -34,7 +36,9 @@ def check_rows(rows: Sequence[Row]) -> None:
             for column in FILE_COLUMNS:
                 if row[column]:
                     row.path(column)
-            _seconds(row)
+            seconds_of(row)
+            if row["video_onset"] and not row["video"]:
+                raise UserError("it has a video_onset, but no video. Name the video, or empty the cell.")
             first, first_file = named.setdefault((row["subject"], row["run"].casefold()), (row, file))
             is_same_run = (first["run"], first_file) == (row["run"], file) and (is_timed(first) or is_timed(row))
             if first is not row and not is_same_run:
@@ -53,19 +57,19 @@ def declared_splits(rows: Sequence[Row], whole: bool) -> list[Split | None]:
         return ["train" if is_labelled(row) else "test" for row in rows]
     in_train = [row for row in rows if SPLIT_NAMES.get(row["split"].lower()) == "train"]
     trained = {row["subject"] for row in in_train if is_labelled(row)}
-    new_viewer_lines = {row.line for row in in_train if row["subject"] not in trained}
+    new_viewer_rows = {str(row) for row in in_train if row["subject"] not in trained}
     splits: list[Split | None] = []
     for row in rows:
         with located(row):
-            splits.append("train" if row.line in new_viewer_lines else declared_split(row, is_labelled(row)))
+            splits.append("train" if str(row) in new_viewer_rows else declared_split(row, is_labelled(row)))
     return splits
 
 
 def stretch_of(index: int, run: RunFile, split: Split) -> Stretch:
     """Take the scans of the row's file that lie mostly between its start and its stop."""
-    start, stop = _seconds(run.row)
+    start, stop = seconds_of(run.row)
     tr, n_scans = run.recording.tr or 0, run.recording.n_scans
-    file_seconds = len(run.bold.scan_keys) * tr
+    file_seconds = run.seconds
     if start >= file_seconds or file_seconds + tr < stop < math.inf:
         column = "start" if start >= file_seconds else "stop"
         raise UserError(
@@ -73,9 +77,12 @@ def stretch_of(index: int, run: RunFile, split: Split) -> Stretch:
             "that times are in seconds; an empty stop means the end of the file."
         )
     first, last = (min(math.floor(round(min(time, file_seconds) / tr, 6) + 0.5), n_scans) for time in (start, stop))
-    if last - first < MIN_SCANS:
+    usable = first + np.flatnonzero(~run.is_cut[first:last])
+    if len(usable) < MIN_SCANS:
         raise UserError(f"the stretch has fewer than {MIN_SCANS} scans after the lag. Widen it, or delete the row.")
-    stretch = Stretch(index, run.recording, first, last, split, acquisition=run.file)
+    first, last = int(usable[0]), int(usable[-1]) + 1
+    film_shift = -run.screenings[0].onset if run.screenings else 0.0
+    stretch = Stretch(index, run.recording, first, last, split, acquisition=run.file, film_shift=film_shift)
     if is_labelled(run.row) and not stretch.n_shown:
         raise UserError(
             f"nothing in {run.row['events'] or run.row['video']} is shown from {first * tr:g} s to {last * tr:g} s. "
@@ -84,7 +91,8 @@ def stretch_of(index: int, run: RunFile, split: Split) -> Stretch:
     return stretch
 
 
-def _seconds(row: Row) -> tuple[float, float]:
+def seconds_of(row: Row) -> tuple[float, float]:
+    """Give the start and the stop of a row's stretch, in seconds from the file's first scan."""
     start = row.number("start") if row["start"] else 0.0
     stop = row.number("stop") if row["stop"] else math.inf
     if start < 0:
@@ -95,7 +103,7 @@ def _seconds(row: Row) -> tuple[float, float]:
 
 
 def _check_apart(row: Row, earlier: Row) -> None:
-    (start, stop), (earlier_start, earlier_stop) = _seconds(row), _seconds(earlier)
+    (start, stop), (earlier_start, earlier_stop) = seconds_of(row), seconds_of(earlier)
     if (is_timed(row) or is_timed(earlier)) and start < earlier_stop and earlier_start < stop:
         raise UserError(
             f"this stretch of {row['bold']} overlaps the one on line {earlier.line}, from "

@@ -1,55 +1,127 @@
-"""The shots of a run, from the events or the video that its row names."""
+"""The shots of a continuous run, from the events or the video that its row names."""
 
+import math
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from fmri_decode.errors import UserError, located
-from fmri_decode.importers.events import JITTER_SECONDS, Event, Span, read_events, tile_run
+from fmri_decode.errors import UserError
+from fmri_decode.files import file_digest
+from fmri_decode.importers import events as timeline
+from fmri_decode.importers.bold_runs import BoldRun
+from fmri_decode.importers.event_stimuli import EventStimuli
+from fmri_decode.importers.events import JITTER_SECONDS, Event, Span
 from fmri_decode.importers.films import film_shots, listed_shots
-from fmri_decode.importers.stimuli import StimulusFiles
+from fmri_decode.importers.media import video_seconds
 from fmri_decode.importers.table import Row
-from fmri_decode.store import BLANK, Shot, Stimulus, StoreWriter
+from fmri_decode.store import BLANK, Shot, content_key
+
+# One event stands for a whole film if it has this share of the events' time.
+FILM_SHARE = 0.8
+FILM_LENGTH_TOLERANCE = 2.0
+MAX_SHOT_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Screening:
+    """The video with the hash ``key`` plays from ``onset`` to ``end``, in seconds on a run's clock."""
+
+    name: str
+    key: int
+    onset: float
+    end: float = math.inf
+
+
+@dataclass
+class RunLabels:
+    """These are a run's ``shots`` and films. In the ``unlabelled`` seconds a film played that is not to be used."""
+
+    shots: tuple[Shot, ...] = ()
+    screenings: list[Screening] = field(default_factory=list)
+    unlabelled: list[tuple[float, float]] = field(default_factory=list)
 
 
 class RunShots:
-    """Adds what runs show to a store, and counts in ``counts`` what the user should hear of.
+    """This adds what runs show to the ``stimuli``, and counts in ``counts`` what the user should hear of."""
 
-    ``file_keys`` has, for each stimulus, the keys of its picture or clip files with the words that name them.
-    ``namings`` has the stimuli's indices with their names, by the column that gives them. ``stand_ins`` are the stimuli
-    whose caption is only a `trial_type`.
-    """
+    def __init__(self, stimuli: EventStimuli, counts: Counter[str]) -> None:
+        self.stimuli, self.counts = stimuli, counts
+        self._videos: dict[Path, tuple[int, float]] = {}
 
-    def __init__(self, writer: StoreWriter, counts: Counter[str]) -> None:
-        self.writer, self.counts = writer, counts
-        self.file_keys: dict[int, dict[int, str]] = {}
-        self.namings: dict[str, dict[tuple[int, str], None]] = {"stim_file": {}, "trial_type": {}, "caption": {}}
-        self._captioned: set[int] = set()
-        self._files = StimulusFiles(writer)
-        self._stimuli: dict[tuple[str, int | None, int | None], int] = {}
+    def read(self, run: BoldRun, events: Sequence[Event], n_scans: int) -> RunLabels:
+        """Find the shots that tile the ``n_scans`` of the whole file on the stimulus clock."""
+        row, labels = run.row, RunLabels()
+        if not (row["events"] or row["video"]):
+            return labels
+        events = timeline.within_run(events, run.seconds, self.counts)
+        spans = self._video_spans(run, events, labels) if row["video"] else self._event_spans(run, events, labels)
+        labels.shots = timeline.tile_run(spans, n_scans, run.timing.tr)
+        self._check(row, spans, labels.shots, run.seconds)
+        return labels
 
-    @property
-    def stand_ins(self) -> set[int]:
-        return set(range(len(self.writer.stimuli))) - self._captioned
+    def _event_spans(self, run: BoldRun, events: Sequence[Event], labels: RunLabels) -> list[Span]:
+        spans = []
+        for event in self._shown(events, run.timing.tr):
+            if film := self.stimuli.film_of(event):
+                end = event.end if event.duration else math.inf
+                labels.screenings.append(Screening(event.stimulus, self._video(film)[0], event.onset, end))
+                spans += self._detected(film, labels.screenings[-1], event.onset, min(end, run.seconds))
+            else:
+                spans.append((event.onset, event.end, self.stimuli.of_event(event)))
+        return spans
 
-    def read(self, row: Row, tr: float, n_raw_scans: int, n_scans: int) -> tuple[tuple[Shot, ...], dict[int, str]]:
-        """Return the shots that tile the ``n_scans`` of the whole file, and the keys of the files that they show."""
-        run_seconds = n_raw_scans * tr
-        keys: dict[int, str] = {}
-        if row["events"]:
-            spans = self._event_spans(row, read_events(row.path("events"), run_seconds), keys)
-        elif row["video"]:
-            spans = self._film_spans(row, run_seconds)
-        else:
-            return (), keys
-        shots = tile_run(spans, n_scans, tr)
-        self._check(row, spans, shots, run_seconds)
-        return shots, keys
+    def _video_spans(self, run: BoldRun, events: Sequence[Event], labels: RunLabels) -> list[Span]:
+        row, path = run.row, run.row.path("video")
+        key, seconds = self._video(path)
+        onset, film = _film_start(row, events, seconds)
+        name = row["video"] if row.line else path.name
+        labels.screenings.append(screening := Screening(name, key, onset))
+        if not row["events"]:
+            return self._detected(path, screening, 0, run.seconds)
+        if film:
+            outside = [(onset, film.onset), (film.end, onset + seconds)]
+            labels.unlabelled += [(start, stop) for start, stop in outside if stop - start > FILM_LENGTH_TOLERANCE]
+            return self._detected(path, screening, film.onset, min(film.end, run.seconds))
+        shown = self._shown(events, run.timing.tr)
+        # With an onset, events before the film or after it are not its shots.
+        during = [e for e in shown if not row["video_onset"] or onset <= (e.onset + e.end) / 2 < onset + seconds]
+        shots = listed_shots(self.stimuli.writer, path, [(e.onset - onset, e.end - onset) for e in during])
+        by_line = {event.row.line: shot for event, shot in zip(during, shots, strict=True)}
+        return [
+            (e.onset, e.end, self.stimuli.of_event(e, by_line.get(e.row.line), f"{name}@{e.onset - onset:g}"))
+            for e in shown
+            if e.name or e.row.line in by_line
+        ]
+
+    def _shown(self, events: Sequence[Event], tr: float) -> list[Event]:
+        shown = timeline.without_repeated_rows([event for event in events if event.is_kept])
+        timeline.check_apart(shown)
+        blocks = timeline.joined_blocks(shown, tr)
+        self.counts["brief events that were joined to the one before them, in blocks"] += len(shown) - len(blocks)
+        return blocks
+
+    def _detected(self, path: Path, screening: Screening, start: float, stop: float) -> list[Span]:
+        """Give the film's own shots between two times of the run."""
+        spans = []
+        for shot in film_shots(self.stimuli.writer, path):
+            onset, end = max(screening.onset + shot.onset, start), screening.onset + shot.end
+            if onset < stop and end > start:
+                spans.append((onset, min(end, stop), self.stimuli.of_shot(f"{screening.name}@{shot.onset:g}", shot)))
+        return spans
+
+    def _video(self, path: Path) -> tuple[int, float]:
+        """Give a video's key and its length in seconds."""
+        if path not in self._videos:
+            self._videos[path] = content_key(file_digest(path)), video_seconds(path)
+        return self._videos[path]
 
     def _check(self, row: Row, spans: list[Span], shots: tuple[Shot, ...], run_seconds: float) -> None:
         shown = [shot for shot in shots if shot.stimulus != BLANK]
         if not any(shot.n_scans for shot in shown):
             raise UserError(
-                f"no event in {row['events'] or row['video']} covers most of a scan. List what was shown, with its "
-                "duration in seconds; to leave the run unlabelled, name no events file."
+                f"no event in {row['events'] or row['video']} shows anything during the scans. Check its rows and any "
+                "--keep; to leave the run unlabelled, name no events file."
             )
         ends = [end for _, end, _ in spans]
         counts = self.counts
@@ -59,49 +131,27 @@ class RunShots:
             max(ends) < run_seconds / 2 and not row["stop"]
         )
 
-    def _film_spans(self, row: Row, run_seconds: float) -> list[Span]:
-        shots = [shot for shot in film_shots(self.writer, row.path("video")) if shot.onset < run_seconds]
-        spans = []
-        for shot in shots:
-            name = f"{row['video']}@{shot.onset:g}"
-            stimulus = self._stimulus(name, "", shot.picture, shot.motion)
-            self.namings["stim_file"][stimulus, name] = None
-            spans.append((shot.onset, shot.end, stimulus))
-        return spans
 
-    def _event_spans(self, row: Row, events: list[Event], keys: dict[int, str]) -> list[Span]:
-        """Adds the pictures and clips that the events show to ``keys``."""
-        times = [(event.onset, event.end) for event in events]
-        shots = listed_shots(self.writer, row.path("video"), times) if row["video"] else [None] * len(events)
-        spans = []
-        for event, shot in zip(events, shots, strict=True):
-            picture, motion, name, key = None, None, event.caption, None
-            if event.row["stim_file"]:
-                # BIDS keeps stimuli in a folder at the root of the data set.
-                folders = [row.file.parent, *(p / "stimuli" for p in event.row.file.absolute().parents)]
-                with located(event.row):
-                    picture, key = self._files.add(event.row.path("stim_file", also_in=folders))
-                name = event.row["stim_file"]
-            elif shot:
-                picture, motion, name = shot.picture, shot.motion, f"{row['video']}@{event.onset:g}"
-            self.counts["events with no caption or trial_type"] += not event.caption
-            stimulus = self._stimulus(name, event.caption, picture, motion)
-            self._record_names(stimulus, name, event)
-            if key is not None:
-                keys[key] = self.file_keys.setdefault(stimulus, {})[key] = f"the stimulus {name}"
-            spans.append((event.onset, event.end, stimulus))
-        return spans
-
-    def _record_names(self, stimulus: int, name: str, event: Event) -> None:
-        has_file = self.writer.stimuli[stimulus].picture is not None
-        cells = {"stim_file": name * has_file, "trial_type": event.row["trial_type"], "caption": event.row["caption"]}
-        for column, cell in cells.items():
-            self.namings[column][stimulus, cell] = None
-        if event.row["caption"]:
-            self._captioned.add(stimulus)
-
-    def _stimulus(self, name: str, caption: str, picture: int | None, motion: int | None) -> int:
-        if (content := (caption, picture, motion)) not in self._stimuli:
-            self._stimuli[content] = len(self.writer.stimuli)
-            self.writer.stimuli.append(Stimulus(name, (caption,) if caption else (), picture, (), motion))
-        return self._stimuli[content]
+def _film_start(row: Row, events: Sequence[Event], video_seconds: float) -> tuple[float, Event | None]:
+    """Give the second at which the row's video starts, and the event that stands for all of it, if one does."""
+    given = row.number("video_onset") if row["video_onset"] else None
+    shown = [event for event in events if not event.is_rest]
+    film = max((event for event in shown if event.is_kept), key=lambda event: event.duration, default=None)
+    if not film or film.is_described:
+        return given or 0.0, None
+    # The video is the event itself, or also has what the events before it mark, or also the whole lead-in.
+    starts = (film.onset, shown[0].onset, 0.0)
+    start = min(starts, key=lambda start: abs(film.end - start - video_seconds))
+    is_as_long = abs(film.duration - video_seconds) <= FILM_LENGTH_TOLERANCE
+    if not is_as_long and film.duration < FILM_SHARE * sum(event.duration for event in shown):
+        return given or 0.0, None
+    if abs(film.end - start - video_seconds) <= FILM_LENGTH_TOLERANCE and film.duration >= video_seconds / 2:
+        return start if given is None else given, film
+    if film.duration <= MAX_SHOT_SECONDS:
+        return given or 0.0, None
+    if given is None and film.onset > JITTER_SECONDS:
+        raise UserError(
+            f"{row['video']} lasts {video_seconds:g} s, and its event {film.duration:g} s from {film.onset:g} s, so "
+            "its start is not known. Give the second of the run at which it starts as video_onset."
+        )
+    return given or 0.0, film

@@ -9,10 +9,12 @@ from fmri_decode.importers.film_time import with_films
 from fmri_decode.importers.holdout import cut_from_training, subjects_with_runs_to_spare, subjects_without
 from fmri_decode.importers.run_files import RunFile, RunFiles
 from fmri_decode.importers.splits import Candidate, assign_splits, linked_groups
-from fmri_decode.importers.stretches import GAP_SECONDS, Stretch, leave_gaps
-from fmri_decode.store import Split
+from fmri_decode.importers.stretches import GAP_SECONDS, Stretch, leave_gaps, without_stimuli_of
+from fmri_decode.store import SPLITS, Split
 
 SPLIT_WORDS: dict[Split, str] = {"val": "validation", "test": "test"}
+MAX_DRAWS = 20
+BY_STIMULUS = "With --as trials and no split column, single stimuli are held out in place of runs."
 
 
 class RunSplitter:
@@ -21,24 +23,18 @@ class RunSplitter:
     def __init__(self, files: RunFiles, runs: Sequence[RunFile], declared: Sequence[Split | None]) -> None:
         self.files, self.runs, self.declared = files, runs, declared
         self.notes: list[str] = []
+        self._identities = [files.stimuli.keys.get(index) for index in range(len(files.writer.stimuli))]
 
     def split(self, stretches: Sequence[Stretch], seed: int) -> list[Stretch]:
         n_scans = sum(stretch.n_scans for stretch in stretches)
-        stretches = self._with_films(self._leave_gaps(self._with_acquisitions(stretches)))
-        training = [(s.subject, s.acquisition) for s in stretches if s.split == "train" and s.source.shots]
-        well_supplied = subjects_with_runs_to_spare(training)
-        stretches = self._leave_gaps(self._draw(stretches, seed, draw_val=bool(well_supplied)))
-
-        lacking_val = subjects_without("val", stretches)
-        if "val" in self.declared:
-            lacking_val -= well_supplied
-        if None in self.declared:
-            stretches = self._cut("test", lacking_val & subjects_without("test", stretches), stretches)
-        stretches = self._cut("val", lacking_val, stretches)
-
+        n_showings = self._n_showings(stretches)
+        stretches = self._without_repeats(self._with_films(self._leave_gaps(self._with_acquisitions(stretches))))
+        stretches = self._held_out(stretches, seed)
+        if n_dropped := n_showings - self._n_showings(stretches):
+            self.notes.append(f"showings left out, as their stimulus is held out or lies beside one: {n_dropped}")
         if n_left_out := n_scans - sum(stretch.n_scans for stretch in stretches):
             self.notes.append(
-                f"scans left out to keep the splits {GAP_SECONDS:g} s apart, with no shot in two of them: {n_left_out}"
+                f"scans left out to keep the splits {GAP_SECONDS:g} s apart, with no stimulus in two: {n_left_out}"
             )
         if new_viewers := sorted({s.subject for s in stretches if s.split == "train" and not s.source.shots}):
             self.notes.append(
@@ -53,6 +49,52 @@ class RunSplitter:
         labelled = {stretch.acquisition for stretch in stretches if stretch.source.shots}
         return [stretch for stretch in stretches if stretch.source.shots or stretch.acquisition not in labelled]
 
+    def _n_showings(self, stretches: Sequence[Stretch]) -> int:
+        return sum(shot.stimulus in self.files.stimuli.keys for stretch in stretches for shot in stretch.source_shots)
+
+    def _without_repeats(self, stretches: Sequence[Stretch]) -> list[Stretch]:
+        """Leave the other showings of the stimuli that are declared test or validation out of the earlier splits."""
+        kept = self._without_held_out(stretches)
+        if emptied := _trained_subjects(stretches) - _trained_subjects(kept):
+            raise UserError(
+                f"subject {min(emptied)!r} has nothing to train on, as nearly every stimulus is in two splits. Hold "
+                f"out other runs. {BY_STIMULUS}"
+            )
+        return kept
+
+    def _held_out(self, stretches: Sequence[Stretch], seed: int) -> list[Stretch]:
+        """Draw whole runs where some can be spared, and otherwise cut the splits that are lacking in time."""
+        training = [(s.subject, s.acquisition) for s in stretches if s.split == "train" and s.source.shots]
+        well_supplied = subjects_with_runs_to_spare(training)
+        placed = self._leave_gaps(self._draw(stretches, seed, draw_val=bool(well_supplied)))
+        lacking_val = subjects_without("val", placed)
+        if "val" in self.declared:
+            lacking_val -= well_supplied
+        if None in self.declared:
+            placed = self._cut("test", lacking_val & subjects_without("test", placed), placed)
+        placed = self._cut("val", lacking_val, placed)
+        if None in self.declared and not _has_every_split(placed) and self._has_repeats(stretches):
+            self.notes.clear()
+            return self._draw_despite_repeats(stretches, seed)
+        return placed
+
+    def _has_repeats(self, stretches: Sequence[Stretch]) -> bool:
+        """Say whether a subject saw some picture or clip in two runs."""
+        shown = [(s.subject, identity) for s in stretches for identity in s.identities(self._identities)]
+        return len(set(shown)) < len(shown)
+
+    def _draw_despite_repeats(self, stretches: Sequence[Stretch], seed: int) -> list[Stretch]:
+        """Draw runs as if they shared no stimuli, and leave the held-out stimuli out of the other runs."""
+        for attempt in range(MAX_DRAWS):
+            drawn = self._leave_gaps(self._draw(stretches, seed + attempt, draw_val=True, links_stimuli=False))
+            placed = self._without_held_out(drawn)
+            if _has_every_split(placed) and _trained_subjects(placed) == _trained_subjects(stretches):
+                return placed
+        raise UserError(f"nothing can be held out, as the same pictures or clips recur throughout. {BY_STIMULUS}")
+
+    def _without_held_out(self, stretches: Sequence[Stretch]) -> list[Stretch]:
+        return without_stimuli_of("val", without_stimuli_of("test", stretches, self._identities), self._identities)
+
     def _with_acquisitions(self, stretches: Sequence[Stretch]) -> list[Stretch]:
         """A file under another mask, or a copy under another name, is the same acquisition."""
         groups = linked_groups([(run.file, run.bold.signal) for run in self.runs])
@@ -65,7 +107,7 @@ class RunSplitter:
         links: list[list[Hashable]] = []
         for stretch in labelled:
             run = self.runs[stretch.index]
-            links.append([run.file, *run.bold.scan_keys, *([] if run.video is None else [run.video])])
+            links.append([run.file, *run.bold.scan_keys, *run.videos])
         by_row = {stretch.index: stretch for stretch in with_films(labelled, links)}
         return [by_row.get(stretch.index, stretch) for stretch in stretches]
 
@@ -81,11 +123,16 @@ class RunSplitter:
                 )
         return shortened
 
-    def _draw(self, stretches: Sequence[Stretch], seed: int, draw_val: bool) -> list[Stretch]:
+    def _draw(
+        self, stretches: Sequence[Stretch], seed: int, draw_val: bool, links_stimuli: bool = True
+    ) -> list[Stretch]:
         candidates = []
         for stretch in stretches:
             run, declared = self.runs[stretch.index], self.declared[stretch.index]
             exclusive = self.files.exclusive(run, stretch)
+            if not links_stimuli:
+                repeatable = stretch.identities(self._identities)
+                exclusive = {key: words for key, words in exclusive.items() if key not in repeatable}
             if declared in (None, "train") and stretch.source.shots:
                 # Of two viewings of one film, neither would be a fair test of the other.
                 exclusive["film", stretch.film] = f"the film of run {stretch.film}"
@@ -107,3 +154,11 @@ class RunSplitter:
                 f"shows the same pictures throughout (add runs, or declare {split} rows): {', '.join(uncut)}"
             )
         return cut
+
+
+def _has_every_split(stretches: Sequence[Stretch]) -> bool:
+    return {stretch.split for stretch in stretches if stretch.n_shown} == set(SPLITS)
+
+
+def _trained_subjects(stretches: Sequence[Stretch]) -> set[str]:
+    return {stretch.subject for stretch in stretches if stretch.split == "train" and stretch.n_shown}

@@ -35,6 +35,9 @@ def assign_splits(candidates: Sequence[Candidate], seed: int, *, draw_val: bool 
     splits: list[Split] = [candidate.declared or "train" for candidate in candidates]
     _check_disjoint(candidates, splits)
     groups = _training_groups(candidates, splits, seed)
+    # Repeats can chain most of the data into one group, which is then the last to be held out.
+    n_training = sum(map(len, groups))
+    groups.sort(key=lambda group: 2 * len(group) > n_training and len(groups) > 2)
     n_held_out = max(1, round(HELD_OUT_SHARE * len(groups)))
     wanted: list[Split] = ["val"] if draw_val and "val" not in splits else []
     if any(candidate.declared is None for candidate in candidates):

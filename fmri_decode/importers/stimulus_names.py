@@ -13,7 +13,7 @@ from fmri_decode.errors import UserError
 from fmri_decode.importers.media import CLIP_SUFFIXES
 
 
-class _Name(NamedTuple):
+class StimulusName(NamedTuple):
     """This is a name in lower case and in parts, with no leading zeros in a ``stem`` that is a number."""
 
     folders: tuple[str, ...]
@@ -21,7 +21,7 @@ class _Name(NamedTuple):
     suffix: str
 
     @classmethod
-    def of(cls, text: str) -> "_Name":
+    def of(cls, text: str) -> "StimulusName":
         path = PurePosixPath(unicodedata.normalize("NFC", text).casefold().replace("\\", "/"))
         is_media = path.suffix in CLIP_SUFFIXES or path.suffix in Image.registered_extensions()
         stem, suffix = (path.stem, path.suffix) if is_media else (path.name, "")
@@ -29,7 +29,7 @@ class _Name(NamedTuple):
         number = re.fullmatch(r"0*(\d+)(\.0)?", stem)
         return cls(tuple(part for part in path.parent.parts if part != ".."), number[1] if number else stem, suffix)
 
-    def fits(self, other: "_Name") -> bool:
+    def fits(self, other: "StimulusName") -> bool:
         """Say whether two names of one stem differ only in what one of them leaves out."""
         same_folders = all(a == b for a, b in zip(self.folders[::-1], other.folders[::-1], strict=False))
         return same_folders and len({self.suffix, other.suffix} - {""}) < 2
@@ -41,12 +41,12 @@ def match_names(names: Iterable[str], entries: Mapping[str, Hashable]) -> dict[s
     A key that is spelled as a name belongs to that name alone. Any other may differ in letter case, a number's leading
     zeros, and a folder or suffix that one side leaves out, as long as that leaves no doubt.
     """
-    parsed = {name: _Name.of(name) for name in names}
+    parsed = {name: StimulusName.of(name) for name in names}
     matches = {name: name for name in parsed if name in entries}
     free_keys = defaultdict(list)
     for key in entries:
         if key not in matches:
-            parts = _Name.of(key)
+            parts = StimulusName.of(key)
             free_keys[parts.stem].append((key, parts))
     claims: dict[str, str] = {}
     for name, parts in parsed.items():

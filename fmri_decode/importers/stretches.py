@@ -15,6 +15,9 @@ GAP_SECONDS = 15.0
 MIN_STRETCH_SCANS = 10
 """A stretch is detrended and z-scored alone, which leaves little of a shorter one."""
 
+Identities = Sequence[int | None]
+"""For each stimulus, what its showings share if it may be in one split only."""
+
 
 @dataclass(frozen=True)
 class Stretch:
@@ -68,9 +71,10 @@ class Stretch:
         """The number of shots that own a scan and are not blank."""
         return sum(shot.stimulus != BLANK and shot.n_scans > 0 for shot in self.source_shots)
 
-    def pictures(self, stimuli: Sequence[Stimulus]) -> set[int]:
-        shown = (stimuli[shot.stimulus].picture for shot in self.source_shots if shot.stimulus != BLANK)
-        return {picture for picture in shown if picture is not None}
+    def identities(self, identities: Identities) -> set[int]:
+        """Give those of the stimuli that the stretch shows."""
+        shown = (identities[shot.stimulus] for shot in self.source_shots if shot.stimulus != BLANK)
+        return {identity for identity in shown if identity is not None}
 
     def as_recording(self, name: str, start: int, keys: Sequence[int]) -> Recording:
         """Make the store's record of the stretch, whose scans begin at row ``start``."""
@@ -149,20 +153,33 @@ def _clear_of(stretch: Stretch, held_out: Stretch, lag: float) -> tuple[int, int
     return stretch.first, stretch.stop
 
 
-def without_pictures_of(split: Split, stretches: Sequence[Stretch], stimuli: Sequence[Stimulus]) -> list[Stretch]:
-    """Cut out of the training stretches every shot whose picture or clip is also shown in ``split``."""
-    held_out = {picture for s in stretches if s.split == split for picture in s.pictures(stimuli)}
+def identities_of(stimuli: Sequence[Stimulus]) -> Identities:
+    return [stimulus.identity for stimulus in stimuli]
+
+
+def without_stimuli_of(split: Split, stretches: Sequence[Stretch], identities: Identities) -> list[Stretch]:
+    """Cut out of the earlier splits every shot whose stimulus is also shown in ``split``."""
+    held_out = {identity for s in stretches if s.split == split for identity in s.identities(identities)}
     kept = []
     for stretch in stretches:
-        if stretch.split != "train" or held_out.isdisjoint(stretch.pictures(stimuli)):
+        if SPLITS.index(stretch.split) >= SPLITS.index(split) or held_out.isdisjoint(stretch.identities(identities)):
             kept.append(stretch)
             continue
-        repeated = [s for s in stretch.source_shots if s.stimulus != BLANK and stimuli[s.stimulus].picture in held_out]
-        firsts = [stretch.first, *map(_stop_scan, repeated)]
-        stops = [*(shot.first_scan for shot in repeated), stretch.stop]
-        pieces = [replace(stretch, first=first, stop=stop) for first, stop in zip(firsts, stops, strict=True)]
-        kept += [piece for piece in pieces if piece.n_scans >= MIN_STRETCH_SCANS]
+        is_repeated = np.zeros(stretch.source.n_scans, bool)
+        for shot in stretch.source_shots:
+            if shot.stimulus != BLANK and identities[shot.stimulus] in held_out:
+                is_repeated[min(shot.first_scan, len(is_repeated) - 1) : _stop_scan(shot)] = True
+        kept += without_scans(stretch, is_repeated)
     return kept
+
+
+def without_scans(stretch: Stretch, is_cut: np.ndarray) -> list[Stretch]:
+    """Cut out the marked scans of the stretch's source. Pieces that are short, or show nothing, go too."""
+    if not is_cut[stretch.first : stretch.stop].any():
+        return [stretch]
+    edges = stretch.first + np.flatnonzero(np.diff(is_cut[stretch.first : stretch.stop], prepend=True, append=True))
+    pieces = [replace(stretch, first=first, stop=stop) for first, stop in edges.reshape(-1, 2).tolist()]
+    return [p for p in pieces if p.n_scans >= MIN_STRETCH_SCANS and (p.n_shown or not p.source.shots)]
 
 
 def _stop_scan(shot: Shot) -> int:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from fmri_decode.errors import UserError, first_line
+from fmri_decode.importers.datalad import require_content
 
 MAX_BYTES = 256 << 20
 MAX_CAPTION_CHARACTERS = 2000
@@ -31,10 +32,15 @@ class Row:
     ignored: dict[str, str]
 
     def __str__(self) -> str:
-        return f"{self.file}, line {self.line}"
+        """A row that comes from no table has line 0, and its file is the run that it stands for."""
+        return f"{self.file}, line {self.line}" if self.line else str(self.file)
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
+
+    @property
+    def all_cells(self) -> dict[str, str]:
+        return self.cells | self.ignored
 
     def number(self, column: str) -> float:
         text = self[column]
@@ -60,6 +66,7 @@ class Row:
         """The existing file that a cell names, relative to the table or else to one of ``also_in``."""
         name = Path(self[column].replace("\\", "/")).expanduser()
         for folder in (self.file.parent, *also_in):
+            require_content([folder / name])
             if (folder / name).is_file():
                 return folder / name
         raise UserError(
@@ -67,15 +74,21 @@ class Row:
         )
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str]) -> list[Row]:
-    """The non-empty rows under the first line that names all ``required`` columns, which must be filled."""
+def read_table(
+    path: Path, required: Sequence[str], optional: Sequence[str], allow_empty: bool = False, keep_missing: bool = False
+) -> list[Row]:
+    """Read the rows under the first line that names all ``required`` columns, and skip the empty ones.
+
+    The required cells must be filled, unless ``allow_empty`` is set. With ``keep_missing``, a row of `n/a` counts.
+    """
     lines = io.StringIO(read_text(path), newline=None).readlines()
     start, delimiter, header = _find_header(path, lines, required)
     _check_header(path, header, [*required, *optional])
     known = {column: header.index(column) for column in (*required, *optional) if column in header}
     others = {name: index for index, name in enumerate(header) if name and name not in known}
     width = max(index for index, name in enumerate(header) if name) + 1
-    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
+    body = (_with_literal_quotes(line, delimiter) for line in lines[start + 1 :])
+    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
     rows = []
     line = start + 2
     try:
@@ -84,7 +97,8 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str]) -> 
             cells += [""] * (width - len(cells))
             row = Row(path, line, *({name: cells[i] for name, i in some.items()} for some in (known, others)))
             line = start + 2 + reader.line_num
-            if not any(cells) or [_column_name(cell) for cell in raw] == header:
+            is_empty = not any(map(str.strip, raw) if keep_missing else cells)
+            if is_empty or [column_name(cell) for cell in raw] == header:
                 continue
             if any(part.count(delimiter) >= max(1, width - 1) for cell in raw for part in cell.split("\n")[1:]):
                 raise UserError(
@@ -93,7 +107,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str]) -> 
                 )
             if any(cells[width:]):
                 raise UserError(f"{row}: more cells than the header has. Quote text that holds {delimiter!r}.")
-            if empty := [column for column in required if not row[column]]:
+            if not allow_empty and (empty := [column for column in required if not row[column]]):
                 raise UserError(f"{row}: no value for {', '.join(empty)}. Fill it in, or delete the line.")
             rows.append(row)
     except csv.Error as error:
@@ -128,6 +142,7 @@ def read_json(path: Path, remedy: str, allow_list: bool = False) -> Any:
             raise ValueError(f"the id {Counter(name for name, _ in pairs).most_common(1)[0][0]!r} is given twice")
         return content
 
+    require_content([path])
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MB")
@@ -141,6 +156,7 @@ def read_json(path: Path, remedy: str, allow_list: bool = False) -> Any:
 
 def read_text(path: Path) -> str:
     """Read a UTF-8 file that a user wrote."""
+    require_content([path])
     if not path.is_file():
         raise UserError(f"{path}: no such file. Check the path.")
     if path.stat().st_size > MAX_BYTES:
@@ -151,8 +167,26 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path} is not UTF-8 text. Save it as TSV or CSV in UTF-8.") from error
 
 
-def _column_name(cell: str) -> str:
+def column_name(cell: str) -> str:
+    """Spell a column's name as `Row` does, whatever its letter case and spaces."""
     return re.sub(r"[\s-]+", "_", cell.strip().lower())
+
+
+def _with_literal_quotes(line: str, delimiter: str) -> str:
+    """Quote each cell that begins with a quoted word and goes on after it, which no writer of CSV would produce."""
+    if '"' not in line:
+        return line
+    other = re.escape(delimiter)
+    cell = rf'(?:^|(?<={other})) *"[^"{other}\n]+"(?!") *[^\s{other}][^{other}\n]*'
+    quoted = rf'(?:^|(?<={other})) *"(?:[^"]|"")*"(?={other}|$)'
+    return re.sub(rf"({quoted})|{cell}", lambda m: m[1] or '"{}"'.format(m[0].replace('"', '""')), line)
+
+
+def _is_slip_for(name: str, column: str) -> bool:
+    """Say whether a name is the column's with a letter added, lost, changed or moved, or with `_file` or its like."""
+    extra, lacking = Counter(name) - Counter(column), Counter(column) - Counter(name)
+    is_typo = max(extra.total(), lacking.total()) <= 1 and difflib.SequenceMatcher(None, name, column).ratio() >= 0.8
+    return is_typo or bool(re.fullmatch(rf"{re.escape(column)}_?(file|path|name|id)+s?", name))
 
 
 def _possible_headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
@@ -160,7 +194,7 @@ def _possible_headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
     for number, line in enumerate(lines[: MAX_TITLE_LINES + 1]):
         for delimiter in DELIMITERS:
             cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-            yield number, delimiter, [_column_name(cell) for cell in cells]
+            yield number, delimiter, [column_name(cell) for cell in cells]
 
 
 def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
@@ -181,8 +215,7 @@ def _check_header(path: Path, header: list[str], known: list[str]) -> None:
         if name in known and header.count(name) > 1:
             raise UserError(f"{path} has two columns named {name}. Delete or rename one.")
         # Other columns are ignored, so a misspelt `split` or `mask` would otherwise change the result.
-        close = difflib.get_close_matches(name, absent, n=1, cutoff=0.8)
-        close += [column for column in absent if re.fullmatch(rf"{column}_?(file|path|name|id)+s?", name)]
+        close = [column for column in absent if _is_slip_for(name, column)]
         if name not in known and close:
             raise UserError(
                 f"{path} has a column {name!r} but none named {close[0]!r}. Rename it to {close[0]!r} "

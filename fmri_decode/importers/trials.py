@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +14,20 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.importers.caption_file import read_caption_file
 from fmri_decode.importers.captions import Naming, add_captions
 from fmri_decode.importers.downloads import progress
-from fmri_decode.importers.manifest import declared_split, manifest_notes, read_manifest
+from fmri_decode.importers.manifest import declared_split, ignored_column_notes, read_manifest, split_notes
+from fmri_decode.importers.masks import Mask
 from fmri_decode.importers.matrices import array_in
 from fmri_decode.importers.orientation import array_file, transposed_trials, transposition_notes
 from fmri_decode.importers.splits import Candidate, assign_splits
 from fmri_decode.importers.stimuli import StimulusFiles
+from fmri_decode.importers.surfaces import hemisphere_files
 from fmri_decode.importers.table import Row
 from fmri_decode.importers.volumes import Series
 from fmri_decode.store import Recording, Shot, Stimulus, StoreWriter, content_key, create_store
+from fmri_decode.store.work import Arrays
+
+VALUES_PER_STEP = 1 << 25
+AFNI_STATISTIC = re.compile(r"_(Fstat|Tstat|R\^2)$")
 
 
 def prepare_trials(
@@ -40,7 +47,7 @@ def prepare_trials(
     caption_file = read_caption_file(captions) if captions else None
     settings = {"importer": "trials", "manifest": manifest.name, "flat_map": flat_map, "split_seed": seed}
     with create_store(out, settings, overwrite=overwrite) as writer:
-        writer.notes += manifest_notes(rows)
+        writer.notes += ignored_column_notes(rows)
         if n_unnamed := sum(not (row["image"] or row["stimulus"]) for row in rows):
             writer.notes.append(f"trials with no image or stimulus column to group their repeats: {n_unnamed}")
         stimuli, picture_keys = _add_stimuli(writer, rows)
@@ -66,6 +73,7 @@ def prepare_trials(
             )
         splits = assign_splits(candidates, seed)
         writer.recordings = [replace(r, split=split) for r, split in zip(recordings, splits, strict=True)]
+        writer.notes[:0] = split_notes(writer.recordings, any(candidate.declared is None for candidate in candidates))
 
 
 def _stimulus_name(row: Row) -> str:
@@ -87,12 +95,24 @@ def _namings(rows: list[Row], indices: dict[str, int]) -> dict[str, Naming]:
     return {column: dict.fromkeys(zip(shown, cells, strict=True)) for column, cells in names.items()}
 
 
+def _read_pictures(writer: StoreWriter, rows: list[Row]) -> tuple[StimulusFiles, dict[str, Path]]:
+    """Read the rows' images, and give them with the path of each cell."""
+    named: dict[Path, Row] = {}
+    paths = {}
+    for row in rows:
+        if row["image"] and row["image"] not in paths:
+            with located(row):
+                paths[row["image"]] = row.path("image")
+            named.setdefault(paths[row["image"]], row)
+    return StimulusFiles(writer, named), paths
+
+
 def _add_stimuli(writer: StoreWriter, rows: list[Row]) -> tuple[dict[str, int], dict[str, int]]:
     """Gather what the rows say of each stimulus. Returns its index and its picture's key, by name."""
-    files = StimulusFiles(writer)
+    files, paths = _read_pictures(writer, rows)
     indices: dict[str, int] = {}
     picture_keys: dict[str, int] = {}
-    for row in progress(rows, "Reading stimuli", "trial"):
+    for row in rows:
         name = _stimulus_name(row)
         if name not in indices:
             indices[name] = len(writer.stimuli)
@@ -101,7 +121,7 @@ def _add_stimuli(writer: StoreWriter, rows: list[Row]) -> tuple[dict[str, int], 
         with located(row):
             picture = known.picture
             if row["image"]:
-                picture, picture_keys[name] = files.add(row.path("image"))
+                picture, picture_keys[name] = files[paths[row["image"]]]
             if known.picture not in (None, picture):
                 raise UserError(
                     f"stimulus {name!r} has another image in an earlier row. Rows with one stimulus are "
@@ -120,23 +140,27 @@ def _add_betas(writer: StoreWriter, rows: list[Row], flat_map: bool) -> Iterator
         by_file[row["subject"], row["betas"], row["mask"]].append(row)
     transposed = transposed_trials(rows)
     writer.notes += transposition_notes(transposed, "trials")
-    n_missing = 0
+    n_missing, masks = 0, dict[str, Mask]()
     for group in progress(by_file.values(), "Importing", "file"):
         first = group[0]
         with located(first):
             path, array = array_in(first, "betas")
-            mask = first.path("mask") if first["mask"] else None
+            if first["mask"] and first["mask"] not in masks:
+                masks = {first["mask"]: Mask.read(first.path("mask"))}
             is_transposed = array_file(first, "betas") in transposed
-            series = Series(path, mask, flat_map=flat_map, array=array, transposed=is_transposed)
+            series = Series(
+                path,
+                masks.get(first["mask"]),
+                flat_map=flat_map,
+                array=array,
+                transposed=is_transposed,
+                allow_single=True,
+            )
             writer.work.add_sources(first.file, series.path)
             with located(series.path):
                 writer.add_subject(first["subject"], series.voxels)
         wanted = _rows_by_index(group, series)
-        for offset, block in series.blocks():
-            indices = [index for index in range(offset, offset + len(block)) if index in wanted]
-            if not indices:
-                continue
-            betas = block[np.array(indices) - offset]
+        for indices, betas in _parts(writer, series, sorted(wanted), [array, is_transposed]):
             betas[~np.isfinite(betas)] = np.nan
             n_missing += int(np.isnan(betas).sum())
             start = writer.add_scans(first["subject"], betas)
@@ -150,8 +174,24 @@ def _add_betas(writer: StoreWriter, rows: list[Row], flat_map: bool) -> Iterator
         writer.notes.append(f"NaN or infinite values, which are read as the voxel's training mean: {n_missing}")
 
 
+def _parts(
+    writer: StoreWriter, series: Series, indices: list[int], settings: list[Any]
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Yield some of a file's rising row ``indices`` with their values, in steps that an interrupted import keeps."""
+    n_rows = max(1, VALUES_PER_STEP // len(series.voxels.indices))
+    for start in range(0, len(indices), n_rows):
+        part, is_last = indices[start : start + n_rows], start + n_rows >= len(indices)
+
+        def read(part: list[int] = part, is_last: bool = is_last) -> Arrays:
+            return {"betas": series.read(part, verify=is_last)}
+
+        step = ["betas", series.voxels.key, *settings, part]
+        yield part, writer.work.once(hemisphere_files(series.path), step, read)["betas"]
+
+
 def _rows_by_index(rows: list[Row], series: Series) -> dict[int, Row]:
     wanted: dict[int, Row] = {}
+    labels = series.file.afni_labels
     for row in rows:
         with located(row):
             index = row.number("row")
@@ -159,6 +199,11 @@ def _rows_by_index(rows: list[Row], series: Series) -> dict[int, Row]:
                 raise UserError(
                     f"row is {row['row']}, but {series.path} has trials 0 to {series.n_rows - 1}. "
                     "Count from 0; arrays are trials x voxels."
+                )
+            if index < len(labels) and AFNI_STATISTIC.search(labels[int(index)]):
+                raise UserError(
+                    f"row {row['row']} of {series.path} is {labels[int(index)]}, a statistic and no response. Count "
+                    "all of its volumes from 0, or give the file that `3dDeconvolve -cbucket` writes."
                 )
             if (first := wanted.setdefault(int(index), row)) is not row:
                 raise UserError(

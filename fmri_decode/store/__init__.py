@@ -6,6 +6,7 @@ from fmri_decode.store.records import (
     BLANK,
     SPLITS,
     Kind,
+    Presentation,
     Recording,
     Shot,
     Split,
@@ -14,6 +15,7 @@ from fmri_decode.store.records import (
     VoxelLayout,
     content_key,
 )
+from fmri_decode.store.run_log import RunLog
 from fmri_decode.store.writer import StoreWriter, create_store
 
 __all__ = [
@@ -22,7 +24,9 @@ __all__ = [
     "OWN_CAPTIONS",
     "SPLITS",
     "Kind",
+    "Presentation",
     "Recording",
+    "RunLog",
     "Shot",
     "Split",
     "Stimulus",

@@ -17,8 +17,20 @@ from fmri_decode.errors import UserError, first_line
 from fmri_decode.store import layout
 from fmri_decode.store.annotations import METHODS, read_annotations
 from fmri_decode.store.pictures import decode_motion
-from fmri_decode.store.records import BLANK, SPLITS, Kind, Recording, Shot, Split, Stimulus, Subject, VoxelLayout
+from fmri_decode.store.records import (
+    BLANK,
+    SPLITS,
+    Kind,
+    Presentation,
+    Recording,
+    Shot,
+    Split,
+    Stimulus,
+    Subject,
+    VoxelLayout,
+)
 from fmri_decode.store.rows import RowReader
+from fmri_decode.store.run_log import RunLog
 
 OWN_CAPTIONS = "own"
 
@@ -60,6 +72,9 @@ class Store:
             if "recordings/source_runs" in file:
                 self._source_runs = file["recordings/source_runs"].asstr()[:]
                 self._source_offsets = file["recordings/source_offsets"][:]
+            self._presentations = np.full(len(self._names), "null")
+            if "recordings/presentations" in file:
+                self._presentations = file["recordings/presentations"].asstr()[:]
             self._check_index(np.array([len(group["scans"]) for group in groups]), len(file["pictures/png"]))
         if unknown := set(subjects or ()) - self.subjects.keys():
             raise UserError(f"{self.path} has no subject {min(unknown)!r}. It has {list(self.subjects)}.")
@@ -86,6 +101,7 @@ class Store:
 
     def recording(self, index: int) -> Recording:
         subject, split, start, n_scans, tr, shot, n_shots, key, n_keys = self._table[index].item()
+        presentation = None if (text := self._presentations[index]) == "null" else Presentation(*json.loads(text))
         return Recording(
             subject=self._subject_names[subject],
             name=self._names[index],
@@ -98,6 +114,7 @@ class Store:
             session=self._sessions[index],
             source_run=self._source_runs[index],
             source_offset=int(self._source_offsets[index]),
+            presentation=presentation,
         )
 
     def recordings(
@@ -138,6 +155,18 @@ class Store:
         """The size in bytes of each file that was imported."""
         with self._reading():
             return json.loads(self._dataset("sources")[()])
+
+    def run_logs(self) -> list[RunLog]:
+        """Give what the import saw of each run, if it was one of runs."""
+        with self._reading():
+            texts = self._dataset("run_logs").asstr()[:] if "run_logs" in self._dataset("/") else []
+            return [RunLog(**json.loads(text)) for text in texts]
+
+    def background(self, subject: str) -> np.ndarray | None:
+        """Give one whole volume of the subject in 256 greys, if the store has one."""
+        with self._reading():
+            group = self._dataset(f"subjects/{self._subject_names.index(subject)}")
+            return group["background"][:] if "background" in group else None
 
     def scans(self, subject: str, start: int, n_scans: int) -> np.ndarray:
         """(n_scans, n_voxels) float32 rows of a subject. Runs are z-scored; trials are as imported."""
@@ -238,7 +267,7 @@ class Store:
         scans_before = np.concatenate([[0], np.cumsum(shots["n_scans"])])
         owned = scans_before[table["first_shot"] + table["n_shots"]] - scans_before[table["first_shot"]]
         checks = {
-            "names": len(self._names) == len(self._sessions) == len(table),
+            "names": len(self._names) == len(self._sessions) == len(self._presentations) == len(table),
             "stretches": len(self._source_runs) == len(self._source_offsets) == len(table),
             "order": np.array_equal(table["first_shot"], np.cumsum(table["n_shots"]) - table["n_shots"]),
             "splits": np.isin(table["split"], range(len(SPLITS))).all(),
@@ -254,7 +283,8 @@ class Store:
 
 
 def _layout(group: h5py.Group) -> VoxelLayout:
-    return VoxelLayout(tuple(group.attrs["grid"].tolist()), group["voxels"][:], group.attrs.get("affine"))
+    grid = tuple(group.attrs["grid"].tolist())
+    return VoxelLayout(grid, group["voxels"][:], group.attrs.get("affine"), group.attrs.get("vertices"))
 
 
 def _subject(group: h5py.Group) -> Subject:
@@ -268,6 +298,5 @@ def _subject(group: h5py.Group) -> Subject:
 
 def _stimulus(text: str) -> Stimulus:
     fields = json.loads(text)
-    return Stimulus(
-        fields["name"], tuple(fields["captions"]), fields["picture"], tuple(fields["labels"]), fields["motion"]
-    )
+    captions, labels = tuple(fields["captions"]), tuple(fields["labels"])
+    return Stimulus(fields["name"], captions, fields["picture"], labels, fields["motion"], fields.get("key"))

@@ -22,11 +22,18 @@ def content_key(content: bytes | np.ndarray) -> int:
 
 @dataclass(frozen=True, eq=False)
 class VoxelLayout:
-    """Where a subject's voxels lie: C-order ``indices`` into a ``grid``, with a volume's 4x4 ``affine``."""
+    """Where a subject's voxels lie: C-order ``indices`` into a ``grid``, with a volume's 4x4 ``affine``.
+
+    For a surface file, ``vertices`` has words that are equal only where the grid's columns mean the same places.
+    """
 
     grid: tuple[int, ...]
     indices: np.ndarray
     affine: np.ndarray | None = None
+    vertices: str | None = None
+
+    def is_on_other_vertices(self, other: "VoxelLayout") -> bool:
+        return len({self.vertices, other.vertices} - {None}) > 1
 
     @property
     def key(self) -> int | None:
@@ -48,7 +55,8 @@ class Subject:
 class Stimulus:
     """Something shown. Training uses all its captions, and the first stands for it wherever one is needed.
 
-    ``picture`` indexes the store's pictures and, for a shot of a film, ``motion`` its frames.
+    ``picture`` indexes the store's pictures and, for a shot of a film, ``motion`` its frames. One that is known by its
+    name alone has a ``key``, which stands for its picture wherever splits are kept apart.
     """
 
     name: str
@@ -56,6 +64,12 @@ class Stimulus:
     picture: int | None = None
     labels: tuple[str, ...] = ()
     motion: int | None = None
+    key: int | None = None
+
+    @property
+    def identity(self) -> int | None:
+        """Give what the stimulus's showings share, or None for a class, which may be in every split."""
+        return self.key if self.picture is None else self.picture
 
     @property
     def caption(self) -> str | None:
@@ -74,6 +88,16 @@ class Shot:
 
 
 @dataclass(frozen=True)
+class Presentation:
+    """When a trial was shown: seconds into a ``run``, whose raw scans have the hash ``signal``."""
+
+    run: str
+    signal: int
+    onset: float
+    end: float
+
+
+@dataclass(frozen=True)
 class Recording:
     """A run, or a trial: one scan and one shot, with no TR, named after its stimulus.
 
@@ -85,6 +109,7 @@ class Recording:
 
     A stretch of a run has that run's name as ``source_run``, and its first scan on that run's stimulus clock as
     ``source_offset``. Its shots count from its own start. Any other recording has its ``name`` and 0.
+    A trial that was estimated from a run has its ``presentation``.
     """
 
     subject: str
@@ -98,6 +123,7 @@ class Recording:
     session: str = ""
     source_run: str = ""
     source_offset: int = 0
+    presentation: Presentation | None = None
 
     def __post_init__(self) -> None:
         if not self.source_run:

@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from fmri_decode.files import move_into_place
 from fmri_decode.store import layout
 from fmri_decode.store.pictures import encode_pictures
 from fmri_decode.store.records import SPLITS, Recording, Stimulus, VoxelLayout
+from fmri_decode.store.run_log import RunLog
 from fmri_decode.store.work import Arrays, WorkFolder, working_on
 
 CHUNK_BYTES = 1 << 16
@@ -69,7 +70,7 @@ class _Files:
 
 
 class StoreWriter:
-    """Made by `create_store`. The importer fills ``stimuli``, ``recordings`` and ``notes``.
+    """Made by `create_store`. The importer fills ``stimuli``, ``recordings``, ``notes`` and, for runs, ``run_logs``.
 
     It sets ``classes`` where the data set has a fixed list of labels.
     """
@@ -80,6 +81,7 @@ class StoreWriter:
         self.recordings: list[Recording] = []
         self.notes: list[str] = []
         self.classes: list[str] = []
+        self.run_logs: list[RunLog] = []
         self._file = file
         self._subjects: dict[str, tuple[VoxelLayout, h5py.Dataset]] = {}
         self._pictures, self._motions = _Files(file, "pictures/png"), _Files(file, "motions/mp4")
@@ -96,6 +98,13 @@ class StoreWriter:
                     f"{n_voxels} voxels, but subject {name!r} has {len(known.indices)} in earlier rows. "
                     "Use one mask for all of a subject's files; arrays need one column per voxel."
                 )
+            if voxels.is_on_other_vertices(known):
+                raise UserError(
+                    f"these vertices ({voxels.vertices}) are not those that subject {name!r} has in earlier rows "
+                    f"({known.vertices}). Resample all of a subject's files to one surface."
+                )
+            if not known.vertices and voxels.vertices:
+                self._subjects[name] = (replace(known, vertices=voxels.vertices), self._subjects[name][1])
             a, b = voxels.affine, known.affine
             if voxels.key != known.key or (a is not None and b is not None and not np.allclose(a, b, atol=0.01)):
                 raise UserError(
@@ -107,12 +116,20 @@ class StoreWriter:
         group.attrs.update(name=name, grid=voxels.grid)
         if voxels.affine is not None:
             group.attrs["affine"] = voxels.affine
+        if voxels.vertices:
+            group.attrs["vertices"] = voxels.vertices
         group["voxels"] = voxels.indices
         chunks = (max(1, CHUNK_BYTES // (4 * n_voxels)), n_voxels)
         scans = group.create_dataset(
             "scans", (0, n_voxels), "<f4", maxshape=(None, n_voxels), chunks=chunks, fletcher32=True
         )
         self._subjects[name] = (voxels, scans)
+
+    def add_background(self, subject: str, volume: np.ndarray) -> None:
+        """Keep one whole volume on the subject's grid, in 256 greys, for the mask to be drawn on."""
+        volume = np.nan_to_num(volume, posinf=0, neginf=0)
+        greys = np.interp(volume, (volume.min(), np.quantile(volume, 0.995)), (0, 255)).astype(np.uint8)
+        self._subjects[subject][1].parent.create_dataset("background", data=greys, compression="gzip")
 
     def add_scans(self, subject: str, scans: np.ndarray) -> int:
         """Append (n_scans, n_voxels) values, and return the row of the first."""
@@ -167,14 +184,20 @@ class StoreWriter:
         if any(r.source_offset or r.source_run != r.name for r in self.recordings):
             tables["recordings/source_offsets"] = np.array([r.source_offset for r in self.recordings], "<i8")
             self._write_text("recordings/source_runs", [r.source_run for r in self.recordings])
+        if any(r.presentation for r in self.recordings):
+            presentations = [json.dumps(r.presentation and astuple(r.presentation)) for r in self.recordings]
+            self._write_text("recordings/presentations", presentations)
         for name, table in tables.items():
             self._file.create_dataset(name, data=table, fletcher32=len(table) > 0)
             self._fingerprint.update(table.tobytes())
         self._write_text("recordings/names", [r.name for r in self.recordings])
         self._write_text("recordings/sessions", [r.session for r in self.recordings])
-        self._write_text("stimuli", [json.dumps(asdict(stimulus)) for stimulus in self.stimuli])
+        self._write_text("stimuli", list(map(_stimulus_text, self.stimuli)))
         self._fingerprint.update(json.dumps([list(subjects), self.classes]).encode())
         self._file["sources"] = json.dumps(self.work.list_sources())
+        if self.run_logs:
+            logs = np.array([json.dumps(vars(log)) for log in self.run_logs], object)
+            self._file.create_dataset("run_logs", data=logs, dtype=layout.TEXT)
         self._file.attrs.update(
             format=layout.FORMAT,
             version=layout.VERSION,
@@ -188,6 +211,11 @@ class StoreWriter:
     def _write_text(self, name: str, values: Sequence[str]) -> None:
         self._file.create_dataset(name, data=np.array(values, object), dtype=layout.TEXT)
         self._fingerprint.update(json.dumps(values).encode())
+
+
+def _stimulus_text(stimulus: Stimulus) -> str:
+    # A key is left out where there is none, so that the same files give the same fingerprint in every release.
+    return json.dumps({name: value for name, value in asdict(stimulus).items() if (name, value) != ("key", None)})
 
 
 @contextmanager

@@ -11,10 +11,11 @@ from scipy.io.matlab import MatReadError
 
 from fmri_decode.errors import UserError
 from fmri_decode.importers.downloads import chosen_subjects, hdf5_dataset, not_as_published, require
+from fmri_decode.importers.masks import Mask
 from fmri_decode.importers.nsd import coco
 from fmri_decode.importers.nsd.download import EARLY_TRIALS, Descriptions, Download, Session, TestSet, subject_name
 from fmri_decode.importers.table import read_table
-from fmri_decode.importers.volumes import Series, mask_layout
+from fmri_decode.importers.volumes import Series
 from fmri_decode.store import VoxelLayout
 from fmri_decode.store.work import WorkFolder
 
@@ -51,7 +52,7 @@ def open_native(
     design = _read_design(design_file)
     sessions = []
     for number in numbers:
-        voxels = mask_layout(masks[number], roi_labels)
+        voxels = Mask.read(masks[number], roi_labels).voxels
         responses = _read_responses(root / f"nsddata/ppdata/{subject_name(number)}/behav/responses.tsv")
         counts = {session: _n_trials(path, masks[number], voxels) for session, path in files[number].items()}
         n_trials = max(counts.values())
@@ -62,7 +63,7 @@ def open_native(
                     f"the {counts[session]} trials of {path} are not those of {design_file.name} and responses.tsv. "
                     "Download them again."
                 )
-            read = functools.partial(_read_betas, path, masks[number], roi_labels, voxels)
+            read = functools.partial(_read_betas, path, masks[number], voxels)
             sessions.append(Session(subject_name(number), session, images, voxels, [path, masks[number]], read))
     shared = {image for image, row in info.items() if row.is_shared}
 
@@ -112,17 +113,17 @@ def _read_responses(path: Path) -> dict[int, list[int]]:
 
 def _n_trials(path: Path, mask: Path, voxels: VoxelLayout) -> int:
     if path.suffix != ".hdf5":
-        return Series(path, mask).n_rows
+        return Series(path, Mask(mask, voxels)).n_rows
     with hdf5_dataset(path, "betas", 4) as betas:
         if betas.shape[:0:-1] != voxels.grid:
             raise UserError(f"{path} has shape {betas.shape}, but {mask} is on a grid of {voxels.grid}. Check --roi.")
         return len(betas)
 
 
-def _read_betas(path: Path, mask: Path, labels: Sequence[int] | None, voxels: VoxelLayout) -> np.ndarray:
+def _read_betas(path: Path, mask: Path, voxels: VoxelLayout) -> np.ndarray:
     """(trials, voxels) in percent signal change, with the voxels in C order over (X, Y, Z)."""
     if path.suffix != ".hdf5":
-        return Series(path, mask, labels=labels).read() / PER_PERCENT
+        return Series(path, Mask(mask, voxels)).read() / PER_PERCENT
     x, y, z = np.unravel_index(voxels.indices, voxels.grid)
     with hdf5_dataset(path, "betas", 4) as betas:
         values = np.empty((len(betas), len(x)), np.float32)

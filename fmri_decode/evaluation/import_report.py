@@ -1,0 +1,118 @@
+"""The page of `inspect --report`, on which a wrong import can be seen before a fit."""
+
+import base64
+import io
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+
+from fmri_decode.errors import UserError
+from fmri_decode.evaluation.pages import render_page
+from fmri_decode.importers.confounds import MAX_DISPLACEMENT_MM
+from fmri_decode.store import BLANK, RunLog, Store, summary
+
+N_STIMULI_SHOWN, THUMBNAIL_SIDE = 24, 128
+N_RUNS_OPEN = 12
+MARK = "<!-- fmri-decode import report -->"
+
+
+def write_import_report(store: Store, path: Path | None) -> Path:
+    """Write the page to ``path``, which by default is the store's with `.html` added, and return that."""
+    path = path or store.path.with_name(f"{store.path.name}.html")
+    if path.is_dir() or (path.exists() and MARK.encode() not in _head(path)):
+        raise UserError(f"{path} exists, and is no such page. Give another name after --report.")
+    facts, runs = summary.summarise(store), defaultdict(list)
+    for log in store.run_logs() or _logs_of_recordings(store):
+        runs[log.subject].append(_run(log))
+    subjects = [
+        {"name": name, **subject, "mask": _mask_picture(store, name), "runs": runs[name]}
+        for name, subject in facts["subjects"].items()
+    ]
+    values = {"name": store.path.name, "facts": facts, "subjects": subjects, "stimuli": _stimuli(store)}
+    render_page("import.html.jinja", path, **values, n_open=N_RUNS_OPEN, max_displacement=MAX_DISPLACEMENT_MM)
+    return path
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(200)
+
+
+def _logs_of_recordings(store: Store) -> list[RunLog]:
+    """Describe the runs of a store that kept no logs, from their shots alone."""
+    logs = []
+    for run in store.recordings(kind="runs"):
+        shots = [shot for shot in run.shots if shot.stimulus != BLANK]
+        log = RunLog(run.subject, run.name, "", run.tr or 0, 0, [0.0] * run.n_scans, [], {}, [])
+        log.events = [(s.onset, s.onset + s.duration, store.stimuli[s.stimulus].name, run.split) for s in shots]
+        logs.append(log)
+    return logs
+
+
+def _run(log: RunLog) -> dict[str, Any]:
+    """Lay a run out for drawing. Places along it are seconds, and heights go from 0 at the top to 1."""
+    times = log.start_time + log.tr * (np.arange(len(log.mean_signal)) + 0.5)
+    signal, displacement = np.array(log.mean_signal), np.array(log.displacement)
+    highest_displacement = max(2 * MAX_DISPLACEMENT_MM, displacement.max(initial=0))
+    return {
+        "log": log,
+        "seconds": len(times) * log.tr,
+        "signal": _points(times, (signal.max() - signal) / np.ptp(signal)) if np.ptp(signal) else "",
+        "motion": _points(times, 1 - displacement / highest_displacement) if len(displacement) else "",
+        "motion_limit": 1 - MAX_DISPLACEMENT_MM / highest_displacement,
+        "mean_displacement": displacement.mean() if len(displacement) else None,
+        "n_moved": int((displacement > MAX_DISPLACEMENT_MM).sum()),
+        "n_stored": sum(split is not None for *_, split in log.events),
+    }
+
+
+def _points(times: np.ndarray, heights: np.ndarray) -> str:
+    return " ".join(f"{time:.1f},{height:.2f}" for time, height in zip(times, heights, strict=True))
+
+
+def _mask_picture(store: Store, subject: str) -> str | None:
+    """Draw a volume's mask on one of its own scans, or on nothing where the store has none."""
+    layout, background = store.voxels(subject), store.background(subject)
+    if layout.affine is None or len(layout.grid) != 3:
+        return None
+    from matplotlib.figure import Figure
+
+    mask = np.zeros(layout.grid, np.uint8)
+    mask.flat[layout.indices] = 1
+    images = (
+        nib.Nifti1Image(values, layout.affine) for values in (mask, 0 * mask if background is None else background)
+    )
+    mask_image, scan_image = map(nib.as_closest_canonical, images)
+    mask, scan, sizes = np.asarray(mask_image.dataobj), np.asarray(scan_image.dataobj), mask_image.header.get_zooms()
+    figure = Figure(figsize=(11, 4.2), facecolor="black", layout="constrained")
+    panels, places = figure.subplots(2, 6).ravel(), np.nonzero(mask)
+    cuts = [(2, share) for share in np.linspace(0.05, 0.95, 6)] + [(a, s) for a in (1, 0) for s in (0.2, 0.5, 0.8)]
+    for panel, (axis, share) in zip(panels, cuts, strict=True):
+        index, (across, up) = int(np.quantile(places[axis], share)), np.delete(sizes, axis)
+        drawing: dict[str, Any] = {"origin": "lower", "aspect": up / across, "interpolation": "nearest", "vmin": 0}
+        panel.imshow(scan.take(index, axis).T, cmap="gray", vmax=255, **drawing)
+        panel.imshow(np.ma.masked_equal(mask.take(index, axis).T, 0), cmap="autumn", vmax=3, alpha=0.4, **drawing)
+        panel.set_axis_off()
+    figure.savefig(file := io.BytesIO(), format="png", dpi=90)
+    return _data_url("png", file)
+
+
+def _stimuli(store: Store) -> list[dict[str, Any]]:
+    """Describe some of the stimuli, evenly spread through the store."""
+    cards = []
+    for stimulus in store.stimuli[:: 1 + (len(store.stimuli) - 1) // N_STIMULI_SHOWN or 1]:
+        url = None
+        if stimulus.picture is not None:
+            picture = store.picture(stimulus.picture)
+            picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+            picture.save(file := io.BytesIO(), "JPEG")
+            url = _data_url("jpeg", file)
+        cards.append({"name": stimulus.name, "caption": stimulus.caption, "picture": url})
+    return cards
+
+
+def _data_url(kind: str, file: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

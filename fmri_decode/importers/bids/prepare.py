@@ -1,0 +1,175 @@
+"""`prepare bids`: a BIDS study with its preprocessed runs, imported as its manifest of runs would be."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fmri_decode.errors import UserError
+from fmri_decode.importers.bids import study as bids
+from fmri_decode.importers.bids.names import RUN_ENTITIES, parse_name
+from fmri_decode.importers.bids.study import BidsRun
+from fmri_decode.importers.datalad import require_content
+from fmri_decode.importers.downloads import progress, some_of
+from fmri_decode.importers.masks import Mask, intersection
+from fmri_decode.importers.row_filter import RowFilter
+from fmri_decode.importers.run_options import RunOptions
+from fmri_decode.importers.runs import Study, import_runs
+from fmri_decode.importers.surfaces import hemisphere_files
+from fmri_decode.importers.table import Row, column_name, has_columns, read_text
+
+PREFIXES = {"subject": "sub-", "session": "ses-", "task": "task-"}
+
+
+def prepare_bids(
+    root: Path,
+    out: Path,
+    *,
+    task: Sequence[str] = (),
+    subjects: Sequence[str] = (),
+    sessions: Sequence[str] = (),
+    derivatives: Path | None = None,
+    space: str | None = None,
+    mask: Path | None = None,
+    video: Path | None = None,
+    video_onset: float | None = None,
+    **options: Any,
+) -> None:
+    """Import the study at ``root``. docs/bids.md describes the options; the further ones are those of `RunOptions`."""
+    run_options = RunOptions(**options)
+    root = Path(os.path.abspath(root))
+    if not any(root.glob("sub-*")) and not (root / "derivatives").is_dir():
+        raise UserError(f"{root} is no BIDS folder: it has no sub-* folders. Give the study's root.")
+    if derivatives and not derivatives.is_dir() and (root / derivatives).is_dir():
+        derivatives = root / derivatives
+    derivatives = Path(os.path.abspath(derivatives or bids.find_derivatives(root)))
+    present = [folder.name[4:] for folder in sorted(derivatives.glob("sub-*")) if folder.is_dir()]
+    is_aroma = (run_options.confounds or "").startswith("ica_aroma")
+    if not (files := bids.bold_files(derivatives, _chosen("subject", subjects, present), is_aroma)):
+        raise UserError(
+            f"{derivatives} has no BOLD runs{' from ICA-AROMA' * is_aroma} in sub-*/func. Check --derivatives."
+        )
+    for entity, wanted in (("session", sessions), ("task", task)):
+        labels = [parse_name(file.name).entities.get(entity, "") for file in files]
+        chosen = _chosen(entity, wanted, labels)
+        files = [file for file, label in zip(files, labels, strict=True) if label in chosen]
+    space_name, in_space, other_spaces = bids.in_one_space(files, space)
+    runs, notes = _labelled(bids.with_companions(in_space, root, derivatives), has_video=bool(video))
+    if not task:
+        _check_one_experiment(runs, run_options)
+    needed = [run.confounds for run in runs if run_options.confounds != "none"] + [r.mask for r in runs if not mask]
+    require_content([*(file for run in runs for file in hemisphere_files(run.bold)), *filter(None, needed)])
+
+    notes += _unprocessed_notes(root, runs)
+    if other_spaces and not space:
+        notes.append(f"the runs were read in {space_name}; --space can choose {', '.join(other_spaces)}")
+    if derivatives == root and not any(run["desc"] or run["space"] for run in runs):
+        notes.append("this is the raw BOLD, which is not corrected for motion or aligned between runs")
+    masks = _masks(runs, mask, notes) if not run_options.flat_map else {}
+    rows, run_options = _rows(runs, run_options, video, video_onset)
+    settings = {"importer": "bids", "study": root.name, "derivatives": derivatives.name, "space": space_name}
+    import_runs(
+        Study(rows, settings | {"tasks": sorted({run["task"] for run in runs})}, notes, masks), out, run_options
+    )
+
+
+def _chosen(entity: str, wanted: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """Give the ``labels`` that an option names, with or without `sub-` and its like, or all if it names none."""
+    present, chosen = sorted(set(labels)), []
+    for name in wanted:
+        label = name.removeprefix(PREFIXES[entity])
+        alike = [other for other in present if RowFilter.parse("", [f"label={label}"]).matches({"label": other})]
+        if not alike:
+            raise UserError(f"the study has no preprocessed {entity} {name!r}. It has {some_of(present) or 'none'}.")
+        chosen += [label] if label in present else alike
+    return chosen or present
+
+
+def _labelled(runs: Sequence[BidsRun], has_video: bool) -> tuple[list[BidsRun], list[str]]:
+    """Leave out the runs that have no events, such as those at rest, unless a film labels them."""
+    require_content(run.events for run in runs if run.events)
+    # Studies often give a run with no events a file that has only its header.
+    runs = [
+        run if run.events and len(read_text(run.events).strip().splitlines()) > 1 else replace(run, events=None)
+        for run in runs
+    ]
+    kept = [run for run in runs if run.events or has_video]
+    if not kept:
+        raise UserError(
+            f"no run has events, such as {runs[0].bold.name}. Check ROOT and --task, or give the film as --video."
+        )
+    skipped = [run.bold.name for run in runs if not (run.events or has_video)]
+    return kept, [f"runs with no events, left out: {len(skipped)} ({some_of(skipped)})"] * bool(skipped)
+
+
+def _check_one_experiment(runs: Sequence[BidsRun], options: RunOptions) -> None:
+    """Refuse to mix tasks unasked, as a localiser with the main task, unless all name their stimuli."""
+    firsts = {run["task"]: run for run in runs}
+    column = column_name(options.stimulus_column or "stim_file")
+    if len(firsts) > 1 and not all(run.events and has_columns(run.events, [column]) for run in firsts.values()):
+        raise UserError(f"the study has the tasks {', '.join(sorted(firsts))}. Choose one or more with --task.")
+
+
+def _unprocessed_notes(root: Path, runs: Sequence[BidsRun]) -> list[str]:
+    """Count the runs of the chosen subjects and tasks that have events and were not imported."""
+    imported, wanted = {run.name.run for run in runs}, {(run["subject"], run["task"]) for run in runs}
+    names = [
+        f.name for where in ("func", "ses-*/func") for f in sorted(root.glob(f"sub-*/{where}/sub-*_run-*events.tsv"))
+    ]
+    absent = [name for name in names if parse_name(name).run not in imported]
+    absent = [
+        name for name in absent if tuple(parse_name(name).entities.get(key) for key in ("subject", "task")) in wanted
+    ]
+    return [f"runs that have events, but no chosen BOLD: {len(absent)}, such as {absent[0]}"] if absent else []
+
+
+def _masks(runs: Sequence[BidsRun], given: Path | None, notes: list[str]) -> dict[str, Mask]:
+    """Give each subject the mask that was asked for, or else the intersection of their runs' masks."""
+    by_subject = defaultdict(list)
+    for run in runs:
+        by_subject[run["subject"]].append(run)
+    masks = {}
+    for subject, own in progress(by_subject.items(), "Reading masks", "subject"):
+        if given:
+            masks[subject] = Mask.read(_filled_in("--mask", given, own[0]))
+        elif paths := [run.mask for run in own if run.mask]:
+            masks[subject] = intersection(paths)
+        elif not own[0].bold.name.endswith((".gii", ".dtseries.nii")):
+            notes.append(f"subject {subject} has no brain mask, so every voxel is kept; see --mask")
+    return masks
+
+
+def _rows(
+    runs: Sequence[BidsRun], options: RunOptions, video: Path | None, video_onset: float | None
+) -> tuple[list[Row], RunOptions]:
+    """Write each run as a manifest's row. A `--test` of whole runs moves from the options into their splits."""
+    test = options.events.test
+    names_runs = bool(test) and test.values.keys() <= {"session", "task", "run"}
+    rows = []
+    for run in runs:
+        name = "_".join(f"{PREFIXES.get(key, f'{key}-')}{run[key]}" for key in RUN_ENTITIES[1:] if run[key])
+        files = {"bold": run.bold, "raw": run.raw, "events": run.events, "confounds": run.confounds}
+        cells = {"subject": run["subject"], "run": name or "run", "session": run["session"]}
+        cells |= {column: str(file or "") for column, file in files.items()}
+        if video:
+            onset = "" if video_onset is None else str(video_onset)
+            cells |= {"video": str(_filled_in("--video", video, run)), "video_onset": onset}
+        if names_runs:
+            cells["split"] = "test" if test.matches({entity: run[entity] for entity in test.values}) else "train"
+        rows.append(Row(run.bold, 0, cells, {}))
+    if names_runs and not any(row["split"] == "test" for row in rows):
+        raise UserError(f"{test} matches no run. They are {some_of([row['run'] for row in rows])}.")
+    return rows, replace(options, test=()) if names_runs else options
+
+
+def _filled_in(option: str, pattern: Path, run: BidsRun) -> Path:
+    """Put a run's labels in the place of `{subject}`, `{session}`, `{task}` and `{run}`. `{run:02}` has two digits."""
+    fields = r"\{(subject|session|task|run)(?::0(\d))?\}"
+    path = Path(os.path.abspath(re.sub(fields, lambda field: run[field[1]].zfill(int(field[2] or 0)), str(pattern))))
+    require_content([path])
+    if not path.is_file():
+        raise UserError(f"{option} names {path} for {run.bold.name}, which does not exist.")
+    return path

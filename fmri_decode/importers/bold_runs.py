@@ -1,0 +1,202 @@
+"""The raw scans of a study's runs. Each file is read once, and waits in the work folder until it is cleaned."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fmri_decode.errors import UserError, located
+from fmri_decode.importers.bids.names import confounds_beside
+from fmri_decode.importers.confounds import DEFAULT_STRATEGY, read_confounds
+from fmri_decode.importers.leak_keys import distinct_scan_keys
+from fmri_decode.importers.masks import Mask
+from fmri_decode.importers.matrices import array_in
+from fmri_decode.importers.nuisance import Nuisance, faulty_scans
+from fmri_decode.importers.orientation import ArrayFile, array_file
+from fmri_decode.importers.run_options import RunOptions
+from fmri_decode.importers.surfaces import hemisphere_files
+from fmri_decode.importers.table import Row
+from fmri_decode.importers.timing import Sidecar, Timing
+from fmri_decode.importers.volumes import Series
+from fmri_decode.store import RunLog, StoreWriter, content_key
+from fmri_decode.store.work import Arrays
+
+MAX_SCANS = 50_000
+MAX_VALUES = 2_000_000_000
+
+
+@dataclass(frozen=True)
+class _Bold:
+    """This is a run's ``files`` under one mask. ``step`` names its raw values in the work folder.
+
+    ``signal`` is the hash of those values. The rest has an entry for each scan.
+    """
+
+    files: list[Path]
+    step: list
+    header_tr: float | None
+    signal: int
+    scan_hashes: list[int]
+    scan_keys: list[int]
+    faulty: dict[str, np.ndarray]
+    mean_signal: list[float]
+
+
+@dataclass(frozen=True)
+class BoldRun:
+    """This is the whole file that a ``row`` names, with its timing and what must be taken out of it."""
+
+    row: Row
+    file: ArrayFile
+    bold: _Bold
+    timing: Timing
+    nuisance: Nuisance
+    log: RunLog
+
+    @property
+    def n_scans(self) -> int:
+        return self.nuisance.n_scans
+
+    @property
+    def seconds(self) -> float:
+        return self.n_scans * self.timing.tr
+
+
+class BoldRuns:
+    """This reads the runs of ``rows``, and counts in ``counts`` what the user should hear of.
+
+    ``masks`` are by subject, for rows that name none. ``strategy`` is the one by which confounds are removed.
+    """
+
+    def __init__(
+        self,
+        writer: StoreWriter,
+        rows: Sequence[Row],
+        options: RunOptions,
+        masks: Mapping[str, Mask],
+        transposed: set[ArrayFile],
+        counts: Counter[str],
+    ) -> None:
+        self.writer, self.counts = writer, counts
+        self.strategy = options.confounds or (DEFAULT_STRATEGY if any(row["confounds"] for row in rows) else "none")
+        self._options, self._masks, self._transposed = options, masks, transposed
+        self._confound_files = {str(row): self._confound_file(row) for row in rows}
+        self._runs: dict[Hashable, BoldRun] = {}
+        self._bolds: dict[Hashable, _Bold] = {}
+        self._subjects: set[str] = set()
+        self._starts: set[tuple[int, str]] = set()
+        self._in_memory: tuple[_Bold, np.ndarray] | None = None
+
+    def read(self, row: Row) -> BoldRun:
+        """Read a row's file, sidecars and confounds, unless an earlier row has named them."""
+        file = array_file(row, "bold")
+        if (masked := (row["subject"], file, row["mask"])) not in self._bolds:
+            self._bolds[masked] = self._read_bold(row, file in self._transposed)
+        bold = self._bolds[masked]
+        self.counts["runs that repeat an earlier row's recording"] += (bold.signal, row["start"]) in self._starts
+        self._starts.add((bold.signal, row["start"]))
+        if (key := (masked, row["tr"], row["confounds"])) not in self._runs:
+            timing = self._timing(row, bold)
+            nuisance = self._nuisance(row, bold, timing)
+            self._runs[key] = BoldRun(row, file, bold, timing, nuisance, self._log(row, bold, timing, nuisance))
+        first = self._runs[key]
+        return BoldRun(row, file, bold, first.timing, first.nuisance, first.log)
+
+    def values(self, run: BoldRun) -> np.ndarray:
+        """Return the raw (n_scans, n_voxels) values that `read` left in the work folder."""
+        bold = run.bold
+
+        def changed() -> Arrays:
+            raise UserError(f"{bold.files[0]} changed during the import. Run the command again.")
+
+        if self._in_memory is None or self._in_memory[0] is not bold:
+            self._in_memory = None
+            self._in_memory = bold, self.writer.work.once(bold.files, bold.step, changed)["bold"]
+        return self._in_memory[1]
+
+    def _read_bold(self, row: Row, transposed: bool) -> _Bold:
+        path, array = array_in(row, "bold")
+        mask = Mask.read(row.path("mask")) if row["mask"] else self._masks.get(row["subject"])
+        series = Series(path, mask, flat_map=self._options.flat_map, array=array, transposed=transposed)
+        if series.n_rows > MAX_SCANS or series.n_rows * len(series.voxels.indices) > MAX_VALUES:
+            raise UserError(
+                f"{series.path} has {series.n_rows:,} scans of {len(series.voxels.indices):,} voxels; a run "
+                f"may have {MAX_SCANS:,} scans and {MAX_VALUES:,} values. Split it, or give a smaller mask."
+            )
+        with located(path):
+            self.writer.add_subject(row["subject"], series.voxels)
+        if row["subject"] not in self._subjects and (volume := series.first_volume()) is not None:
+            self.writer.add_background(row["subject"], volume)
+        self._subjects.add(row["subject"])
+        files, step = hemisphere_files(path), ["raw", series.voxels.key, array, transposed]
+        self.counts["runs that were read from a pair of hemispheres"] += len(files) > 1
+        values = self.writer.work.once(files, step, lambda: {"bold": series.read()})["bold"]
+        signal, hashes = content_key(values), [content_key(scan) for scan in values]
+        means = [float(f"{scan[np.isfinite(scan)].sum(dtype=float) / len(scan):.6g}") for scan in values]
+        keys = distinct_scan_keys(signal, hashes)
+        return _Bold(files, step, series.file.header_tr, signal, hashes, keys, faulty_scans(values), means)
+
+    def _timing(self, row: Row, bold: _Bold) -> Timing:
+        path = array_in(row, "bold")[0]
+        sidecar = Sidecar.of(path, Path(row["raw"]) if row["raw"] else None)
+        self.writer.work.add_sources(*sidecar.files)
+        timing = sidecar.timing(path, row.number("tr") if row["tr"] else None, bold.header_tr)
+        source = "tr column" if row["tr"] else "sidecar"
+        for place, tr in (("header", bold.header_tr), ("sidecar", sidecar.tr)):
+            self.counts[f"runs whose {source} overrode a different TR in the {place}"] += (
+                abs((tr or timing.tr) - timing.tr) > 1e-3
+            )
+        self.counts[f"runs whose sidecar's StartTime of {timing.start_time:g} s was allowed for"] += bool(
+            timing.start_time
+        )
+        return timing
+
+    def _confound_file(self, row: Row) -> Path | None:
+        """Settle a row's confounds before any scan is read."""
+        with located(row):
+            bold = array_in(row, "bold")[0]
+            if self._options.confounds == "none":
+                return None
+            if self.strategy.startswith("ica_aroma") and "aroma" not in bold.name.lower():
+                raise UserError("--confounds ica_aroma is for fMRIPrep's `desc-smoothAROMAnonaggr` runs. Give those.")
+            if row["confounds"]:
+                return row.path("confounds")
+            beside = confounds_beside(bold)
+            if self.strategy == "none":
+                self.counts["runs whose confounds lie beside them unused (pass --confounds motion)"] += bool(beside)
+                return None
+            if self._options.confounds and not beside:
+                raise UserError(
+                    f"--confounds is {self.strategy}, but this run has no confounds. Name them in a manifest's column "
+                    "`confounds`, or put fMRIPrep's table beside the run."
+                )
+            self.counts["runs that have no confounds, of which only drift was removed"] += not beside
+            return beside
+
+    def _nuisance(self, row: Row, bold: _Bold, timing: Timing) -> Nuisance:
+        confounds = None
+        if path := self._confound_files[str(row)]:
+            self.writer.work.add_sources(path)
+            confounds = read_confounds(path, self.strategy, len(bold.scan_keys))
+        nuisance = Nuisance.of(bold.faulty, timing.tr, confounds, high_pass=self.strategy != "none")
+        for reason, marks in nuisance.left_out.items():
+            self.counts[f"scans left out as {reason}"] += int(marks.sum())
+        return nuisance
+
+    def _log(self, row: Row, bold: _Bold, timing: Timing, nuisance: Nuisance) -> RunLog:
+        confounds = nuisance.confounds
+        log = RunLog(
+            subject=row["subject"],
+            run=row["run"],
+            file=bold.files[0].name,
+            tr=timing.tr,
+            start_time=timing.start_time,
+            mean_signal=bold.mean_signal,
+            displacement=confounds.displacement.round(3).tolist() if confounds else [],
+            left_out={reason: np.flatnonzero(marks).tolist() for reason, marks in nuisance.left_out.items()},
+            confounds=confounds.names if confounds else [],
+        )
+        self.writer.run_logs.append(log)
+        return log

@@ -1,0 +1,166 @@
+"""A run's confounds: the table that fMRIPrep or another program wrote, and the strategies that choose from it."""
+
+import io
+import itertools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fmri_decode.errors import UserError, first_line, located
+from fmri_decode.importers.table import MISSING, column_name, find_columns, read_json, read_table, read_text
+
+STRATEGIES = ("none", "motion", "simple", "scrubbing", "compcor", "ica_aroma")
+DEFAULT_STRATEGY = "motion"
+MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
+TISSUES = ("white_matter", "csf")
+# The scrubbing of Power et al. (2014), with nilearn's thresholds.
+MAX_DISPLACEMENT_MM, MAX_STD_DVARS, MIN_SCANS_BETWEEN = 0.5, 1.5, 5
+OLD_NAMES = {
+    **dict(zip(("x", "y", "z", "rotx", "roty", "rotz"), MOTION, strict=True)),
+    "whitematter": "white_matter",
+    "globalsignal": "global_signal",
+    "framewisedisplacement": "framewise_displacement",
+    "stddvars": "std_dvars",
+}
+"""What fMRIPrep called its columns before version 1.2, in lower case."""
+
+
+@dataclass(frozen=True)
+class Confounds:
+    """This is what a strategy takes from a table that has a row for each scan.
+
+    Attributes:
+        names: Those of the regressors.
+        regressors: (n_scans, len(names)).
+        displacement: (n_scans,) framewise displacement in millimetres, or empty.
+        left_out: For each reason, the (n_scans,) marks of the scans that are not to be used.
+    """
+
+    names: list[str]
+    regressors: np.ndarray
+    displacement: np.ndarray
+    left_out: dict[str, np.ndarray]
+
+
+def check_strategy(strategy: str | None) -> None:
+    if strategy not in (None, *STRATEGIES, *(f"{name}+gsr" for name in STRATEGIES[1:])):
+        raise UserError(
+            f"--confounds is {strategy!r}. Give one of {', '.join(STRATEGIES)}; add +gsr to remove the global signal "
+            "too. The files are named in a manifest's column `confounds`."
+        )
+
+
+def read_confounds(path: Path, strategy: str, n_scans: int) -> Confounds:
+    """Read the regressors of a strategy. Of a table that is not fMRIPrep's, `motion` takes every column."""
+    table = _Table(path)
+    with located(path):
+        if table.n_rows != n_scans:
+            raise UserError(
+                f"it has {table.n_rows} rows for {n_scans} scans. If scans were dropped from the run, drop their rows."
+            )
+        name, _, with_global = strategy.partition("+")
+        regressors = _regressors(table, name) | (table.columns("global_signal") if with_global else {})
+        unsteady = [table.values(column) > 0 for column in table.matching(r"non_?steady_?state_?outlier_?\d+")]
+        left_out = {"not in a steady state": np.any([np.zeros(n_scans, bool), *unsteady], axis=0)}
+        if name == "scrubbing":
+            left_out["scrubbed"] = _scrubbed(table)
+        has_displacement = table.matching("framewise_displacement")
+        displacement = table.values("framewise_displacement") if has_displacement else np.zeros(0)
+    values = np.column_stack([np.zeros((n_scans, 0)), *map(_filled, regressors.values())])
+    return Confounds(list(regressors), values, np.nan_to_num(displacement), left_out)
+
+
+class _Table:
+    """This gives a file's columns under fMRIPrep's present names. Those of a bare matrix are numbered."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._matrix = path, _bare_matrix(path)
+        if self._matrix is not None:
+            self._names = {f"column_{number + 1}": str(number) for number in range(self._matrix.shape[1])}
+            self.n_rows = len(self._matrix)
+            return
+        header = find_columns(path, lambda names: names * (len(names) > 1)) or read_text(path).split()[:1]
+        header = [column_name(name) for name in header if name]
+        self._rows = read_table(path, header, [], allow_empty=True, keep_missing=True) if header else []
+        self._names = {OLD_NAMES.get(name, name): name for name in header}
+        self.n_rows = len(self._rows)
+
+    def matching(self, pattern: str) -> list[str]:
+        return [name for name in self._names if re.fullmatch(pattern, name)]
+
+    def columns(self, *names: str) -> dict[str, np.ndarray]:
+        return {name: self.values(name) for name in names}
+
+    def values(self, name: str) -> np.ndarray:
+        """Give a column as (n_rows,) numbers, with NaN where there are none."""
+        if name not in self._names:
+            raise UserError(f"it has no column {name}. Choose another strategy with --confounds.")
+        column = self._names[name]
+        if self._matrix is not None:
+            return self._matrix[:, int(column)]
+        try:
+            cells = ("nan" if row[column].lower() in {*MISSING, "na"} else row[column] for row in self._rows)
+            return np.array([float(cell.replace(",", ".")) for cell in cells])
+        except ValueError as error:
+            raise UserError(f"its column {name} is not all numbers ({first_line(error)}).") from error
+
+
+def _bare_matrix(path: Path) -> np.ndarray | None:
+    """Read numbers that have no header, as SPM, FSL and AFNI write motion. Any other file gives None."""
+    text = read_text(path)
+    try:
+        return np.loadtxt(io.StringIO(text.replace(",", " ")), ndmin=2) if text.strip() else None
+    except ValueError:
+        return None
+
+
+def _regressors(table: _Table, strategy: str) -> dict[str, np.ndarray]:
+    """Choose as nilearn's `load_confounds_strategy` does. The drift terms are made later, for the scans in use."""
+    match strategy:
+        case "motion":
+            return table.columns(*(MOTION if table.matching("|".join(MOTION)) else table.matching(".*")))
+        case "simple":
+            return _expanded(table.columns(*MOTION)) | table.columns(*TISSUES)
+        case "scrubbing":
+            return _expanded(table.columns(*MOTION, *TISSUES))
+        case "compcor":
+            return _expanded(table.columns(*MOTION)) | table.columns(*_compcor_names(table))
+        case "ica_aroma":
+            return table.columns(*TISSUES)
+    return {}
+
+
+def _expanded(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Add each column's difference from the scan before, and the squares of both (Friston et al. 1996)."""
+    columns = columns | {f"{name}_derivative1": np.diff(values, prepend=np.nan) for name, values in columns.items()}
+    return columns | {f"{name}_power2": values**2 for name, values in columns.items()}
+
+
+def _compcor_names(table: _Table) -> list[str]:
+    """List the anatomical components of white matter and CSF together, which the table's sidecar tells from others."""
+    names, sidecar = table.matching(r"a_?comp_?cor_?\d+"), table.path.with_suffix(".json")
+    if sidecar.is_symlink() or sidecar.exists():
+        described = read_json(sidecar, "It says which components are which.")
+        masks = {name: entry.get("Mask") for name, entry in described.items() if isinstance(entry, dict)}
+        names = [name for name in names if masks.get(name, "combined") == "combined"]
+    return names or ["a_comp_cor_00"]
+
+
+def _scrubbed(table: _Table) -> np.ndarray:
+    """Mark the scans with much motion or change, and the short stretches between them."""
+    is_out = (table.values("framewise_displacement") > MAX_DISPLACEMENT_MM) | (
+        table.values("std_dvars") > MAX_STD_DVARS
+    )
+    bounds = [-1, *np.flatnonzero(is_out).tolist(), len(is_out)]
+    for before, after in itertools.pairwise(bounds):
+        if after - before - 1 < MIN_SCANS_BETWEEN:
+            is_out[before + 1 : after] = True
+    return is_out
+
+
+def _filled(values: np.ndarray) -> np.ndarray:
+    """Fill gaps from the neighbouring scans. A difference has none for the first."""
+    known = np.flatnonzero(np.isfinite(values))
+    return np.interp(np.arange(len(values)), known, values[known]) if len(known) else np.zeros(len(values))

@@ -1,0 +1,52 @@
+"""The options that `prepare runs` and `prepare bids` share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from fmri_decode.errors import UserError
+from fmri_decode.importers.bold import check_lag
+from fmri_decode.importers.confounds import check_strategy
+from fmri_decode.importers.event_files import EventOptions
+from fmri_decode.importers.row_filter import RowFilter
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Each is named after its option, which docs/data.md describes, and ``kind`` is `--as`.
+
+    With ``whole``, which is for cross-validation, all that is labelled goes to train and the rest to test.
+    """
+
+    captions: Path | None = None
+    stimuli: Path | None = None
+    stimulus_column: str | None = None
+    caption_column: str | None = None
+    keep: Sequence[str] = ()
+    test: Sequence[str] = ()
+    confounds: str | None = None
+    kind: Literal["auto", "runs", "trials"] = "auto"
+    lag: float = 4.0
+    flat_map: bool = False
+    seed: int = 0
+    overwrite: bool = False
+    whole: bool = False
+
+    def __post_init__(self) -> None:
+        check_lag(self.lag)
+        check_strategy(self.confounds)
+        if self.stimuli and not self.stimuli.is_dir():
+            raise UserError(f"--stimuli {self.stimuli} is no folder. Check the path.")
+
+    @property
+    def events(self) -> EventOptions:
+        keep, test = RowFilter.parse("--keep", self.keep), RowFilter.parse("--test", self.test)
+        return EventOptions(self.stimulus_column, self.caption_column, keep, test)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Give what the store records of them."""
+        of_events = {name: getattr(self, name) for name in ("stimulus_column", "caption_column", "keep", "test")}
+        given = {name: value for name, value in of_events.items() if value}
+        return {"lag": self.lag, "flat_map": self.flat_map, "split_seed": self.seed} | given

@@ -1,0 +1,117 @@
+"""Bringing a caller's scans into the form that a model was trained on: its voxels, its cleaning and its clock."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from fmri_decode.datamodules.normalise import z_score
+from fmri_decode.datamodules.provenance import Provenance
+from fmri_decode.errors import UserError
+from fmri_decode.importers.bids.names import confounds_beside
+from fmri_decode.importers.bold import clean_stretch, long_gaps, n_scans_after_lag
+from fmri_decode.importers.confounds import Confounds, read_confounds
+from fmri_decode.importers.masks import AFFINE_TOLERANCE_MM
+from fmri_decode.importers.matrices import split_array_name
+from fmri_decode.importers.nuisance import Nuisance, faulty_scans
+from fmri_decode.importers.scan_files import ScanFile
+from fmri_decode.importers.timing import Sidecar, Timing
+from fmri_decode.importers.volumes import values_of
+
+
+class Viewer(NamedTuple):
+    """This is one subject's cleaned run or normalised trials, from ``n_rows`` scans."""
+
+    samples: list[torch.Tensor]
+    tr: float | None
+    n_rows: int
+
+
+def read_run(known: Provenance, scans: Any, subject: str, tr: float | None, confounds: str | Path | None) -> Viewer:
+    """Clean a run as `prepare` cleaned those of training, with the timing of its sidecar if it has one."""
+    rows, file = _rows(known, scans, subject)
+    path, lag = _path_of(scans), known.lag or 0
+    timing = _timing(known, tr, file, Sidecar.of(path) if path else Sidecar())
+    regressors = _confounds(known, confounds, path, len(rows))
+    nuisance = Nuisance.of(faulty_scans(rows), timing.tr, regressors, high_pass=regressors is not None)
+    n_scans = n_scans_after_lag(len(rows), timing.tr, lag)
+    if (is_missing := long_gaps(nuisance, timing, lag, n_scans)).any():
+        raise UserError(
+            f"{is_missing.sum()} scans from {is_missing.argmax() * timing.tr:g} s on are "
+            f"{' or '.join(nuisance.left_out)}, which is too long to fill in. Cut them off, or use `prepare` and "
+            "`predict`, which cut them out."
+        )
+    cleaned, _ = clean_stretch(rows, timing, lag, range(n_scans), nuisance)
+    return Viewer([torch.from_numpy(cleaned)], timing.tr, len(rows))
+
+
+def read_trials(known: Provenance, scans: Any, subject: str, session: str, average: bool) -> Viewer:
+    """Normalise trials with the statistics of training."""
+    if known.importer in ("runs", "bids") and (_path_of(scans) or hasattr(scans, "dataobj")):
+        raise UserError(
+            "this model reads trials that `prepare` estimated from runs and their events. Import the run in the same "
+            "way and use `predict`, or give that store's trials as an array."
+        )
+    rows, _ = _rows(known, scans, subject)
+    trials = z_score(torch.from_numpy(rows), known.statistics[subject], session)
+    known.check_scale(trials, subject)
+    return Viewer([trials.mean(dim=0, keepdim=True)] if average else list(trials.split(1)), None, len(rows))
+
+
+def _path_of(scans: Any) -> Path | None:
+    name = scans.get_filename() if hasattr(scans, "get_filename") else scans
+    return Path(split_array_name(str(name))[0]).expanduser() if isinstance(name, str | Path) else None
+
+
+def _rows(known: Provenance, scans: Any, subject: str) -> tuple[np.ndarray, ScanFile]:
+    """Read the subject's voxels as (n_scans, n_voxels) float32."""
+    values, file = values_of(scans)
+    n_voxels, layout, trained_affine = known.n_voxels[subject], known.voxels.get(subject), known.affines[subject]
+    known.check_vertices(subject, file.vertices)
+    if isinstance(scans, str | Path) and values.ndim == 2 and values.shape[1] != n_voxels and not file.vertices:
+        # MATLAB users save voxels x time as often as the reverse.
+        values = values.T if len(values) == n_voxels else values
+    if file.affine is not None or values.ndim > 2:
+        if not layout or values.shape[:3] != tuple(layout["grid"]) or values.ndim > 4:
+            raise UserError(
+                f"the model does not know {subject!r} on a grid of {values.shape[:3]}. Resample the image to the "
+                f"training grid, or give an array of (n_scans, {n_voxels})."
+            )
+        if (
+            file.affine is not None
+            and trained_affine
+            and not np.allclose(file.affine, trained_affine, 0, AFFINE_TOLERANCE_MM)
+        ):
+            raise UserError("the image lies on another grid than in training. Resample it to that grid.")
+        values = values[np.unravel_index(layout["indices"].numpy(), layout["grid"])].T
+    values = np.atleast_2d(values)
+    if layout and tuple(layout["grid"]) == values.shape[1:]:
+        values = values[:, layout["indices"].numpy()]
+    if values.shape[1] != n_voxels or not len(values):
+        raise UserError(f"the scans have shape {values.shape}. Give (n_scans, {n_voxels}).")
+    return np.where(np.isfinite(values), values, np.nan).astype(np.float32), file
+
+
+def _timing(known: Provenance, given: float | None, file: ScanFile, sidecar: Sidecar) -> Timing:
+    only_tr = known.trs[0] if len(known.trs) == 1 else None
+    tr = given if given is not None else sidecar.tr or file.header_tr or only_tr
+    if tr is None or not np.isclose(tr, known.trs, rtol=0.01).any():
+        raise UserError(f"the model was trained at a TR of {known.trs} s, and this is {tr}. Resample, or correct `tr`.")
+    # Scans that come with no sidecar are taken to have been corrected as those of training were.
+    if not sidecar.files:
+        return Timing(tr, known.start_time)
+    return sidecar.timing(sidecar.files[-1], tr, None)
+
+
+def _confounds(known: Provenance, given: str | Path | None, run: Path | None, n_scans: int) -> Confounds | None:
+    if known.confounds in (None, "none"):
+        if given:
+            raise UserError("no confounds were removed from this model's training data. Leave out `confounds`.")
+        return None
+    if not (path := Path(given).expanduser() if given else run and confounds_beside(run)):
+        raise UserError(
+            f"this model's training runs were cleaned with the confounds {known.confounds!r}. Give the run's table "
+            "as `confounds`."
+        )
+    return read_confounds(path, str(known.confounds), n_scans)
