@@ -15,7 +15,8 @@ from fmri_decode.importers.confounds import MAX_DISPLACEMENT_MM
 from fmri_decode.store import BLANK, RunLog, Store, summary
 
 N_STIMULI_SHOWN, THUMBNAIL_SIDE = 24, 128
-N_RUNS_OPEN = 12
+N_RUNS_OPEN, N_SLICES = 12, 6
+MASK_STYLE = {"cmap": "autumn", "vmax": 2, "alpha": 0.45, "colorbar": False, "black_bg": True, "dim": 0}
 MARK = "<!-- fmri-decode import report -->"
 
 
@@ -74,28 +75,22 @@ def _points(times: np.ndarray, heights: np.ndarray) -> str:
 
 
 def _mask_picture(store: Store, subject: str) -> str | None:
-    """Draw a volume's mask on one of its own scans, or on nothing where the store has none."""
+    """Draw a volume's mask on one of its own scans, or on itself where the store has none."""
     layout, background = store.voxels(subject), store.background(subject)
     if layout.affine is None or len(layout.grid) != 3:
         return None
     from matplotlib.figure import Figure
+    from nilearn.plotting import plot_roi
 
     mask = np.zeros(layout.grid, np.uint8)
     mask.flat[layout.indices] = 1
-    images = (
-        nib.Nifti1Image(values, layout.affine) for values in (mask, 0 * mask if background is None else background)
-    )
-    mask_image, scan_image = map(nib.as_closest_canonical, images)
-    mask, scan, sizes = np.asarray(mask_image.dataobj), np.asarray(scan_image.dataobj), mask_image.header.get_zooms()
-    figure = Figure(figsize=(11, 4.2), facecolor="black", layout="constrained")
-    panels, places = figure.subplots(2, 6).ravel(), np.nonzero(mask)
-    cuts = [(2, share) for share in np.linspace(0.05, 0.95, 6)] + [(a, s) for a in (1, 0) for s in (0.2, 0.5, 0.8)]
-    for panel, (axis, share) in zip(panels, cuts, strict=True):
-        index, (across, up) = int(np.quantile(places[axis], share)), np.delete(sizes, axis)
-        drawing: dict[str, Any] = {"origin": "lower", "aspect": up / across, "interpolation": "nearest", "vmin": 0}
-        panel.imshow(scan.take(index, axis).T, cmap="gray", vmax=255, **drawing)
-        panel.imshow(np.ma.masked_equal(mask.take(index, axis).T, 0), cmap="autumn", vmax=3, alpha=0.4, **drawing)
-        panel.set_axis_off()
+    scan = nib.Nifti1Image(mask if background is None else background, layout.affine)
+    places = nib.affines.apply_affine(layout.affine, np.argwhere(mask))
+    figure = Figure(figsize=(11, 4.4), facecolor="black")
+    for row, (axis, name) in enumerate([(2, "z"), (0, "x")]):
+        cuts = np.unique(np.quantile(places[:, axis], np.linspace(0.05, 0.95, N_SLICES), method="nearest")).tolist()
+        where = {"figure": figure, "axes": figure.add_axes((0, 0.5 - row / 2, 1, 0.5)), "display_mode": name}
+        plot_roi(nib.Nifti1Image(mask, layout.affine), scan, cuts, **where, **MASK_STYLE)
     figure.savefig(file := io.BytesIO(), format="png", dpi=90)
     return _data_url("png", file)
 

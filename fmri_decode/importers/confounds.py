@@ -117,7 +117,10 @@ def _bare_matrix(path: Path) -> np.ndarray | None:
 
 
 def _regressors(table: _Table, strategy: str) -> dict[str, np.ndarray]:
-    """Choose as nilearn's `load_confounds_strategy` does. The drift terms are made later, for the scans in use."""
+    """Choose as nilearn's `load_confounds_strategy` does, which cannot read the older names or a table given by path.
+
+    The drift terms are made later, for the scans in use.
+    """
     match strategy:
         case "motion":
             return table.columns(*(MOTION if table.matching("|".join(MOTION)) else table.matching(".*")))
