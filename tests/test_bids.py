@@ -71,6 +71,7 @@ def test_subjects_sessions_and_tasks_are_chosen(tmp_path):
     store = prepare(root, "--subjects", "sub-1", "--sessions", "02")
     assert {(trial.subject, trial.session) for trial in store.recordings()} == {("1", "2")}
     assert "It has 1, 10" in refused(*command(root, "--subjects", "2"))
+    assert not any("no preprocessed" in note for note in store.notes)
     file = preprocessed(root)[0]
     for task in ("rest", "localiser"):
         shutil.copy(file, file.with_name(file.name.replace("view", task)))
@@ -78,6 +79,10 @@ def test_subjects_sessions_and_tasks_are_chosen(tmp_path):
     (root / "task-localiser_events.tsv").write_text("onset\tduration\ttrial_type\n4\t16\tface\n")
     assert "localiser, view. Choose" in refused(*command(root))
     assert prepare(root, "--task", "view").settings["tasks"] == ["view"]
+    for file in root.glob("derivatives/fmriprep/sub-10/**/*bold.nii.gz"):
+        file.unlink()
+    assert any("no preprocessed BOLD in this space, left out: 4" in n for n in prepare(root, "--task", "view").notes)
+    assert "no preprocessed subject '10'" in refused(*command(root, "--task", "view", "--subjects", "1", "10"))
 
 
 def test_raw_bold_is_used_only_when_asked_for(root):

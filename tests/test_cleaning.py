@@ -74,13 +74,20 @@ def test_scans_are_timed_from_the_start_time(tmp_path, lag):
     np.testing.assert_allclose(scans, lab.cleaned(expected), atol=1e-4)
 
 
-@pytest.mark.parametrize("layout", ["present", "older", "bare"])
+@pytest.mark.parametrize("layout", ["present", "older", "bare", "decimal commas", "titled", "pandas"])
 def test_motion_and_drift_are_removed_as_nilearn_removes_them(tmp_path, layout):
     motion = studies.Scanner().motion(N_SCANS)
     bold = noise() + (motion / motion.std(axis=0)) @ np.random.default_rng(1).normal(size=(6, studies.N_VOXELS))
     studies.write_confounds(tmp_path / "c.tsv", motion, studies.MOTION if layout == "present" else studies.OLD_MOTION)
-    if layout == "bare":
-        np.savetxt(tmp_path / "c.tsv", motion)
+    table = studies.pd.DataFrame(motion)
+    others = {
+        "bare": table.to_csv(sep=" ", index=False, header=False),
+        "decimal commas": table.to_csv(sep="\t", decimal=",", index=False, header=False),
+        "titled": "Motion of run 1\n\n" + table.to_csv(sep=";", index=False, header=["x", "y", "z", "a", "b", "c"]),
+        "pandas": table.to_csv(),
+    }
+    if layout in others:
+        (tmp_path / "c.tsv").write_text(others[layout])
     store, scans = prepare(tmp_path, bold, "--lag", 0, confounds="c.tsv")
     options = {"filter": "cosine", "high_pass": 1 / 128, "t_r": 2, "standardize": None}
     np.testing.assert_allclose(scans, stats.zscore(nilearn_signal.clean(bold, confounds=motion, **options)), atol=1e-3)
@@ -89,9 +96,10 @@ def test_motion_and_drift_are_removed_as_nilearn_removes_them(tmp_path, layout):
     assert "120 rows for 118 scans" in refused(*command(tmp_path, bold[2:], confounds="c.tsv"))
 
 
-def test_bright_first_scans_take_no_part_in_the_trend_or_the_spread(tmp_path):
+@pytest.mark.parametrize("gains", [(1.6, 1.3, 1.15, 1.06), (1.2, 1.25, 1.1, 1.04)])
+def test_bright_first_scans_take_no_part_in_the_trend_or_the_spread(tmp_path, gains):
     bold = noise()
-    bold[:4] *= np.array([1.6, 1.3, 1.15, 1.06], np.float32)[:, None]
+    bold[:4] *= np.array(gains, np.float32)[:, None]
     store, scans = prepare(tmp_path, bold, "--lag", 0)
     assert "scans left out as not in a steady state: 4" in store.notes
     np.testing.assert_allclose(scans[:4], 0, atol=1e-3)

@@ -26,7 +26,7 @@ def command(folder, *tables, n_scans=40, tr=2, **cells):
             for name, value in ({"split": "test"} | cells).items()
         }
         rows.append(
-            {"subject": "a", "run": run, "bold": f"{run}.npy", "events": f"{run}.tsv", "tr": tr}
+            {"subject": "a", "run": run, "bold": f"{run}.npy", "events": f"{run}.tsv", "tr": tr, "voxels": 5}
             | {k: v for k, v in own.items() if v is not None}
         )
     return "prepare", "runs", lab.write_table(folder / "runs.tsv", rows), "--out", folder / "store.h5", "--overwrite"
@@ -66,6 +66,9 @@ def write_film(path, n_shots=4, seconds=4):
         (f"{TYPES}|-9 4 welcome|4 8 kettle|20 8 otter|90 3 goodbye", TWO),
         (f"{TYPES} location trial_time|4 8 kettle left 1|20 8 otter right 2", TWO),
         (f"{TYPES}|4 8 kettle|4 1 kettle|6 1 kettle|20 8 otter", TWO),
+        (f"{TYPES} weight|4 8 task 1|20 8 rest 1", [("task", 2, 4), ("rest", 10, 4)]),
+        (f"{TYPES}|4 0.3 key|8 0.3 cypress|12 0.3 cat", [("key", 2, 1), ("cypress", 4, 1), ("cat", 6, 1)]),
+        (f"{TYPES}|4 1.5 cat|6 1.5 cat|8 1.5 cat|10 1.5 cat", [("cat", scan, 1) for scan in range(2, 6)]),
         (f"{TYPES}|4 0 kettle|21.9 n/a otter|22.5 0 button", [("kettle", 2, 1), ("otter", 10, 1)]),
         (f"{TYPES}|4 0.985 kettle|15.7 0.5 otter|25.9 0.5 barn", [("kettle", 2, 1), ("otter", 7, 1), ("barn", 13, 1)]),
         (
@@ -115,6 +118,8 @@ def test_a_stimulus_is_found_below_its_folder_unless_that_is_ambiguous(tmp_path)
     arguments = *command(tmp_path, "onset duration stim_file|4 8 P0|20 8 /a/p1.png"), "--stimuli", tmp_path / "all"
     assert [stimulus.name for stimulus in prepare(*arguments).stimuli] == ["P0", "/a/p1.png"]
     assert "2 are missing" in refused(*arguments[:-2])
+    twins = command(tmp_path / "all", "onset duration stim_file|4 8 a/p0.png|20 8 b/p0.png")
+    assert "would both be" in refused(*twins, "--stimuli", tmp_path / "all" / "a")
     studies.write_stimulus(tmp_path / "all" / "b" / "p0.jpg", "another")
     assert "could be" in refused(*arguments)
 
@@ -176,3 +181,22 @@ def test_runs_may_show_different_parts_of_one_film_in_different_splits(tmp_path)
     store = prepare(*command(tmp_path, TYPES, TYPES, video_onset=[0, -40], **options))
     assert [name for name, *_ in shots_of(store, 1)] == [f"film.mp4@{second}" for second in (40, 50, 60, 70)]
     assert "is in two splits" in refused(*command(tmp_path, TYPES, TYPES, video_onset=[0, -20], **options))
+
+
+def test_fixations_and_presses_that_name_a_file_are_no_stimuli(tmp_path):
+    write_pictures(tmp_path, 3)
+    table = (
+        f"{TYPES} stim_file|4 8 key p0.png|12 8 fixation p2.png|20 8 cat p1.png|29 0 ButtonPress p1.png|30 4 x fix.png"
+    )
+    assert shots_of(prepare(*command(tmp_path, table))) == [("p0.png", 2, 4), ("p1.png", 10, 4)]
+
+
+@pytest.mark.parametrize("types", [("1", "2"), ("old", "new")])
+def test_codes_are_refused_where_another_column_has_the_pictures(tmp_path, types):
+    table = "{} filename|4 8 {} p0.png|20 8 {} p1.png".format(TYPES, *types)
+    assert "--stimulus_column filename" in refused(*command(tmp_path, table))
+
+
+def test_one_id_written_in_two_ways_is_one_stimulus(tmp_path):
+    tables = (f"onset duration id|4 8 {name}" for name in ("137", "137.0"))
+    assert len(prepare(*command(tmp_path, *tables), "--stimulus_column", "id").stimuli) == 1

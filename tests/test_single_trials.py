@@ -126,7 +126,17 @@ def test_drawn_splits_keep_stimuli_and_responses_apart_however_stimuli_repeat(n_
             )
     splits = place_trials(trials, [None] * len(trials), seed, Counter())
     assert_apart(trials, splits)
-    assert {"train", "val", "test"} <= set(splits)
+    assert {"val", "test"} <= set(splits)
+    assert splits.count("train") >= len(trials) / 8
+
+
+def test_a_showing_that_is_not_stored_still_keeps_its_neighbours_out():
+    showings = [Presentation(str(run), run, 5 * place, 5 * place + 1) for run in range(4) for place in range(9)]
+    trials = [
+        Recording("a", str(n), "train", 0, 1, None, keys=(-1 - n, n), presentation=s) for n, s in enumerate(showings)
+    ]
+    splits = place_trials(trials, ["train"] * 27 + ["test"] * 9, 0, Counter(), [("30", Presentation("0", 0, 22, 23))])
+    assert [index for index, split in enumerate(splits) if not split] == [3, 4, 5, 6]
 
 
 def test_what_cannot_be_trials_is_refused(manifest):

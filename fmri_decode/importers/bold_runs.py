@@ -132,6 +132,9 @@ class BoldRuns:
         self._subjects.add(row["subject"])
         files, step = hemisphere_files(path), ["raw", series.voxels.key, array, transposed]
         self.counts["runs that were read from a pair of hemispheres"] += len(files) > 1
+        self.counts["GIFTI runs with one file, and no other hemisphere beside it"] += (
+            path.suffix == ".gii" and len(files) == 1
+        )
         values = self.writer.work.once(files, step, lambda: {"bold": series.read()})["bold"]
         signal, hashes = content_key(values), [content_key(scan) for scan in values]
         means = [float(f"{scan[np.isfinite(scan)].sum(dtype=float) / len(scan):.6g}") for scan in values]

@@ -1,6 +1,5 @@
 """A run's confounds: the table that fMRIPrep or another program wrote, and the strategies that choose from it."""
 
-import io
 import itertools
 import re
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fmri_decode.errors import UserError, first_line, located
-from fmri_decode.importers.table import MISSING, column_name, find_columns, read_json, read_table, read_text
+from fmri_decode.importers.table import MISSING, column_name, read_json, read_text
 
 STRATEGIES = ("none", "motion", "simple", "scrubbing", "compcor", "ica_aroma")
 DEFAULT_STRATEGY = "motion"
@@ -17,6 +16,7 @@ MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 TISSUES = ("white_matter", "csf")
 # The scrubbing of Power et al. (2014), with nilearn's thresholds.
 MAX_DISPLACEMENT_MM, MAX_STD_DVARS, MIN_SCANS_BETWEEN = 0.5, 1.5, 5
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|#?n/?a|nan|", re.IGNORECASE)
 OLD_NAMES = {
     **dict(zip(("x", "y", "z", "rotx", "roty", "rotz"), MOTION, strict=True)),
     "whitematter": "white_matter",
@@ -73,47 +73,44 @@ def read_confounds(path: Path, strategy: str, n_scans: int) -> Confounds:
 
 
 class _Table:
-    """This gives a file's columns under fMRIPrep's present names. Those of a bare matrix are numbered."""
+    """This gives a file's columns under fMRIPrep's present names. Those with no header are numbered."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._matrix = path, _bare_matrix(path)
-        if self._matrix is not None:
-            self._names = {f"column_{number + 1}": str(number) for number in range(self._matrix.shape[1])}
-            self.n_rows = len(self._matrix)
-            return
-        header = find_columns(path, lambda names: names * (len(names) > 1)) or read_text(path).split()[:1]
-        header = [column_name(name) for name in header if name]
-        self._rows = read_table(path, header, [], allow_empty=True, keep_missing=True) if header else []
-        self._names = {OLD_NAMES.get(name, name): name for name in header}
-        self.n_rows = len(self._rows)
+        self.path, rows = path, _cells(read_text(path))
+        n_above = next((number for number, row in enumerate(rows) if all(map(NUMBER.fullmatch, row))), len(rows))
+        numbers = [str(number) for number in range(len(rows[-1]) if rows else 0)]
+        # pandas heads unnamed columns with their numbers.
+        n_above += n_above < len(rows) and len(numbers) > 1 and rows[n_above] in (numbers, ["", *numbers[:-1]])
+        has_header = n_above > 0 and len(rows[n_above - 1]) == len(numbers)
+        names = list(map(column_name, rows[n_above - 1] if has_header else numbers))
+        names = [OLD_NAMES.get(name, name) for name in names] if "rotx" in names else names
+        self._columns = {name: index for index, name in enumerate(names) if name}
+        self._rows, self.n_rows = rows[n_above:], len(rows) - n_above
 
     def matching(self, pattern: str) -> list[str]:
-        return [name for name in self._names if re.fullmatch(pattern, name)]
+        return [name for name in self._columns if re.fullmatch(pattern, name)]
 
     def columns(self, *names: str) -> dict[str, np.ndarray]:
         return {name: self.values(name) for name in names}
 
     def values(self, name: str) -> np.ndarray:
         """Give a column as (n_rows,) numbers, with NaN where there are none."""
-        if name not in self._names:
+        if name not in self._columns:
             raise UserError(f"it has no column {name}. Choose another strategy with --confounds.")
-        column = self._names[name]
-        if self._matrix is not None:
-            return self._matrix[:, int(column)]
         try:
-            cells = ("nan" if row[column].lower() in {*MISSING, "na"} else row[column] for row in self._rows)
-            return np.array([float(cell.replace(",", ".")) for cell in cells])
-        except ValueError as error:
+            cells = [row[self._columns[name]].lower() for row in self._rows]
+            return np.array([np.nan if cell in {*MISSING, "na"} else float(cell.replace(",", ".")) for cell in cells])
+        except (ValueError, IndexError) as error:
             raise UserError(f"its column {name} is not all numbers ({first_line(error)}).") from error
 
 
-def _bare_matrix(path: Path) -> np.ndarray | None:
-    """Read numbers that have no header, as SPM, FSL and AFNI write motion. Any other file gives None."""
-    text = read_text(path)
-    try:
-        return np.loadtxt(io.StringIO(text.replace(",", " ")), ndmin=2) if text.strip() else None
-    except ValueError:
-        return None
+def _cells(text: str) -> list[list[str]]:
+    """Split the lines that are not empty. Unlike a manifest, motion may come with spaces between and no header."""
+    lines = [line for line in text.splitlines() if line.strip("\t ,;|") and not line.startswith("#")]
+    last = lines[-1].strip() if lines else ""
+    has_spaces_between = re.search(r"[^\s,] +[^\s,]", last)
+    delimiter = next((mark for mark in "\t;|" if mark in last), "," if "," in last and not has_spaces_between else None)
+    return [[cell.strip(' "') for cell in line.split(delimiter)] for line in lines]
 
 
 def _regressors(table: _Table, strategy: str) -> dict[str, np.ndarray]:

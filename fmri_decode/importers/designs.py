@@ -34,9 +34,8 @@ def choose_kind(
         return "trials", ["stored as trials, with one estimated response for each event, as --test chooses events"]
     if not obstacle and (reason := _reason_for_trials(runs, events, is_manifest and not options.stimulus_column)):
         return "trials", [f"stored as trials, with one estimated response for each event, as {reason}; see --as"]
-    return "runs", [] if is_manifest else [
-        "stored as continuous runs, as the stimuli are not brief and separate; see --as"
-    ]
+    reason = obstacle or "the stimuli are not brief and separate"
+    return "runs", [] if is_manifest else [f"stored as continuous runs, as {reason}; see --as"]
 
 
 def _obstacle_to_trials(runs: Sequence[BoldRun], options: RunOptions, has_films: bool) -> str | None:

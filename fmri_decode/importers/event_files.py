@@ -1,37 +1,27 @@
 """Reading an events file as people write it: which rows show something, and what each shows."""
 
 import re
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from pathlib import Path
 
 from fmri_decode.errors import UserError, located
-from fmri_decode.importers.events import JITTER_SECONDS, Event
+from fmri_decode.importers.event_roles import Markers, check_trial_types, file_columns, is_description
+from fmri_decode.importers.events import Event, is_rest
 from fmri_decode.importers.row_filter import RowFilter
 from fmri_decode.importers.table import Row, column_name, read_table
-
-MEDIA_NAME = re.compile(r".+\.(jpe?g|png|bmp|tiff?|gif|webp|mp4|mov|avi|mkv|webm)", re.IGNORECASE)
-RESPONSE = re.compile(
-    r"button|press(ed|es)?(\b|_)|response|(\b|_)(resp|rt|key|click|trigger|pulse)(\b|_)", re.IGNORECASE
-)
-ROLE = re.compile(
-    r"(exp(eriment(al)?)?|stim(ulus|uli)?|train(ing)?|test(ing)?|catch|oddball|trial|task|image|picture|video|study)s?",
-    re.IGNORECASE,
-)
-MAX_PRESS_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class EventOptions:
-    """These are `--stimulus_column`, `--caption_column`, `--keep` and `--test`."""
+    """These are `--stimulus_column`, `--caption_column`, `--keep` and `--test`, and whether there is `--captions`."""
 
     stimulus_column: str | None = None
     caption_column: str | None = None
     keep: RowFilter = field(default_factory=RowFilter)
     test: RowFilter = field(default_factory=RowFilter)
+    has_caption_file: bool = False
 
 
 class EventFiles:
@@ -45,6 +35,7 @@ class EventFiles:
         self._skipped: dict[str, Counter[str]] = {}
         self._unused_columns: dict[str, None] = {}
         self._unused_types: dict[str, None] = {}
+        self._any_names_stimuli, self._named_otherwise = False, ""
 
     def of(self, run: Row) -> list[Event]:
         """Give the events of a manifest's row in order of onset, with those that `--keep` rejects marked."""
@@ -71,11 +62,13 @@ class EventFiles:
         rows = read_table(path, ["onset", "duration"], known, allow_empty=True)
         if not rows:
             return []
+        names_stimuli = any(row[self.stimulus_column] for row in rows)
+        is_described = self.options.caption_column or any(row[self.caption_column] for row in rows)
         with located(path):
             self._check_columns(rows[0])
-            names_stimuli = any(row[self.stimulus_column] for row in rows)
-            if not (names_stimuli or has_video):
-                self._check_captions(rows)
+            if not (names_stimuli or has_video or is_described):
+                check_trial_types(rows, self.options.has_caption_file)
+            self._check_like_others(path, names_stimuli, file_columns(rows))
         events = []
         for row in rows:
             with located(row):
@@ -85,19 +78,21 @@ class EventFiles:
         return self._without_markers(events)
 
     def _event(self, row: Row, names_stimuli: bool, has_video: bool) -> Event | None:
-        stimulus, description, trial_type = (
-            row[self.stimulus_column],
-            row.caption(self.caption_column),
-            row["trial_type"],
-        )
+        trial_type = row.caption("trial_type")
         if not row["onset"]:
             self._skip("rows of the events with no onset", trial_type)
             return None
         onset, duration = row.number("onset"), row.number("duration") if row["duration"] else 0.0
         if duration < 0:
             raise UserError(f"the duration is {duration:g}. It cannot be negative.")
-        stands_in = not (names_stimuli or self.options.caption_column)
-        caption = description or (row.caption("trial_type") if stands_in else "")
+        # pandas writes the id 17 as 17.0 in a file where that column has a gap.
+        stimulus = re.sub(r"^(\d+)\.0$", r"\1", row[self.stimulus_column])
+        if stimulus and (is_rest(trial_type) or is_rest(Path(stimulus).stem)):
+            self._skip("rows of the events that show a fixation or a rest, read as blank", stimulus)
+            return None
+        description = row.caption(self.caption_column)
+        stands_in = not self.options.caption_column and (not names_stimuli or is_description(trial_type))
+        caption = description or (trial_type if stands_in else "")
         if not (stimulus or caption or (has_video and not names_stimuli)):
             self._skip("rows of the events that name no stimulus, read as blank", trial_type)
             return None
@@ -108,28 +103,12 @@ class EventFiles:
         return Event(onset, onset + duration, stimulus, caption, bool(description), row, is_kept)
 
     def _without_markers(self, events: Sequence[Event]) -> list[Event]:
-        """Drop the rows that mark a moment, such as a button press, and show nothing."""
-        lasting = [event for event in events if event.duration > 0 and event.is_kept and not event.is_rest]
-        shown = [event for event in lasting if not _is_response(event)]
-        onsets, latest_ends = [event.onset for event in shown], list(accumulate((event.end for event in shown), max))
-
-        def is_during_another(event: Event) -> bool:
-            n_earlier = bisect_right(onsets, event.onset + JITTER_SECONDS)
-            return n_earlier > 0 and event.onset < latest_ends[n_earlier - 1] - JITTER_SECONDS
-
-        impulses = [event for event in events if not event.duration and not _is_response(event)]
-        lasting_kinds = {event.caption for event in shown}
-        kept = []
+        markers, kept = Markers(events), []
         for event in events:
-            if _is_response(event):
-                is_marker = event.duration < MAX_PRESS_SECONDS or is_during_another(event)
-            elif event.duration or event.stimulus or event.is_described or event.caption in lasting_kinds:
-                is_marker = False
-            else:
-                is_marker = len(shown) >= len(impulses) or is_during_another(event)
             # What `--keep` asks for by its type is no marker, whatever it looks like.
-            if is_marker and not (event.is_kept and "trial_type" in self.options.keep.values):
-                self._skip("button presses and other marks of a moment, skipped", event.caption)
+            is_asked_for = event.is_kept and "trial_type" in self.options.keep.values
+            if event in markers and not is_asked_for:
+                self._skip("button presses and other marks of a moment, skipped", event.row["trial_type"])
             else:
                 kept.append(event)
         return kept
@@ -142,26 +121,16 @@ class EventFiles:
         filtered = {*self.options.keep.values, *self.options.test.values}
         self._unused_columns |= {column: None for column in row.ignored if column not in filtered}
 
-    def _check_captions(self, rows: Sequence[Row]) -> None:
-        """Refuse events in which nothing says what was shown, or only a role such as `exp` or `catch` does."""
-        if any(row[self.caption_column] for row in rows):
-            return
-        columns = list(rows[0].all_cells)
-        files = [name for name in columns if any(MEDIA_NAME.fullmatch(row.all_cells[name]) for row in rows)]
-        types = {row["trial_type"] for row in rows if not self.options.caption_column} - {""}
-        types = {name for name in types if not (Event.is_rest_name(name) or RESPONSE.search(name))} or types
-        if types and not (rows[0].ignored and all(map(ROLE.fullmatch, types))):
-            return
-        roles = f", and trial_type has only the roles {', '.join(sorted(types))}" * bool(types)
-        raise UserError(
-            f"no column names the stimulus{roles}. The columns are {', '.join(columns)}. Give the one that names "
-            f"each picture or clip as --stimulus_column{''.join(f' {name}' for name in files[:1])}, or the one that "
-            "says what was shown as --caption_column."
-        )
+    def _check_like_others(self, path: Path, names_stimuli: bool, unused_file_columns: Sequence[str]) -> None:
+        """Refuse a study in which some files have the stimulus column and others name their pictures in another."""
+        self._any_names_stimuli |= names_stimuli
+        if unused_file_columns and not names_stimuli:
+            self._named_otherwise = f"{path.name} has them in {unused_file_columns[0]}"
+        if self._any_names_stimuli and self._named_otherwise:
+            raise UserError(
+                f"some events name their stimuli in {self.stimulus_column}, but {self._named_otherwise}. Give that "
+                "column one name in all the files."
+            )
 
     def _skip(self, what: str, name: str) -> None:
         self._skipped.setdefault(what, Counter())[name] += 1
-
-
-def _is_response(event: Event) -> bool:
-    return not (event.stimulus or event.is_described) and bool(RESPONSE.search(event.caption))

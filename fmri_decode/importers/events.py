@@ -51,11 +51,11 @@ class Event:
 
     @property
     def is_rest(self) -> bool:
-        return self.is_rest_name(self.name)
+        return is_rest(self.name)
 
-    @staticmethod
-    def is_rest_name(name: str) -> bool:
-        return bool(REST.fullmatch(name))
+
+def is_rest(name: str) -> bool:
+    return bool(REST.fullmatch(name))
 
 
 def within_run(events: Sequence[Event], run_seconds: float, counts: Counter[str]) -> list[Event]:
@@ -100,13 +100,19 @@ def without_repeated_rows(events: Sequence[Event]) -> list[Event]:
     return sorted(kept, key=lambda event: (event.onset, event.end))
 
 
-def joined_blocks(events: Sequence[Event], tr: float) -> list[Event]:
-    """Join brief events of one name that follow each other closely, if most of the run's events come in such blocks."""
+def joined_blocks(events: Sequence[Event], tr: float, only_if_lost: bool = False) -> list[Event]:
+    """Join brief events of one name that follow each other closely, if most of the run's events come in such blocks.
+
+    With ``only_if_lost``, events that fill their scans as they are stay apart.
+    """
 
     def continues(earlier: Event, later: Event) -> bool:
         is_alike = bool(later.name) and (earlier.stimulus, earlier.caption) == (later.stimulus, later.caption)
         is_brief = max(earlier.duration, later.duration) < max(tr, 1.0)
-        return is_alike and is_brief and later.onset - earlier.end <= max(tr, MAX_GAP_IN_BLOCK) + JITTER_SECONDS
+        gap = later.onset - earlier.end
+        if only_if_lost and earlier.duration > tr / 2 and gap < tr / 3:
+            return False
+        return is_alike and is_brief and gap <= max(tr, MAX_GAP_IN_BLOCK) + JITTER_SECONDS
 
     blocks: list[list[Event]] = []
     for event in events:

@@ -100,7 +100,7 @@ def _unsteady(bold: np.ndarray, frozen: np.ndarray) -> np.ndarray:
     brightness = sample.sum(axis=1) / sample[later].mean(axis=0).sum()
     excess = brightness - np.polynomial.Polynomial.fit(later, brightness[later], 1)(np.arange(len(bold)))
     threshold = max(MIN_UNSTEADY_EXCESS, 3 * np.quantile(np.abs(excess[later]), 0.95))
-    # The excess fades from the very first scan. A response to a stimulus would rise first.
-    if excess[0] >= excess[:n_early].max() - threshold:
+    # The excess is there from the first scan, and fades within a few. A response would rise first, and drift linger.
+    if excess[0] >= excess[:n_early].max() / 2 and excess[n_early - 1] < max(threshold, excess[0] / 10):
         marks[:n_early] = np.cumprod(excess[:n_early] > threshold)
     return marks

@@ -42,7 +42,7 @@ class RunOptions:
     @property
     def events(self) -> EventOptions:
         keep, test = RowFilter.parse("--keep", self.keep), RowFilter.parse("--test", self.test)
-        return EventOptions(self.stimulus_column, self.caption_column, keep, test)
+        return EventOptions(self.stimulus_column, self.caption_column, keep, test, bool(self.captions))
 
     @property
     def settings(self) -> dict[str, Any]:

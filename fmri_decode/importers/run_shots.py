@@ -62,7 +62,7 @@ class RunShots:
 
     def _event_spans(self, run: BoldRun, events: Sequence[Event], labels: RunLabels) -> list[Span]:
         spans = []
-        for event in self._shown(events, run.timing.tr):
+        for event in self._shown(events, run):
             if film := self.stimuli.film_of(event):
                 end = event.end if event.duration else math.inf
                 labels.screenings.append(Screening(event.stimulus, self._video(film)[0], event.onset, end))
@@ -75,7 +75,7 @@ class RunShots:
         row, path = run.row, run.row.path("video")
         key, seconds = self._video(path)
         onset, film = _film_start(row, events, seconds)
-        name = row["video"] if row.line else path.name
+        name = row["video"] if row.is_from_table else path.name
         labels.screenings.append(screening := Screening(name, key, onset))
         if not row["events"]:
             return self._detected(path, screening, 0, run.seconds)
@@ -83,7 +83,7 @@ class RunShots:
             outside = [(onset, film.onset), (film.end, onset + seconds)]
             labels.unlabelled += [(start, stop) for start, stop in outside if stop - start > FILM_LENGTH_TOLERANCE]
             return self._detected(path, screening, film.onset, min(film.end, run.seconds))
-        shown = self._shown(events, run.timing.tr)
+        shown = self._shown(events, run)
         # With an onset, events before the film or after it are not its shots.
         during = [e for e in shown if not row["video_onset"] or onset <= (e.onset + e.end) / 2 < onset + seconds]
         shots = listed_shots(self.stimuli.writer, path, [(e.onset - onset, e.end - onset) for e in during])
@@ -94,10 +94,10 @@ class RunShots:
             if e.name or e.row.line in by_line
         ]
 
-    def _shown(self, events: Sequence[Event], tr: float) -> list[Event]:
+    def _shown(self, events: Sequence[Event], run: BoldRun) -> list[Event]:
         shown = timeline.without_repeated_rows([event for event in events if event.is_kept])
         timeline.check_apart(shown)
-        blocks = timeline.joined_blocks(shown, tr)
+        blocks = timeline.joined_blocks(shown, run.timing.tr, only_if_lost=run.row.is_from_table)
         self.counts["brief events that were joined to the one before them, in blocks"] += len(shown) - len(blocks)
         return blocks
 
@@ -136,17 +136,13 @@ def _film_start(row: Row, events: Sequence[Event], video_seconds: float) -> tupl
     """Give the second at which the row's video starts, and the event that stands for all of it, if one does."""
     given = row.number("video_onset") if row["video_onset"] else None
     shown = [event for event in events if not event.is_rest]
-    film = max((event for event in shown if event.is_kept), key=lambda event: event.duration, default=None)
-    if not film or film.is_described:
+    if not (film := _main_event(shown, video_seconds)):
         return given or 0.0, None
     # The video is the event itself, or also has what the events before it mark, or also the whole lead-in.
-    starts = (film.onset, shown[0].onset, 0.0)
-    start = min(starts, key=lambda start: abs(film.end - start - video_seconds))
-    is_as_long = abs(film.duration - video_seconds) <= FILM_LENGTH_TOLERANCE
-    if not is_as_long and film.duration < FILM_SHARE * sum(event.duration for event in shown):
-        return given or 0.0, None
-    if abs(film.end - start - video_seconds) <= FILM_LENGTH_TOLERANCE and film.duration >= video_seconds / 2:
-        return start if given is None else given, film
+    inferred = min((film.onset, shown[0].onset, 0.0), key=lambda start: abs(film.end - start - video_seconds))
+    ends_with_event = abs(film.end - inferred - video_seconds) <= FILM_LENGTH_TOLERANCE
+    if ends_with_event and film.duration >= video_seconds / 2:
+        return inferred if given is None else given, film
     if film.duration <= MAX_SHOT_SECONDS:
         return given or 0.0, None
     if given is None and film.onset > JITTER_SECONDS:
@@ -155,3 +151,12 @@ def _film_start(row: Row, events: Sequence[Event], video_seconds: float) -> tupl
             "its start is not known. Give the second of the run at which it starts as video_onset."
         )
     return given or 0.0, film
+
+
+def _main_event(events: Sequence[Event], video_seconds: float) -> Event | None:
+    """Give the longest event if it has no caption, and is as long as the video or has most of the events' time."""
+    longest = max((event for event in events if event.is_kept), key=lambda event: event.duration, default=None)
+    if not longest or longest.is_described:
+        return None
+    is_as_long = abs(longest.duration - video_seconds) <= FILM_LENGTH_TOLERANCE
+    return longest if is_as_long or longest.duration >= FILM_SHARE * sum(e.duration for e in events) else None

@@ -30,7 +30,9 @@ class Candidate:
     labelled: bool = True
 
 
-def assign_splits(candidates: Sequence[Candidate], seed: int, *, draw_val: bool = True) -> list[Split]:
+def assign_splits(
+    candidates: Sequence[Candidate], seed: int, *, draw_val: bool = True, share: float = HELD_OUT_SHARE
+) -> list[Split]:
     """Keep declared splits, draw the others and, with ``draw_val``, draw val from train where none is declared."""
     splits: list[Split] = [candidate.declared or "train" for candidate in candidates]
     _check_disjoint(candidates, splits)
@@ -38,7 +40,7 @@ def assign_splits(candidates: Sequence[Candidate], seed: int, *, draw_val: bool 
     # Repeats can chain most of the data into one group, which is then the last to be held out.
     n_training = sum(map(len, groups))
     groups.sort(key=lambda group: 2 * len(group) > n_training and len(groups) > 2)
-    n_held_out = max(1, round(HELD_OUT_SHARE * len(groups)))
+    n_held_out = max(1, round(share * len(groups)))
     wanted: list[Split] = ["val"] if draw_val and "val" not in splits else []
     if any(candidate.declared is None for candidate in candidates):
         wanted.append("test")

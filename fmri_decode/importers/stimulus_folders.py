@@ -34,6 +34,7 @@ def find_stimulus_files(runs: Sequence[tuple[Row, Sequence[Event]]], options: Ru
                 elif not event.is_rest:
                     missing[place] = event
     require_content(files.values())
+    _check_distinct(files)
     if not missing:
         return files
     lacking = list(missing.values())
@@ -50,6 +51,15 @@ def find_stimulus_files(runs: Sequence[tuple[Row, Sequence[Event]]], options: Ru
         f"{lacking[0].row}: the file of the stimulus {names[0]} does not exist {where}. {len(names)} are missing "
         f"({some_of(names)}). Give their folder with --stimuli, or {remedy}."
     )
+
+
+def _check_distinct(files: NamedFiles) -> None:
+    """Refuse cells such as `faces/1.png` and `houses/1.png` if both led to one file."""
+    cells: dict[Path, str] = {}
+    for (_, cell), path in files.items():
+        earlier = cells.setdefault(path, cell)
+        if not StimulusName.of(cell.lstrip("/\\")).fits(StimulusName.of(earlier.lstrip("/\\"))):
+            raise UserError(f"{earlier!r} and {cell!r} would both be {path}. Give the folder above with --stimuli.")
 
 
 class _Folders:

@@ -32,8 +32,12 @@ class Row:
     ignored: dict[str, str]
 
     def __str__(self) -> str:
-        """A row that comes from no table has line 0, and its file is the run that it stands for."""
-        return f"{self.file}, line {self.line}" if self.line else str(self.file)
+        return f"{self.file}, line {self.line}" if self.is_from_table else str(self.file)
+
+    @property
+    def is_from_table(self) -> bool:
+        """A row that stands for a run found in a BIDS folder has line 0, and that run as its file."""
+        return self.line > 0
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -74,12 +78,10 @@ class Row:
         )
 
 
-def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str], allow_empty: bool = False, keep_missing: bool = False
-) -> list[Row]:
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str], allow_empty: bool = False) -> list[Row]:
     """Read the rows under the first line that names all ``required`` columns, and skip the empty ones.
 
-    The required cells must be filled, unless ``allow_empty`` is set. With ``keep_missing``, a row of `n/a` counts.
+    The required cells must be filled, unless ``allow_empty`` is set.
     """
     lines = io.StringIO(read_text(path), newline=None).readlines()
     start, delimiter, header = _find_header(path, lines, required)
@@ -97,8 +99,7 @@ def read_table(
             cells += [""] * (width - len(cells))
             row = Row(path, line, *({name: cells[i] for name, i in some.items()} for some in (known, others)))
             line = start + 2 + reader.line_num
-            is_empty = not any(map(str.strip, raw) if keep_missing else cells)
-            if is_empty or [column_name(cell) for cell in raw] == header:
+            if not any(cells) or [column_name(cell) for cell in raw] == header:
                 continue
             if any(part.count(delimiter) >= max(1, width - 1) for cell in raw for part in cell.split("\n")[1:]):
                 raise UserError(

@@ -34,7 +34,13 @@ def parse_name(file_name: str) -> BidsName:
     words = frozenset(part for part in parts if "-" not in part)
     parsed = parse_file_entities(f"/{'_'.join(parts)}") if len(words) < len(parts) else {}
     entities = {key: str(int(value) if isinstance(value, int) else value) for key, value in parsed.items()}
-    return BidsName({key: value for key, value in entities.items() if key not in ("suffix", "extension")}, words)
+    entities = {key: value for key, value in entities.items() if key not in ("suffix", "extension")}
+    # A file with an entity that BIDS lacks is another file all the same.
+    pairs = (part.split("-", 1) for part in parts if part not in words)
+    unknown = {
+        key: value for key, value in pairs if not parse_file_entities(f"/{key}-{value}_bold").keys() - {"suffix"}
+    }
+    return BidsName(unknown | entities, words)
 
 
 def inherited_files(path: Path, ending: str) -> list[Path]:

@@ -3,12 +3,12 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fmri_decode.errors import UserError
+from fmri_decode.errors import UserError, located
 from fmri_decode.importers.bids import study as bids
 from fmri_decode.importers.bids.names import RUN_ENTITIES, parse_name
 from fmri_decode.importers.bids.study import BidsRun
@@ -63,7 +63,9 @@ def prepare_bids(
     needed = [run.confounds for run in runs if run_options.confounds != "none"] + [r.mask for r in runs if not mask]
     require_content([*(file for run in runs for file in hemisphere_files(run.bold)), *filter(None, needed)])
 
-    notes += _unprocessed_notes(root, runs)
+    asked = {"subject": subjects, "session": sessions, "task": task}
+    _check_all_found(runs, asked, space_name)
+    notes += _unprocessed_notes(root, runs, asked)
     if other_spaces and not space:
         notes.append(f"the runs were read in {space_name}; --space can choose {', '.join(other_spaces)}")
     if derivatives == root and not any(run["desc"] or run["space"] for run in runs):
@@ -113,17 +115,31 @@ def _check_one_experiment(runs: Sequence[BidsRun], options: RunOptions) -> None:
         raise UserError(f"the study has the tasks {', '.join(sorted(firsts))}. Choose one or more with --task.")
 
 
-def _unprocessed_notes(root: Path, runs: Sequence[BidsRun]) -> list[str]:
-    """Count the runs of the chosen subjects and tasks that have events and were not imported."""
-    imported, wanted = {run.name.run for run in runs}, {(run["subject"], run["task"]) for run in runs}
+def _unprocessed_notes(root: Path, runs: Sequence[BidsRun], asked: Mapping[str, Sequence[str]]) -> list[str]:
+    """Count the runs that have events and were not imported, among the labels ``asked`` for each entity."""
+    imported, used = {run.name.run for run in runs}, {run.events.name for run in runs if run.events}
     names = [
-        f.name for where in ("func", "ses-*/func") for f in sorted(root.glob(f"sub-*/{where}/sub-*_run-*events.tsv"))
+        file.name for folder in ("func", "ses-*/func") for file in sorted(root.glob(f"sub-*/{folder}/*events.tsv"))
     ]
-    absent = [name for name in names if parse_name(name).run not in imported]
-    absent = [
-        name for name in absent if tuple(parse_name(name).entities.get(key) for key in ("subject", "task")) in wanted
+    wanted = {entity: {run[entity] for run in runs} for entity in asked if asked[entity] or entity == "task"}
+    absent = []
+    for name in names:
+        parsed = parse_name(name)
+        is_wanted = all(parsed.entities.get(entity, "") in labels for entity, labels in wanted.items())
+        # A file with no run's number may serve all the runs of its session.
+        if is_wanted and parsed.run not in imported and name not in used:
+            absent.append(name)
+    if not absent:
+        return []
+    return [
+        f"runs that have events but no preprocessed BOLD in this space, left out: {len(absent)} ({some_of(absent)})"
     ]
-    return [f"runs that have events, but no chosen BOLD: {len(absent)}, such as {absent[0]}"] if absent else []
+
+
+def _check_all_found(runs: Sequence[BidsRun], asked: Mapping[str, Sequence[str]], space: str) -> None:
+    for entity, labels in asked.items():
+        with located(f"among the runs in {space} that have events"):
+            _chosen(entity, labels, [run[entity] for run in runs])
 
 
 def _masks(runs: Sequence[BidsRun], given: Path | None, notes: list[str]) -> dict[str, Mask]:

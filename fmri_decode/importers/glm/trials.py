@@ -31,13 +31,17 @@ MIN_MEASURED_SHARE = 0.5
 
 @dataclass
 class _TrialRun:
-    """This is a run with its ``design``, and the ``events``, ``trials`` and ``splits`` of its wanted trials."""
+    """This is a run with its ``design``, and the ``events``, ``trials`` and ``splits`` of its wanted trials.
+
+    ``unstored`` has the name and the time of each other event.
+    """
 
     bold: BoldRun
     design: TrialDesign
     events: list[Event]
     trials: list[Recording]
     splits: list[Split | None]
+    unstored: list[tuple[str, Presentation]]
 
     @cached_property
     def key(self) -> int:
@@ -65,7 +69,8 @@ def add_estimated_trials(
         trials, splits = [t for run in trial_runs for t in run.trials], [s for run in trial_runs for s in run.splits]
         if options.test and "test" not in splits:
             raise UserError(f"{options.events.test} matches no trial. Check the values.")
-        placed = iter(place_trials(trials, splits, options.seed, bolds.counts))
+        unstored = [showing for run in trial_runs for showing in run.unstored]
+        placed = iter(place_trials(trials, splits, options.seed, bolds.counts, unstored))
         for trial_run in trial_runs:
             trial_run.splits = [next(placed) for _ in trial_run.trials]
     notes = []
@@ -101,16 +106,17 @@ def _trial_run(
     is_wanted = is_listed & (responses.max(axis=0) >= MIN_MEASURED_SHARE)
     bolds.counts["trials whose response no usable scan measured, left out"] += int((is_listed & ~is_wanted).sum())
     wanted = [event for event, is_in in zip(events, is_wanted, strict=True) if is_in]
-    run.log.events += [(e.onset, e.end, e.name, None) for e, is_in in zip(events, is_wanted, strict=True) if not is_in]
+    others = [event for event, is_in in zip(events, is_wanted, strict=True) if not is_in]
+    run.log.events += [(event.onset, event.end, event.name, None) for event in others]
+    bolds.counts["runs with no trial"] += not wanted
     test = options.events.test
     splits: list[Split | None] = [split] * len(wanted)
     if test and not options.whole:
         splits = ["test" if test.matches(event.row.all_cells) else split or "train" for event in wanted]
     trials = [_trial(stimuli, run, event) for event in wanted]
-    nuisance = replace(run.nuisance, high_pass=True)
-    return _TrialRun(
-        replace(run, nuisance=nuisance), TrialDesign(times, starts, durations, is_wanted), wanted, trials, splits
-    )
+    unstored = [(event.name, _presentation(run, event)) for event in others]
+    filtered = replace(run, nuisance=replace(run.nuisance, high_pass=True))
+    return _TrialRun(filtered, TrialDesign(times, starts, durations, is_wanted), wanted, trials, splits, unstored)
 
 
 def _trial(stimuli: EventStimuli, run: BoldRun, event: Event) -> Recording:
@@ -121,9 +127,13 @@ def _trial(stimuli: EventStimuli, run: BoldRun, event: Event) -> Recording:
         keys.append(stimuli.keys[stimulus])
     else:
         name = f"{name}, {row['run']}@{event.onset:.10g}s"
-    shown = Presentation(row["run"], run.bold.signal, event.onset, event.end)
+    shown = _presentation(run, event)
     shots = (Shot(0, 0, 0, 1, stimulus),)
     return Recording(row["subject"], name, "test", 0, 1, None, shots, tuple(keys), row["session"], presentation=shown)
+
+
+def _presentation(run: BoldRun, event: Event) -> Presentation:
+    return Presentation(run.row["run"], run.bold.signal, event.onset, event.end)
 
 
 def _fit_voxels(bolds: BoldRuns, runs: Sequence[_TrialRun]) -> Arrays:
