@@ -15,12 +15,12 @@ import torch
 import yaml
 from common import cli
 from torch import Tensor
+from writer import Study
 
 from fmri_decode import registry
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.models.onednn import linear
 from fmri_decode.store import Split
-from fmri_decode.text import words
 
 CLIP_TOKENS = {
     "name": "open_clip_text",
@@ -71,14 +71,8 @@ def predicted(run: Path, store: Path, out: Path, *options: object) -> list[dict]
 
 def captioner(source: Path, out: Path, name: str, *options: object) -> None:
     """Train `mindshot-small` on three captions a picture, and score what it writes against three references."""
-    store, decoded = prepared(source, out, "three"), out / f"{name}-decoded"
-    lines = predicted(fitted("mindshot-small", store, out / name, *options), store, decoded)
-    cli("evaluate", decoded, "--store", store, "--metrics", "ngrams", "chair", "identification", log=out / "log.txt")
-    for score, result in json.loads((decoded / "metrics.json").read_text())["overall"].items():
-        print(f"{name}: {score} {result['value']:.3f} (floor {result['floor']:.3f})")
-    data = StoreDataModule(str(store)).store
-    seen = {words(caption) for index in data.shown("train") for caption in data.stimuli[index].captions}
-    print(f"{name}: new sentences {np.mean([words(line['caption']) not in seen for line in lines]):.0%}", flush=True)
+    run = fitted("mindshot-small", prepared(source, out, "three"), out / name, *options)
+    Study(source, out, tuning=False).score(name, run)
 
 
 def voxels_and_tokens(data: StoreDataModule, split: Split) -> tuple[list[str], Tensor, Tensor]:

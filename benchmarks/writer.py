@@ -42,9 +42,9 @@ class Study:
         captions = self.captions if n_captions == "three" else None
         return coco_sim.prepared(self.trials(), self.out / f"{n_captions}.h5", captions)
 
-    def fitted(self, name: str, store: Path, *options: object) -> Path:
+    def fitted(self, name: str, store: Path, *options: object, preset: str = "image-small") -> Path:
         if not (self.out / name / "checkpoints" / "best.ckpt").exists():
-            fit("image-small", store, self.out / name, *options)
+            fit(preset, store, self.out / name, *options)
         return self.out / name
 
     def score(self, name: str, run: Path, *options: object, store: Path | None = None) -> Path:
@@ -66,9 +66,10 @@ class Study:
             f"new {np.mean([words(caption) not in seen for caption in written]):.0%}; "
             f"content words {np.mean([len(content_words(caption)) for caption in written]):.2f}, "
             f"{len({word for caption in written for word in content_words(caption)})} different; "
-            f"supported outputs {np.mean([line.supported for line in lines]):.0%}; "
+            f"supported outputs {np.mean([bool(line.supported) for line in lines]):.0%}; "
             + "; ".join(
-                f"{row['n']} {row['group']} words, {row['right']:.0%} right" for row in results["by_word_support"]
+                f"{row['n']} {row['group']} words, {row['right']:.0%} right"
+                for row in results.get("by_word_support") or []
             ),
             flush=True,
         )
@@ -100,7 +101,7 @@ def one(study: Study) -> None:
     run = study.fitted("one", study.store("one"))
     study.score("one", run)
     study.score("one-shuffled", run, "--control", "shuffled")
-    study.score("one-nearest", study.fitted("one-nearest", study.store("one"), "--model.tasks.evidence.write", "false"))
+    without_writer(study, "one")
 
 
 def three(study: Study) -> None:
@@ -108,8 +109,14 @@ def three(study: Study) -> None:
     references = json.loads(study.captions.read_text())
     for line in random.Random(0).sample(lines, 50):
         print(f"    {line.caption} | {references[line.stimulus][0]} | {line.word_support}")
-    options = ["--model.tasks.evidence.write", "false"]
-    study.score("three-nearest", study.fitted("three-nearest", study.store("three"), *options))
+    without_writer(study, "three")
+
+
+def without_writer(study: Study, n_captions: str) -> None:
+    """Score the recipe when it chooses among the training captions, and ridge's nearest training caption."""
+    store, chosen, nearest = study.store(n_captions), f"{n_captions}-chosen", f"{n_captions}-ridge"
+    study.score(chosen, study.fitted(chosen, store, "--model.tasks.evidence.write", "false"))
+    study.score(nearest, study.fitted(nearest, store, preset="ridge"))
 
 
 def weak(study: Study) -> None:
