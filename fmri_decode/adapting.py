@@ -25,13 +25,15 @@ def as_fit(config: dict[str, Any], arguments: list[str]) -> tuple[dict[str, Any]
     parser = argparse.ArgumentParser(usage=USAGE, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--ckpt_path", type=Path, help="the trained model")
     parser.add_argument("--data.store", dest="store", help="its subjects that the model lacks are added")
-    parser.add_argument("--data.subjects", dest="subjects", help="add only these")
+    parser.add_argument("--data.subjects", help="add only these")
     parser.add_argument("--lora_rank", type=int, default=0, help="also train adapters on the shared layers")
     given, others = parser.parse_known_args(arguments)
     if not (given.ckpt_path and given.store) or given.lora_rank < 0:
         raise UserError(f"give a checkpoint, a store, and a --lora_rank of 0 or more if any: {USAGE}")
     parent, store = Checkpoint.read(given.ckpt_path), Store(given.store, OWN_CAPTIONS)
-    wanted = configs.parse_yaml(given.subjects or "null", "--data.subjects") or store.subjects
+    wanted = config.get("data", {}).get("subjects") or list(store.subjects)
+    if unknown := set(wanted) - store.subjects.keys():
+        raise UserError(f"{store.path} has no subject {min(unknown)!r}. It has {list(store.subjects)}.")
     kind, known = parent.info.kind, parent.info.n_voxels
     if not (new := [s for s in store.subjects if s in wanted and s not in known and store.select("train", kind, s)]):
         raise UserError(

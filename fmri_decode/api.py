@@ -103,7 +103,7 @@ class Decoder:
                 subjects to their scans of one showing pools them.
             subject: Needed if the model knows several.
             tr: Seconds between a run's scans. By default its sidecar's, its header's, or else that of training.
-            session: The trials' scan session, if training had it.
+            session: The trials' scan session. One that training did not have is centred on these trials.
             average: Whether the trials are repeats of one stimulus.
             confounds: The run's table of confounds, if training removed them and fMRIPrep's is not beside the file.
                 For pooled subjects it is a mapping.
@@ -204,6 +204,7 @@ class Decoder:
                 trs=[first.tr] * count,
                 scans=[showing[name] for showing in showings],
                 repeats=[first.n_rows if average and not first.tr else 1] * count,
+                lacks_baseline=[any(viewer.lacks_baseline for viewer in viewers.values())] * count,
                 viewers=showings if len(viewers) > 1 else [],
             )
             return self._model.on_after_batch_transfer(samples, 0)
@@ -213,8 +214,6 @@ class Decoder:
     def _viewer(
         self, scans: Any, subject: str, tr: float | None, session: str, average: bool, confounds: Confounds
     ) -> Viewer:
-        if session and session not in (sessions := self._known.statistics.get(subject, {})):
-            raise UserError(f"training had the sessions {sorted(filter(None, sessions))}. For a new one, give none.")
         table = confounds.get(subject) if isinstance(confounds, Mapping) else confounds
         if self._known.kind == "runs":
             return read_run(self._known, scans, subject, tr, table)

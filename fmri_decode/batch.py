@@ -88,6 +88,7 @@ class Batch:
 
     ``labels`` is None in prediction. ``seeds`` give each sample the same random draws in any process. A filler is
     a stand-in with no captions or targets, for a process that the samples did not reach; it must count for nothing.
+    ``lacks_baseline`` marks the trials of a new scan session that has too few to be centred on.
     """
 
     subjects: list[str]
@@ -104,6 +105,7 @@ class Batch:
     next_scans: list[Tensor | None] = field(default_factory=list)
     """The (n_voxels,) scan after each sample in its own recording. Its end and a synthetic clip have none."""
     is_synthetic: list[bool] = field(default_factory=list)
+    lacks_baseline: list[bool] = field(default_factory=list)
     """Whether each sample is a synthetic clip, whose scans need not have followed each other."""
 
     @property

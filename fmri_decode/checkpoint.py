@@ -4,6 +4,7 @@ import inspect
 import logging
 import pickle
 import uuid
+import zipfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -113,6 +114,7 @@ class Checkpoint:
             ValueError,
             AttributeError,
             SafetensorError,
+            zipfile.BadZipFile,
         ) as error:
             raise UserError(
                 f"{path} is damaged or is not a checkpoint of fmri-decode ({type(error).__name__}). "

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,10 @@ WORD_OPTIONS = ("precision", "gradient_clip_algorithm", "deterministic", "benchm
 
 def load(path: Path) -> dict[str, Any]:
     """The weights and the optimiser's state stay on the disk until they are used: each process reads the file."""
+    # torch's reader passes over the archive's checksums.
+    with zipfile.ZipFile(path) as archive:
+        if damaged := archive.testzip():
+            raise zipfile.BadZipFile(f"{damaged} fails its checksum")
     content = torch.load(path, map_location="cpu", weights_only=True, mmap=os.name == "posix")
     # The rest is kept for long, and the file may be replaced meanwhile.
     weights = {k: v if torch.is_tensor(v) else copy.deepcopy(v) for k, v in content["state_dict"].items()}

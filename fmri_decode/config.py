@@ -1,5 +1,6 @@
 """Presets, config files and command-line overrides, merged into one config. Imports no torch."""
 
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,6 +43,9 @@ def read_config(name: str) -> dict[str, Any]:
     config = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(config, dict) or not all(isinstance(config.get(key, {}), dict) for key in SECTIONS):
         raise UserError(f"{path} is not a config. It needs options under `model:`, `data:` or `trainer:`.")
+    if config.get("data", {}).get("subjects") is not None:  # YAML reads 01 as the number 1, and 010 as 8
+        names = yaml.load(path.read_bytes(), yaml.BaseLoader)["data"]["subjects"]
+        config["data"]["subjects"] = _as_names(names, f"{path}: data.subjects")
     return config
 
 
@@ -57,30 +61,48 @@ def merge(base: Any, overlay: Any) -> Any:
 
 
 def gather(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
-    """Merge each ``--config`` and ``--model.*`` in order. Returns the config and the other arguments.
+    """Merge each ``--config`` in order, and then each ``--model.*`` and ``--data.subjects``.
 
+    It returns the config and the other arguments.
     jsonargparse would replace a mapping of plug-ins whole, where an overlay should change one option of one.
     """
     config: dict[str, Any] = {}
-    others, names = [], []
+    others, names, single_options = [], [], []
     remaining = iter(arguments)
     for argument in remaining:
         option, has_value, value = argument.partition("=")
-        if not re.fullmatch(r"-c|--config|--model(\..+)?", option):
+        if not re.fullmatch(r"-c|--config|--data\.subjects|--model(\..+)?", option):
             others.append(argument)
             continue
         if not has_value and (value := next(remaining, "--")).startswith("--"):
             raise UserError(f"{option} needs a value.")
-        if option.startswith("--model"):
+        if option == "--data.subjects":
+            single_options.append({"data": {"subjects": subject_names(value, option)}})
+        elif option.startswith("--model"):
             overlay = parse_yaml(value, option)
             for key in reversed(option[2:].split(".")):
                 overlay = {key: overlay}
+            single_options.append(overlay)
         else:
-            overlay = read_config(value)
+            config = merge(config, read_config(value))
             names.append(value)
-        config = merge(config, overlay)
+    config = functools.reduce(merge, single_options, config)
     _check_order([name for name in names if name in presets()])
     return config, others
+
+
+def subject_names(text: str, source: str) -> list[str] | None:
+    """Read `01`, `01,02` or `[01, 02]` as names, which stay text. `null` means all subjects."""
+    if parse_yaml(text, source) is None:
+        return None
+    return _as_names(yaml.load(text if text.lstrip().startswith("[") else f"[{text}]", yaml.BaseLoader), source)
+
+
+def _as_names(value: Any, source: str) -> list[str]:
+    names = [value] if isinstance(value, str) else value
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise UserError(f"{source} must be subjects' names, as in 01 or [01, 02].")
+    return names
 
 
 def _check_order(names: list[str]) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 
-from fmri_decode.files import atomic, write_json
+from fmri_decode.files import atomic, file_digest, write_json
 
 TENSORS, SETTINGS = "model.safetensors", "config.json"
+DIGEST = "tensors_sha256"
 
 
 def save(folder: Path, content: dict[str, Any]) -> None:
@@ -31,7 +32,7 @@ def save(folder: Path, content: dict[str, Any]) -> None:
     settings = plain(content, "")
     with atomic(folder / TENSORS) as scratch:
         save_file(tensors, scratch)
-    write_json(folder / SETTINGS, settings, indent=1)
+    write_json(folder / SETTINGS, settings | {DIGEST: file_digest(folder / TENSORS).hex()}, indent=1)
 
 
 def load(folder: Path) -> dict[str, Any]:
@@ -42,4 +43,8 @@ def load(folder: Path) -> dict[str, Any]:
             return tensors[value["$tensor"]]
         return tuple(value["$tuple"]) if value.keys() == {"$tuple"} else value
 
-    return json.loads((folder / SETTINGS).read_bytes(), object_hook=restored)
+    content = json.loads((folder / SETTINGS).read_bytes(), object_hook=restored)
+    # Exports of format 1 and 2 have no digest.
+    if content.pop(DIGEST, None) not in (None, file_digest(folder / TENSORS).hex()):
+        raise ValueError(f"{TENSORS} fails its checksum")
+    return content

@@ -11,7 +11,7 @@ from fmri_decode import export_format
 from fmri_decode.checkpoint import Checkpoint
 from fmri_decode.checkpoints.migrations import KEY, VERSION
 from fmri_decode.errors import UserError
-from fmri_decode.folders import require_empty
+from fmri_decode.folders import require_empty, whole_folder
 from fmri_decode.predictions import METRICS_FILE, predictions_digest, read_predictions
 from fmri_decode.text import escape_markdown
 
@@ -29,18 +29,21 @@ def export(ckpt_path: Path, out: Path, scores: Path | None) -> None:
     if weights := config["model"]["encoder"].get("weights"):
         config["model"] = config["model"] | {"encoder": config["model"]["encoder"] | {"weights": Path(weights).name}}
     config["model"] = config["model"] | {"tasks": _without_folders(config["model"]["tasks"])}
+    # The sketches are derived from the participants' scans, which an export does not share.
+    memory = {"viewings": known.memory.get("viewings", [])}
     entry = {
         "version": VERSION,
         "identity": checkpoint.identity,
         "config": config,
         "record": checkpoint.record | {"job": None},
         "info": asdict(checkpoint.info),
-        "provenance": asdict(replace(known, store=name, gallery=gallery)),
+        "provenance": asdict(replace(known, store=name, gallery=gallery, memory=memory)),
     }
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), trim_blocks=True, finalize=_as_text)
     card = pages.get_template("model_card.md.jinja").render(entry, results=results)
-    export_format.save(out, {KEY: entry, "state_dict": checkpoint.weights})
-    (out / "README.md").write_text(card + "\n", encoding="utf-8")
+    with whole_folder(out) as folder:
+        export_format.save(folder, {KEY: entry, "state_dict": checkpoint.weights})
+        (folder / "README.md").write_text(card + "\n", encoding="utf-8")
 
 
 def _results(folder: Path, checkpoint: Checkpoint) -> dict[str, Any]:

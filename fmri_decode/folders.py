@@ -11,7 +11,7 @@ from fmri_decode.errors import UserError
 from fmri_decode.files import exclusive, remove_partial, safe_name
 from fmri_decode.predictions import CENTRES_FILE, FILE_NAME, METRICS_FILE, MODEL_FILE, UNITS_FILE, read_predictions
 
-SCRATCH = ".partial"
+SCRATCH, EVALUATION_LOCK = ".partial", ".evaluating"
 
 
 def run_folder_of(checkpoint: Path) -> Path | None:
@@ -26,9 +26,11 @@ def claim_run_folder(checkpoints: Path, resumed: Path | None, overwrite: bool) -
     with exclusive(checkpoints / ".lock", taken):
         is_own = resumed is not None and resumed.resolve().parent == checkpoints.resolve()
         if any(checkpoints.glob("*.ckpt")) and not (is_own or overwrite):
+            # A fit that was killed between its two saves has only the best.
+            latest = checkpoints / ("last.ckpt" if (checkpoints / "last.ckpt").exists() else "best.ckpt")
             raise UserError(
                 f"{checkpoints.parent} already holds a run. Choose another --trainer.default_root_dir, resume "
-                f"with --ckpt_path {checkpoints / 'last.ckpt'}, or pass --overwrite to replace it."
+                f"with --ckpt_path {latest}, or pass --overwrite to replace it."
             )
         for name in ("best.ckpt", "last.ckpt"):
             remove_partial(checkpoints / name)
@@ -46,7 +48,11 @@ def prediction_folder(out: Path, overwrite: bool, job: list[object]) -> Iterator
         raise UserError(f"{out} is a file. Give --out a folder.")
     scratch = out.resolve() / SCRATCH / hashlib.sha256(repr(job).encode()).hexdigest()[:16]
     was_moving_up = (scratch / FILE_NAME).exists()
-    if out.is_dir() and any(path.name != SCRATCH for path in out.iterdir()) and not (overwrite or was_moving_up):
+    if (
+        out.is_dir()
+        and any(path.name not in (SCRATCH, EVALUATION_LOCK) for path in out.iterdir())
+        and not (overwrite or was_moving_up)
+    ):
         raise UserError(f"{out} is not empty. Choose another --out, or pass --overwrite to replace its predictions.")
     out, is_new = out.resolve(), not out.exists()
     with exclusive(out / SCRATCH / "lock", f"another `predict` is writing to {out}. Choose another --out."):
@@ -74,8 +80,28 @@ def prediction_folder(out: Path, overwrite: bool, job: list[object]) -> Iterator
 
 def require_empty(out: Path) -> None:
     """For commands that never overwrite. ``out`` need not exist."""
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+    if out.exists() and not (out.is_dir() and all(path.name == SCRATCH for path in out.iterdir())):
         raise UserError(f"{out} is not an empty folder. Choose another --out.")
+
+
+@contextmanager
+def whole_folder(out: Path) -> Iterator[Path]:
+    """Yield a scratch folder, whose content moves into the empty ``out`` only if the block succeeds."""
+    is_new, scratch = not out.exists(), out / SCRATCH / "new"
+    try:
+        with exclusive(out / SCRATCH / "lock", f"another command is writing to {out}. Choose another --out."):
+            try:
+                require_empty(out)
+                shutil.rmtree(scratch, ignore_errors=True)
+                scratch.mkdir()
+                yield scratch
+                for path in sorted(scratch.iterdir(), reverse=True):
+                    path.replace(out / path.name)
+            finally:
+                shutil.rmtree(out / SCRATCH)
+    finally:
+        if is_new and out.is_dir() and not any(out.iterdir()):
+            out.rmdir()
 
 
 def earlier_evaluation(folder: Path, subjects: Sequence[str] = ()) -> list[Path]:

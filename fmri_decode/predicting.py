@@ -1,6 +1,6 @@
 """Decoding a store's test split into a folder, plainly or as a control."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,12 @@ from fmri_decode import registry
 from fmri_decode.batch import Batch
 from fmri_decode.checkpoint import Checkpoint
 from fmri_decode.datamodules.controls import with_shuffled_scans
+from fmri_decode.datamodules.memory import seen_seconds
 from fmri_decode.datamodules.pooling import pooled_samples
 from fmri_decode.datamodules.samples import Sample
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
+from fmri_decode.importers.viewings import Span
 from fmri_decode.inference.candidates import Candidate
 from fmri_decode.inference.identification import CandidateScorer
 from fmri_decode.lightning_modules.decoding import from_labels
@@ -52,7 +54,8 @@ class Predictor:
         samples, seen = self._samples(control), data.provenance.seen_in(store, "test")
         samples = pooled_samples(samples) if pool else samples
         common = {"model": self.checkpoint.identity, "simulated": store.simulated, "control": control}
-        marks = {sample.key: _marks(sample, seen, common) for sample in samples}
+        films = seen_seconds(data.provenance.memory, store)
+        marks = {sample.key: _marks(sample, seen, films, common) for sample in samples}
         device = self.trainer.strategy.root_device
         scorer = CandidateScorer(self.model, candidates, device) if candidates else None
         writer = FolderWriter(folder, self._renderer(gallery) if render else None, marks)
@@ -106,8 +109,14 @@ class _Write(Callback):
         self._writer.write(outputs)
 
 
-def _marks(sample: Sample, seen: set[tuple[str, str]], common: dict[str, Any]) -> dict[str, Any]:
-    """What a line says of where its scans are from. ``seen`` names the recordings met in training."""
+def _marks(
+    sample: Sample, seen: set[tuple[str, str]], films: Mapping[tuple[str, str], list[Span]], common: dict[str, Any]
+) -> dict[str, Any]:
+    """What a line says of where its scans are from.
+
+    ``seen`` names the recordings met in training, and ``films`` has the seconds in which others show its film.
+    """
+    runs = [piece.take.first for piece in sample.pieces]
     parts = [{"run": p.take.first.name, "first_scan": p.first_scan, "n_scans": p.n_scans} for p in sample.pieces]
     marks = {
         "parts": not sample.is_whole and parts,
@@ -115,6 +124,7 @@ def _marks(sample: Sample, seen: set[tuple[str, str]], common: dict[str, Any]) -
         "start": sample.tr and round(sample.pieces[0].take.first.source_offset * sample.tr, 6),
         "signal": sample.tr and sample.pieces[0].take.first.signal,
         **common,
+        "seen_seconds": {run.name: films[run.subject, run.name] for run in runs if (run.subject, run.name) in films},
         "seen_in_training": any(
             (viewer.subject, piece.take.first.name) in seen
             for viewer in sample.viewers or [sample]

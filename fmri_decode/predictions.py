@@ -51,6 +51,11 @@ class DecodedShot:
     notes: dict[str, Any] = field(default_factory=dict)
     seed: int = 0
 
+    def mark_unsupported(self) -> None:
+        self.notes |= {"supported": False, "confidence": 0.0}
+        if "word_support" in self.notes:
+            self.notes["word_support"] = dict.fromkeys(self.notes["word_support"], 0.0)
+
 
 def embeddings_of(shots: Sequence[DecodedShot], target: str) -> np.ndarray:
     """(len(shots), ...) of one target, for a renderer."""
@@ -174,6 +179,7 @@ class Prediction(_Captioned):
     control: Control | None = None
     cut_probabilities: list[Annotated[float, pydantic.Field(ge=0, le=1)]] | None = None
     seen_in_training: bool = False
+    seen_seconds: dict[str, list[tuple[float, float]]] = {}
 
     @pydantic.model_validator(mode="after")
     def _is_run_or_trial(self) -> "Prediction":

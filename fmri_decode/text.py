@@ -1,6 +1,7 @@
 """Comparing captions word by word."""
 
 import re
+import unicodedata
 from collections import Counter
 
 MARKS = (".", "?", "!", ":", ",", ";")
@@ -24,14 +25,19 @@ TOKEN = re.compile(f"{_ABBREVIATION}|{_WORD}|{_FIRST_MARK}")
 """A word as it is spelt, in any script, or one of the `MARKS`. Quotation marks and brackets are no tokens."""
 
 
+def composed(text: str) -> str:
+    """Write each accented letter as one character, as macOS and some editors do not."""
+    return unicodedata.normalize("NFC", text)
+
+
 def words(caption: str) -> tuple[str, ...]:
     """A caption without its letter case and punctuation. One made of symbols alone is kept as a word."""
-    return tuple(re.findall(r"\w+", caption.casefold()) or caption.split())
+    return tuple(re.findall(r"\w+", composed(caption).casefold()) or caption.split())
 
 
 def content_words(caption: str) -> list[str]:
     """List a caption's distinct words in lower case and in order, without English articles, pronouns and the like."""
-    tokens = dict.fromkeys(token.lower() for token in TOKEN.findall(caption))
+    tokens = dict.fromkeys(token.lower() for token in TOKEN.findall(composed(caption)))
     return [token for token in tokens if any(map(str.isalnum, token)) and not _is_function_word(token)]
 
 

@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from fmri_decode.batch import Batch, Labels
-from fmri_decode.datamodules.normalise import Statistics, z_score
+from fmri_decode.datamodules.normalise import Statistics, is_known, z_score
 from fmri_decode.datamodules.samples import PROBE, Piece, Sample
 from fmri_decode.datamodules.streams import Samples
 from fmri_decode.datamodules.targets import TargetTable
@@ -50,6 +50,7 @@ class SampleDataset(Dataset[Batch]):
             next_scans=list(map(self._next_scan, samples)),
             is_synthetic=[sample.is_synthetic for sample in samples],
         )
+        batch.lacks_baseline = [any(map(self._lacks_baseline, sample.viewers or [sample])) for sample in samples]
         if samples[0].viewers:
             batch.viewers = [{viewer.subject: self._scans(viewer) for viewer in sample.viewers} for sample in samples]
         if self._targets is not None:
@@ -86,6 +87,10 @@ class SampleDataset(Dataset[Batch]):
             return None
         captions = ("",) if stimulus == BLANK else self._store.stimuli[stimulus].captions
         return captions[draw % len(captions)] if captions else None
+
+    def _lacks_baseline(self, sample: Sample) -> bool:
+        trials = [repeat for repeat in sample.pieces[0].take.repeats if not repeat.tr]
+        return not all(is_known(self._statistics[trial.subject], trial.session) for trial in trials)
 
     def _next_scan(self, sample: Sample) -> torch.Tensor | None:
         """Read the scan after a sample. A recording lies in one split, so that scan does too."""

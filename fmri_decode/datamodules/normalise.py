@@ -1,16 +1,20 @@
-"""Z-scoring trials with statistics of training trials alone."""
+"""Z-scoring trials with the statistics of training trials or, in a new scan session, with its own."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 
-from fmri_decode.store import Recording, Store
+from fmri_decode.store import Recording, Split, Store
 
 ALL_SESSIONS = ""
 # A spread estimated from fewer trials than this can be near 0 by chance.
 MIN_TRIALS_FOR_SPREAD = 5
+# The mean of fewer stimuli than this is too much their response, and too little the session's baseline.
+MIN_STIMULI_TO_CENTRE = 10
+UNNAMED, NEW_SESSION = "(none)", "(new)"
+"""The first is there if some training trials named no session. Otherwise trials that name none are in the second."""
 
 Statistics = dict[str, dict[str, torch.Tensor]]
 """Subject to session to (2, n_voxels): the mean, and 1 over the standard deviation (0 for a dead voxel)."""
@@ -27,6 +31,8 @@ def trial_statistics(store: Store) -> Statistics:
             sessions[trial.session].append(trial)
         overall = _measure(store, trials)
         statistics[subject] = {ALL_SESSIONS: overall}
+        if ALL_SESSIONS in sessions:
+            statistics[subject][UNNAMED] = overall
         for session in sorted(sessions.keys() - {ALL_SESSIONS}):
             own = statistics[subject][session] = _measure(store, sessions[session])
             if len(sessions[session]) < MIN_TRIALS_FOR_SPREAD:
@@ -34,21 +40,56 @@ def trial_statistics(store: Store) -> Statistics:
     return statistics
 
 
+def with_new_sessions(statistics: Statistics, store: Store, splits: Sequence[Split]) -> Statistics:
+    """Add the scan sessions of these ``splits`` that training never saw, each from its own trials and no labels."""
+    extended = {subject: dict(sessions) for subject, sessions in statistics.items()}
+    for subject in statistics.keys() & store.subjects.keys():
+        # An earlier split goes first, so that the test's trials never reach validation.
+        for split in splits:
+            by_session = defaultdict(list)
+            for trial in store.recordings(split, "trials", subject):
+                by_session[_key(extended[subject], trial.session)].append(trial)
+            for key, trials in by_session.items():
+                if key not in extended[subject] and len({trial.name for trial in trials}) >= MIN_STIMULI_TO_CENTRE:
+                    extended[subject][key] = _measure(store, trials)
+    return extended
+
+
+def with_own_session(sessions: dict[str, torch.Tensor], session: str, betas: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Add a new ``session`` from its (n, n_voxels) ``betas`` of different stimuli, if they are enough."""
+    if is_known(sessions, session) or len(betas) < MIN_STIMULI_TO_CENTRE:
+        return sessions
+    return sessions | {_key(sessions, session): _moments(betas.numpy())}
+
+
+def is_known(sessions: dict[str, torch.Tensor], session: str) -> bool:
+    """Say whether a session's baseline is known. Without it, nothing decoded from its trials can be trusted."""
+    return _key(sessions, session) in sessions
+
+
 def z_score(betas: torch.Tensor, sessions: dict[str, torch.Tensor], session: str) -> torch.Tensor:
     """Normalise (n, n_voxels) of one subject. A missing value becomes 0, the training mean."""
-    mean, gain = sessions.get(session, sessions[ALL_SESSIONS])
-    return (betas - mean).mul_(gain).nan_to_num_(0)
+    mean, gain = sessions.get(_key(sessions, session), sessions[ALL_SESSIONS])
+    # A voxel that was dead in training stays silent.
+    return (betas - mean).mul_(gain * (sessions[ALL_SESSIONS][1] > 0)).nan_to_num_(0)
+
+
+def _key(sessions: dict[str, torch.Tensor], session: str) -> str:
+    return NEW_SESSION if not session and len(sessions) > 1 and UNNAMED not in sessions else session
 
 
 def _measure(store: Store, trials: Sequence[Recording]) -> torch.Tensor:
+    return _moments(store.scans(trial.subject, trial.start, 1)[0] for trial in trials)
+
+
+def _moments(patterns: Iterable[np.ndarray]) -> torch.Tensor:
     """Welford's method, skipping NaNs, one trial in memory at a time."""
-    count, mean, squares = np.zeros((3, store.subjects[trials[0].subject].n_voxels))
-    for trial in trials:
-        betas = store.scans(trial.subject, trial.start, 1)[0]
-        count += ~np.isnan(betas)
+    count = mean = squares = np.zeros(1)
+    for betas in patterns:
+        count = count + ~np.isnan(betas)
         step = np.nan_to_num(betas - mean)
-        mean += step / np.maximum(count, 1)
-        squares += step * np.nan_to_num(betas - mean)
+        mean = mean + step / np.maximum(count, 1)
+        squares = squares + step * np.nan_to_num(betas - mean)
     spread = np.sqrt(squares / np.maximum(count, 1))
     gain = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-7 * np.abs(mean))
     return torch.tensor(np.stack([np.where(count > 0, mean, np.nan), gain]), dtype=torch.float32)

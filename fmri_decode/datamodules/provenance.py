@@ -1,7 +1,6 @@
 """What a model was trained on, kept in its checkpoint so that other data can be checked against it."""
 
 import itertools
-import logging
 from dataclasses import dataclass, field
 from statistics import multimode
 from typing import Any
@@ -9,11 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from fmri_decode.datamodules.normalise import Statistics, trial_statistics, z_score
+from fmri_decode.datamodules.memory import Memory, copied_recordings, memory_of
+from fmri_decode.datamodules.normalise import Statistics, trial_statistics, with_new_sessions, z_score
 from fmri_decode.errors import UserError, located
 from fmri_decode.store import Kind, Split, Store
-
-log = logging.getLogger(__name__)
 
 N_SIZE_PICTURES = 20
 N_SCALE_TRIALS = 100
@@ -28,7 +26,7 @@ class Provenance:
     `indices` and `vertices`.
     ``gallery`` is the path and fingerprint of the store with the training pictures, if that is another.
     ``confounds`` is the strategy by which the runs were cleaned, if they were imported from a manifest or from BIDS.
-    ``start_time`` is their commonest `StartTime`, in seconds.
+    ``start_time`` is their commonest `StartTime`, in seconds. ``memory`` recognises what the keys cannot.
     """
 
     store: str
@@ -49,6 +47,7 @@ class Provenance:
     importer: str | None = None
     confounds: str | None = None
     start_time: float = 0.0
+    memory: Memory = field(default_factory=dict)
 
     @classmethod
     def of(cls, store: Store, kind: Kind) -> "Provenance":
@@ -73,6 +72,7 @@ class Provenance:
             importer=store.settings.get("importer"),
             confounds=store.settings.get("confounds"),
             start_time=store.settings.get("start_time", 0.0),
+            memory=memory_of(store, kind),
             voxels={
                 name: {"grid": own.grid, "indices": torch.tensor(own.indices), "vertices": own.vertices}
                 for name, own in layouts.items()
@@ -111,12 +111,19 @@ class Provenance:
             if self.kind == "trials" and store.fingerprint != self.fingerprint:
                 self._check_scale(store, split, name)
         self._check_confounds(store.path, store.settings.get("confounds"))
-        trs = sorted({run.tr for run in store.recordings(split, self.kind) if run.tr})
-        lag = store.settings.get("lag")
-        if trs and (lag != self.lag or not set(trs) <= set(self.trs)):
-            log.warning(
-                f"{store.path} has a lag of {lag} s and TRs of {trs} s; training had {self.lag} and {self.trs}. "
-                "Unless that is meant, prepare it again with the same --lag."
+        self._check_timing(store, split)
+
+    def _check_timing(self, store: Store, split: Split) -> None:
+        trs, lag = {run.tr for run in store.recordings(split, self.kind) if run.tr}, store.settings.get("lag")
+        if trs and (lag or 0) != (self.lag or 0):
+            raise UserError(
+                f"{store.path} was prepared with a lag of {lag or 0:g} s, and the model's training data with "
+                f"{self.lag or 0:g} s, so every shot would be late or early. Prepare it with --lag {self.lag or 0:g}."
+            )
+        if other := sorted(tr for tr in trs if not np.isclose(tr, self.trs, rtol=0.01).any()):
+            raise UserError(
+                f"{store.path} has {split} runs at a TR of {other[0]:g} s, and the model was trained at {self.trs} s. "
+                "Correct the TR or resample those runs, or train on some at that TR too."
             )
 
     def check_vertices(self, subject: str, vertices: str | None) -> None:
@@ -138,12 +145,18 @@ class Provenance:
     def seen_in(self, store: Store, split: Split) -> set[tuple[str, str]]:
         """(subject, name) of a split's recordings whose signal, pictures or clips the model met too early."""
         seen = {*self.trained_on.tolist(), *(self.validated_on.tolist() if split == "test" else ())}
-        return {(r.subject, r.name) for r in store.recordings(split, self.kind) if not seen.isdisjoint(r.keys)}
+        names = {(r.subject, r.name) for r in store.recordings(split, self.kind) if not seen.isdisjoint(r.keys)}
+        # The training store's own copies were found when it was imported.
+        is_other_test = split == "test" and store.fingerprint != self.fingerprint
+        return names | (copied_recordings(self.memory, store, self.kind) if is_other_test else set())
 
     def inherit(self, parent: "Provenance") -> None:
         """What a parent model met is no test data for this one either."""
         self.trained_on = torch.cat([self.trained_on, parent.trained_on]).unique()
         self.validated_on = torch.cat([self.validated_on, parent.validated_on]).unique()
+        self.memory = {
+            part: [*self.memory.get(part, ()), *parent.memory.get(part, ())] for part in self.memory | parent.memory
+        }
 
     def extend(self, parent: "Provenance") -> None:
         """Become that of the parent model with these subjects added."""
@@ -174,11 +187,9 @@ class Provenance:
 
     def _check_scale(self, store: Store, split: Split, subject: str) -> None:
         trials = itertools.islice(store.recordings(split, "trials", subject), N_SCALE_TRIALS)
+        statistics = with_new_sessions(self.statistics, store, [split])[subject]
         scores = torch.cat(
-            [
-                z_score(torch.from_numpy(store.scans(subject, t.start, 1)), self.statistics[subject], t.session)
-                for t in trials
-            ]
+            [z_score(torch.from_numpy(store.scans(subject, t.start, 1)), statistics, t.session) for t in trials]
         )
         with located(store.path):
             self.check_scale(scores, subject)

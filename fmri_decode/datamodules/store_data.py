@@ -19,6 +19,8 @@ from fmri_decode.datamodules.augmentation import Augmentation, AugmentedContents
 from fmri_decode.datamodules.batching import DealtBatches, EpochBatches
 from fmri_decode.datamodules.dataset import BatchLoader, CaptionUse, SampleDataset, shield_worker
 from fmri_decode.datamodules.further_text import Lines
+from fmri_decode.datamodules.memory import seen_seconds
+from fmri_decode.datamodules.normalise import Statistics, with_new_sessions
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.samples import Clip, Sample, Take, samples_of, takes
 from fmri_decode.datamodules.streams import (
@@ -135,6 +137,10 @@ class StoreDataModule(LightningDataModule):
                 return Provenance.of(self.store, kind)
         raise UserError(f"{self.store.path} has no training data. Prepare it with labelled rows in train.")
 
+    @cached_property
+    def _statistics(self) -> Statistics:
+        return with_new_sessions(self.provenance.statistics, self.store, ["val", "test"])
+
     @property
     def kind(self) -> Kind:
         return self.provenance.kind
@@ -159,12 +165,16 @@ class StoreDataModule(LightningDataModule):
             if not any(stage == "predict" or r.shots for r in self.store.recordings(split, self.kind)):
                 raise UserError(self._why_empty(stage, split))
             self.provenance.check(self.store, split)
-        if stage in ("validate", "test") and (seen := self.provenance.seen_in(self.store, split)):
+        if stage in ("validate", "test") and (seen := self._seen_in(split)):
             subject, name = min(seen)
             raise UserError(
                 f"{self.store.path}: {len(seen)} of the {split} {self.kind}, such as {name!r} of {subject!r}, "
                 f"hold recordings or stimuli that this model was trained or validated on. Take them out of {split}."
             )
+
+    def _seen_in(self, split: Split) -> set[tuple[str, str]]:
+        films = seen_seconds(self.provenance.memory, self.store) if split == "test" else {}
+        return self.provenance.seen_in(self.store, split) | films.keys()
 
     def load_targets(self, embedders: Mapping[str, Embedder], stage: str) -> None:
         """Find or compute the targets of a stage's splits. Those that the data cannot supply are left out."""
@@ -348,7 +358,7 @@ class StoreDataModule(LightningDataModule):
         targets = self._targets.get(targets_of, {}) if targets_of else None
         if targets and caption_use == "drawn":
             targets = targets | self._augmented_targets
-        dataset = SampleDataset(self.store, samples, self.provenance.statistics, targets, self.seed, caption_use)
+        dataset = SampleDataset(self.store, samples, self._statistics, targets, self.seed, caption_use)
         return BatchLoader(
             dataset, batch_size=None, sampler=batches, num_workers=self.num_workers, worker_init_fn=shield_worker
         )

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.evaluation import statistics
+from fmri_decode.evaluation.published import published_rows
 from fmri_decode.predictions import METRICS_FILE, UNITS_FILE, predictions_digest
 from fmri_decode.text import escape_markdown
 
@@ -52,7 +52,7 @@ def compare(folders: Sequence[Path], names: Sequence[str] | None, papers: str | 
         scores[name] = {label: dict(score) for label, score in zip(labels, found, strict=True)}
         for label, own in zip(labels[1:], units[1:], strict=True):
             sums, first = (np.array(side[name]["sums"]) for side in (own, units[0]))
-            interval, p = statistics.paired_test(sums, first, own[name]["formula"])
+            interval, p = statistics.paired_test(sums, first, own[name]["formula"], own[name].get("is_rate", False))
             difference = scores[name][label]["value"] - found[0]["value"]
             scores[name][label] |= {"difference": difference, "difference_interval": interval, "p": p}
     if not scores:
@@ -60,7 +60,7 @@ def compare(folders: Sequence[Path], names: Sequence[str] | None, papers: str | 
     tests = [row[label] for row in scores.values() for label in labels[1:]]
     for test, corrected in zip(tests, statistics.holm([test["p"] for test in tests]), strict=True):
         test["p_holm"] = corrected
-    published = papers and yaml.safe_load(Path(__file__).with_name("papers.yaml").read_bytes())[papers]
+    published = papers and published_rows(papers, results, list(scores))
     simulated = results[0]["simulated"]
     return {"methods": labels, "scores": scores, "left_out": left_out, "papers": published, "simulated": simulated}
 
@@ -88,10 +88,11 @@ def _tables(comparison: dict[str, Any]) -> tuple[list[Table], list[str]]:
     main = [["Method", *header]]
     main += [[m, *(_shown(row[m]["value"], row[m]["interval"]) for row in scores.values())] for m in methods]
     main.append([f"Floor of {methods[0]}", *(_shown(row[methods[0]]["floor"]) for row in scores.values())])
-    notes = ["SIMULATED data."] * comparison["simulated"] + ["Brackets hold 95% bootstrap intervals over units."]
-    if papers and (rows := {name: row for name, row in papers["rows"].items() if row.keys() & scores.keys()}):
+    notes = ["SIMULATED data."] * comparison["simulated"] + ["Brackets hold 95% intervals over units."]
+    if papers and (rows := papers["rows"]):
         main += [[f"{name} (published)", *(_shown(row.get(score)) for score in scores)] for name, row in rows.items()]
-        notes.append(f"Published rows: {papers['source']}. They compare only under the same test set and protocol.")
+        notes.append(f"Published rows: {papers['source']}.")
+    notes += papers["notes"] if papers else []
     tests = [["Score", f"Minus {methods[0]}", "Difference", "Units", "p", "p (Holm)"]]
     for name, row in scores.items():
         for method in methods[1:]:

@@ -2,10 +2,13 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from fmri_decode import registry
 from fmri_decode.errors import UserError, located
@@ -16,15 +19,19 @@ from fmri_decode.evaluation.pairing import Match, match, reference_of
 from fmri_decode.evaluation.reliability import reliability, word_reliability
 from fmri_decode.evaluation.report import write_report
 from fmri_decode.evaluation.scoring import Fold, Scores, complete_metrics, score_pairs
+from fmri_decode.evaluation.seen_shots import parted
 from fmri_decode.files import write_json
-from fmri_decode.folders import earlier_evaluation
+from fmri_decode.folders import EVALUATION_LOCK, earlier_evaluation
+from fmri_decode.importers.viewings import seen_in_test, training_viewings
 from fmri_decode.predictions import (
     CONTROLS,
     FILE_NAME,
     METRICS_FILE,
+    SYNTHETIC,
     UNITS_FILE,
     Control,
     ModelSummary,
+    Prediction,
     predictions_digest,
     read_predictions,
 )
@@ -48,10 +55,26 @@ def evaluate(
     rois: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Write the scores and the report into ``folder``. ``audit`` holds the options of `near_duplicates`."""
+    with _evaluating(folder):
+        return _evaluate(folder, store, metrics, audit, rois)
+
+
+@contextmanager
+def _evaluating(folder: Path) -> Iterator[None]:
+    """Wait for any other evaluation of the folder, which would replace the same files."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is no folder. Give the one that `predict` wrote.")
+    with FileLock(folder / EVALUATION_LOCK):
+        yield
+
+
+def _evaluate(
+    folder: Path, store: Store, metrics: Sequence[registry.Spec], audit: dict[str, Any] | None, rois: Sequence[str]
+) -> dict[str, Any]:
     earlier, model = earlier_evaluation(folder, list(store.subjects)), ModelSummary.read(folder)
     maps = export_importance(model, store, rois)
     found = score_folder(folder, store, metrics, audit)
-    if not found.scores.overall and not found.scores.not_computed:
+    if not (found.scores.overall or found.scores.not_computed or found.results["seen_in_training"]):
         raise UserError(f"none of the metrics applies to the predictions in {folder}. Choose other --metrics.")
     for path in earlier:
         path.unlink()
@@ -71,24 +94,30 @@ def score_folder(
     )
     if audit and len(parts) > 1:
         raise UserError("--audit compares one training split with its test. Evaluate a fold's own folder and store.")
-    matches, folds, left_out = [], [], defaultdict[str, list[str]](list)
+    matches, folds, seen_folds, left_out = [], [], [], defaultdict[str, list[str]](list)
     for part, part_store in parts:
         kind, control, part_matches, part_left_out = _matched(part, part_store)
         reference = reference_of(part_store, kind, ModelSummary.read(part).targets)
-        folds.append(Fold([item.pair for item in part_matches], reference))
-        matches += part_matches
+        films = seen_in_test(training_viewings(part_store), part_store)
+        new, seen = zip(*(parted(item, films) for item in part_matches), strict=True)
+        folds.append(Fold(list(filter(None, new)), reference))
+        seen_folds.append(Fold(list(filter(None, seen)), reference))
+        matches += [item for item, pair in zip(part_matches, new, strict=True) if pair]
         for reason, names in part_left_out.items():
             left_out[reason] += names
-    pairs = [item.pair for item in matches]
+    pairs = [pair for fold in folds for pair in fold.pairs]
     duplicates, suspect = (None, set()) if audit is None else near_duplicates(matches, parts[0][1], kind, **audit)
-    scores = score_pairs(folds, specs, suspect)
+    scores = score_pairs(folds, specs, suspect) if pairs else Scores()
+    example = part_matches[0].prediction
     truths = [[pair.key, [[s.unit, s.n_scans, s.references] for s in pair.shots]] for pair in pairs]
     results = {
         "store": {"name": store.path.name, "fingerprint": store.fingerprint},
         "simulated": store.simulated,
+        "test_set": _test_set(store, example),
+        "changed_protocols": scores.changed_protocols,
         "control": control,
         "kind": kind,
-        "unit": "stimuli" if kind == "trials" else "clips" if matches[0].prediction.parts else "runs",
+        "unit": "stimuli" if kind == "trials" else "clips" if example.parts else "runs",
         "captions_model_labelled_by": store.captioned_by,
         "n_scored": len(pairs),
         "n_viewers_pooled": sorted({len(item.prediction.viewers) for item in matches} - {0}),
@@ -98,6 +127,7 @@ def score_folder(
         ],
         "overall": scores.overall,
         "subjects": scores.subjects,
+        "seen_in_training": _scored_apart(seen_folds, specs),
         "folds": {"by": validation.scheme, "scores": scores.folds} if validation and len(parts) > 1 else None,
         "not_computed": scores.not_computed,
         "not_applicable": scores.not_applicable,
@@ -109,6 +139,22 @@ def score_folder(
         "truths_digest": content_key(json.dumps(truths).encode()),
     }
     return Evaluation(results, matches, scores)
+
+
+def _scored_apart(folds: Sequence[Fold], specs: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    """Score the shots that show film from training, if there are any."""
+    if not (n_shots := sum(len(pair.shots) for fold in folds for pair in fold.pairs)):
+        return None
+    return {"n_shots": n_shots, "overall": score_pairs(folds, specs).overall}
+
+
+def _test_set(store: Store, example: Prediction) -> dict[str, Any]:
+    """Say what was tested, for comparing with papers: the data set, and the kind and length of its clips."""
+    return {
+        "importer": store.settings.get("importer"),
+        "synthetic": example.name.startswith(SYNTHETIC),
+        "clip_seconds": round(sum(shot.duration for shot in example.shots)) if example.parts else None,
+    }
 
 
 def _matched(folder: Path, store: Store) -> tuple[Kind, Control | None, list[Match], dict[str, list[str]]]:
@@ -142,6 +188,9 @@ def describe(results: dict[str, Any]) -> str:
         lines.append(f"{name:<22} {score['value']:>7.3f}  {interval:^17} {floor}{note}")
     lines += [f"{name:<22} not computed: {reason}" for name, reason in results["not_computed"].items()]
     lines += [f"nothing to score for: {', '.join(results['not_applicable'])}"] * bool(results["not_applicable"])
+    if seen := results.get("seen_in_training"):
+        apart = ", ".join(f"{name} {score['value']:.3f}" for name, score in seen["overall"].items())
+        lines.append(f"seen in training, and so scored apart: {seen['n_shots']} shots of its films ({apart})")
     lines += [f"not scored, {reason}: {len(names)}" for reason, names in results["left_out"].items()]
     marked = {row["group"]: row["n"] for row in results["by_confidence"] if row["group"].endswith("supported")}
     if n_unsupported := marked.get("unsupported"):

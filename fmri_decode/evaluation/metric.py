@@ -44,6 +44,15 @@ class Definition:
     baseline: str = ""
     checks_confidence: bool = False
     """Whether each item's value is kept, to be shown beside the confidence that it was decoded with."""
+    is_rate: bool = False
+    """Whether the score is a share between 0 and 1, whose interval must allow for outcomes that were not seen."""
+
+
+@dataclass(frozen=True)
+class Rate(Definition):
+    """This defines a score that is a share between 0 and 1."""
+
+    is_rate: bool = True
 
 
 @dataclass(frozen=True)
@@ -157,7 +166,7 @@ class Metric(torchmetrics.Metric):
         best = (min if definition.lower_is_better else max)(floors, key=floors.__getitem__, default=None)
         return {
             "value": value,
-            "interval": statistics.interval(units, definition.formula),
+            "interval": statistics.interval(units, definition.formula, definition.is_rate),
             "n_units": len(units),
             "floor": floors[best] if best else None,
             "floor_method": best,

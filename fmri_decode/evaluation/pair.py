@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
+from fmri_decode.text import composed
+
 T = TypeVar("T")
 Picture = Callable[[], Image.Image]
 Frames = Callable[[], list[Image.Image]]
 
-FRAME_SIDE = 256
+MAX_FRAME_SIDE = 1024
 MAX_CLIP_FRAMES = 48
 
 
@@ -47,10 +49,14 @@ class Shown(Item):
     supported: bool | None = None
     word_support: Mapping[str, float] = field(default_factory=dict, compare=False)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "references", tuple(map(composed, self.references)))
+        object.__setattr__(self, "caption", self.caption and composed(self.caption))
+
 
 @dataclass(frozen=True)
 class Clip(Item):
-    """Generated frames and the true ones at the same times: `FRAME_SIDE` square, and `MAX_CLIP_FRAMES` at most."""
+    """Generated frames and the true ones at the same times, each in its own size, and `MAX_CLIP_FRAMES` at most."""
 
     frames: Frames
     true_frames: Frames
@@ -74,6 +80,9 @@ class Pair:
     tr: float | None = None
     scan_embeddings: Callable[[str], np.ndarray] | None = None
     centres: Callable[[], dict[str, np.ndarray]] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "captions", [caption and composed(caption) for caption in self.captions])
 
     @property
     def key(self) -> str:
@@ -127,4 +136,6 @@ def evenly(n_items: int, count: int) -> list[int]:
 
 
 def as_frame(picture: Image.Image) -> Image.Image:
-    return picture.convert("RGB").resize((FRAME_SIDE, FRAME_SIDE), Image.Resampling.BILINEAR)
+    frame = picture.convert("RGB")
+    frame.thumbnail((MAX_FRAME_SIDE, MAX_FRAME_SIDE))
+    return frame

@@ -1,29 +1,64 @@
 # Published scores, under this package's names. Rows are as the sources print them; none was reproduced here.
+# A row is shown only if its `test_set` is ours, and its frame_ssim only if our frames have the size of its `frames`.
 nsd:
   source: SynMind's Table III (mean of subjects 1, 2, 5 and 7); captions from BrainHub (subject 1)
+  described: a store from `prepare nsd`
+  test_set: {importer: nsd}
   rows:
-    MindEye: {pixcorr: .309, ssim: .323, alexnet2: .947, alexnet5: .978, inception: .938, clip: .941, effnet_b: .645, swav: .367}
-    MindEye2: {pixcorr: .322, ssim: .431, alexnet2: .961, alexnet5: .986, inception: .954, clip: .930, effnet_b: .619, swav: .344}
-    SynMind: {pixcorr: .285, ssim: .407, alexnet2: .965, alexnet5: .988, inception: .978, clip: .969, effnet_b: .570, swav: .340}
-    SynMind*: {pixcorr: .096, ssim: .309, alexnet2: .779, alexnet5: .899, inception: .972, clip: .969, effnet_b: .609, swav: .413}
-    UMBRAE: {bleu1: 59.44, bleu4: 19.03, meteor: 19.45, rouge_l: 43.71, cider: 61.06, spice: 12.79}
-    BrainCap: {bleu1: 55.96, bleu4: 14.51, meteor: 16.68, rouge_l: 40.69, cider: 41.30, spice: 9.06}
+    MindEye:
+      scores: {pixcorr: 0.309, ssim: 0.323, alexnet2: 0.947, alexnet5: 0.978, inception: 0.938, clip: 0.941, effnet_b: 0.645, swav: 0.367}
+    MindEye2:
+      differs: is scored on all 1,000 shared pictures, and blends a quarter of its blurry reconstruction into each
+      scores: {pixcorr: 0.322, ssim: 0.431, alexnet2: 0.961, alexnet5: 0.986, inception: 0.954, clip: 0.93, effnet_b: 0.619, swav: 0.344}
+    SynMind:
+      differs: seems, in its published code, to refine its pictures with SDXL, which our preset does not
+      scores: {pixcorr: 0.285, ssim: 0.407, alexnet2: 0.965, alexnet5: 0.988, inception: 0.978, clip: 0.969, effnet_b: 0.57, swav: 0.34}
+    SynMind*:
+      scores: {pixcorr: 0.096, ssim: 0.309, alexnet2: 0.779, alexnet5: 0.899, inception: 0.972, clip: 0.969, effnet_b: 0.609, swav: 0.413}
+    UMBRAE:
+      differs: is for subject 1 alone, on 982 pictures
+      scores: {bleu1: 59.44, bleu4: 19.03, meteor: 19.45, rouge_l: 43.71, cider: 61.06, spice: 12.79}
+    BrainCap:
+      differs: is for subject 1 alone, on 982 pictures
+      scores: {bleu1: 55.96, bleu4: 14.51, meteor: 16.68, rouge_l: 40.69, cider: 41.3, spice: 9.06}
 cc2017:
-  source: MindShot's Table 1. It scores clips of 6 s and the others of 2 s, and the rows' kinds of SSIM may differ
+  source: MindShot's Table 1
+  described: the fixed clips of a store from `prepare cc2017`
+  test_set: {importer: cc2017, synthetic: false}
   rows:
-    MindVideo: {video_2way: .847, video_50way: .197, frame_2way: .796, frame_50way: .174, frame_ssim: .176}
-    NeuroClips: {video_2way: .834, video_50way: .220, frame_2way: .806, frame_50way: .203, frame_ssim: .390}
-    GLFA: {video_2way: .841, video_50way: .182, frame_2way: .775, frame_50way: .116, frame_ssim: .173}
-    MindShot: {video_2way: .891, video_50way: .235, frame_2way: .800, frame_50way: .206, frame_ssim: .244}
+    MindVideo:
+      test_set: {clip_seconds: 2}
+      frames: 256 x 256
+      scores: {video_2way: 0.847, video_50way: 0.197, frame_2way: 0.796, frame_50way: 0.174, frame_ssim: 0.176}
+    NeuroClips:
+      test_set: {clip_seconds: 2}
+      scores: {video_2way: 0.834, video_50way: 0.22, frame_2way: 0.806, frame_50way: 0.203, frame_ssim: 0.39}
+    GLFA:
+      test_set: {clip_seconds: 2}
+      frames: 576 x 320
+      scores: {video_2way: 0.841, video_50way: 0.182, frame_2way: 0.775, frame_50way: 0.116, frame_ssim: 0.173}
+    MindShot:
+      test_set: {clip_seconds: 6}
+      scores: {video_2way: 0.891, video_50way: 0.235, frame_2way: 0.8, frame_50way: 0.206, frame_ssim: 0.244}
 cc2017-syn:
-  source: MindShot's Table 1, on its own synthetic clips
+  source: MindShot's Table 1, on its own synthetic clips, which are other draws than ours
+  described: the synthetic clips of `--config cc2017-syn`
+  test_set: {importer: cc2017, synthetic: true}
   rows:
-    MindVideo: {video_2way: .813, video_50way: .164, frame_2way: .780, frame_50way: .107, frame_ssim: .107}
-    GLFA: {video_2way: .877, video_50way: .181, frame_2way: .752, frame_50way: .087, frame_ssim: .124}
-    MindShot: {video_2way: .889, video_50way: .235, frame_2way: .781, frame_50way: .140, frame_ssim: .196}
+    MindVideo:
+      scores: {video_2way: 0.813, video_50way: 0.164, frame_2way: 0.78, frame_50way: 0.107, frame_ssim: 0.107}
+    GLFA:
+      scores: {video_2way: 0.877, video_50way: 0.181, frame_2way: 0.752, frame_50way: 0.087, frame_ssim: 0.124}
+    MindShot:
+      scores: {video_2way: 0.889, video_50way: 0.235, frame_2way: 0.781, frame_50way: 0.14, frame_ssim: 0.196}
 webvid-syn:
-  source: MindShot's Table 1, on its own synthetic clips
+  source: MindShot's Table 1, on its own synthetic clips, which are other draws than ours
+  described: the synthetic clips of `--config webvid-syn`
+  test_set: {importer: webvid, synthetic: true}
   rows:
-    MindVideo: {video_2way: .788, video_50way: .117, frame_2way: .735, frame_50way: .122, frame_ssim: .095}
-    GLFA: {video_2way: .800, video_50way: .109, frame_2way: .727, frame_50way: .092, frame_ssim: .108}
-    MindShot: {video_2way: .819, video_50way: .122, frame_2way: .803, frame_50way: .138, frame_ssim: .129}
+    MindVideo:
+      scores: {video_2way: 0.788, video_50way: 0.117, frame_2way: 0.735, frame_50way: 0.122, frame_ssim: 0.095}
+    GLFA:
+      scores: {video_2way: 0.8, video_50way: 0.109, frame_2way: 0.727, frame_50way: 0.092, frame_ssim: 0.108}
+    MindShot:
+      scores: {video_2way: 0.819, video_50way: 0.122, frame_2way: 0.803, frame_50way: 0.138, frame_ssim: 0.129}

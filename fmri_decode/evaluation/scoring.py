@@ -42,6 +42,8 @@ class Scores:
     of_pairs: dict[str, dict[str, float]] = field(default_factory=dict)
     units: dict[str, dict[str, Any]] = field(default_factory=dict)
     without_excluded: dict[str, float] = field(default_factory=dict)
+    changed_protocols: list[str] = field(default_factory=list)
+    """The scores of the metrics that were given options."""
 
 
 def complete_metrics(specs: Sequence[registry.Spec]) -> list[dict[str, Any]]:
@@ -73,6 +75,7 @@ def score_pairs(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded
         if not (overall := metric.compute()) and not metric.not_computed:
             scores.not_applicable.append(spec["name"])
         scores.overall |= overall
+        scores.changed_protocols += list(overall) if spec != registry.complete("metric", spec["name"]) else []
         scores.of_items = metric.item_values | scores.of_items
         for subject, subject_pairs in subjects.items():
             scores.subjects[subject] |= metric.scores_of([pair.key for pair in subject_pairs])
@@ -97,6 +100,7 @@ def _keep_details(scores: Scores, metric: Metric, name: str, owners: dict[int, s
     keys, sums = metric.sums(name)
     scores.units[name] = {"formula": formula, "keys": keys.astype(int).tolist(), "sums": sums.tolist()}
     keys, sums = metric.sums(name, by_owner=True)
+    scores.units[name]["is_rate"] = metric.definitions[name].is_rate
     scores.units[name]["owners"] = keys.astype(int).tolist()
     values = zip(keys.tolist(), statistics.FORMULAS[formula](sums).tolist(), strict=True)
     scores.of_pairs[name] = {owners[key]: value for key, value in values if not np.isnan(value)}

@@ -15,6 +15,8 @@ N_DRAWS = 2000
 DRAWS_PER_PASS = 100
 # With fewer, a bootstrap interval is far narrower than the truth.
 MIN_UNITS = 8
+# Nearer than this to 0 or 1, a rate is decided by rare outcomes, of which a sample may have none.
+EXTREME_RATE = 0.25
 
 
 def ratio(sums: np.ndarray) -> np.ndarray:
@@ -35,14 +37,42 @@ def sums_by(keys: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return distinct, sums
 
 
-def interval(units: np.ndarray, formula: str) -> list[float] | None:
-    """The 95% bootstrap interval, from (n_units, k) sums."""
-    return percentiles(
-        np.concatenate([FORMULAS[formula](counts @ units) for counts in resamples(len(units))]), len(units)
-    )
+def interval(units: np.ndarray, formula: str, is_rate: bool = False) -> list[float] | None:
+    """The 95% bootstrap interval, from (n_units, k) sums. That of a rate is widened where the bootstrap fails."""
+    draws = np.concatenate([FORMULAS[formula](counts @ units) for counts in resamples(len(units))])
+    bounds = percentiles(draws, len(units))
+    if formula != "ratio" or len(units := units[units[:, 1] > 0]) < MIN_UNITS:
+        return bounds
+    is_all_or_nothing = np.isin(ratio(units), (0, 1)).all()
+    if is_all_or_nothing or (is_rate and abs(ratio(units.sum(axis=0)) - 0.5) > 0.5 - EXTREME_RATE):
+        return widened(bounds, _rate_bounds(units))
+    return bounds
 
 
-def paired_test(a: np.ndarray, b: np.ndarray, formula: str) -> tuple[list[float] | None, float]:
+def widened(bounds: list[float] | None, others: list[float]) -> list[float]:
+    return others if bounds is None else [min(bounds[0], others[0]), max(bounds[1], others[1])]
+
+
+def unseen_share(n_units: int) -> float:
+    """Give the highest share of cases, at 95%, that ``n_units`` draws could all have missed."""
+    return 1 - 0.025 ** (1 / n_units)
+
+
+def _rate_bounds(units: np.ndarray) -> list[float]:
+    """Allow for outcomes that the sample missed, through one more unit that is all wrong or all right.
+
+    The units get Dirichlet weights (Gaffke 2005). For equal units of 0 and 1 this is Clopper and Pearson's interval.
+    """
+    rng, lows, highs = np.random.default_rng(0), [], []
+    for _ in range(N_DRAWS // DRAWS_PER_PASS):
+        sums = rng.standard_exponential((DRAWS_PER_PASS, len(units))) @ units
+        extra = rng.standard_exponential(DRAWS_PER_PASS) * units[:, 1].mean()
+        lows.append(sums[:, 0] / (sums[:, 1] + extra))
+        highs.append((sums[:, 0] + extra) / (sums[:, 1] + extra))
+    return [float(np.quantile(lows, 0.025)), float(np.quantile(highs, 0.975))]
+
+
+def paired_test(a: np.ndarray, b: np.ndarray, formula: str, is_rate: bool = False) -> tuple[list[float] | None, float]:
     """The interval of score ``a`` minus score ``b``, and its two-sided p-value, from the same (n_units, k).
 
     The test swaps the two sides within units: in every way if there are at most `N_DRAWS`, and else at random.
@@ -58,7 +88,12 @@ def paired_test(a: np.ndarray, b: np.ndarray, formula: str) -> tuple[list[float]
     gaps = np.abs(score(a.sum(0) + moved) - score(b.sum(0) - moved))
     n_extreme = np.count_nonzero(~(gaps < abs(score(a.sum(0)) - score(b.sum(0))) - 1e-12))
     p = n_extreme / len(gaps) if is_exact else (n_extreme + 1) / (len(gaps) + 1)
-    return percentiles(draws, n_units), float(p)
+    bounds = percentiles(draws, n_units)
+    if is_rate and n_units >= MIN_UNITS:
+        # Two methods may differ on cases that the sample missed.
+        difference, margin = float(score(a.sum(0)) - score(b.sum(0))), unseen_share(n_units)
+        bounds = widened(bounds, [difference - margin * (1 + difference), difference + margin * (1 - difference)])
+    return bounds, float(p)
 
 
 def against_null(value: float, null: np.ndarray) -> dict[str, float]:

@@ -18,7 +18,7 @@ from fmri_decode.evaluation import statistics
 from fmri_decode.evaluation.loose_files import PICTURE_SUFFIXES, list_files, paired
 from fmri_decode.evaluation.pages import render_page
 from fmri_decode.files import write_json
-from fmri_decode.folders import require_empty
+from fmri_decode.folders import require_empty, whole_folder
 from fmri_decode.importers.downloads import progress
 from fmri_decode.importers.media import read_picture
 from fmri_decode.importers.table import read_json
@@ -51,6 +51,11 @@ def make_study(first: Path, second: Path, true: Path, out: Path, trials: int) ->
     if trials < 1:
         raise UserError(f"--trials is {trials}. It must be at least 1.")
     require_empty(out)
+    with whole_folder(out) as folder:
+        _write_study(first, second, true, folder, trials)
+
+
+def _write_study(first: Path, second: Path, true: Path, out: Path, trials: int) -> None:
     (a, truths), (b, _) = _reconstructions(first, true), _reconstructions(second, true)
     names = paired(a, b, first, second)
     (out / "page" / "pictures").mkdir(parents=True)
@@ -154,4 +159,10 @@ def _crossed_interval(people: np.ndarray, stimuli: np.ndarray, preferred: np.nda
     draws = zip(statistics.resamples(rows.max() + 1, 0), statistics.resamples(columns.max() + 1, 1), strict=True)
     outcomes = np.stack([preferred, np.ones(len(preferred))], axis=1)
     shares = [statistics.ratio((a[:, rows] * b[:, columns]) @ outcomes) for a, b in draws]
-    return statistics.percentiles(np.concatenate(shares), min(rows.max(), columns.max()) + 1)
+    n_units = int(min(rows.max(), columns.max())) + 1
+    if n_units < statistics.MIN_UNITS:
+        return None
+    # Participants or stimuli that the study missed may prefer the other method.
+    share, margin = preferred.mean(), statistics.unseen_share(n_units)
+    unseen = [share * (1 - margin), share + margin * (1 - share)]
+    return statistics.widened(statistics.percentiles(np.concatenate(shares), n_units), unseen)

@@ -10,6 +10,7 @@ import numpy as np
 from fmri_decode.errors import UserError, located
 from fmri_decode.importers.bids.names import confounds_beside
 from fmri_decode.importers.confounds import DEFAULT_STRATEGY, read_confounds
+from fmri_decode.importers.copies import copies_in, searched, sketch_of
 from fmri_decode.importers.leak_keys import distinct_scan_keys
 from fmri_decode.importers.masks import Mask
 from fmri_decode.importers.matrices import array_in
@@ -84,7 +85,10 @@ class BoldRuns:
         self._options, self._masks, self._transposed = options, masks, transposed
         self._confound_files = {str(row): self._confound_file(row) for row in rows}
         self._runs: dict[Hashable, BoldRun] = {}
-        self._bolds: dict[Hashable, _Bold] = {}
+        self._bolds: dict[tuple[str, ArrayFile, str], _Bold] = {}
+        self._sketches: list[np.ndarray] = []
+        self.copies: list[tuple[Path, Path]] = []
+        """Each file that holds a processed copy of another's scans, and that other."""
         self._subjects: set[str] = set()
         self._starts: set[tuple[int, str]] = set()
         self._in_memory: tuple[_Bold, np.ndarray] | None = None
@@ -139,7 +143,22 @@ class BoldRuns:
         signal, hashes = content_key(values), [content_key(scan) for scan in values]
         means = [float(f"{scan[np.isfinite(scan)].sum(dtype=float) / len(scan):.6g}") for scan in values]
         keys = distinct_scan_keys(signal, hashes)
-        return _Bold(files, step, series.file.header_tr, signal, hashes, keys, faulty_scans(values), means)
+        bold = _Bold(files, step, series.file.header_tr, signal, hashes, keys, faulty_scans(values), means)
+        self._share_keys_with_originals(bold, row["subject"], sketch_of(values))
+        return bold
+
+    def _share_keys_with_originals(self, bold: _Bold, subject: str, sketch: np.ndarray) -> None:
+        """Give the scans that are processed copies of an earlier run's the keys that those have."""
+        earlier = list(self._bolds.values())
+        among = searched([name for name, _, _ in self._bolds], self._sketches, subject)
+        for copy in copies_in(sketch, [self._sketches[index] for index in among]):
+            original = earlier[among[copy.original]]
+            self.copies += [(bold.files[0], original.files[0])] if original.signal != bold.signal else []
+            # Scans that are the very same keep their keys, which tell their offset exactly.
+            if set(bold.scan_hashes).isdisjoint(original.scan_hashes):
+                for scan in copy.scans:
+                    bold.scan_hashes[scan] = bold.scan_keys[scan] = original.scan_keys[scan + copy.offset]
+        self._sketches.append(sketch)
 
     def _timing(self, row: Row, bold: _Bold) -> Timing:
         path = array_in(row, "bold")[0]

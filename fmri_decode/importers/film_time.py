@@ -1,8 +1,6 @@
 """Film time: which runs show the same film, and where it can be cut alike for all its viewers."""
 
-import itertools
 import re
-import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -12,29 +10,27 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from fmri_decode.importers.splits import linked_groups
 from fmri_decode.importers.stretches import MIN_STRETCH_SCANS, Stretch
-from fmri_decode.store import BLANK, Split
+from fmri_decode.importers.viewings import ShotDescriber, Viewing, shared_films
+from fmri_decode.store import Split
 
-MAX_CLASSES = 12
-"""So few stimuli in a fixed order are a localiser's classes, not a film."""
-
-Transitions = dict[tuple[int, int], float]
-"""The second at which each stimulus gives way to the next."""
 FilmSpan = tuple[str, float, float]
 """A film's name, and a start and a stop in its seconds."""
 
 
-def with_films(stretches: Sequence[Stretch], links: Sequence[Iterable[Hashable]]) -> list[Stretch]:
+def with_films(
+    stretches: Sequence[Stretch], links: Sequence[Iterable[Hashable]], describer: ShotDescriber
+) -> list[Stretch]:
     """Give each stretch its film, which has the name and the clock of the first of its runs.
 
-    Runs show one film if they share a name, one of their ``links``, or a sequence of mostly non-repeating stimuli.
+    Runs show one film if they share a name, one of their ``links``, or a sequence of shots.
     """
     clocks = linked_groups([[("run", s.source.source_run), *keys] for s, keys in zip(stretches, links, strict=True)])
     clock_of = {index: clock for clock, members in enumerate(clocks) for index in members}
     runs = defaultdict(list)
     for index, stretch in enumerate(stretches):
         runs[clock_of[index], stretch.source.source_run, stretch.subject].append(stretch)
-    sequences = [(clock, transitions) for (clock, _, _), run in runs.items() if (transitions := _transitions(run))]
-    films, shifts = _align(sequences, len(clocks))
+    viewings = [describer.viewing(_shots(run)) for run in runs.values()]
+    films, shifts = _align([clock for clock, _, _ in runs], viewings, len(clocks))
     first_runs: dict[int, tuple[str, float]] = {}
     for clock, name, _ in sorted(runs, key=lambda run: _natural_order(run[1])):
         first_runs.setdefault(films[clock], (name, shifts[clock]))
@@ -45,31 +41,24 @@ def with_films(stretches: Sequence[Stretch], links: Sequence[Iterable[Hashable]]
     return placed
 
 
-def _align(sequences: Sequence[tuple[int, Transitions]], n_clocks: int) -> tuple[list[int], list[float]]:
-    """Join the clocks whose runs show one sequence. Return each clock's film, and the seconds that align it."""
+def _align(clocks: Sequence[int], viewings: Sequence[Viewing], n_clocks: int) -> tuple[list[int], list[float]]:
+    """Join the ``clocks`` whose ``viewings`` share film time. Give each clock's film and its shift in seconds."""
     films, shifts = DisjointSet(range(n_clocks)), [0.0] * n_clocks
-    for (clock, transitions), (other_clock, other_transitions) in itertools.combinations(sequences, 2):
-        if films.connected(clock, other_clock):
-            continue
-        shared = transitions.keys() & other_transitions.keys()
-        if 2 * len(shared) > min(len(transitions), len(other_transitions)):
+    for shared in shared_films(viewings):
+        clock, other_clock = clocks[shared.earlier], clocks[shared.later]
+        if not films.connected(clock, other_clock):
             # One viewer's run may have begun earlier before the film than another's.
-            lead = statistics.median(transitions[pair] - other_transitions[pair] for pair in shared)
-            correction = lead + shifts[clock] - shifts[other_clock]
+            correction = shared.lead + shifts[clock] - shifts[other_clock]
             for member in films.subset(other_clock):
                 shifts[member] += correction
             films.merge(clock, other_clock)
     return [films[clock] for clock in range(n_clocks)], shifts
 
 
-def _transitions(run: Sequence[Stretch]) -> Transitions:
-    """Return the changes of stimulus in one subject's run, or none if it is no film."""
-    shots = [(s.film_time(0) + shot.onset, shot.stimulus) for s in run for shot in s.source_shots]
-    shown = sorted({(onset, stimulus) for onset, stimulus in shots if stimulus != BLANK})
-    n_stimuli = len({stimulus for _, stimulus in shown})
-    if n_stimuli <= max(MAX_CLASSES, len(shown) / 2):
-        return {}
-    return {(before, after): onset for (_, before), (onset, after) in itertools.pairwise(shown)}
+def _shots(run: Sequence[Stretch]) -> list[tuple[float, float, int]]:
+    """List the onset, end and stimulus of each shot in one subject's run, in film time."""
+    starts = ((stretch.film_time(0) + shot.onset, shot) for stretch in run for shot in stretch.source_shots)
+    return [(start, start + shot.duration, shot.stimulus) for start, shot in starts]
 
 
 def _natural_order(name: str) -> tuple[list[str], str]:

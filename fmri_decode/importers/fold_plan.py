@@ -13,6 +13,7 @@ from fmri_decode.importers.holdout import cut_from_training, subjects_with_runs_
 from fmri_decode.importers.splits import Candidate, assign_splits, linked_groups, shuffled
 from fmri_decode.importers.stretches import MIN_STRETCH_SCANS, Identities, Stretch, leave_gaps, without_stimuli_of
 from fmri_decode.importers.trial_splits import home_runs, place_trials
+from fmri_decode.importers.viewings import ShotDescriber
 from fmri_decode.store import Kind, Store
 
 Scheme = Literal["run", "stimulus", "time"]
@@ -80,7 +81,10 @@ def _with_films(stretches: Sequence[Stretch], store: Store) -> list[Stretch]:
     """Runs that share scans or a video share a clock. Those that share only pictures may show them at any time."""
     pictures = {*store.picture_keys.tolist(), *stimulus_keys(store)}
     links = [[key for key in stretch.source.keys if key not in pictures] for stretch in stretches]
-    return [replace(s, acquisition=(s.subject, s.film, s.film_shift)) for s in with_films(stretches, links)]
+    return [
+        replace(s, acquisition=(s.subject, s.film, s.film_shift))
+        for s in with_films(stretches, links, ShotDescriber.of(store))
+    ]
 
 
 def _links(stretch: Stretch) -> list[Hashable]:

@@ -39,6 +39,8 @@ class RunFiles:
         self.writer, self.counts, self.stimuli, self.lag = bolds.writer, bolds.counts, stimuli, lag
         self.divided_videos: set[int] = set()
         """Those of which some run or stretch shows only a part. They are known by their seconds, not as a whole."""
+        self.retested_rows: set[int] = set()
+        """The indices of the test rows that show film from training, which their keys must then leave out."""
         self._bolds, self._shots = bolds, RunShots(stimuli, bolds.counts)
         self._labels: dict[Hashable, RunLabels] = {}
 
@@ -67,7 +69,7 @@ class RunFiles:
             exclusive.update(self._whole_run_keys(run).items())
         exclusive.update(self._stimulus_keys(stretch).items())
         exclusive |= dict.fromkeys((run.bold.scan_keys[scan] for scan in scans), f"{words}, or a part of it,")
-        exclusive.update(self._film_keys(run, stretch).items())
+        exclusive.update(self.film_keys(run, stretch).items())
         return exclusive
 
     def add(self, run: RunFile, stretch: Stretch, name: str) -> Recording:
@@ -83,7 +85,8 @@ class RunFiles:
         return stretch.as_recording(name, self.writer.add_scans(stretch.subject, scans), keys)
 
     def _is_plain(self, run: RunFile, stretch: Stretch) -> bool:
-        return stretch.is_whole and self.divided_videos.isdisjoint(run.videos)
+        is_whole_film = self.divided_videos.isdisjoint(run.videos) and stretch.index not in self.retested_rows
+        return stretch.is_whole and is_whole_film
 
     def _whole_run_keys(self, run: RunFile) -> dict[int, str]:
         # Scans that repeat say nothing of which recording they are from.
@@ -94,15 +97,18 @@ class RunFiles:
     def _stretch_keys(self, run: RunFile, stretch: Stretch, bold: np.ndarray) -> list[int]:
         raw = slice(stretch.first, stretch.stop + len(bold) - run.recording.n_scans)
         keys = [content_key(bold[raw]), *run.bold.scan_keys[raw]]
-        keys += [*self._film_keys(run, stretch), *self._stimulus_keys(stretch)]
+        keys += [*self.film_keys(run, stretch), *self._stimulus_keys(stretch)]
         # This one tells cross-validation that stretches under different names adjoin, with no gap between them.
         keys.append(part_key(run.bold.signal, stretch.split))
         if stretch.split == "test":
             # A model that was trained on the whole run or the whole video has met this stretch too.
-            keys += [run.bold.signal, *run.videos]
+            keys += [run.bold.signal, *(() if stretch.index in self.retested_rows else run.videos)]
         return keys
 
-    def _film_keys(self, run: RunFile, stretch: Stretch) -> dict[int, str]:
+    def film_keys(self, run: RunFile, stretch: Stretch) -> dict[int, str]:
+        """Give a key for each second of film that the stretch shows, with the words that name it."""
+        if stretch.index in self.retested_rows:
+            return {}
         start, stop = stretch.run_time(stretch.first), stretch.run_time(stretch.stop)
         return {
             key: f"the video {film.name}, or a part,"

@@ -10,6 +10,7 @@ from fmri_decode.importers.holdout import cut_from_training, subjects_with_runs_
 from fmri_decode.importers.run_files import RunFile, RunFiles
 from fmri_decode.importers.splits import Candidate, assign_splits, linked_groups
 from fmri_decode.importers.stretches import GAP_SECONDS, Stretch, leave_gaps, without_stimuli_of
+from fmri_decode.importers.viewings import ShotDescriber
 from fmri_decode.store import SPLITS, Split
 
 SPLIT_WORDS: dict[Split, str] = {"val": "validation", "test": "test"}
@@ -27,6 +28,7 @@ class RunSplitter:
 
     def split(self, stretches: Sequence[Stretch], seed: int) -> list[Stretch]:
         n_scans = sum(stretch.n_scans for stretch in stretches)
+        self._allow_declared_films(stretches)
         n_showings = self._n_showings(stretches)
         stretches = self._without_repeats(self._with_films(self._leave_gaps(self._with_acquisitions(stretches))))
         stretches = self._held_out(stretches, seed)
@@ -48,6 +50,16 @@ class RunSplitter:
         stretches = self._with_acquisitions(stretches)
         labelled = {stretch.acquisition for stretch in stretches if stretch.source.shots}
         return [stretch for stretch in stretches if stretch.source.shots or stretch.acquisition not in labelled]
+
+    def _allow_declared_films(self, stretches: Sequence[Stretch]) -> None:
+        """Let rows that are declared test show film that others train on. Those shots are scored apart."""
+        is_test = [self.declared[stretch.index] == "test" for stretch in stretches]
+        seconds = [self.files.film_keys(self.runs[stretch.index], stretch).keys() for stretch in stretches]
+        trained = set().union(*(keys for keys, tested in zip(seconds, is_test, strict=True) if not tested))
+        repeated = [s for s, keys, tested in zip(stretches, seconds, is_test, strict=True) if tested and trained & keys]
+        self.files.retested_rows |= {stretch.index for stretch in repeated}
+        if repeated:
+            self.notes.append(f"test runs that show film from training, whose shots are scored apart: {len(repeated)}")
 
     def _n_showings(self, stretches: Sequence[Stretch]) -> int:
         return sum(shot.stimulus in self.files.stimuli.keys for stretch in stretches for shot in stretch.source_shots)
@@ -108,7 +120,9 @@ class RunSplitter:
         for stretch in labelled:
             run = self.runs[stretch.index]
             links.append([run.file, *run.bold.scan_keys, *run.videos])
-        by_row = {stretch.index: stretch for stretch in with_films(labelled, links)}
+        writer = self.files.writer
+        describer = ShotDescriber(writer.stimuli, writer.picture, writer.picture_keys)
+        by_row = {stretch.index: stretch for stretch in with_films(labelled, links, describer)}
         return [by_row.get(stretch.index, stretch) for stretch in stretches]
 
     def _leave_gaps(self, stretches: Sequence[Stretch]) -> list[Stretch]:

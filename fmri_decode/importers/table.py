@@ -158,6 +158,8 @@ def read_json(path: Path, remedy: str, allow_list: bool = False) -> Any:
 def read_text(path: Path) -> str:
     """Read a UTF-8 file that a user wrote."""
     require_content([path])
+    if path.is_dir():
+        raise UserError(f"{path} is a folder, where a table is needed. For a BIDS study, use `prepare bids`.")
     if not path.is_file():
         raise UserError(f"{path}: no such file. Check the path.")
     if path.stat().st_size > MAX_BYTES:

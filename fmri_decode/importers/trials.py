@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fmri_decode.errors import UserError, located
 from fmri_decode.importers.caption_file import read_caption_file
 from fmri_decode.importers.captions import Naming, add_captions
+from fmri_decode.importers.copies import first_copies, pattern_sketches
 from fmri_decode.importers.downloads import progress
 from fmri_decode.importers.manifest import declared_split, ignored_column_notes, read_manifest, split_notes
 from fmri_decode.importers.masks import Mask
@@ -53,7 +54,7 @@ def prepare_trials(
         stimuli, picture_keys = _add_stimuli(writer, rows)
         if caption_file:
             writer.notes += add_captions(writer, caption_file, _namings(rows, stimuli))
-        placed = {row.line: (start, key) for row, start, key in _add_betas(writer, rows, flat_map)}
+        placed = _with_keys_of_originals(list(_add_betas(writer, rows, flat_map)))
         recordings, candidates = [], []
         for row in rows:
             name, (start, key) = _stimulus_name(row), placed[row.line]
@@ -133,8 +134,23 @@ def _add_stimuli(writer: StoreWriter, rows: list[Row]) -> tuple[dict[str, int], 
     return indices, picture_keys
 
 
-def _add_betas(writer: StoreWriter, rows: list[Row], flat_map: bool) -> Iterator[tuple[Row, int, int]]:
-    """Read each file once, front to back. Yields each row with its place in the store and its content key."""
+class _Trial(NamedTuple):
+    """A row's pattern is at ``start`` in the store, has the content ``key``, and the `pattern_sketches` ``sketch``."""
+
+    row: Row
+    start: int
+    key: int
+    sketch: np.ndarray
+
+
+def _with_keys_of_originals(trials: list[_Trial]) -> dict[int, tuple[int, int]]:
+    """Give each line's place and key. A rescaled copy of an earlier trial has that trial's key."""
+    firsts = first_copies(np.array([trial.sketch for trial in trials]))
+    return {trial.row.line: (trial.start, trials[first].key) for trial, first in zip(trials, firsts, strict=True)}
+
+
+def _add_betas(writer: StoreWriter, rows: list[Row], flat_map: bool) -> Iterator[_Trial]:
+    """Read each file once, front to back, and write its trials."""
     by_file = defaultdict(list)
     for row in rows:
         by_file[row["subject"], row["betas"], row["mask"]].append(row)
@@ -163,13 +179,13 @@ def _add_betas(writer: StoreWriter, rows: list[Row], flat_map: bool) -> Iterator
         for indices, betas in _parts(writer, series, sorted(wanted), [array, is_transposed]):
             betas[~np.isfinite(betas)] = np.nan
             n_missing += int(np.isnan(betas).sum())
-            start = writer.add_scans(first["subject"], betas)
+            start, sketches = writer.add_scans(first["subject"], betas), pattern_sketches(betas)
             for position, (index, pattern) in enumerate(zip(indices, betas, strict=True)):
                 if not np.nan_to_num(pattern).any():
                     raise UserError(
                         f"{wanted[index]}: row {index} of {series.path} is all NaN or 0. Delete this trial."
                     )
-                yield wanted[index], start + position, content_key(pattern)
+                yield _Trial(wanted[index], start + position, content_key(pattern), sketches[position])
     if n_missing:
         writer.notes.append(f"NaN or infinite values, which are read as the voxel's training mean: {n_missing}")
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fmri_decode.datamodules.normalise import z_score
+from fmri_decode.datamodules.normalise import is_known, with_own_session, z_score
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.errors import UserError
 from fmri_decode.importers.bids.names import confounds_beside
@@ -26,6 +26,7 @@ class Viewer(NamedTuple):
     samples: list[torch.Tensor]
     tr: float | None
     n_rows: int
+    lacks_baseline: bool = False
 
 
 def read_run(known: Provenance, scans: Any, subject: str, tr: float | None, confounds: str | Path | None) -> Viewer:
@@ -47,16 +48,24 @@ def read_run(known: Provenance, scans: Any, subject: str, tr: float | None, conf
 
 
 def read_trials(known: Provenance, scans: Any, subject: str, session: str, average: bool) -> Viewer:
-    """Normalise trials with the statistics of training."""
+    """Normalise trials with the statistics of their scan session in training or, if it is new, with their own."""
     if known.importer in ("runs", "bids") and (_path_of(scans) or hasattr(scans, "dataobj")):
         raise UserError(
             "this model reads trials that `prepare` estimated from runs and their events. Import the run in the same "
             "way and use `predict`, or give that store's trials as an array."
         )
     rows, _ = _rows(known, scans, subject)
-    trials = z_score(torch.from_numpy(rows), known.statistics[subject], session)
+    betas, sessions = torch.from_numpy(rows), known.statistics[subject]
+    # The mean of one stimulus's repeats is its response, and no baseline.
+    sessions = sessions if average else with_own_session(sessions, session, betas)
+    trials = z_score(betas, sessions, session)
     known.check_scale(trials, subject)
-    return Viewer([trials.mean(dim=0, keepdim=True)] if average else list(trials.split(1)), None, len(rows))
+    return Viewer(
+        [trials.mean(dim=0, keepdim=True)] if average else list(trials.split(1)),
+        None,
+        len(rows),
+        not is_known(sessions, session),
+    )
 
 
 def _path_of(scans: Any) -> Path | None:

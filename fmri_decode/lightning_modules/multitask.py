@@ -1,5 +1,6 @@
 """Any list of tasks on one shared encoder."""
 
+import itertools
 import logging
 import math
 import re
@@ -171,6 +172,8 @@ class MultiTask(LightningModule):
         if self.trainer.world_size > 1 and not isinstance(self.trainer.strategy, DataParallel):
             raise UserError("several devices need the strategy `fmri_decode.cluster.strategy.DataParallel`.")
         self._seed = data.seed if data else 0
+        if self.info is None:
+            self._check_renderer()
         if stage != "predict":
             # Loading a model may draw random numbers, and whether one is loaded depends on the cache.
             with torch.random.fork_rng(devices=[]):
@@ -185,6 +188,16 @@ class MultiTask(LightningModule):
             for task in self.named_tasks().values():
                 task.add_subjects(data, self.new_subjects)
             self.new_subjects = ()
+
+    def _check_renderer(self) -> None:
+        """Refuse at the start a model that would train to the end, and could then render nothing."""
+        spec = self.specs["renderer"]
+        decoded = {name for task in self.specs["tasks"].values() for name in registry.target_names(task)}
+        if lacking := set(registry.lookup("renderer", spec["name"]).needed_targets(spec)) - decoded:
+            raise UserError(
+                f"the renderer {spec['name']} needs the target {min(lacking)!r}, which no task decodes. Keep a task "
+                "that does, or pass --model.renderer none."
+            )
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         if self.has_adapters:
@@ -261,7 +274,11 @@ class MultiTask(LightningModule):
         if batch.is_filler:
             return []
         tasks, window = list(self.named_tasks().values()), cast(DataInfo, self.info).window
-        return decode(tasks, self.encode(batch), batch, window, self.merge_repeats, self.decoding_seed)
+        samples = decode(tasks, self.encode(batch), batch, window, self.merge_repeats, self.decoding_seed)
+        for sample in itertools.compress(samples, batch.lacks_baseline):
+            for shot in sample.shots:
+                shot.mark_unsupported()
+        return samples
 
     def encode(self, batch: Batch) -> Features:
         """Run the encoder. A pooled sample's features are the mean of its viewers'."""

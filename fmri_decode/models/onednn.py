@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 AVAILABLE = (
     torch.backends.mkldnn.is_available()
@@ -17,9 +18,16 @@ MIN_WORK = 1 << 20
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As `torch.nn.functional.linear`."""
     is_plain = x.is_cpu and x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if not (AVAILABLE and is_plain and x.numel() * len(weight) >= MIN_WORK) or torch.compiler.is_compiling():
+    if not (AVAILABLE and is_plain and x.numel() * len(weight) >= MIN_WORK) or _is_transformed(x, weight):
         return nn.functional.linear(x, weight, bias)
     return _Linear.apply(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], -1)
+
+
+def _is_transformed(*tensors: Tensor) -> bool:
+    """Say whether a compiler, `torch.func` or forward-mode differentiation is at work, which all need torch's own."""
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+        return True
+    return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)
 
 
 class OneDnnLinear(nn.Linear):
@@ -43,9 +51,11 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), (gradient,), needs = context.saved_tensors, gradients, context.needs_input_grad
+        # The kernel has no gradient of its own, which a gradient penalty would need.
+        product = nn.functional.linear if torch.is_grad_enabled() else _product
         return (
-            _product(gradient, weight.T) if needs[0] else None,
-            _product(gradient.T, x.T) if needs[1] else None,
+            product(gradient, weight.T) if needs[0] else None,
+            product(gradient.T, x.T) if needs[1] else None,
             gradient.sum(dim=0) if needs[2] else None,
         )
 

@@ -1,6 +1,6 @@
 """SynMind's semantic-aware renderer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -73,6 +73,10 @@ class DiffusionRenderer(StillRenderer):
             is_drawn = isinstance(embedder, Drawable)
             self._first = embedder if is_drawn else UnClip(unclip, unclip_unet or {}, unclip_vae or {}, context.device)  # type: ignore[assignment]
         self._generator = StableDiffusion(prompt.model, prompt.revision, context.device)
+
+    @classmethod
+    def needed_targets(cls, options: Mapping[str, Any]) -> list[str]:
+        return [options["target"]] if options["conditioning"] == "fmri" else []
 
     def pictures(self, shots: Sequence[DecodedShot]) -> Sequence[Image.Image]:
         seeds = [shot.seed for shot in shots]

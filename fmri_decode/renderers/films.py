@@ -1,7 +1,7 @@
 """Generated video: each shot is made alone, and the shots are joined by their durations (MindShot section 3.4)."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -105,6 +105,10 @@ class VideoRenderer(FilmRenderer):
             )
         self._generator = task.generator if task and not model else VideoDiffusion(model or MODELSCOPE, revision)
         self._generator.prompts.device = context.device
+
+    @classmethod
+    def needed_targets(cls, options: Mapping[str, Any]) -> list[str]:
+        return [options["tokens"]] if options["tokens"] and options["conditioning"] != "text" else []
 
     def frames(self, shot: DecodedShot, n_frames: int) -> Iterable[Image.Image]:
         pairs = []

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from PIL import Image, PngImagePlugin
@@ -36,6 +36,11 @@ class Renderer:
     draws: ClassVar[bool] = True
     needs_training_pictures: ClassVar[bool] = False
     """Whether it has only caption cards to show if training had no pictures."""
+
+    @classmethod
+    def needed_targets(cls, options: Mapping[str, Any]) -> list[str]:
+        """Name the targets that some task must decode for it to render with these ``options``. A fit checks first."""
+        return []
 
     def render(self, samples: Sequence[Decoded], paths: Sequence[Path]) -> None:
         """Write up to `batch_size` runs as MP4 or trials as PNG. What a shot's ``notes`` gain is published too."""

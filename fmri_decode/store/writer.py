@@ -68,6 +68,9 @@ class _Files:
                 self._dataset[-1] = content
         return [self._indices[key] for key in keys]
 
+    def __getitem__(self, index: int) -> bytes:
+        return self._dataset[index].tobytes()
+
 
 class StoreWriter:
     """Made by `create_store`. The importer fills ``stimuli``, ``recordings``, ``notes`` and, for runs, ``run_logs``.
@@ -145,6 +148,9 @@ class StoreWriter:
     def add_picture(self, picture: Image.Image) -> int:
         """Return the index of an RGB picture. The same pixels are stored once."""
         return self.add_pictures(encode_pictures([picture]))[0]
+
+    def picture(self, index: int) -> Image.Image:
+        return Image.open(io.BytesIO(self._pictures[index])).convert("RGB")
 
     def add_pictures(self, encoded: Arrays) -> list[int]:
         """The same, for what `encode_pictures` gave."""

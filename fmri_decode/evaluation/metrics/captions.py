@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 
 from fmri_decode import registry
-from fmri_decode.evaluation.metric import Definition, Measure, Metric, obtaining
+from fmri_decode.evaluation.metric import Definition, Measure, Metric, Rate, obtaining
 from fmri_decode.evaluation.pair import Pair, Reference, captioned, shuffles
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.text import words
@@ -36,7 +36,7 @@ class CaptionMetrics(Metric):
         )
         super().__init__(
             {
-                "caption_accuracy": Definition(accuracy, baseline=CONSTANT),
+                "caption_accuracy": Rate(accuracy, baseline=CONSTANT),
                 "caption_similarity": Definition(similarity, baseline=CONSTANT),
             }
         )

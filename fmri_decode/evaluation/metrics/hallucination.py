@@ -8,7 +8,7 @@ from typing import Annotated
 import yaml
 from pydantic import Field
 
-from fmri_decode.evaluation.metric import Definition, Measure, Metric, obtaining
+from fmri_decode.evaluation.metric import Measure, Metric, Rate, obtaining
 from fmri_decode.evaluation.pair import Frames, Item, Pair, Picture, Reference, captioned, pictured, shuffles
 from fmri_decode.importers.downloads import progress
 from fmri_decode.text import words
@@ -25,7 +25,7 @@ class ChairMetrics(Metric):
             "chair_s": "share of captions with such a false mention",
             "chair_missed": "share of the true objects that the captions do not mention",
         }
-        super().__init__({name: Definition(text, lower_is_better=True) for name, text in protocols.items()})
+        super().__init__({name: Rate(text, lower_is_better=True) for name, text in protocols.items()})
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
         shots = captioned(pairs)
@@ -62,9 +62,9 @@ class ObjectMetrics(Metric):
         how = f"at a confidence above {threshold}, pooled over pictures; of a clip, in its middle frame"
         super().__init__(
             {
-                "objects_invented": Definition(f"share of detected classes that the true picture lacks, {how}", True),
-                "objects_missed": Definition(f"share of the true picture's classes that are not detected, {how}", True),
-                "object_f1": Definition(f"F1 of the two sets of classes, {how}"),
+                "objects_invented": Rate(f"share of detected classes that the true picture lacks, {how}", True),
+                "objects_missed": Rate(f"share of the true picture's classes that are not detected, {how}", True),
+                "object_f1": Rate(f"F1 of the two sets of classes, {how}"),
             }
         )
         self._source, self._threshold = (model, revision), threshold

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fmri_decode import registry
 from fmri_decode.errors import UserError
-from fmri_decode.evaluation.metric import Definition, Measure, Metric, NotComputed, obtaining
+from fmri_decode.evaluation.metric import Measure, Metric, NotComputed, Rate, obtaining
 from fmri_decode.evaluation.pair import Pair, Reference, Shown
 from fmri_decode.evaluation.ranking import circularly_shifted, permuted, rank_accuracy, rival_counts, top_k_accuracy
 from fmri_decode.pretrained.embedders import Embedder, preferred_target
@@ -54,12 +54,12 @@ class IdentificationMetrics(Metric):
         definitions = {}
         for prefix, among in (("", how), ("stretch_", stretches)):
             rank = f"share of the others that the true one beats, {among}; ties count half"
-            definitions[f"{prefix}rank_accuracy"] = Definition(rank, baseline="chance", checks_confidence=not prefix)
+            definitions[f"{prefix}rank_accuracy"] = Rate(rank, baseline="chance", checks_confidence=not prefix)
             for k in top_k:
                 top = f"the true one is in the best {k} {among}"
-                definitions[f"{prefix}top{k}_accuracy"] = Definition(top, baseline="chance")
+                definitions[f"{prefix}top{k}_accuracy"] = Rate(top, baseline="chance")
         written = f"rank accuracy of the written captions, embedded again, {how}"
-        super().__init__(definitions | {"caption_rank_accuracy": Definition(written, baseline="chance")})
+        super().__init__(definitions | {"caption_rank_accuracy": Rate(written, baseline="chance")})
         self._target, self._top_k, self._stretch_seconds = target, top_k, stretch_seconds
         self._embedders: dict[str, Embedder] = {}
         self._embedded: dict[tuple[str, Hashable], Tensor] = {}

@@ -5,11 +5,12 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
+from PIL import Image
 from pydantic import Field, PositiveInt
 
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.identification import class_rivals, n_way
-from fmri_decode.evaluation.metric import Definition, Measure, Metric, obtaining
+from fmri_decode.evaluation.metric import Measure, Metric, Rate, obtaining
 from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Pair, Reference, evenly, partners
 from fmri_decode.importers.downloads import progress
 from fmri_decode.pretrained.judges import ClipClassifier, FrameClassifier
@@ -37,7 +38,7 @@ class _NWayMetrics(Metric):
                 )
                 chance = 1 - np.prod([(n - top_k + i) / (n + i) for i in range(n_true)])
                 forms[name] = n, n_true, chance
-                definitions[name] = Definition(
+                definitions[name] = Rate(
                     f"exact probability that {which} ranks in the top {top_k} against {n - 1} other classes, "
                     f"{self.over}; chance {chance:.3f}",
                     baseline="chance",
@@ -54,11 +55,16 @@ class _NWayMetrics(Metric):
         with obtaining():
             classify = self.classifier()
         self.model = classify.source
-        true = [classify(clip.true_frames()).topk(3).indices for clip in progress(clips, "True classes", "clip")]
+        true, decoded = [], []
+        for clip in progress(clips, "Classifying", "clip"):
+            # As in the papers, the truth takes the generated video's size, and the classifier then crops or resizes.
+            frames = clip.frames()
+            true_frames = [frame.resize(frames[0].size, Image.Resampling.BILINEAR) for frame in clip.true_frames()]
+            true.append(classify(true_frames).topk(3).indices)
+            decoded.append(classify(frames))
         others = partners(len(clips))
         rows = np.zeros((len(self._forms), 1 + len(others), len(clips)))
-        for index, clip in enumerate(progress(clips, "Decoded classes", "clip")):
-            logits = classify(clip.frames())
+        for index, logits in enumerate(decoded):
             truths = [true[own][evenly(len(true[own]), len(logits))] for own in (index, *others[:, index])]
             for form, (n, n_true, _) in enumerate(self._forms.values()):
                 if n - 1 > (n_others := logits.shape[1] - n_true):

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from fmri_decode.evaluation.metric import Definition, Measure, Metric
-from fmri_decode.evaluation.pair import FRAME_SIDE, MAX_CLIP_FRAMES, Pair, Reference, evenly, partners, pictured
+from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Pair, Reference, evenly, partners, pictured
 from fmri_decode.importers.downloads import progress
 from fmri_decode.models.similarity import correlation, grey_ssim, psnr, rgb_ssim
 from fmri_decode.pretrained.embedders import as_in_mindeye2, pixels_of
@@ -25,12 +25,13 @@ class PixelMetrics(Metric):
     """Pixel correlation and SSIM of reconstructed pictures.
 
     Args:
-        mindeye2: Resize to 256 pixels first, without antialiasing, as MindEye2 does. That blurs, and raises SSIM.
+        mindeye2: Resize to 256 pixels first, without antialiasing, as MindEye2 and the papers after it do.
+            That blurs, and raises SSIM.
     """
 
     reads_media = True
 
-    def __init__(self, *, mindeye2: bool = False) -> None:
+    def __init__(self, *, mindeye2: bool = True) -> None:
         size = f"resized bilinearly to {'256 and then ' * mindeye2}{SIDE} pixels, mean over pictures"
         protocols = {
             "pixcorr": f"Pearson's r of all RGB values, {size}",
@@ -68,16 +69,13 @@ class PixelMetrics(Metric):
 
 
 class FrameMetrics(Metric):
-    """SSIM and PSNR of generated video, frame by frame."""
+    """SSIM and PSNR of generated video, frame by frame, at the size that it was generated in."""
 
     reads_media = True
 
     def __init__(self) -> None:
-        protocols = {
-            "frame_ssim": f"SSIM of each RGB channel at {FRAME_SIDE} pixels, uniform 7 x 7 window, as in MindVideo, ",
-            "frame_psnr": f"PSNR in dB at {FRAME_SIDE} pixels, at most 100 a frame, ",
-        }
-        super().__init__({n: Definition(text + OVER_FRAMES, baseline="flat grey") for n, text in protocols.items()})
+        super().__init__(_frame_definitions("the generated video's"))
+        self._sizes: set[str] = set()
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
         if not (clips := [clip for pair in pairs for clip in pair.clips]):
@@ -85,14 +83,27 @@ class FrameMetrics(Metric):
         others = partners(len(clips), SHUFFLE_BUDGET)
         rows = np.zeros((2, 2 + len(others), len(clips)))
         for index, clip in enumerate(progress(clips, "Comparing frames", "clip")):
-            true = _stacked(clip.true_frames())
-            made = (_stacked(clips[other].frames()) for other in others[:, index].tolist())
-            for kind, answer in enumerate(itertools.chain([_stacked(clip.frames()), torch.full_like(true, 0.5)], made)):
+            size = (frames := clip.frames())[0].size
+            self._sizes.add("{} x {}".format(*size))
+            own, true = _stacked(frames, size), _stacked(clip.true_frames(), size)
+            made = (_stacked(clips[other].frames(), size) for other in others[:, index].tolist())
+            for kind, answer in enumerate(itertools.chain([own, torch.full_like(true, 0.5)], made)):
                 answer = answer[evenly(len(answer), len(true))]
                 rows[:, kind, index] = rgb_ssim(answer, true).mean(), psnr(answer, true).mean()
-        for name, (own, grey, *floor) in zip(self.definitions, rows, strict=True):
-            yield Measure(name, clips, own, floor, grey)
+        self.definitions = _frame_definitions(" and ".join(sorted(self._sizes)))
+        for name, (values, grey, *floor) in zip(self.definitions, rows, strict=True):
+            yield Measure(name, clips, values, floor, grey)
 
 
-def _stacked(frames: Sequence[Image.Image]) -> Tensor:
-    return pixels_of(frames, FRAME_SIDE, Image.Resampling.BILINEAR)
+def _frame_definitions(size: str) -> dict[str, Definition]:
+    protocols = {
+        "frame_ssim": f"SSIM of each RGB channel at {size} pixels, uniform 7 x 7 window, as in MindVideo and GLFA",
+        "frame_psnr": f"PSNR in dB at {size} pixels, at most 100 a frame",
+    }
+    return {name: Definition(f"{text}, {OVER_FRAMES}", baseline="flat grey") for name, text in protocols.items()}
+
+
+def _stacked(frames: Sequence[Image.Image], size: tuple[int, int]) -> Tensor:
+    """Give (n_frames, 3, height, width) values from 0 to 1."""
+    pixels = np.stack([np.asarray(frame.resize(size, Image.Resampling.BILINEAR)) for frame in frames])
+    return torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255

@@ -10,7 +10,7 @@ from pydantic import Field
 from fmri_decode import registry
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.identification import Vectors, n_way, rivals
-from fmri_decode.evaluation.metric import Definition, Measure, Metric, obtaining
+from fmri_decode.evaluation.metric import Measure, Metric, Rate, obtaining
 from fmri_decode.evaluation.pair import Pair, Reference, Shown, partners
 from fmri_decode.importers.downloads import progress
 from fmri_decode.pretrained.embedders import Drawable, Embedder
@@ -30,8 +30,8 @@ class RetrievalMetrics(Metric):
         how = f"among {ways} of the subject's (all, if fewer), by cosine; exact over all draws"
         super().__init__(
             {
-                "image_retrieval": Definition(f"a true embedding finds its decoded one {how}", baseline="chance"),
-                "brain_retrieval": Definition(f"a decoded embedding finds its true one {how}", baseline="chance"),
+                "image_retrieval": Rate(f"a true embedding finds its decoded one {how}", baseline="chance"),
+                "brain_retrieval": Rate(f"a decoded embedding finds its true one {how}", baseline="chance"),
             }
         )
         self._target, self._ways = target, ways

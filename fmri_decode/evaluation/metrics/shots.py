@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import comb
 from scipy.stats import entropy
 
-from fmri_decode.evaluation.metric import Definition, Measure, Metric
+from fmri_decode.evaluation.metric import Definition, Measure, Metric, Rate
 from fmri_decode.evaluation.pair import Pair, Reference, shuffles
 from fmri_decode.evaluation.statistics import ratio
 from fmri_decode.timeline import cuts_of, matches
@@ -21,8 +21,8 @@ PROTOCOLS = {
     "segmentation_nmi": "normalised mutual information (arithmetic mean) of the scans' shots, mean over runs",
 }
 AT_SPLICES = {
-    "cuts_on_changes": Definition("share of splices between different content that are cut at the very scan"),
-    "false_cuts_on_decoys": Definition("share of splices within the same content that are cut", lower_is_better=True),
+    "cuts_on_changes": Rate("share of splices between different content that are cut at the very scan"),
+    "false_cuts_on_decoys": Rate("share of splices within the same content that are cut", lower_is_better=True),
 }
 MAX_PHASES = 4
 
@@ -31,7 +31,10 @@ class ShotMetrics(Metric):
     """Boundary F1, segmentation ACC, ARI and NMI, and false cuts on decoy splices."""
 
     def __init__(self) -> None:
-        definitions = {name: Definition(text, baseline="the best fixed rhythm") for name, text in PROTOCOLS.items()}
+        definitions = {
+            name: Definition(text, baseline="the best fixed rhythm", is_rate=name != "segmentation_ari")
+            for name, text in PROTOCOLS.items()
+        }
         super().__init__(definitions | AT_SPLICES)
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:

@@ -1,0 +1,45 @@
+"""Papers' own scores, and which of them may stand beside a result of ours."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fmri_decode.errors import UserError
+
+
+def published_rows(name: str, results: Sequence[Mapping[str, Any]], scores: Sequence[str]) -> dict[str, Any]:
+    """Give the `source`, the `rows` that share the test set and a protocol with the ``results``, and `notes`."""
+    table, ours = yaml.safe_load(Path(__file__).with_name("papers.yaml").read_bytes())[name], results[0]
+    if "test_set" not in ours:
+        raise UserError("--papers needs to know the test set, which these scores do not say. Run `evaluate` again.")
+    if not _agrees(ours["test_set"], table["test_set"]):
+        raise UserError(f"--papers {name} is for {table['described']}, and these scores are not. Leave it out.")
+    changed = {score for own in results for score in own["changed_protocols"]} & set(scores)
+    rows, notes = {}, []
+    for method, row in table["rows"].items():
+        if not _agrees(ours["test_set"], row.get("test_set", {})):
+            notes.append(f"{method} is left out, as its clips have another length.")
+            continue
+        comparable = {score: value for score, value in row["scores"].items() if score in set(scores) - changed}
+        if (
+            "frame_ssim" in comparable
+            and f"at {row.get('frames')} pixels" not in ours["overall"]["frame_ssim"]["protocol"]
+        ):
+            del comparable["frame_ssim"]
+            notes.append(
+                f"{method}'s frame_ssim is left out, as its frames are {row.get('frames', 'of unknown size')}."
+            )
+        if comparable:
+            rows[method] = comparable
+            notes += [f"{method} {row['differs']}."] if "differs" in row else []
+    if changed:
+        notes.append(f"Published values are left out for {', '.join(sorted(changed))}, whose options were changed.")
+    if any(reason != "unlabelled" for reason in ours["left_out"]):
+        notes.append("Part of the test set was not scored here.")
+    return {"source": table["source"], "rows": rows, "notes": notes}
+
+
+def _agrees(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+    return all(ours.get(key) == value for key, value in theirs.items())

@@ -1,0 +1,189 @@
+"""Recognising two viewings of one film by their sequence of shots, whether captions or frames tell the shots apart."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from PIL import Image
+from scipy.cluster.hierarchy import DisjointSet
+from scipy.spatial import KDTree
+
+from fmri_decode.store import BLANK, Recording, Stimulus, Store, content_key
+from fmri_decode.text import words
+
+MAX_CLASSES = 12
+"""So few stimuli in a whole study are a localiser's classes and no film, even in a fixed order."""
+THUMBNAIL_SIDE = 4
+# Encoding a frame again moves its thumbnail's values by less than this, as a root mean square out of 255.
+SAME_FRAME_DISTANCE = 5.0
+LEAD_TOLERANCE_SECONDS = 3.0
+# Runs are compared by triples of consecutive shots. They share film time if this many agree, or half of either's do.
+MIN_TRIPLES, MANY_TRIPLES = 2, 8
+MAX_PLACES_OF_TRIPLE = 32
+
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Viewing:
+    """These are a run's shots without the blanks: (n, 2) ``spans`` in seconds, and what each showed.
+
+    ``names`` are (n,) keys of a picture or a caption, and ``thumbnails`` (n, 48) values of a film's frame. Either is
+    -1 where there is none.
+    """
+
+    spans: np.ndarray
+    names: np.ndarray
+    thumbnails: np.ndarray
+
+
+@dataclass(frozen=True)
+class SharedFilm:
+    """The ``spans`` of viewing ``later`` show what viewing ``earlier`` does at their time plus ``lead`` seconds."""
+
+    earlier: int
+    later: int
+    lead: float
+    spans: list[Span]
+
+
+class ShotDescriber:
+    """This describes runs of the ``stimuli``, whose ``picture`` it reads by index. ``keys`` are the pictures' own."""
+
+    def __init__(self, stimuli: Sequence[Stimulus], picture: Callable[[int], Image.Image], keys: Sequence[int]) -> None:
+        self._stimuli, self._picture, self._keys = stimuli, picture, keys
+        self._thumbnail = cache(self._read_thumbnail)
+
+    @classmethod
+    def of(cls, store: Store) -> "ShotDescriber":
+        return cls(store.stimuli, store.picture, store.picture_keys.tolist())
+
+    def viewing(self, shots: Iterable[tuple[float, float, int]]) -> Viewing:
+        """Describe the shots with these onsets, ends and stimuli."""
+        shown = sorted({shot for shot in shots if shot[2] != BLANK})
+        spans = np.array([shot[:2] for shot in shown], float).reshape(-1, 2)
+        names = np.array([self._name(self._stimuli[stimulus]) for *_, stimulus in shown], np.int64)
+        thumbnails = np.array([self._thumbnail(stimulus) for *_, stimulus in shown], np.int16)
+        return Viewing(spans, names, thumbnails.reshape(-1, 3 * THUMBNAIL_SIDE**2))
+
+    def of_run(self, run: Recording) -> Viewing:
+        return self.viewing((shot.onset, shot.onset + shot.duration, shot.stimulus) for shot in run.shots)
+
+    def _name(self, stimulus: Stimulus) -> int:
+        if stimulus.picture is not None and stimulus.motion is None:
+            return self._keys[stimulus.picture]
+        return content_key(" ".join(words(stimulus.caption)).encode()) if stimulus.caption else stimulus.key or -1
+
+    def _read_thumbnail(self, index: int) -> np.ndarray:
+        stimulus = self._stimuli[index]
+        if stimulus.picture is None or stimulus.motion is None:
+            return np.full(3 * THUMBNAIL_SIDE**2, -1)
+        return np.asarray(self._picture(stimulus.picture).resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX)).ravel()
+
+
+def shared_films(viewings: Sequence[Viewing], n_known: int | None = None) -> Iterator[SharedFilm]:
+    """Match each viewing with those before it or, given ``n_known``, each of the others with the first so many."""
+    if not viewings:
+        return
+    names = np.concatenate([viewing.names for viewing in viewings])
+    if len(set(names.tolist()) - {-1}) > MAX_CLASSES:
+        yield from _matches(viewings, names, n_known)
+    yield from _matches(viewings, _frame_numbers(np.concatenate([v.thumbnails for v in viewings])), n_known)
+
+
+def seen_spans(known: Sequence[Viewing], others: Sequence[Viewing]) -> list[list[Span]]:
+    """Give for each of the ``others`` the seconds in which it shows film that one of the ``known`` shows."""
+    spans: list[list[Span]] = [[] for _ in others]
+    for shared in shared_films([*known, *others], len(known)):
+        spans[shared.later - len(known)] += shared.spans
+    # The very same frame for the very same time needs no sequence about it.
+    known_shots = {key for viewing in known for key, _ in _film_shots(viewing)}
+    for own, viewing in zip(spans, others, strict=True):
+        own += [span for key, span in _film_shots(viewing) if key in known_shots]
+    return list(map(_merged, spans))
+
+
+def training_viewings(store: Store) -> list[Viewing]:
+    """Describe the different runs of a store's training and validation. A published data set's split is trusted."""
+    if store.settings.get("importer") not in ("runs", "bids"):
+        return []
+    runs = {run.shots: run for split in ("train", "val") for run in store.recordings(split, "runs")}  # type: ignore[arg-type]
+    return list(map(ShotDescriber.of(store).of_run, runs.values()))
+
+
+def seen_in_test(known: Sequence[Viewing], store: Store) -> dict[tuple[str, str], list[Span]]:
+    """Give the `seen_spans` of the store's test runs that have any, by subject and name."""
+    runs = list(store.recordings("test", "runs")) if known else []
+    spans = seen_spans(known, list(map(ShotDescriber.of(store).of_run, runs)))
+    return {(run.subject, run.name): own for run, own in zip(runs, spans, strict=True) if own}
+
+
+def _matches(viewings: Sequence[Viewing], identities: np.ndarray, n_known: int | None) -> Iterator[SharedFilm]:
+    """Compare by the ``identities`` of all the viewings' shots, end to end."""
+    places: dict[Hashable, list[tuple[int, float]]] = defaultdict(list)
+    n_triples = []
+    parts = np.split(identities, np.cumsum([len(viewing.names) for viewing in viewings])[:-1])
+    for number, (viewing, own) in enumerate(zip(viewings, parts, strict=True)):
+        triples, hits = _triples(viewing.spans, own), defaultdict(list)
+        n_triples.append(len(triples))
+        for key, time, span in triples if n_known is None or number >= n_known else ():
+            for earlier, earlier_time in places.get(key, ()):
+                hits[earlier].append((earlier_time - time, span))
+        for earlier, own_hits in hits.items():
+            n_needed = min(MANY_TRIPLES, max(MIN_TRIPLES, min(n_triples[earlier], len(triples)) / 2))
+            yield from (SharedFilm(earlier, number, *found) for found in _common_leads(own_hits, n_needed))
+        for key, time, _ in triples if n_known is None or number < n_known else ():
+            if len(places[key]) < MAX_PLACES_OF_TRIPLE:
+                places[key].append((number, time))
+
+
+def _triples(spans: np.ndarray, identities: np.ndarray) -> list[tuple[Hashable, float, Span]]:
+    """List each three different things in a row, with the second's onset and the time of all three."""
+    firsts = np.flatnonzero(np.diff(identities, prepend=-2)).tolist()
+    lasts, keys = [*(first - 1 for first in firsts[1:]), len(identities) - 1], identities[firsts].tolist()
+    return [
+        (tuple(keys[i : i + 3]), spans[firsts[i + 1], 0], (spans[firsts[i], 0], spans[lasts[i + 2], 1]))
+        for i in range(len(firsts) - 2)
+        if -1 not in keys[i : i + 3]
+    ]
+
+
+def _common_leads(hits: list[tuple[float, Span]], n_needed: float) -> Iterator[tuple[float, list[Span]]]:
+    """Yield each lead that enough of the ``hits`` share, the commonest first, with their spans."""
+    while len(hits) >= n_needed:
+        hits = sorted(hits)
+        leads = np.array([lead for lead, _ in hits])
+        stops = np.searchsorted(leads, leads + LEAD_TOLERANCE_SECONDS, "right")
+        first = int((stops - np.arange(len(leads))).argmax())
+        if stops[first] - first < n_needed:
+            return
+        yield float(np.median(leads[first : stops[first]])), [span for _, span in hits[first : stops[first]]]
+        hits = hits[:first] + hits[stops[first] :]
+
+
+def _frame_numbers(thumbnails: np.ndarray) -> np.ndarray:
+    """Give alike thumbnails one number, and -1 to a shot that has none."""
+    if not (has_frame := thumbnails[:, 0] >= 0).any():
+        return np.full(len(thumbnails), -1)
+    distinct, index = np.unique(thumbnails, axis=0, return_inverse=True)
+    groups = DisjointSet(range(len(distinct)))
+    for pair in KDTree(distinct).query_pairs(SAME_FRAME_DISTANCE * thumbnails.shape[1] ** 0.5):
+        groups.merge(*pair)
+    return np.where(has_frame, np.array([groups[number] for number in range(len(distinct))])[index], -1)
+
+
+def _film_shots(viewing: Viewing) -> Iterator[tuple[Hashable, Span]]:
+    for (onset, end), thumbnail in zip(viewing.spans.tolist(), viewing.thumbnails, strict=True):
+        if thumbnail[0] >= 0:
+            yield (thumbnail.tobytes(), round(end - onset, 1)), (onset, end)
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for onset, end in sorted(spans):
+        if merged and onset <= merged[-1][1]:
+            onset, end = merged[-1][0], max(end, merged.pop()[1])
+        merged.append((float(onset), float(end)))
+    return merged
