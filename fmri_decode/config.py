@@ -93,9 +93,12 @@ def gather(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
 
 def subject_names(text: str, source: str) -> list[str] | None:
     """Read `01`, `01,02` or `[01, 02]` as names, which stay text. `null` means all subjects."""
-    if parse_yaml(text, source) is None:
+    if text.strip() == "null":
         return None
-    return _as_names(yaml.load(text if text.lstrip().startswith("[") else f"[{text}]", yaml.BaseLoader), source)
+    if not text.lstrip().startswith("["):
+        return [name.strip() for name in text.split(",")]
+    parse_yaml(text, source)
+    return _as_names(yaml.load(text, yaml.BaseLoader), source)
 
 
 def _as_names(value: Any, source: str) -> list[str]:

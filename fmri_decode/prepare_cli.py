@@ -75,6 +75,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> dict[str, str]:
         group.add_argument(
             "--as", dest="kind", choices=["auto", "runs", "trials"], help="trials: a response per event"
         ),
+        group.add_argument("--true_repeats", action="store_true", help="runs with alike noise are no copies"),
         group.add_argument("--lag", type=float, metavar="SECONDS", help="haemodynamic delay of runs (default 4)"),
     )
 

@@ -3,6 +3,7 @@
 import json
 
 import lab
+import nibabel as nib
 import numpy as np
 import pytest
 from commands import cli, evaluate, fit, predict, refused
@@ -23,6 +24,8 @@ PROCESSING = {
     "smoothed in time": lambda bold: ndimage.gaussian_filter1d(bold, 1, axis=0),
     "averaged over three scans": lambda bold: ndimage.uniform_filter1d(bold, 3, axis=0),
     "shifted by half a scan": lambda bold: (bold[1:] + bold[:-1]) / 2,
+    "Savitzky-Golay": lambda bold: signal.savgol_filter(bold, 9, 2, axis=0),
+    "with its last scan but ten dropped": lambda bold: 1.001 * np.delete(bold, -10, axis=0),
     "smoothed in space": lambda b: ndimage.gaussian_filter(b.reshape(-1, *GRID), (0, 1, 1, 1)).reshape(b.shape),
     "without its global signal": lambda bold: bold - bold.mean(axis=1, keepdims=True),
 }
@@ -56,13 +59,25 @@ def test_a_processed_part_of_a_run_is_recognised(processing, first, seed):
     runs = [viewing(seed + number) for number in range(3)]
     (copy, *_) = copies_in(sketch_of(PROCESSING[processing](runs[1][first : first + 70])), list(map(sketch_of, runs)))
     assert copy.original == 1
-    assert abs(copy.offset - first) <= 2
+    assert abs(copy.offset - first) <= 5
 
 
 @given(st.sampled_from([0.05, 0.3, 1, 3]), st.sampled_from([5, 8, 20]), st.integers(0, 999))
 def test_a_true_repeat_is_no_copy(noise, scans_per_shot, seed):
     first, second = (sketch_of(viewing(seed + number, noise, scans_per_shot=scans_per_shot)) for number in range(2))
     assert not list(copies_in(second, [first]))
+
+
+def test_real_runs_are_no_copies_of_each_other_but_a_brief_overlap_is(real_data):
+    rows = lab.read_table(real_data / "haxby" / "runs.tsv")
+    volumes = [nib.load(real_data / "haxby" / row["bold"]).get_fdata().reshape(-1, 121).T for row in rows]
+    runs = [run[:, volumes[0].std(axis=0) > 0] for run in volumes]
+    band = signal.butter(5, [0.01, 0.08], "bandpass", fs=0.4, output="sos")
+    for version in (runs, [signal.sosfiltfilt(band, run, axis=0) for run in runs]):
+        sketches = list(map(sketch_of, version))
+        assert not any(any(copies_in(sketch, sketches[:number])) for number, sketch in enumerate(sketches))
+    for run in runs:
+        assert any(copies_in(sketch_of(stats.zscore(run[55:])), [sketch_of(run[:65])]))
 
 
 @given(
@@ -86,6 +101,7 @@ def test_a_processed_copy_is_refused_in_one_store_and_left_out_in_another(tmp_pa
     copy = write_run(tmp_path, "r9", film(9, 10), split="test") | {"bold": "copy.npy"}
     manifest = lab.write_table(tmp_path / "both.tsv", [*rows, copy])
     assert "is in two splits" in refused("prepare", "runs", manifest, "--out", tmp_path / "both.h5")
+    cli("prepare", "runs", manifest, "--out", tmp_path / "both.h5", "--true_repeats")
     other = prepare(tmp_path, [rows[2], copy], name="other.h5").path
     results = evaluate(predict(model, other, tmp_path / "out", "--model.renderer", "none"), other, tiny.text)
     assert results["left_out"] == {"used in training or validation": ["a/r9"]}
@@ -99,13 +115,13 @@ def test_a_rescaled_trial_cannot_be_in_another_split(tmp_path):
     assert "is in two splits" in refused("prepare", "trials", manifest, "--out", tmp_path / "store.h5")
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_viewings_of_a_film_are_drawn_together_and_a_localiser_still_splits(tmp_path, seed):
-    rows = [write_run(tmp_path, f"r{run}", film(run % 4), lead=4 + run) for run in range(8)]
+@pytest.mark.parametrize(("seed", "n_shots"), [(0, 6), (1, 3), (2, 2)])
+def test_viewings_of_a_film_are_drawn_together_and_a_localiser_still_splits(tmp_path, seed, n_shots):
+    rows = [write_run(tmp_path, f"r{run}", film(run % 4, n_shots), lead=4 + run) for run in range(8)]
     splits = [run.split for run in prepare(tmp_path, rows, "--seed", seed).recordings()]
     assert splits[:4] == splits[4:]
     assert set(splits) == {"train", "val", "test"}
-    rows = [write_run(tmp_path, f"r{run}", film(0)) for run in range(8)]
+    rows = [write_run(tmp_path, f"r{run}", film(0)) for run in range(7)] + [write_run(tmp_path, "r7", film(1, 9))]
     assert sorted(run.split for run in prepare(tmp_path, rows).recordings()) == ["test", *["train"] * 6, "val"]
 
 

@@ -16,7 +16,7 @@ from fmri_decode.datamodules.samples import PROBE, Piece, Sample
 from fmri_decode.datamodules.streams import Samples
 from fmri_decode.datamodules.targets import TargetTable
 from fmri_decode.errors import STOP_SIGNALS
-from fmri_decode.store import BLANK, Store, content_key
+from fmri_decode.store import BLANK, Split, Store, content_key
 
 CaptionUse = Literal["drawn", "first", "mean"]
 """Which of a stimulus's captions is a shot's label and text target. With `mean`, the label is the first."""
@@ -29,7 +29,7 @@ class SampleDataset(Dataset[Batch]):
         self,
         store: Store,
         samples: Samples,
-        statistics: Statistics,
+        statistics: Mapping[Split, Statistics],
         targets: Mapping[str, TargetTable] | None,
         seed: int,
         caption_use: CaptionUse,
@@ -90,7 +90,7 @@ class SampleDataset(Dataset[Batch]):
 
     def _lacks_baseline(self, sample: Sample) -> bool:
         trials = [repeat for repeat in sample.pieces[0].take.repeats if not repeat.tr]
-        return not all(is_known(self._statistics[trial.subject], trial.session) for trial in trials)
+        return not all(is_known(self._statistics[trial.split][trial.subject], trial.session) for trial in trials)
 
     def _next_scan(self, sample: Sample) -> torch.Tensor | None:
         """Read the scan after a sample. A recording lies in one split, so that scan does too."""
@@ -111,7 +111,10 @@ class SampleDataset(Dataset[Batch]):
         scans = torch.from_numpy(self._store.gather(repeats[0].subject, rows.ravel())).view(*rows.shape, -1)
         if not repeats[0].tr:
             scans = torch.stack(
-                [z_score(x, self._statistics[r.subject], r.session) for x, r in zip(scans, repeats, strict=True)]
+                [
+                    z_score(x, self._statistics[r.split][r.subject], r.session)
+                    for x, r in zip(scans, repeats, strict=True)
+                ]
             )
         return scans[0] if len(repeats) == 1 else scans.mean(dim=0)
 

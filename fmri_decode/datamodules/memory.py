@@ -37,7 +37,7 @@ def seen_seconds(memory: Memory, store: Store) -> dict[tuple[str, str], list[Spa
 
 def copied_recordings(memory: Memory, store: Store, kind: Kind) -> set[tuple[str, str]]:
     """Give the subject and name of each test recording that is a processed copy of one that the model has met."""
-    if not memory.get(kind):
+    if not memory.get(kind) or store.settings.get("true_repeats"):
         return set()
     tested, sketches = list(store.recordings("test", kind)), [entry["sketch"].numpy() for entry in memory[kind]]
     if kind == "trials":

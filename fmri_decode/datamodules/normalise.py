@@ -9,8 +9,8 @@ import torch
 from fmri_decode.store import Recording, Split, Store
 
 ALL_SESSIONS = ""
-# A spread estimated from fewer trials than this can be near 0 by chance.
-MIN_TRIALS_FOR_SPREAD = 5
+# A session with fewer training trials than this counts as one that training never saw.
+MIN_TRAINING_TRIALS = 5
 # The mean of fewer stimuli than this is too much their response, and too little the session's baseline.
 MIN_STIMULI_TO_CENTRE = 10
 UNNAMED, NEW_SESSION = "(none)", "(new)"
@@ -34,24 +34,21 @@ def trial_statistics(store: Store) -> Statistics:
         if ALL_SESSIONS in sessions:
             statistics[subject][UNNAMED] = overall
         for session in sorted(sessions.keys() - {ALL_SESSIONS}):
-            own = statistics[subject][session] = _measure(store, sessions[session])
-            if len(sessions[session]) < MIN_TRIALS_FOR_SPREAD:
-                own[1] = overall[1]
+            if len(sessions[session]) >= MIN_TRAINING_TRIALS:
+                statistics[subject][session] = _measure(store, sessions[session])
     return statistics
 
 
-def with_new_sessions(statistics: Statistics, store: Store, splits: Sequence[Split]) -> Statistics:
-    """Add the scan sessions of these ``splits`` that training never saw, each from its own trials and no labels."""
+def with_new_sessions(statistics: Statistics, store: Store, split: Split) -> Statistics:
+    """Add the scan sessions of a split that the ``statistics`` lack, each from its own trials and no labels."""
     extended = {subject: dict(sessions) for subject, sessions in statistics.items()}
     for subject in statistics.keys() & store.subjects.keys():
-        # An earlier split goes first, so that the test's trials never reach validation.
-        for split in splits:
-            by_session = defaultdict(list)
-            for trial in store.recordings(split, "trials", subject):
-                by_session[_key(extended[subject], trial.session)].append(trial)
-            for key, trials in by_session.items():
-                if key not in extended[subject] and len({trial.name for trial in trials}) >= MIN_STIMULI_TO_CENTRE:
-                    extended[subject][key] = _measure(store, trials)
+        by_session = defaultdict(list)
+        for trial in store.recordings(split, "trials", subject):
+            by_session[_key(statistics[subject], trial.session)].append(trial)
+        for key, trials in by_session.items():
+            if key not in statistics[subject] and len({trial.name for trial in trials}) >= MIN_STIMULI_TO_CENTRE:
+                extended[subject][key] = _measure(store, trials)
     return extended
 
 

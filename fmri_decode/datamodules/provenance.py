@@ -187,7 +187,7 @@ class Provenance:
 
     def _check_scale(self, store: Store, split: Split, subject: str) -> None:
         trials = itertools.islice(store.recordings(split, "trials", subject), N_SCALE_TRIALS)
-        statistics = with_new_sessions(self.statistics, store, [split])[subject]
+        statistics = with_new_sessions(self.statistics, store, split)[subject]
         scores = torch.cat(
             [z_score(torch.from_numpy(store.scans(subject, t.start, 1)), statistics, t.session) for t in trials]
         )

@@ -138,8 +138,11 @@ class StoreDataModule(LightningDataModule):
         raise UserError(f"{self.store.path} has no training data. Prepare it with labelled rows in train.")
 
     @cached_property
-    def _statistics(self) -> Statistics:
-        return with_new_sessions(self.provenance.statistics, self.store, ["val", "test"])
+    def _statistics(self) -> dict[Split, Statistics]:
+        """Give what normalises each split's trials. No split's own reach an earlier one."""
+        training = self.provenance.statistics
+        validation = with_new_sessions(training, self.store, "val")
+        return {"train": training, "val": validation, "test": with_new_sessions(validation, self.store, "test")}
 
     @property
     def kind(self) -> Kind:

@@ -144,7 +144,8 @@ class BoldRuns:
         means = [float(f"{scan[np.isfinite(scan)].sum(dtype=float) / len(scan):.6g}") for scan in values]
         keys = distinct_scan_keys(signal, hashes)
         bold = _Bold(files, step, series.file.header_tr, signal, hashes, keys, faulty_scans(values), means)
-        self._share_keys_with_originals(bold, row["subject"], sketch_of(values))
+        if not self._options.true_repeats:
+            self._share_keys_with_originals(bold, row["subject"], sketch_of(values))
         return bold
 
     def _share_keys_with_originals(self, bold: _Bold, subject: str, sketch: np.ndarray) -> None:

@@ -9,17 +9,19 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.signal import oaconvolve
 from scipy.spatial import KDTree
 
-N_GROUPS, N_COARSE_GROUPS = 16, 4
-MAX_FILTER_REACH = 4
-MIN_EXPLAINED = 0.8
-# With fewer values than this, a filter of nine weights explains much by chance.
-MIN_VALUES, MIN_SCANS = 60, 8
-N_OFFSETS_TRIED = 3
-# Other subjects' runs are searched too, as long as they have no more scans than this together.
-MAX_SCANS_OF_OTHERS = 100_000
+N_GROUPS, N_COARSE_GROUPS = 48, 4
+# Short windows find a brief overlap, and long ones a copy that smoothing has made faint.
+SHORT_WINDOW, LONG_WINDOW, MAX_SHORT_WINDOWS, MAX_LONG_WINDOWS = 8, 32, 12, 3
+# A match must stand this many standard deviations above the agreement at all other offsets.
+MIN_STANDING, MIN_NULL_OFFSETS = 7.0, 20
+MAX_FILTER_REACH, MIN_VALUES_FOR_FILTER = 8, 100
+# Two runs that were both smoothed in time keep less noise, so true repeats agree more.
+MIN_EXPLAINED, MIN_EXPLAINED_IF_SMOOTH = 0.75, 0.95
+SAME_SCANS_COSINE, SAME_SCANS_COSINE_IF_SMOOTH = 0.92, 0.98
+# This keeps an import's time in proportion to its runs. It is more than any one subject of the large studies has.
+MAX_SEARCHED_SCANS = 40_000
 SAME_PATTERN_DISTANCE, N_PROJECTIONS, MIN_PATTERN_VOXELS = 2e-5, 6, 8
 
 
@@ -40,32 +42,42 @@ def sketch_of(scans: np.ndarray) -> np.ndarray:
         spread = values.std(axis=0)
         means[:, group] = (values - values.mean(axis=0)) @ np.divide(1, spread, out=0 * spread, where=spread > 0)
     changes = np.diff(means, 2, axis=0)
-    return (changes / max(np.median(np.abs(changes)) if changes.size else 0, 1e-3)).clip(-30, 30).astype(np.float32)
+    return (
+        (changes / max(np.median(np.abs(changes[:, : scans.shape[1]])) if changes.size else 0, 1e-3))
+        .clip(-30, 30)
+        .astype(np.float32)
+    )
 
 
 def searched(subjects: Sequence[str], sketches: Sequence[np.ndarray], subject: str) -> list[int]:
-    """Choose the runs among which to look for the original of one of a ``subject``'s."""
-    is_small = sum(map(len, sketches)) <= MAX_SCANS_OF_OTHERS
-    return [index for index, other in enumerate(subjects) if is_small or other == subject]
+    """Choose where to look for the original of one of a ``subject``'s: theirs first, the latest first."""
+    order = sorted(range(len(subjects)), key=lambda index: (subjects[index] != subject, -index))
+    n_before = np.cumsum([0, *(len(sketches[index]) for index in order)])
+    return [index for index, n_scans in zip(order, n_before, strict=False) if n_scans < MAX_SEARCHED_SCANS]
 
 
 def copies_in(sketch: np.ndarray, originals: Sequence[np.ndarray]) -> Iterator[Copy]:
     """Yield the parts of a run that are copies of parts of the ``originals``. All are given by their sketches."""
-    if len(sketch) < MIN_SCANS or not any(map(len, originals)):
+    starts, found = np.cumsum([0, *map(len, originals)]), set()
+    if not starts[-1]:
         return
-    starts = np.cumsum([0, *map(len, originals)])
-    # Clipped, so that a few large changes, such as the edges of blocks, do not decide the offset.
-    known, own = (_coarse(values).clip(-3, 3) for values in (np.concatenate(originals), sketch))
-    agreement = np.abs(oaconvolve(known, own[::-1], axes=0).sum(axis=1))
-    for _ in range(N_OFFSETS_TRIED):
-        peak = int(agreement.argmax())
-        agreement[max(0, peak - MAX_FILTER_REACH) : peak + MAX_FILTER_REACH + 1] = 0
-        place = peak - len(sketch) + 1
-        for index in np.flatnonzero((starts[:-1] < place + len(sketch)) & (starts[1:] > place)).tolist():
-            offset = place - int(starts[index])
-            first, stop = max(0, -offset), min(len(sketch), len(originals[index]) - offset)
-            if _is_filtered(sketch[first:stop], originals[index][first + offset : stop + offset]):
-                yield Copy(index, offset, range(first, stop + 2))
+    known, own = _directions(np.concatenate(originals)), _directions(sketch)
+    same_scans_cosine = SAME_SCANS_COSINE_IF_SMOOTH if _is_smooth(sketch) else SAME_SCANS_COSINE
+    for first, length in _windows(len(sketch), len(known)):
+        if not (match := _outstanding_match(own[first : first + length], known)):
+            continue
+        place, cosine = match
+        index = int(np.searchsorted(starts, place + length // 2, "right")) - 1
+        original, offset = originals[index], place - int(starts[index]) - first
+        start, stop = max(0, -offset), min(len(sketch), len(original) - offset)
+        # The window alone is tried too, since a scan that was dropped changes the offset from there on.
+        parts = ((start, stop), (max(start, first), min(stop, first + length)))
+        if (index, offset) not in found and (
+            cosine >= same_scans_cosine
+            or any(_is_filtered(sketch[a:b], original[a + offset : b + offset]) for a, b in parts)
+        ):
+            found.add((index, offset))
+            yield Copy(index, offset, range(start, stop + 2))
 
 
 def pattern_sketches(patterns: np.ndarray) -> np.ndarray:
@@ -86,8 +98,37 @@ def first_copies(sketches: np.ndarray) -> list[int]:
     return firsts
 
 
-def _coarse(sketch: np.ndarray) -> np.ndarray:
-    return sketch.reshape(len(sketch), N_COARSE_GROUPS, -1).mean(axis=2)
+def _windows(n_scans: int, n_known: int) -> Iterator[tuple[int, int]]:
+    """Yield the first scan and the length of some windows, spread from one end of a sketch to the other."""
+    for length, most in ((SHORT_WINDOW, MAX_SHORT_WINDOWS), (LONG_WINDOW, MAX_LONG_WINDOWS)):
+        if n_scans >= length and n_known >= length + MIN_NULL_OFFSETS:
+            firsts = np.linspace(0, n_scans - length, min(most, 1 + n_scans // length)).astype(int)
+            yield from ((first, length) for first in np.unique(firsts).tolist())
+
+
+def _directions(sketch: np.ndarray) -> np.ndarray:
+    """Give each scan's contrasts the length 1, so that the edges of blocks weigh no more than other scans."""
+    contrasts = _contrasts(sketch)
+    return contrasts / np.maximum(np.linalg.norm(contrasts, axis=1, keepdims=True), 1e-2)
+
+
+def _outstanding_match(window: np.ndarray, known: np.ndarray) -> tuple[int, float] | None:
+    """Give the place in ``known`` that agrees best with a ``window``, and their mean cosine, unless that is chance."""
+    products, n_places = window @ known.T, len(known) - len(window) + 1
+    cosines = np.abs(sum(row[scan : scan + n_places] for scan, row in enumerate(products))) / len(window)
+    # The median of a normal variable's size is 0.6745 standard deviations.
+    place, spread = int(cosines.argmax()), np.median(cosines[:: 1 + n_places // 2000]) / 0.6745
+    is_outstanding = np.arctanh(min(cosines[place], 1 - 1e-6)) > MIN_STANDING * spread
+    return (place, float(cosines[place])) if is_outstanding else None
+
+
+def _contrasts(sketch: np.ndarray) -> np.ndarray:
+    return sketch - sketch.mean(axis=1, keepdims=True)
+
+
+def _is_smooth(sketch: np.ndarray) -> bool:
+    """The second differences of white noise alternate in sign, and those of a smooth signal do not."""
+    return bool(np.sum(sketch[1:] * sketch[:-1]) > 0)
 
 
 def _is_filtered(first: np.ndarray, second: np.ndarray) -> bool:
@@ -95,11 +136,13 @@ def _is_filtered(first: np.ndarray, second: np.ndarray) -> bool:
 
     Smoothing in space keeps the whole's mean best, and removing confounds the contrasts between groups.
     """
-    if len(first) < MIN_SCANS:
+    if len(first) < LONG_WINDOW - 2 * SHORT_WINDOW:
         return False
-    views = (lambda s: s.mean(axis=1, keepdims=True), _coarse, lambda s: s - s.mean(axis=1, keepdims=True))
-    pairs = [(view(a), view(b)) for view in views for a, b in ((first, second), (second, first))]
-    return any(_explained(a, b) >= MIN_EXPLAINED for a, b in pairs if a.size >= MIN_VALUES)
+    is_smooth = _is_smooth(first) and _is_smooth(second)
+    views = [[s.reshape(len(s), n, -1).mean(axis=2) for s in (first, second)] for n in (1, N_COARSE_GROUPS)]
+    views.append([_contrasts(first), _contrasts(second)])
+    shares = (max(_explained(a, b), _explained(b, a)) for a, b in views if a.size >= MIN_VALUES_FOR_FILTER)
+    return any(share >= (MIN_EXPLAINED_IF_SMOOTH if is_smooth else MIN_EXPLAINED) for share in shares)
 
 
 def _explained(target: np.ndarray, source: np.ndarray) -> float:

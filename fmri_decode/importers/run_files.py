@@ -68,6 +68,8 @@ class RunFiles:
         if self._is_plain(run, stretch):
             exclusive.update(self._whole_run_keys(run).items())
         exclusive.update(self._stimulus_keys(stretch).items())
+        if any(run.bold.files[0] in pair for pair in self._bolds.copies):
+            words += " (a processed copy by its noise; if it is a true repeat, pass --true_repeats)"
         exclusive |= dict.fromkeys((run.bold.scan_keys[scan] for scan in scans), f"{words}, or a part of it,")
         exclusive.update(self.film_keys(run, stretch).items())
         return exclusive

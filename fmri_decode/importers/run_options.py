@@ -28,6 +28,7 @@ class RunOptions:
     confounds: str | None = None
     kind: Literal["auto", "runs", "trials"] = "auto"
     lag: float = 4.0
+    true_repeats: bool = False
     flat_map: bool = False
     seed: int = 0
     overwrite: bool = False
@@ -47,6 +48,6 @@ class RunOptions:
     @property
     def settings(self) -> dict[str, Any]:
         """Give what the store records of them."""
-        of_events = {name: getattr(self, name) for name in ("stimulus_column", "caption_column", "keep", "test")}
-        given = {name: value for name, value in of_events.items() if value}
+        optional = ("stimulus_column", "caption_column", "keep", "test", "true_repeats")
+        given = {name: getattr(self, name) for name in optional if getattr(self, name)}
         return {"lag": self.lag, "flat_map": self.flat_map, "split_seed": self.seed} | given

@@ -1,26 +1,29 @@
 """Recognising two viewings of one film by their sequence of shots, whether captions or frames tell the shots apart."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from PIL import Image
-from scipy.cluster.hierarchy import DisjointSet
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from fmri_decode.store import BLANK, Recording, Stimulus, Store, content_key
 from fmri_decode.text import words
 
 MAX_CLASSES = 12
-"""So few stimuli in a whole study are a localiser's classes and no film, even in a fixed order."""
+"""So few stimuli are a localiser's classes, even in a fixed order, if they recur in the run or in most runs."""
 THUMBNAIL_SIDE = 4
-# Encoding a frame again moves its thumbnail's values by less than this, as a root mean square out of 255.
-SAME_FRAME_DISTANCE = 5.0
+# Encoding a frame again moves its standardised thumbnail by less than this, as a root mean square.
+SAME_FRAME_DISTANCE = 0.2
+BLACK_LEVEL, MIN_CONTRAST = 24, 8
 LEAD_TOLERANCE_SECONDS = 3.0
 # Runs are compared by triples of consecutive shots. They share film time if this many agree, or half of either's do.
-MIN_TRIPLES, MANY_TRIPLES = 2, 8
+# Where a run's stimuli recur, more agree by chance.
+MIN_TRIPLES, MANY_TRIPLES, MANY_RECURRING_TRIPLES = 2, 4, 8
 MAX_PLACES_OF_TRIPLE = 32
 
 Span = tuple[float, float]
@@ -80,16 +83,16 @@ class ShotDescriber:
         stimulus = self._stimuli[index]
         if stimulus.picture is None or stimulus.motion is None:
             return np.full(3 * THUMBNAIL_SIDE**2, -1)
-        return np.asarray(self._picture(stimulus.picture).resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX)).ravel()
+        frame = self._picture(stimulus.picture)
+        without_bars = frame.convert("L").point(lambda level: level > BLACK_LEVEL).getbbox()
+        return np.asarray(frame.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX, without_bars)).ravel()
 
 
 def shared_films(viewings: Sequence[Viewing], n_known: int | None = None) -> Iterator[SharedFilm]:
     """Match each viewing with those before it or, given ``n_known``, each of the others with the first so many."""
     if not viewings:
         return
-    names = np.concatenate([viewing.names for viewing in viewings])
-    if len(set(names.tolist()) - {-1}) > MAX_CLASSES:
-        yield from _matches(viewings, names, n_known)
+    yield from _matches(viewings, _names_of_films(viewings), n_known)
     yield from _matches(viewings, _frame_numbers(np.concatenate([v.thumbnails for v in viewings])), n_known)
 
 
@@ -106,11 +109,11 @@ def seen_spans(known: Sequence[Viewing], others: Sequence[Viewing]) -> list[list
 
 
 def training_viewings(store: Store) -> list[Viewing]:
-    """Describe the different runs of a store's training and validation. A published data set's split is trusted."""
+    """Describe the runs of a store's training and validation. A published data set's split is trusted."""
     if store.settings.get("importer") not in ("runs", "bids"):
         return []
-    runs = {run.shots: run for split in ("train", "val") for run in store.recordings(split, "runs")}  # type: ignore[arg-type]
-    return list(map(ShotDescriber.of(store).of_run, runs.values()))
+    runs = [*store.recordings("train", "runs"), *store.recordings("val", "runs")]
+    return list(map(ShotDescriber.of(store).of_run, runs))
 
 
 def seen_in_test(known: Sequence[Viewing], store: Store) -> dict[tuple[str, str], list[Span]]:
@@ -118,6 +121,26 @@ def seen_in_test(known: Sequence[Viewing], store: Store) -> dict[tuple[str, str]
     runs = list(store.recordings("test", "runs")) if known else []
     spans = seen_spans(known, list(map(ShotDescriber.of(store).of_run, runs)))
     return {(run.subject, run.name): own for run, own in zip(runs, spans, strict=True) if own}
+
+
+def _names_of_films(viewings: Sequence[Viewing]) -> np.ndarray:
+    """Give all the viewings' names end to end, with -1 throughout a localiser's."""
+    kinds = [frozenset(viewing.names.tolist()) - {-1} for viewing in viewings]
+    n_runs, n_labelled, names = Counter(kinds), sum(map(bool, kinds)), []
+    are_all_few = len(frozenset().union(*kinds)) <= MAX_CLASSES
+    for viewing, kind in zip(viewings, kinds, strict=True):
+        is_in_most = n_runs[kind] == n_labelled or n_runs[kind] > max(2, n_labelled / 2)
+        # With one thing to a run, few things in all are classes too.
+        is_class_by_run = len(kind) == 1 and are_all_few
+        is_localiser = len(kind) <= MAX_CLASSES and (_recur(viewing.names) or is_in_most or is_class_by_run)
+        names.append(np.full_like(viewing.names, -1) if is_localiser else viewing.names)
+    return np.concatenate(names)
+
+
+def _recur(identities: np.ndarray) -> bool:
+    """Say whether a run comes back to the things that it shows, a third of the time or more."""
+    in_turn = identities[np.diff(identities, prepend=-2) != 0]
+    return 3 * len(set(in_turn.tolist())) <= 2 * len(in_turn)
 
 
 def _matches(viewings: Sequence[Viewing], identities: np.ndarray, n_known: int | None) -> Iterator[SharedFilm]:
@@ -128,11 +151,14 @@ def _matches(viewings: Sequence[Viewing], identities: np.ndarray, n_known: int |
     for number, (viewing, own) in enumerate(zip(viewings, parts, strict=True)):
         triples, hits = _triples(viewing.spans, own), defaultdict(list)
         n_triples.append(len(triples))
+        many = MANY_RECURRING_TRIPLES if _recur(own) else MANY_TRIPLES
         for key, time, span in triples if n_known is None or number >= n_known else ():
             for earlier, earlier_time in places.get(key, ()):
                 hits[earlier].append((earlier_time - time, span))
         for earlier, own_hits in hits.items():
-            n_needed = min(MANY_TRIPLES, max(MIN_TRIPLES, min(n_triples[earlier], len(triples)) / 2))
+            n_fewer = min(n_triples[earlier], len(triples))
+            is_whole_short_film = max(n_triples[earlier], len(triples)) == 1
+            n_needed = 1 if is_whole_short_film else min(many, max(MIN_TRIPLES, n_fewer / 2))
             yield from (SharedFilm(earlier, number, *found) for found in _common_leads(own_hits, n_needed))
         for key, time, _ in triples if n_known is None or number < n_known else ():
             if len(places[key]) < MAX_PLACES_OF_TRIPLE:
@@ -140,9 +166,14 @@ def _matches(viewings: Sequence[Viewing], identities: np.ndarray, n_known: int |
 
 
 def _triples(spans: np.ndarray, identities: np.ndarray) -> list[tuple[Hashable, float, Span]]:
-    """List each three different things in a row, with the second's onset and the time of all three."""
+    """List each three different things in a row, with the second's onset and the time of all three.
+
+    A run of fewer things counts as one such triple.
+    """
     firsts = np.flatnonzero(np.diff(identities, prepend=-2)).tolist()
     lasts, keys = [*(first - 1 for first in firsts[1:]), len(identities) - 1], identities[firsts].tolist()
+    if 0 < len(keys) < 3:
+        return [] if -1 in keys else [(tuple(keys), spans[0, 0], (spans[0, 0], spans[-1, 1]))]
     return [
         (tuple(keys[i : i + 3]), spans[firsts[i + 1], 0], (spans[firsts[i], 0], spans[lasts[i + 2], 1]))
         for i in range(len(firsts) - 2)
@@ -167,16 +198,18 @@ def _frame_numbers(thumbnails: np.ndarray) -> np.ndarray:
     """Give alike thumbnails one number, and -1 to a shot that has none."""
     if not (has_frame := thumbnails[:, 0] >= 0).any():
         return np.full(len(thumbnails), -1)
-    distinct, index = np.unique(thumbnails, axis=0, return_inverse=True)
-    groups = DisjointSet(range(len(distinct)))
-    for pair in KDTree(distinct).query_pairs(SAME_FRAME_DISTANCE * thumbnails.shape[1] ** 0.5):
-        groups.merge(*pair)
-    return np.where(has_frame, np.array([groups[number] for number in range(len(distinct))])[index], -1)
+    # Another encoder may change the brightness and the contrast. Frames with next to none are all alike.
+    spreads = thumbnails.std(axis=1, keepdims=True)
+    standardised = (thumbnails - thumbnails.mean(axis=1, keepdims=True)) * (spreads > MIN_CONTRAST) / (spreads + 1e-6)
+    distinct, index = np.unique(standardised.round(1), axis=0, return_inverse=True)
+    pairs = KDTree(distinct).query_pairs(SAME_FRAME_DISTANCE * thumbnails.shape[1] ** 0.5, output_type="ndarray")
+    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(distinct),) * 2)
+    return np.where(has_frame, connected_components(links, directed=False)[1][index], -1)
 
 
 def _film_shots(viewing: Viewing) -> Iterator[tuple[Hashable, Span]]:
     for (onset, end), thumbnail in zip(viewing.spans.tolist(), viewing.thumbnails, strict=True):
-        if thumbnail[0] >= 0:
+        if thumbnail.std() > MIN_CONTRAST:
             yield (thumbnail.tobytes(), round(end - onset, 1)), (onset, end)
 
 

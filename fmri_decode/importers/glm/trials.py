@@ -62,7 +62,9 @@ def add_estimated_trials(
     """Split the runs' trials, estimate their responses and write them. Return the notes for the user."""
     if bolds.copies:
         copy, original = bolds.copies[0]
-        raise UserError(f"{copy} holds scans of {original}, whose trials cannot count twice. Remove one of them.")
+        raise UserError(
+            f"{copy} holds scans of {original}, whose trials cannot count twice. Remove one, or pass --true_repeats."
+        )
     trial_runs, by_subject = [], defaultdict(list)
     for run, run_events, split in zip(runs, events, declared, strict=True):
         with located(run.row):
