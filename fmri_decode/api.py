@@ -216,6 +216,8 @@ class Decoder:
     ) -> Viewer:
         table = confounds.get(subject) if isinstance(confounds, Mapping) else confounds
         if self._known.kind == "runs":
+            if session:
+                raise UserError("this model reads runs, which are each normalised alone. Leave out `session`.")
             return read_run(self._known, scans, subject, tr, table)
         if table:
             raise UserError("this model reads trials, which have no confounds. Leave out `confounds`.")

@@ -126,6 +126,7 @@ def test_an_interrupted_import_does_no_step_twice(root, monkeypatch, owner, meth
     assert len(calls) == 4 + 1
 
 
+@pytest.mark.slow
 def test_run_decodes_a_study_in_folds(root, tiny):
     names = sorted(file.name for file in root.rglob("p*.png"))
     words = {name: "face" if studies.pattern_of(name)[9] > 1 else "house" for name in names}

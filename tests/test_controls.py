@@ -132,6 +132,9 @@ def test_other_peoples_files_are_not_replaced(trials, tmp_path, name):
 
 def test_published_rows_stand_beside_ours(ridge, trials, tiny, tmp_path):
     evaluate(predict(ridge, trials, tmp_path), trials, tiny.text)
+    assert "these scores are not" in refused("compare", tmp_path, "--papers", "nsd")
+    results = json.loads((tmp_path / "metrics.json").read_text())
+    (tmp_path / "metrics.json").write_text(json.dumps(results | {"test_set": {"importer": "nsd"}}))
     assert "| SynMind (published) | 0.285 | 0.407 | - | - |" in cli("compare", tmp_path, "--papers", "nsd")
 
 

@@ -87,6 +87,7 @@ def odd(tmp_path_factory):
 
 
 @pytest.mark.parametrize("batch_size", [3, 8])
+@pytest.mark.slow
 def test_two_processes_score_and_write_each_of_seven_trials_once(tiny, odd, tmp_path, batch_size):
     best = fit(["synmind-small", tiny.mindshot[1]], odd, tmp_path / "run", "--trainer.max_steps", 5)
     options = ["--data.batch_size", batch_size, *CPU]

@@ -7,6 +7,7 @@ import studies
 from commands import cli, refused
 from PIL import Image
 
+from fmri_decode.importers.viewings import seen_in_test, training_viewings
 from fmri_decode.renderers.video import stills, write_video
 from fmri_decode.store import BLANK, Store
 
@@ -180,7 +181,9 @@ def test_runs_may_show_different_parts_of_one_film_in_different_splits(tmp_path)
     options = {"n_scans": 20, "events": "", "video": "film.mp4", "split": ["train", "test"]}
     store = prepare(*command(tmp_path, TYPES, TYPES, video_onset=[0, -40], **options))
     assert [name for name, *_ in shots_of(store, 1)] == [f"film.mp4@{second}" for second in (40, 50, 60, 70)]
-    assert "is in two splits" in refused(*command(tmp_path, TYPES, TYPES, video_onset=[0, -20], **options))
+    assert not seen_in_test(training_viewings(store), store)
+    store = prepare(*command(tmp_path, TYPES, TYPES, video_onset=[0, -20], **options))
+    assert seen_in_test(training_viewings(store), store)["a", "1"][0][0] == 0
 
 
 def test_fixations_and_presses_that_name_a_file_are_no_stimuli(tmp_path):

@@ -199,6 +199,7 @@ def test_the_synthetic_sets_are_the_papers(request, name, module, seconds, ratio
     assert module(str(data.store.path), seed=1).held_out("test") == test
 
 
+@pytest.mark.slow
 def test_synthetic_clips_are_decoded_and_scored_against_their_parts(webvid, tiny, tmp_path):
     sizes = ["--data.synthesis.n_train", 16, "--data.synthesis.n_test", 9]
     best = fit([*tiny.mindshot, "webvid-syn"], webvid.path, tmp_path / "run", *sizes)

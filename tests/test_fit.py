@@ -54,6 +54,7 @@ def test_validate_and_test_need_only_the_checkpoint(trained, runs):
     assert "test/boundary/f1" in cli("test", "--ckpt_path", trained, "--data.store", runs)
 
 
+@pytest.mark.slow
 def test_a_test_pays_for_wrong_cuts_unless_it_is_given_the_true_ones(trained, runs):
     def exact(*options):
         printed = cli("test", "--ckpt_path", trained, "--data.store", runs, *options)
@@ -127,6 +128,7 @@ def test_each_epoch_has_new_samples(tiny, runs, tmp_path, monkeypatch):
     assert seen == list(range(3 * 32))
 
 
+@pytest.mark.slow
 def test_targets_computed_on_the_fly_train_the_same_weights(tiny, phantom, tmp_path):
     cached = fit(tiny.mindshot, phantom, tmp_path / "a")
     options = ["--data.cache_targets", "false", "--data.cache_dir", tmp_path / "cache", "--data.num_workers", 1]

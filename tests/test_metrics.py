@@ -85,7 +85,7 @@ def test_the_interval_is_scipys():
     expected = stats.bootstrap([values], np.mean, method="percentile", rng=0).confidence_interval
     assert statistics.interval(means(values), "ratio") == pytest.approx(expected, abs=0.02)
     assert statistics.interval(means(values[:7]), "ratio") is None
-    assert statistics.interval(means(np.ones(20)), "ratio") is None
+    assert statistics.interval(means(np.full(20, 0.4)), "ratio") is None
 
 
 def test_the_interval_covers_the_truth_on_few_units():

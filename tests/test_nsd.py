@@ -175,6 +175,7 @@ def test_mindeye2s_packaging(store, tmp_path):
     assert "pscotti/mindeyev2" in refused(*command(root))
 
 
+@pytest.mark.slow
 def test_from_the_download_to_scores(store, tiny, tmp_path):
     assert NsdDataModule(str(store.path)).training_stream().one_pass == len(store.select("train"))
     out = predict(fit([*tiny.ridge, "nsd"], store.path, tmp_path / "run"), store.path, tmp_path / "out")

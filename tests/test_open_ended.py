@@ -57,6 +57,7 @@ def test_unseen_shots_are_identified_and_pooling_helps(film):
     assert 'href="pooled/report.html"' in (film / "run/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_other_viewers_help_one_viewer_alone(film, tiny, tmp_path):
     alone = [rank(run(cinema.write_manifest(film / f"{v}.tsv", v), tmp_path / v, tiny)) for v in "ab"]
     assert np.mean([rank(film / "run", viewer) for viewer in "ab"]) > np.mean(alone)
@@ -143,6 +144,7 @@ def test_noise_is_unsupported_and_gets_the_typical_caption(film, smoothing):
     assert {shot.caption_origin for shot in shots if not shot.supported} == {"typical"}
 
 
+@pytest.mark.slow
 def test_a_model_of_time_shifted_labels_supports_nothing(film, tiny, tmp_path):
     events = lab.read_table(film / "events.tsv")
     moved = [event | {"caption": events[index - 60]["caption"]} for index, event in enumerate(events)]

@@ -9,6 +9,7 @@ from film_lab import TR, in_stretches, places, scans_of, write_viewings
 from PIL import Image
 
 from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.importers.viewings import seen_in_test, training_viewings
 from fmri_decode.importers.volumes import Series
 from fmri_decode.renderers.video import stills, write_video
 from fmri_decode.store import Store
@@ -105,13 +106,15 @@ def test_a_trimmed_copy_of_training_time_cannot_be_tested(tmp_path):
     assert "is in two splits" in refusal(tmp_path, rows)
 
 
-def test_one_video_may_be_in_two_splits_only_at_different_times(tmp_path):
+def test_one_video_may_be_in_two_splits_at_different_times_or_scored_apart(tmp_path):
     colours = np.random.default_rng(0).integers(0, 255, (6, 3)).tolist()
     write_video(tmp_path / "film.mp4", stills([Image.new("RGB", (16, 16), tuple(c)) for c in colours], [5] * 6))
     a, b = (row | {"video": "film.mp4"} for row in write_viewings(tmp_path, n_scans=[20]))
     rows = in_stretches([a], ("", 15, "train")) + in_stretches([b], (15, "", "test"))
     assert len(prepare(tmp_path, rows, name="apart.h5").select()) == 2
-    assert "the video film.mp4" in refusal(tmp_path, [rows[0] | {"stop": ""}, rows[1]])
+    assert "the video film.mp4" in refusal(tmp_path, [rows[0] | {"stop": ""}, rows[1] | {"split": "val"}])
+    store = prepare(tmp_path, [rows[0] | {"stop": ""}, rows[1]])
+    assert seen_in_test(training_viewings(store), store) == {("b", "1@15s"): [(0, 15)]}
 
 
 def test_a_model_knows_which_stretches_it_has_met(tmp_path):

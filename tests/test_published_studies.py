@@ -67,6 +67,7 @@ def test_haxby(study):
         assert [classes[index] for index in best] == [store.caption(shot.stimulus) for shot in blocks]
 
 
+@pytest.mark.slow
 def test_bold5000(study):
     root = study("bold5000", "ds001499")
     studies.preprocess(root, "stim_file", 2, is_old=True)
@@ -78,6 +79,7 @@ def test_bold5000(study):
     assert closeness(*studies.planted_and_stored(imported(root, "--confounds", "none"), "CSI1")) < 0.4
 
 
+@pytest.mark.slow
 def test_things(study):
     root = study("things", "ds004192")
     studies.preprocess(root, "file_path", 1.5, start_time=0.7)

@@ -58,6 +58,7 @@ def test_folds_in_time_test_each_scan_once_and_resume(tiny, tmp_path, monkeypatc
     assert "with other data" in refused(*arguments)
 
 
+@pytest.mark.slow
 def test_folds_by_stimulus_with_another_preset(trials, tiny, tmp_path):
     cli(
         "run",
@@ -81,6 +82,7 @@ def test_folds_by_stimulus_with_another_preset(trials, tiny, tmp_path):
     assert not (tmp_path / "pooled").exists()
 
 
+@pytest.mark.slow
 def test_regions_are_decoded_apart_and_compared(tiny, tmp_path):
     manifest = cinema.write_film(tmp_path, tiny.text, viewers="a", noise=1)
     scans = np.load(tmp_path / "a.npy")
@@ -101,7 +103,7 @@ def test_mistakes_are_refused_and_do_not_block_the_retry(manifest, runs, tiny, t
     out = tmp_path / "out"
     mistakes = {
         "no column `bold`": [manifest.with_name("s0-1.tsv")],
-        "is no file": [manifest.parent],
+        "is no BIDS folder": [manifest.parent],
         "--lag is for": [runs, "--lag", 0],
         "sets --data.store itself": [manifest, "--data.store", runs],
         "no such file or preset": [manifest, "--config", "vdieo"],

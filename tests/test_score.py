@@ -115,8 +115,10 @@ def test_picture_scores_equal_numpy_and_torchmetrics(tmp_path):
         grey = (torch.tensor(values / 255 @ [0.2125, 0.7154, 0.0721])[None, None] for values in (decoded, true))
         ssim = structural_similarity_index_measure(*grey, data_range=1.0, return_full_image=True)[1]
         expected.append([np.corrcoef(decoded.ravel(), true.ravel())[0, 1], ssim[..., 5:-5, 5:-5].mean()])
-    found = score("images", tmp_path / "decoded", tmp_path / "true", "pixels")
+    found = score("images", tmp_path / "decoded", tmp_path / "true", {"name": "pixels", "mindeye2": False})
     assert [found["pixcorr"], found["ssim"]] == pytest.approx(np.mean(expected, axis=0), abs=1e-4)
     assert found["floor"]["pixcorr"] < 0.1
+    # By default the pictures go through 256 pixels, as in MindEye2, which smooths the noise away.
+    assert score("images", tmp_path / "decoded", tmp_path / "true", "pixels")["ssim"] > found["ssim"] + 0.05
     (tmp_path / "decoded" / "b.png").unlink()
     assert "lacks b" in refused("score", "images", tmp_path / "decoded", tmp_path / "true")

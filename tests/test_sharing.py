@@ -37,6 +37,7 @@ def without_model(folder):
 
 
 @pytest.mark.parametrize("method", ["video-small", "ridge", "layer", "lora"])
+@pytest.mark.slow
 def test_a_new_subject_is_decoded_and_the_old_ones_are_unchanged(trained, runs, newcomer, tiny, tmp_path, method):
     is_neural = method in ("layer", "lora")
     parent = trained if is_neural else fit([method, tiny.mindshot[1]], runs, tmp_path / "parent")
@@ -100,7 +101,7 @@ def test_the_api_refuses_scans_that_it_would_misread(study):
     mistakes = {
         "another grid": {"scans": nib.Nifti1Image(values, np.eye(4))},
         r"Give \(n_scans, 22\)": {"scans": np.ones((22, 62))},
-        "had the sessions": {"scans": values, "session": "x"},
+        "Leave out `session`": {"scans": values, "session": "x"},
         "no such file": {"scans": study / "absent.nii"},
         "TR of": {"scans": values, "tr": 1},
         "knows the subjects": {"scans": values, "subject": "x"},
@@ -145,4 +146,4 @@ def test_an_export_has_a_card_and_no_path_of_the_study(study, trained, runs, tmp
         lab.read_lines(predict(model, runs, tmp_path / n)) for n, model in (("a", trained), ("b", tmp_path / "neural"))
     )
     assert a == b
-    assert json.loads((tmp_path / "neural/config.json").read_text())["fmri_decode"]["version"] == 2
+    assert json.loads((tmp_path / "neural/config.json").read_text())["fmri_decode"]["version"] == 3

@@ -44,9 +44,13 @@ def interval(units: np.ndarray, formula: str, is_rate: bool = False) -> list[flo
     if formula != "ratio" or len(units := units[units[:, 1] > 0]) < MIN_UNITS:
         return bounds
     is_all_or_nothing = np.isin(ratio(units), (0, 1)).all()
-    if is_all_or_nothing or (is_rate and abs(ratio(units.sum(axis=0)) - 0.5) > 0.5 - EXTREME_RATE):
+    if is_all_or_nothing or (is_rate and is_extreme(float(ratio(units.sum(axis=0))))):
         return widened(bounds, _rate_bounds(units))
     return bounds
+
+
+def is_extreme(rate: float) -> bool:
+    return min(rate, 1 - rate) < EXTREME_RATE
 
 
 def widened(bounds: list[float] | None, others: list[float]) -> list[float]:
@@ -89,7 +93,7 @@ def paired_test(a: np.ndarray, b: np.ndarray, formula: str, is_rate: bool = Fals
     n_extreme = np.count_nonzero(~(gaps < abs(score(a.sum(0)) - score(b.sum(0))) - 1e-12))
     p = n_extreme / len(gaps) if is_exact else (n_extreme + 1) / (len(gaps) + 1)
     bounds = percentiles(draws, n_units)
-    if is_rate and n_units >= MIN_UNITS:
+    if is_rate and n_units >= MIN_UNITS and (bounds is None or is_extreme(float(score(a.sum(0) + b.sum(0))))):
         # Two methods may differ on cases that the sample missed.
         difference, margin = float(score(a.sum(0)) - score(b.sum(0))), unseen_share(n_units)
         bounds = widened(bounds, [difference - margin * (1 + difference), difference + margin * (1 - difference)])

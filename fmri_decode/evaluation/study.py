@@ -160,9 +160,9 @@ def _crossed_interval(people: np.ndarray, stimuli: np.ndarray, preferred: np.nda
     outcomes = np.stack([preferred, np.ones(len(preferred))], axis=1)
     shares = [statistics.ratio((a[:, rows] * b[:, columns]) @ outcomes) for a, b in draws]
     n_units = int(min(rows.max(), columns.max())) + 1
-    if n_units < statistics.MIN_UNITS:
-        return None
+    bounds, share = statistics.percentiles(np.concatenate(shares), n_units), float(preferred.mean())
+    if n_units < statistics.MIN_UNITS or (bounds and not statistics.is_extreme(share)):
+        return bounds
     # Participants or stimuli that the study missed may prefer the other method.
-    share, margin = preferred.mean(), statistics.unseen_share(n_units)
-    unseen = [share * (1 - margin), share + margin * (1 - share)]
-    return statistics.widened(statistics.percentiles(np.concatenate(shares), n_units), unseen)
+    margin = statistics.unseen_share(n_units)
+    return statistics.widened(bounds, [share * (1 - margin), share + margin * (1 - share)])

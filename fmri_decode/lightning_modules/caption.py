@@ -81,7 +81,7 @@ class CaptionTask(Task):
         )
         self.tokens_per_step, self.steps_per_pass = tokens_per_step, steps_per_pass
         # Saved, because a resumed fit does not prepare again.
-        self.register_buffer("tokens_per_pass", torch.tensor(0), persistent=steps_per_pass is not None)
+        self.register_buffer("tokens_per_pass", torch.zeros(()), persistent=steps_per_pass is not None)
         self._prompt_tokens = (n_tokens or n_inputs) + len(self.llm.after)
         # Room for a caption somewhat longer than any in training, but not for an untrained model to ramble.
         self._max_tokens = 3 * len(self.llm.answer(info.longest_caption)) // 2 + 4
