@@ -114,7 +114,7 @@ def test_one_video_may_be_in_two_splits_at_different_times_or_scored_apart(tmp_p
     assert len(prepare(tmp_path, rows, name="apart.h5").select()) == 2
     assert "the video film.mp4" in refusal(tmp_path, [rows[0] | {"stop": ""}, rows[1] | {"split": "val"}])
     store = prepare(tmp_path, [rows[0] | {"stop": ""}, rows[1]])
-    assert seen_in_test(training_viewings(store), store) == {("b", "1@15s"): [(0, 15)]}
+    assert seen_in_test(training_viewings(store), store) == {("b", "1"): [(0, 15)]}
 
 
 def test_a_model_knows_which_stretches_it_has_met(tmp_path):

@@ -102,9 +102,14 @@ def seen_spans(known: Sequence[Viewing], others: Sequence[Viewing]) -> list[list
     for shared in shared_films([*known, *others], len(known)):
         spans[shared.later - len(known)] += shared.spans
     # The very same frame for the very same time needs no sequence about it.
-    known_shots = {key for viewing in known for key, _ in _film_shots(viewing)}
+    known_lengths: dict[bytes, set[float | None]] = defaultdict(set)
+    for viewing in known:
+        for frame, length, _ in _film_shots(viewing):
+            known_lengths[frame].add(length)
     for own, viewing in zip(spans, others, strict=True):
-        own += [span for key, span in _film_shots(viewing) if key in known_shots]
+        for frame, length, span in _film_shots(viewing):
+            if frame in known_lengths and (length is None or known_lengths[frame] & {length, None}):
+                own.append(span)
     return list(map(_merged, spans))
 
 
@@ -207,10 +212,12 @@ def _frame_numbers(thumbnails: np.ndarray) -> np.ndarray:
     return np.where(has_frame, connected_components(links, directed=False)[1][index], -1)
 
 
-def _film_shots(viewing: Viewing) -> Iterator[tuple[Hashable, Span]]:
-    for (onset, end), thumbnail in zip(viewing.spans.tolist(), viewing.thumbnails, strict=True):
+def _film_shots(viewing: Viewing) -> Iterator[tuple[bytes, float | None, Span]]:
+    """Yield each shot's frame, length and span. The first and last have no length, since a stretch may cut them."""
+    edges = (0, len(viewing.spans) - 1)
+    for number, ((onset, end), thumbnail) in enumerate(zip(viewing.spans.tolist(), viewing.thumbnails, strict=True)):
         if thumbnail.std() > MIN_CONTRAST:
-            yield (thumbnail.tobytes(), round(end - onset, 1)), (onset, end)
+            yield thumbnail.tobytes(), None if number in edges else round(end - onset, 1), (onset, end)
 
 
 def _merged(spans: list[Span]) -> list[Span]:
