@@ -14,6 +14,7 @@ from fmri_decode.evaluation.metrics.shots import partition_scores
 from fmri_decode.lightning_modules.boundary import BoundaryTask
 from fmri_decode.models import losses, onednn
 from fmri_decode.models.encoders import MlpEncoder
+from fmri_decode.models.pooling import AveragePool2d, average_pool
 from fmri_decode.models.ridge import RidgePath
 from fmri_decode.models.segmenters import BiLstmSegmenter, choose_cuts, cut_probabilities
 from fmri_decode.models.weighting import BOUND, LossWeights
@@ -166,3 +167,11 @@ def test_the_fast_linear_layer_has_torchs_values_and_gradients():
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
     gradients = (torch.autograd.grad(y.sin().sum(), (x, weight, bias)) for y in (ours, theirs))
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.integers(1, 20))
+def test_pooling_by_a_product_equals_torchs_adaptive_pooling(height, width, side):
+    maps = torch.randn(2, 3, height, width, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(AveragePool2d(side)(maps), torch.nn.functional.adaptive_avg_pool2d(maps, side))
+    rows = torch.nn.functional.adaptive_avg_pool2d(maps, (side, width))
+    torch.testing.assert_close(average_pool(maps, side, dim=2), rows)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from fmri_decode.models.pooling import AveragePool2d
+
 CHANNELS, SIDE = 64, 7
 
 
@@ -40,7 +42,7 @@ class MapProjector(nn.Module):
     def __init__(self, n_tokens: int, width: int, hidden: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            nn.AdaptiveAvgPool2d(math.isqrt(n_tokens)),
+            AveragePool2d(math.isqrt(n_tokens)),
             nn.Conv2d(CHANNELS, hidden, 1, bias=False),
             nn.GroupNorm(1, hidden),
             nn.ReLU(),

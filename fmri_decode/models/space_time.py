@@ -10,6 +10,8 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from fmri_decode.models.pooling import average_pool
+
 
 def vit_block(width: int, heads: int, ratio: float, drop_path: float, block: type[Block] = Block) -> Block:
     """A pre-norm block on timm's fused attention. torch's LayerNorm has the published epsilon; timm's has not."""
@@ -66,5 +68,4 @@ def sine_positions(positions: Tensor, width: int) -> Tensor:
 def resample_shots(per_scan: Tensor, shot_lengths: Tensor, n_scans: int) -> Tensor:
     """(all scans, ...) to (n_shots, n_scans, ...): each is the mean of the shot's scans that it overlaps."""
     shots = per_scan.split(shot_lengths.tolist())
-    pooled = [nn.functional.adaptive_avg_pool1d(shot.flatten(1).T, n_scans).T for shot in shots]
-    return torch.stack(pooled).view(len(shots), n_scans, *per_scan.shape[1:])
+    return torch.stack([average_pool(shot, n_scans, dim=0) for shot in shots])

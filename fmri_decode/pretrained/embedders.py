@@ -10,6 +10,7 @@ from PIL import Image
 from pydantic import PositiveInt
 from torch import Tensor
 
+from fmri_decode.models.pooling import AveragePool2d
 from fmri_decode.pretrained import hub
 
 Output = Literal["pooled", "tokens"]
@@ -111,5 +112,5 @@ def patch_tokens(states: Tensor, grid: int | None) -> Tensor:
         side = math.isqrt(states.shape[1])
         states = states[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
     if grid:
-        states = torch.nn.functional.adaptive_avg_pool2d(states, grid)
+        states = AveragePool2d(grid)(states)
     return states.flatten(2).transpose(1, 2)
