@@ -7,6 +7,7 @@ import datasets
 import lab
 import pytest
 import tiny_models
+import torch
 import transformers
 from commands import call, cli, fit, fit_command, predict, refused
 from hypothesis import given
@@ -151,3 +152,21 @@ def test_keyframe_captions_fill_gaps_once_they_are_complete_and_ground_mimevis(p
     path.write_text("".join(path.read_text().splitlines(True)[:8]))
     assert "8 of 30 pictures" in refused(*fit_command(["ridge"], store, tmp_path / "run"))
     assert "8 pictures, model-labelled" in cli("inspect", store)
+
+
+def test_on_a_gpu_the_annotator_has_bf16_weights_and_exact_rotary_frequencies(painters, monkeypatch):
+    def frequencies(network):
+        return {name: buffer for name, buffer in network.named_buffers() if name.endswith("inv_freq")}
+
+    exact = frequencies(VisionLanguageModel(painters.vlm, None)._network)
+    move = torch.nn.Module.to
+    with monkeypatch.context() as gpu:
+        gpu.setattr("fmri_decode.pretrained.vlm.gpu_has_bf16", lambda: True)
+        gpu.setattr(torch.cuda, "is_available", lambda: True)
+        gpu.setattr(torch.cuda, "device_count", lambda: 1)
+        gpu.setattr(torch.cuda, "set_device", lambda index: None)
+        gpu.setattr(torch.nn.Module, "to", lambda network, device, *dtype: move(network, "cpu", *dtype))
+        network = VisionLanguageModel(painters.vlm, None)._network
+    assert network.dtype == torch.bfloat16
+    assert exact
+    torch.testing.assert_close(frequencies(network), exact, rtol=0, atol=0)

@@ -100,9 +100,11 @@ def load(loader: Any, model: str, revision: str | None, **options: Any) -> Any:
         return loader.from_pretrained(model, revision=revision, trust_remote_code=False, **options)
 
 
-def load_frozen(loader: Any, model: str, revision: str | None, **options: Any) -> Any:
-    """A network in eval mode with no trainable weight. In fp32: most CPUs are hundreds of times slower in bf16."""
-    network, report = load(loader, model, revision, dtype=torch.float32, output_loading_info=True, **options)
+def load_frozen(
+    loader: Any, model: str, revision: str | None, dtype: torch.dtype = torch.float32, **options: Any
+) -> Any:
+    """Load a network in eval mode, with no trainable weight. Most CPUs are hundreds of times slower in bf16."""
+    network, report = load(loader, model, revision, dtype=dtype, output_loading_info=True, **options)
     # transformers fills missing weights at random. Only a pooling head, which we do not use, may be absent.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise UserError(f"{model} lacks weights such as {missing[0]}. Check that it is the right kind of model.")

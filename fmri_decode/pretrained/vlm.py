@@ -19,10 +19,12 @@ class VisionLanguageModel:
     def __init__(self, model: str, revision: str | None, local_rank: int = 0) -> None:
         self._name, self._revision = model, revision
         self._processor = hub.load(AutoProcessor, model, revision)
-        self._network = hub.load_frozen(AutoModelForImageTextToText, model, revision)
-        if torch.cuda.is_available():
+        if has_gpu := torch.cuda.is_available():
             torch.cuda.set_device(local_rank % torch.cuda.device_count())
-            self._network.to("cuda", torch.bfloat16 if gpu_has_bf16() else torch.float32)
+        # Loaded in its type, since a cast afterwards would also round the rotary frequencies.
+        dtype = torch.bfloat16 if has_gpu and gpu_has_bf16() else torch.float32
+        self._network = hub.load_frozen(AutoModelForImageTextToText, model, revision, dtype)
+        self._network.to("cuda" if has_gpu else "cpu")
 
     def caption(self, pictures: Sequence[Image.Image], question: str, max_tokens: int) -> list[str]:
         """A chat model is asked ``question``. A plain captioner, such as BLIP-2, is given the picture alone."""
