@@ -232,6 +232,7 @@ def test_fetch_names_every_model_of_a_paper(monkeypatch):
 
 def test_fetch_takes_one_copy_of_each_network():
     kept = ["model_index.json", "unet/config.json", "unet/m.safetensors", "vae/m.bin", "tokenizer/merges.txt"]
+    kept += ["scheduler/.old/config.json"]
     spare = ["v1.safetensors", "unet/m.bin", "unet/m.fp16.safetensors", "unet/m.non_ema.safetensors", "README.md"]
     assert wanted_files(kept + spare, for_open_clip=False) == kept
     assert wanted_files(["model.safetensors", "open_clip_pytorch_model.bin"], True) == ["open_clip_pytorch_model.bin"]

@@ -52,6 +52,7 @@ def wanted_files(files: Sequence[str], for_open_clip: bool) -> list[str]:
     """Of a repository, what is loaded: the settings, and one full-precision copy of each network."""
     paths = [PurePosixPath(file) for file in files]
     is_pipeline = hub.PIPELINE in files
+    whole_parts = _in_parts_without_weights(paths) if is_pipeline else []
     paths = [p for p in paths if len(p.parts) <= 1 + is_pipeline and p.parts[0] not in ("onnx", "safety_checker")]
     weights = [
         path
@@ -63,7 +64,18 @@ def wanted_files(files: Sequence[str], for_open_clip: bool) -> list[str]:
     ]
     safe = {path.parent for path in weights if path.suffix == ".safetensors"}
     weights = [path for path in weights if path.suffix == ".safetensors" or path.parent not in safe]
-    return [str(path) for path in paths if path in weights or path.suffix in (".json", ".txt", ".model", ".jinja")]
+    settings = [path for path in paths if path.suffix in (".json", ".txt", ".model", ".jinja")]
+    wanted = {*weights, *settings, *whole_parts}
+    return [file for file in files if PurePosixPath(file) in wanted]
+
+
+def _in_parts_without_weights(paths: Sequence[PurePosixPath]) -> list[PurePosixPath]:
+    """List all below a pipeline's schedulers, tokenizers and processors. diffusers wants even a stray file there."""
+    return [
+        path
+        for path in paths
+        if len(path.parts) > 1 and path.parts[0].startswith(("scheduler", "tokenizer", "feature_extractor"))
+    ]
 
 
 def _of_model(config: dict[str, Any]) -> Iterator[Model]:

@@ -9,7 +9,7 @@ import torch
 from diffusers import AutoencoderKL, StableDiffusionImg2ImgPipeline, StableDiffusionPipeline
 from PIL import Image
 from pydantic import PositiveInt
-from transformers import AutoTokenizer, CLIPTextModel
+from transformers import CLIPTextModel, CLIPTokenizer
 
 from fmri_decode.pretrained import hub
 from fmri_decode.pretrained.embedders import Drawable, PretrainedEmbedder, pictures_of, pixels_of
@@ -32,7 +32,8 @@ class PromptEmbedder(PretrainedEmbedder):
 
     @cached_property
     def _tokenizer(self) -> Any:
-        return hub.load(AutoTokenizer, self.model, self.revision, subfolder="tokenizer")
+        # Offline, AutoTokenizer fails for want of a config.json, which a pipeline does not have.
+        return hub.load(CLIPTokenizer, self.model, self.revision, subfolder="tokenizer")
 
     @cached_property
     def _network(self) -> Any:
