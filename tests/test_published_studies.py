@@ -94,9 +94,9 @@ def test_things(study):
 
 
 def test_generic_object_decoding(study):
-    root = study("generic-object-decoding", "ds001246")
+    root, scanner = study("generic-object-decoding", "ds001246"), studies.Scanner(0)
     for file in root.glob("sub-*/**/*_events.tsv"):
-        bold = studies.Scanner(0).scan(studies.read_events(file), "stimulus_name", 3, n_scans=178)
+        bold = scanner.scan(studies.read_events(file), "stimulus_name", 3, n_scans=178)
         name = file.name.replace("events.tsv", "bold_preproc.nii.gz")
         studies.write_volumes(root / "derivatives/preproc-spm/output" / file.parent.relative_to(root) / name, bold)
     for name in names_in(root, "stimulus_name"):
