@@ -81,6 +81,7 @@ def test_vertices_are_chosen_on_training_runs_alone(cc2017, tmp_path):
     assert prepare("cc2017", root, "--vertices", "cortex").subjects["subject1"].n_voxels == mini.N_CORTEX
 
 
+@pytest.mark.slow
 def test_cc2017_as_flat_maps(cc2017, tmp_path):
     store = prepare("cc2017", copy_of(cc2017, tmp_path), "--vertices", "flat_map")
     assert (store.voxels("subject1").grid, store.subjects["subject1"].n_voxels) == ((256, 256), 31_198)
@@ -102,6 +103,7 @@ def test_an_incomplete_cc2017(cc2017, tmp_path):
 
 
 @pytest.mark.parametrize("write", [mini.write_mindvideo, mini.write_neuroclips])
+@pytest.mark.slow
 def test_packagings_and_both_protocols(write, tmp_path):
     root = write(tmp_path / "packaged")
     store = prepare("cc2017", root, "--clip", 2)

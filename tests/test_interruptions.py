@@ -69,6 +69,7 @@ def test_a_fit_killed_again_and_again_ends_as_an_unbroken_one(tiny, runs, tmp_pa
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_signal_saves_between_steps_and_only_the_same_job_goes_on(tiny, runs, tmp_path):
     options = ["--trainer.max_epochs", 2, "--trainer.accelerator", "cpu"]
     succeed(fit_command(tiny.mindshot, runs, tmp_path / "whole", *options))

@@ -249,6 +249,7 @@ def test_unseen_pictures_are_identified(tiny, tmp_path):
     assert str(tmp_path) not in (out / "predictions.jsonl").read_text()
 
 
+@pytest.mark.slow
 def test_viewers_run_names_change_neither_the_intervals_nor_the_pool(film, tiny, tmp_path):
     rows = [row | {"run": f"{row['subject']}-film"} for row in lab.read_table(film / "runs.tsv")]
     out = run(lab.write_table(film / "renamed.tsv", rows), tmp_path, tiny)

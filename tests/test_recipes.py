@@ -179,6 +179,7 @@ def test_a_wrong_lag_is_corrected(manifest, tiny, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_figure_that_is_no_blend_of_training_ones_is_drawn_from_retinotopic_voxels(tiny, tmp_path):
     rng, rows, betas = np.random.default_rng(0), [], []
     for index, figure in enumerate(rng.integers(2, size=(14, 6, 6))):

@@ -21,6 +21,7 @@ def results(folder):
     return json.loads((folder / "metrics.json").read_text())
 
 
+@pytest.mark.slow
 def test_folds_in_time_test_each_scan_once_and_resume(tiny, tmp_path, monkeypatch):
     cinema.write_film(tmp_path, tiny.text, viewers="ab")
     manifest = cinema.write_manifest(tmp_path / "runs.tsv", "ab", {"train": (0, cinema.N_SCANS)})
@@ -99,6 +100,7 @@ def test_regions_are_decoded_apart_and_compared(tiny, tmp_path):
     assert r"| rank_accuracy | ../\<b\>skull | -0." in (out / "regions.md").read_text()
 
 
+@pytest.mark.slow
 def test_mistakes_are_refused_and_do_not_block_the_retry(manifest, runs, tiny, tmp_path):
     out = tmp_path / "out"
     mistakes = {

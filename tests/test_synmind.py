@@ -79,6 +79,7 @@ def test_bf16_on_a_cpu(presets, trials, tmp_path):
 
 
 @pytest.mark.parametrize("columns", [("caption", "labels"), ()])
+@pytest.mark.slow
 def test_synmind_small_draws_the_planted_colours_with_or_without_words(presets, tiny, tmp_path, columns):
     manifest = lab.write_trials(tmp_path)
     dropped = {"caption", "labels"} - set(columns)

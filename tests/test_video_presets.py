@@ -123,6 +123,7 @@ def test_mindshot(mindshot, webvid, tiny, tmp_path):
 @pytest.mark.parametrize(
     ("name", "stages"), [("glfa-sbp", ["glfa-1"]), ("mindvideo", [f"mindvideo-{n}" for n in (1, 2, 3)])]
 )
+@pytest.mark.slow
 def test_the_stages_chain(train, webvid, tmp_path, name, stages):
     chain = []
     for configs in [*([name, f"stages/{stage}"] for stage in stages), [name]]:
@@ -142,6 +143,7 @@ def test_the_other_of_each_pair_runs_in_bf16(train, webvid, tmp_path, name):
 
 
 @pytest.mark.parametrize("left_out", [["boundary"], ["caption"], ["caption", "noise"], ["align"], ["align", "noise"]])
+@pytest.mark.slow
 def test_the_loss_ablations(train, webvid, tmp_path, left_out):
     best = train(["mindshot", *(f"ablations/no-{name}" for name in left_out)])
     assert set(Checkpoint.read(best).config["model"]["tasks"]) == {"boundary", "caption", "align", "noise"} - set(
@@ -161,6 +163,7 @@ def test_the_data_ablations(tiny, webvid, tmp_path, name, share):
     assert (synthesis.share, synthesis.n_test) == (share, None)
 
 
+@pytest.mark.slow
 def test_jitter_and_one_subject(trained, runs, tmp_path):
     def cuts(*overlays):
         options = [part for name in overlays for part in ("--config", f"ablations/{name}")]
