@@ -52,6 +52,19 @@ class SharedFilm:
     spans: list[Span]
 
 
+@dataclass(frozen=True)
+class Triple:
+    """These are three things in a row: their identities, the second's onset, and the ``span`` of all three.
+
+    ``look`` is their (3, 48) thumbnails, standardised together, since an encoder changes all frames alike.
+    """
+
+    key: tuple[int, ...]
+    time: float
+    span: Span
+    look: np.ndarray
+
+
 class ShotDescriber:
     """This describes runs of the ``stimuli``, whose ``picture`` it reads by index. ``keys`` are the pictures' own."""
 
@@ -93,7 +106,8 @@ def shared_films(viewings: Sequence[Viewing], n_known: int | None = None) -> Ite
     if not viewings:
         return
     yield from _matches(viewings, _names_of_films(viewings), n_known)
-    yield from _matches(viewings, _frame_numbers(np.concatenate([v.thumbnails for v in viewings])), n_known)
+    frames = _frame_numbers(np.concatenate([viewing.thumbnails for viewing in viewings]))
+    yield from _matches(viewings, frames, n_known, by_frames=True)
 
 
 def seen_spans(known: Sequence[Viewing], others: Sequence[Viewing]) -> list[list[Span]]:
@@ -148,42 +162,48 @@ def _recur(identities: np.ndarray) -> bool:
     return 3 * len(set(in_turn.tolist())) <= 2 * len(in_turn)
 
 
-def _matches(viewings: Sequence[Viewing], identities: np.ndarray, n_known: int | None) -> Iterator[SharedFilm]:
-    """Compare by the ``identities`` of all the viewings' shots, end to end."""
-    places: dict[Hashable, list[tuple[int, float]]] = defaultdict(list)
+def _matches(
+    viewings: Sequence[Viewing], identities: np.ndarray, n_known: int | None, by_frames: bool = False
+) -> Iterator[SharedFilm]:
+    """Compare by the ``identities`` of all the viewings' shots, end to end.
+
+    A chain of alike frames can give two unlike ones the same identity, so ``by_frames`` compares those that match.
+    """
+    places: dict[Hashable, list[tuple[int, Triple]]] = defaultdict(list)
     n_triples = []
     parts = np.split(identities, np.cumsum([len(viewing.names) for viewing in viewings])[:-1])
     for number, (viewing, own) in enumerate(zip(viewings, parts, strict=True)):
-        triples, hits = _triples(viewing.spans, own), defaultdict(list)
+        triples, hits = _triples(viewing, own), defaultdict(list)
         n_triples.append(len(triples))
         many = MANY_RECURRING_TRIPLES if _recur(own) else MANY_TRIPLES
-        for key, time, span in triples if n_known is None or number >= n_known else ():
-            for earlier, earlier_time in places.get(key, ()):
-                hits[earlier].append((earlier_time - time, span))
+        for triple in triples if n_known is None or number >= n_known else ():
+            for earlier, other in places.get(triple.key, ()):
+                if not by_frames or np.mean(np.square(triple.look - other.look)) <= SAME_FRAME_DISTANCE**2:
+                    hits[earlier].append((other.time - triple.time, triple.span))
         for earlier, own_hits in hits.items():
             n_fewer = min(n_triples[earlier], len(triples))
             is_whole_short_film = max(n_triples[earlier], len(triples)) == 1
             n_needed = 1 if is_whole_short_film else min(many, max(MIN_TRIPLES, n_fewer / 2))
             yield from (SharedFilm(earlier, number, *found) for found in _common_leads(own_hits, n_needed))
-        for key, time, _ in triples if n_known is None or number < n_known else ():
-            if len(places[key]) < MAX_PLACES_OF_TRIPLE:
-                places[key].append((number, time))
+        for triple in triples if n_known is None or number < n_known else ():
+            if len(places[triple.key]) < MAX_PLACES_OF_TRIPLE:
+                places[triple.key].append((number, triple))
 
 
-def _triples(spans: np.ndarray, identities: np.ndarray) -> list[tuple[Hashable, float, Span]]:
-    """List each three different things in a row, with the second's onset and the time of all three.
-
-    A run of fewer things counts as one such triple.
-    """
+def _triples(viewing: Viewing, identities: np.ndarray) -> list[Triple]:
+    """List each three different things in a row. A run of fewer things counts as one such triple."""
     firsts = np.flatnonzero(np.diff(identities, prepend=-2)).tolist()
     lasts, keys = [*(first - 1 for first in firsts[1:]), len(identities) - 1], identities[firsts].tolist()
-    if 0 < len(keys) < 3:
-        return [] if -1 in keys else [(tuple(keys), spans[0, 0], (spans[0, 0], spans[-1, 1]))]
-    return [
-        (tuple(keys[i : i + 3]), spans[firsts[i + 1], 0], (spans[firsts[i], 0], spans[lasts[i + 2], 1]))
-        for i in range(len(firsts) - 2)
-        if -1 not in keys[i : i + 3]
-    ]
+    length, triples = min(3, len(keys)), []
+    for start in range(len(keys) - length + 1) if keys else ():
+        if -1 in (key := tuple(keys[start : start + length])):
+            continue
+        shots = firsts[start : start + length]
+        frames = viewing.thumbnails[shots].astype(np.float32)
+        look = (frames - frames.mean()) / max(frames.std(), MIN_CONTRAST)
+        span = (viewing.spans[shots[0], 0], viewing.spans[lasts[start + length - 1], 1])
+        triples.append(Triple(key, viewing.spans[shots[1 if length == 3 else 0], 0], span, look))
+    return triples
 
 
 def _common_leads(hits: list[tuple[float, Span]], n_needed: float) -> Iterator[tuple[float, list[Span]]]:
