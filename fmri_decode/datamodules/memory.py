@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from fmri_decode.importers.copies import copies_in, first_copies, pattern_sketches, searched, sketch_of
+from fmri_decode.importers.copies import (
+    N_PROJECTIONS,
+    copies_in,
+    first_copies,
+    pattern_sketches,
+    runs_to_compare,
+    sketch_of,
+)
 from fmri_decode.importers.viewings import Span, Viewing, seen_in_test, training_viewings
 from fmri_decode.store import Kind, Recording, Store
 
@@ -47,7 +54,7 @@ def copied_recordings(memory: Memory, store: Store, kind: Kind) -> set[tuple[str
 
     @functools.cache
     def originals(subject: str) -> list[np.ndarray]:
-        among = searched([entry["subject"] for entry in memory[kind]], sketches, subject)
+        among = runs_to_compare([entry["subject"] for entry in memory[kind]], sketches, subject)
         return [sketches[index].astype(np.float32) for index in among]
 
     return {(r.subject, r.name) for r in tested if any(copies_in(_run_sketch(store, r), originals(r.subject)))}
@@ -59,7 +66,7 @@ def _run_sketch(store: Store, run: Recording) -> np.ndarray:
 
 def _trial_sketches(store: Store, trials: list[Recording]) -> np.ndarray:
     """Give the `pattern_sketches` of the ``trials``, in their order."""
-    sketches = np.repeat(pattern_sketches(np.zeros((1, 1))), len(trials), axis=0)
+    sketches = np.full((len(trials), N_PROJECTIONS), np.nan)
     for subject in {trial.subject for trial in trials}:
         own = [index for index, trial in enumerate(trials) if trial.subject == subject]
         for start in range(0, len(own), TRIALS_PER_READ):

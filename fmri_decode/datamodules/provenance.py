@@ -113,6 +113,10 @@ class Provenance:
         self._check_confounds(store.path, store.settings.get("confounds"))
         self._check_timing(store, split)
 
+    def was_trained_at(self, tr: float) -> bool:
+        """Say whether some training run had this TR, in seconds, to within 1%."""
+        return bool(np.isclose(tr, self.trs, rtol=0.01).any())
+
     def _check_timing(self, store: Store, split: Split) -> None:
         trs, lag = {run.tr for run in store.recordings(split, self.kind) if run.tr}, store.settings.get("lag")
         if trs and (lag or 0) != (self.lag or 0):
@@ -120,7 +124,7 @@ class Provenance:
                 f"{store.path} was prepared with a lag of {lag or 0:g} s, and the model's training data with "
                 f"{self.lag or 0:g} s, so every shot would be late or early. Prepare it with --lag {self.lag or 0:g}."
             )
-        if other := sorted(tr for tr in trs if not np.isclose(tr, self.trs, rtol=0.01).any()):
+        if other := sorted(tr for tr in trs if not self.was_trained_at(tr)):
             raise UserError(
                 f"{store.path} has {split} runs at a TR of {other[0]:g} s, and the model was trained at {self.trs} s. "
                 "Correct the TR or resample those runs, or train on some at that TR too."

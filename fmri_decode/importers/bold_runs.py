@@ -10,7 +10,7 @@ import numpy as np
 from fmri_decode.errors import UserError, located
 from fmri_decode.importers.bids.names import confounds_beside
 from fmri_decode.importers.confounds import DEFAULT_STRATEGY, read_confounds
-from fmri_decode.importers.copies import copies_in, searched, sketch_of
+from fmri_decode.importers.copies import copies_in, runs_to_compare, sketch_of
 from fmri_decode.importers.leak_keys import distinct_scan_keys
 from fmri_decode.importers.masks import Mask
 from fmri_decode.importers.matrices import array_in
@@ -151,7 +151,7 @@ class BoldRuns:
     def _share_keys_with_originals(self, bold: _Bold, subject: str, sketch: np.ndarray) -> None:
         """Give the scans that are processed copies of an earlier run's the keys that those have."""
         earlier = list(self._bolds.values())
-        among = searched([name for name, _, _ in self._bolds], self._sketches, subject)
+        among = runs_to_compare([name for name, _, _ in self._bolds], self._sketches, subject)
         for copy in copies_in(sketch, [self._sketches[index] for index in among]):
             original = earlier[among[copy.original]]
             self.copies += [(bold.files[0], original.files[0])] if original.signal != bold.signal else []

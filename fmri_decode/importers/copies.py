@@ -16,7 +16,7 @@ N_GROUPS, N_COARSE_GROUPS = 48, 4
 SHORT_WINDOW, LONG_WINDOW, MAX_SHORT_WINDOWS, MAX_LONG_WINDOWS = 8, 32, 12, 3
 # A match must stand this many standard deviations above the agreement at all other offsets.
 MIN_STANDING, MIN_NULL_OFFSETS = 7.0, 20
-MAX_FILTER_REACH, MIN_VALUES_FOR_FILTER = 8, 100
+MAX_FILTER_REACH, MIN_SCANS_FOR_FILTER, MIN_VALUES_FOR_FILTER = 8, 16, 100
 # Two runs that were both smoothed in time keep less noise, so true repeats agree more.
 MIN_EXPLAINED, MIN_EXPLAINED_IF_SMOOTH = 0.75, 0.95
 SAME_SCANS_COSINE, SAME_SCANS_COSINE_IF_SMOOTH = 0.92, 0.98
@@ -42,15 +42,13 @@ def sketch_of(scans: np.ndarray) -> np.ndarray:
         spread = values.std(axis=0)
         means[:, group] = (values - values.mean(axis=0)) @ np.divide(1, spread, out=0 * spread, where=spread > 0)
     changes = np.diff(means, 2, axis=0)
-    return (
-        (changes / max(np.median(np.abs(changes[:, : scans.shape[1]])) if changes.size else 0, 1e-3))
-        .clip(-30, 30)
-        .astype(np.float32)
-    )
+    # With fewer voxels than groups, the last groups are empty.
+    typical_size = np.median(np.abs(changes[:, : scans.shape[1]])) if changes.size else 0
+    return (changes / max(typical_size, 1e-3)).clip(-30, 30).astype(np.float32)
 
 
-def searched(subjects: Sequence[str], sketches: Sequence[np.ndarray], subject: str) -> list[int]:
-    """Choose where to look for the original of one of a ``subject``'s: theirs first, the latest first."""
+def runs_to_compare(subjects: Sequence[str], sketches: Sequence[np.ndarray], subject: str) -> list[int]:
+    """List the earlier runs that a ``subject``'s new run is compared with: their own first, and the latest first."""
     order = sorted(range(len(subjects)), key=lambda index: (subjects[index] != subject, -index))
     n_before = np.cumsum([0, *(len(sketches[index]) for index in order)])
     return [index for index, n_scans in zip(order, n_before, strict=False) if n_scans < MAX_SEARCHED_SCANS]
@@ -136,7 +134,7 @@ def _is_filtered(first: np.ndarray, second: np.ndarray) -> bool:
 
     Smoothing in space keeps the whole's mean best, and removing confounds the contrasts between groups.
     """
-    if len(first) < LONG_WINDOW - 2 * SHORT_WINDOW:
+    if len(first) < MIN_SCANS_FOR_FILTER:
         return False
     is_smooth = _is_smooth(first) and _is_smooth(second)
     views = [[s.reshape(len(s), n, -1).mean(axis=2) for s in (first, second)] for n in (1, N_COARSE_GROUPS)]

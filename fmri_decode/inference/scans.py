@@ -105,7 +105,7 @@ def _rows(known: Provenance, scans: Any, subject: str) -> tuple[np.ndarray, Scan
 def _timing(known: Provenance, given: float | None, file: ScanFile, sidecar: Sidecar) -> Timing:
     only_tr = known.trs[0] if len(known.trs) == 1 else None
     tr = given if given is not None else sidecar.tr or file.header_tr or only_tr
-    if tr is None or not np.isclose(tr, known.trs, rtol=0.01).any():
+    if tr is None or not known.was_trained_at(tr):
         raise UserError(f"the model was trained at a TR of {known.trs} s, and this is {tr}. Resample, or correct `tr`.")
     # Scans that come with no sidecar are taken to have been corrected as those of training were.
     if not sidecar.files:

@@ -153,7 +153,7 @@ def _masks(runs: Sequence[BidsRun], given: Path | None, notes: list[str]) -> dic
             masks[subject] = Mask.read(_filled_in("--mask", given, own[0]))
         elif paths := [run.mask for run in own if run.mask]:
             masks[subject] = intersection(paths)
-        elif not own[0].bold.name.endswith((".gii", ".dtseries.nii")):
+        elif bids.is_volume(own[0].bold):
             notes.append(f"subject {subject} has no brain mask, so every voxel is kept; see --mask")
     return masks
 

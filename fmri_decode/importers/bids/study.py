@@ -65,6 +65,11 @@ def bold_files(derivatives: Path, subjects: Sequence[str] | None, is_aroma: bool
     return [file for (_, _, echo), file in files.items() if not echo]
 
 
+def is_volume(file: Path) -> bool:
+    """Say whether a run is a series of volumes, and not a GIFTI or CIFTI of a surface."""
+    return not file.name.endswith((".gii", ".dtseries.nii"))
+
+
 def space_of(file: Path) -> str:
     """Name a file's space as fMRIPrep's `--output-spaces` does, as in `MNI152NLin2009cAsym:res-2`."""
     entities = parse_name(file.name).entities
@@ -103,13 +108,9 @@ def with_companions(files: Sequence[Path], root: Path, derivatives: Path) -> lis
         name, raw = parse_name(file.name), root / file.relative_to(derivatives)
         events = inherited_files(raw, "events.tsv") or inherited_files(file, "events.tsv")
         masks = [other for other in by_run[name.run] if _is_brain_mask(other) and space_of(other) == space_of(file)]
-        is_volume = not file.name.endswith((".gii", ".dtseries.nii"))
+        mask = masks[0] if masks and is_volume(file) else None
         confounds = confounds_among(by_run[name.run], name)
-        runs.append(
-            BidsRun(
-                name, file, raw, events[-1] if events else None, confounds, masks[0] if masks and is_volume else None
-            )
-        )
+        runs.append(BidsRun(name, file, raw, events[-1] if events else None, confounds, mask))
     return runs
 
 

@@ -1,5 +1,6 @@
 """Storing runs as trials: one estimated response for each event, in splits that keep stimuli and responses apart."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -147,7 +148,7 @@ def _fit_voxels(bolds: BoldRuns, runs: Sequence[_TrialRun]) -> Arrays:
     training = [run for run in runs if "train" in run.splits] or runs
     tested = {run.bold.bold.signal for run in runs if "test" in run.splits}
     tuning = [run for run in training if run.bold.bold.signal not in tested] or training
-    tuning = tuning[:: -(-len(tuning) // MAX_TUNING_RUNS)] if tuning else []
+    tuning = tuning[:: math.ceil(len(tuning) / MAX_TUNING_RUNS)] if tuning else []
     if not tuning:
         raise UserError("a subject has no trial. Check the events and any --keep.")
 

@@ -1,6 +1,7 @@
 """How a caption's embedding reaches the decoder: with some gain in each direction, and under Gaussian noise."""
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import torch
@@ -33,7 +34,7 @@ class Channel:
 
         The noise floor and the temperature are those at which the other folds' weighted shots come nearest to a shot.
         """
-        is_tuning = torch.arange(len(true)) % -(-len(true) // MAX_ROWS) == 0
+        is_tuning = torch.arange(len(true)) % math.ceil(len(true) / MAX_ROWS) == 0
         errors = torch.zeros(len(NOISE_FLOORS), len(TEMPERATURES))
         for fold, (row, floor) in itertools.product(folds.unique(), enumerate(NOISE_FLOORS)):
             others = folds != fold

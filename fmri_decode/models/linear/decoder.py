@@ -1,6 +1,7 @@
 """The whole closed-form decoder: fitting it to a group of subjects, and decoding one of them or several pooled."""
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -58,7 +59,9 @@ class LinearDecoder:
             )
             decoder.subjects[subject] = fitted.model
             if content.writer and validation:
-                gains += decoder._gains_of_writing(subject, validation, -(-SHOTS_TO_JUDGE_WRITER // len(subjects)))
+                gains += decoder._gains_of_writing(
+                    subject, validation, math.ceil(SHOTS_TO_JUDGE_WRITER / len(subjects))
+                )
             if fitted.model.projection.to_shared:
                 viewers.append((labels[subject], fitted.held_out))
             if fitted.follows_viewers:
