@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 from fmri_decode import checkpoint_file, export_format
 from fmri_decode.batch import DataInfo
 from fmri_decode.checkpoints.migrations import KEY, VERSION, migrated
-from fmri_decode.cluster.record import record_of
+from fmri_decode.checkpoints.record import record_of
 from fmri_decode.config import merge
 from fmri_decode.datamodules.augmentation import Augmentation
 from fmri_decode.datamodules.provenance import Provenance

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fmri_decode.cluster.launch import launch
+from fmri_decode.distributed.launch import launch
 from fmri_decode.errors import STOP_SIGNALS, UserError
 from fmri_decode.evaluation_cli import LIGHT_METRICS, METRICS_HELP, TEST_METRICS, add_commands, metric_specs
 from fmri_decode.prepare_cli import CAPTIONS_HELP, add_bids_options, add_prepare, add_run_options
@@ -171,7 +171,7 @@ def _render(**options: Any) -> None:
 
 
 def _fetch(metrics: list[str], **options: Any) -> None:
-    from fmri_decode.cluster.fetch import fetch
+    from fmri_decode.commands.fetch import fetch
     from fmri_decode.evaluation.scoring import complete_metrics
 
     fetch(metrics=complete_metrics(metric_specs(metrics)), **options)

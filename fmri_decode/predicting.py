@@ -15,13 +15,13 @@ from fmri_decode.datamodules.memory import seen_seconds
 from fmri_decode.datamodules.pooling import pooled_samples
 from fmri_decode.datamodules.samples import Sample
 from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError
 from fmri_decode.importers.viewings import Span
 from fmri_decode.inference.candidates import Candidate
 from fmri_decode.inference.identification import CandidateScorer
 from fmri_decode.lightning_modules.decoding import from_labels
 from fmri_decode.lightning_modules.multitask import MultiTask
-from fmri_decode.models import ranks
 from fmri_decode.predictions import SYNTHETIC, Control, Decoded
 from fmri_decode.renderers.renderer import RenderContext, Renderer
 from fmri_decode.renderers.writer import FolderWriter
@@ -66,8 +66,8 @@ class Predictor:
             loader = data.in_order(with_shuffled_scans(samples) if control == "shuffled" else samples, done=writer.done)
             self.trainer.callbacks.append(_Write(writer, scorer))  # type: ignore[attr-defined]
             self.trainer.predict(self.model, loader, return_predictions=False)
-        ranks.on_first(lambda: self.model.summary(data.provenance.layouts).write(folder))
-        ranks.on_first(lambda: writer.write_centres(self.model.centres))
+        collectives.on_first(lambda: self.model.summary(data.provenance.layouts).write(folder))
+        collectives.on_first(lambda: writer.write_centres(self.model.centres))
         writer.finish()
 
     def _samples(self, control: Control | None) -> list[Sample]:

@@ -10,13 +10,13 @@ from lightning import Trainer
 from fmri_decode import config as configs
 from fmri_decode import registry
 from fmri_decode.checkpoint import Checkpoint
-from fmri_decode.cluster.strategy import connect, placement
+from fmri_decode.distributed import collectives
+from fmri_decode.distributed.strategies import connect, placement
 from fmri_decode.errors import UserError, located
 from fmri_decode.files import file_digest
 from fmri_decode.folders import prediction_folder
 from fmri_decode.importers.downloads import progress
 from fmri_decode.lightning_modules.multitask import MultiTask
-from fmri_decode.models import ranks
 from fmri_decode.predictions import FILE_NAME, Decoded, read_predictions
 from fmri_decode.renderers.renderer import RenderContext
 from fmri_decode.renderers.writer import FolderWriter
@@ -48,7 +48,7 @@ def render(
     model = MultiTask(**configs.merge(checkpoint.config, overlay)["model"])
     job = [checkpoint.identity, file_digest(folder / FILE_NAME), model.specs["renderer"], gallery]
     connect(trainer := Trainer(**placement(), logger=False, enable_checkpointing=False))
-    with ranks.held_by_first(prediction_folder(out, overwrite, job)) as scratch:
+    with collectives.held_by_first(prediction_folder(out, overwrite, job)) as scratch:
         checkpoint.restore_weights(model)
         device = trainer.strategy.root_device if torch.cuda.is_available() else torch.device("cpu")
         simulated = any(prediction.simulated for prediction in predictions)
@@ -58,13 +58,15 @@ def render(
         renderer = registry.build("renderer", model.specs["renderer"], context)
         marks = {(p.subject, p.name): p.model_dump(include=MARKS, exclude_defaults=True) for p in predictions}
         writer, size = FolderWriter(scratch, renderer, marks), renderer.batch_size
-        for start in progress(range(0, len(predictions), size)[ranks.own() :: ranks.count()], "Rendering", "batch"):
+        for start in progress(
+            range(0, len(predictions), size)[collectives.rank() :: collectives.world_size()], "Rendering", "batch"
+        ):
             with located(folder / FILE_NAME):
                 samples = [
                     Decoded.load(prediction.embeddings_in(folder)) for prediction in predictions[start : start + size]
                 ]
             writer.write(samples)
-        ranks.on_first(lambda: model.summary(checkpoint.provenance.layouts).write(scratch))
-        ranks.on_first(lambda: writer.write_centres(model.centres))
+        collectives.on_first(lambda: model.summary(checkpoint.provenance.layouts).write(scratch))
+        collectives.on_first(lambda: writer.write_centres(model.centres))
         writer.finish()
     log.info("Wrote %s", out)

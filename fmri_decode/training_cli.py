@@ -24,9 +24,10 @@ from fmri_decode import config as configs
 from fmri_decode.callbacks.checkpoints import MONITOR, RunCheckpoints
 from fmri_decode.checkpoint import Checkpoint, describe_run
 from fmri_decode.checkpoint_file import CHECKPOINT_MINUTES, CheckpointFiles
-from fmri_decode.cluster.launch import is_requeued, job_id
-from fmri_decode.cluster.strategy import connect, placement
 from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.distributed import collectives
+from fmri_decode.distributed.launch import is_requeued, job_id
+from fmri_decode.distributed.strategies import connect, placement
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.evaluate import describe, score_folder
 from fmri_decode.evaluation.scoring import complete_metrics
@@ -34,7 +35,6 @@ from fmri_decode.evaluation_cli import METRICS_HELP, TEST_METRICS, metric_specs
 from fmri_decode.folders import claim_run_folder, prediction_folder, run_folder_of
 from fmri_decode.inference.candidates import read_candidates
 from fmri_decode.lightning_modules.multitask import MultiTask, complete_plug_ins
-from fmri_decode.models import ranks
 from fmri_decode.models.precision import gpu_has_bf16
 from fmri_decode.predicting import Predictor
 from fmri_decode.predictions import Control
@@ -222,7 +222,7 @@ class DecodeCLI(LightningCLI):
         if self._checkpoint and options.init_from and not self._is_restart:
             raise UserError("--ckpt_path resumes a fit and --init_from starts a new one. Pass only one.")
         resumed = self._checkpoint.path if self._checkpoint else None
-        with ranks.held_by_first(claim_run_folder(self._checkpoints.best.parent, resumed, options.overwrite)):
+        with collectives.held_by_first(claim_run_folder(self._checkpoints.best.parent, resumed, options.overwrite)):
             if self._checkpoint:
                 self._checkpoint.resume(model, datamodule)
                 self._checkpoint.check_unchanged(self._describe_run())
@@ -230,7 +230,7 @@ class DecodeCLI(LightningCLI):
                 adapting.start_from(Checkpoint.read(Path(options.adapt_from)), model, datamodule)
                 if adapting.needs_no_steps(model, datamodule):
                     adapting.add_without_steps(model, datamodule)
-                    ranks.on_first(lambda: adapting.save(model, self._describe_run(), self._checkpoints.best))
+                    collectives.on_first(lambda: adapting.save(model, self._describe_run(), self._checkpoints.best))
                     log.info("Added %s: %s", ", ".join(model.adapted[-1]["subjects"]), self._checkpoints.best)
                     return
             elif options.init_from:
@@ -255,9 +255,9 @@ class DecodeCLI(LightningCLI):
         self.trainer.test(model, datamodule=datamodule, verbose=verbose)
         render = any(registry.lookup("metric", spec["name"]).reads_media for spec in metrics)
         # Several nodes share the working folder, and not the system's temporary one.
-        with ranks.held_by_first(_scratch_folder("." if self.trainer.num_nodes > 1 else None)) as folder:
+        with collectives.held_by_first(_scratch_folder("." if self.trainer.num_nodes > 1 else None)) as folder:
             Predictor(self.trainer, model, datamodule, self._trained).write(folder, None, render=render)
-            ranks.on_first(lambda: print(describe(score_folder(folder, datamodule.store, metrics).results)))
+            collectives.on_first(lambda: print(describe(score_folder(folder, datamodule.store, metrics).results)))
 
     def predict(self, model: MultiTask, datamodule: StoreDataModule, **_: Any) -> None:
         options = self.options
@@ -265,7 +265,7 @@ class DecodeCLI(LightningCLI):
             raise UserError("`predict` needs a folder to write into. Pass --out DIR.")
         candidates = read_candidates(Path(options.candidates)) if options.candidates else []
         job = [*self._job(), options.pool, candidates]
-        with ranks.held_by_first(prediction_folder(Path(options.out), options.overwrite, job)) as folder:
+        with collectives.held_by_first(prediction_folder(Path(options.out), options.overwrite, job)) as folder:
             self._restore()
             gallery = Path(options.gallery) if options.gallery else None
             predictor = Predictor(self.trainer, model, datamodule, self._trained)

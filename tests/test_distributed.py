@@ -19,8 +19,8 @@ from PIL import Image
 from processes import gradients, items, no_dropout, record, succeed
 
 from fmri_decode.checkpoint import Checkpoint
-from fmri_decode.cluster.fetch import wanted_files
-from fmri_decode.models.optimiser import FusedAdamW
+from fmri_decode.commands.fetch import wanted_files
+from fmri_decode.distributed.optimiser import FusedAdamW
 from fmri_decode.store import Store
 
 CPU = ["--trainer.accelerator", "cpu"]
@@ -217,7 +217,7 @@ def test_after_fetch_a_fit_needs_no_network(trials, tmp_path):
 
 def test_fetch_names_every_model_of_a_paper(monkeypatch):
     asked = []
-    monkeypatch.setattr("fmri_decode.cluster.fetch._download", lambda model, *_: asked.append(model.split("/")[-1]))
+    monkeypatch.setattr("fmri_decode.commands.fetch._download", lambda model, *_: asked.append(model.split("/")[-1]))
     cli("fetch", "--config", "synmind", "--annotate", "mimevis", "--metrics", "swav", "clip_text")
     assert asked == [
         "stable-diffusion-v1-4",

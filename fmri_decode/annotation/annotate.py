@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from fmri_decode.annotation import methods
 from fmri_decode.annotation.exchange import export_annotations, import_annotations
-from fmri_decode.cluster.launch import launch
+from fmri_decode.distributed.launch import launch
 from fmri_decode.errors import UserError
 from fmri_decode.files import append_lines, atomic, drop_torn_line, exclusive
 from fmri_decode.importers.downloads import progress

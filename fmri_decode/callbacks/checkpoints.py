@@ -16,11 +16,11 @@ from lightning.pytorch.trainer.states import TrainerFn
 
 from fmri_decode.callbacks.position import settle
 from fmri_decode.checkpoints.migrations import KEY
-from fmri_decode.cluster.record import add_record
+from fmri_decode.checkpoints.record import add_record
+from fmri_decode.distributed import collectives
 from fmri_decode.errors import STOP_SIGNALS, UserError
 from fmri_decode.files import atomic
 from fmri_decode.folders import run_folder_of
-from fmri_decode.models import ranks
 
 MONITOR = "val/score"
 SIGNALS = [*STOP_SIGNALS, int(signal.SIGINT)]
@@ -46,7 +46,7 @@ class RunCheckpoints(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         entry, folder = self._describe(), self.best.parents[1]
-        ranks.on_first(lambda: add_record(folder, entry["record"], entry["config"], trainer.global_step))
+        collectives.on_first(lambda: add_record(folder, entry["record"], entry["config"], trainer.global_step))
         self._saved_at = time.monotonic()
         for number in SIGNALS:  # Lightning puts the earlier handlers back
             signal.signal(number, self._note_signal)
@@ -56,7 +56,7 @@ class RunCheckpoints(Checkpoint):
         if batch_idx % trainer.accumulate_grad_batches:
             return
         votes = [time.monotonic() - self._saved_at >= self._seconds, *(self._signal == n for n in SIGNALS)]
-        is_due, *signalled = ranks.summed(torch.tensor(votes, device=pl_module.device).int()).tolist()
+        is_due, *signalled = collectives.all_reduce(torch.tensor(votes, device=pl_module.device).int()).tolist()
         if is_due or any(signalled):
             self._save_last(trainer)
         if any(signalled):
@@ -79,7 +79,9 @@ class RunCheckpoints(Checkpoint):
         if trainer.sanity_checking or trainer.state.fn != TrainerFn.FITTING:
             return
         score = float(trainer.callback_metrics[MONITOR])
-        if ranks.on_first(lambda: score >= self.best_score or not (self._best_so_far and self._best_so_far.exists())):
+        if collectives.on_first(
+            lambda: score >= self.best_score or not (self._best_so_far and self._best_so_far.exists())
+        ):
             self.best_score, self._best_so_far = score, self.best
             self._save(trainer, self.best)
         # Gradients that are still being accumulated are in no checkpoint.
@@ -106,7 +108,7 @@ class RunCheckpoints(Checkpoint):
         self._signal = number
 
     def _save_last(self, trainer: Trainer) -> None:
-        ranks.on_first(self._bring_best)
+        collectives.on_first(self._bring_best)
         self._save(trainer, self.last)
         self._best_so_far, self._saved_at = self.best, time.monotonic()
 
@@ -125,4 +127,4 @@ class RunCheckpoints(Checkpoint):
                 raise UserError(f"{name} is not finite at step {trainer.global_step}. Lower model.learning_rate.")
         # Not `save_checkpoint`, after which the other processes would wait for a first one that has failed.
         content = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
-        ranks.on_first(lambda: trainer.strategy.checkpoint_io.save_checkpoint(content, path))
+        collectives.on_first(lambda: trainer.strategy.checkpoint_io.save_checkpoint(content, path))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from torch.utils.data import DistributedSampler
 
-from fmri_decode.models import ranks
+from fmri_decode.distributed import collectives
 
 # Both are `DistributedSampler`s only so that Lightning does not divide them a second time.
 
@@ -26,15 +26,17 @@ class EpochBatches(DistributedSampler):
         indices = range(self.epoch * self._length, (self.epoch + 1) * self._length)
         for number in range(self._resumed.get(self.epoch, 0), len(self)):
             batch = indices[number * self._size : (number + 1) * self._size]
-            yield list(batch[ranks.share(len(batch))])
+            yield list(batch[collectives.share(len(batch))])
 
 
 class DealtBatches(DistributedSampler):
     """Whole ``batches`` dealt to the processes in turn, so that each is computed once, and as one process would."""
 
     def __init__(self, batches: Iterable[list[int]]) -> None:
-        padded = [*batches, *[[]] * (ranks.count() - 1)]  # type: ignore[list-item]
-        self._batches = padded[ranks.own() :: ranks.count()][: len(padded) // ranks.count()]
+        padded = [*batches, *[[]] * (collectives.world_size() - 1)]  # type: ignore[list-item]
+        self._batches = padded[collectives.rank() :: collectives.world_size()][
+            : len(padded) // collectives.world_size()
+        ]
 
     def __len__(self) -> int:
         return len(self._batches)

@@ -36,8 +36,8 @@ from fmri_decode.datamodules.streams import (
 )
 from fmri_decode.datamodules.synthesis import Splicer, Synthesis
 from fmri_decode.datamodules.targets import TargetTable
+from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError, located
-from fmri_decode.models import ranks
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.store import BLANK, Kind, Split, Store
 
@@ -320,7 +320,7 @@ class StoreDataModule(LightningDataModule):
         samples += self.probes(split)
         batches += self._in_batches(samples, first_probe)
         limit = getattr(self.trainer, f"limit_{split}_batches", 1.0)  # which Lightning applies to each process
-        if isinstance(limit, float) and limit < 1 and ranks.count() > 1:
+        if isinstance(limit, float) and limit < 1 and collectives.world_size() > 1:
             raise UserError(f"on several devices, --trainer.limit_{split}_batches must be a whole number.")
         return self._loader(samples, DealtBatches(batches[:limit] if isinstance(limit, int) else batches), split)
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
+from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.files import atomic, remove_partial
 from fmri_decode.importers.downloads import progress
-from fmri_decode.models import ranks
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class CachedRows:
         self._folder.mkdir(parents=True, exist_ok=True)
         self._check_space(compute(range(1)).nbytes * sum(len(self._rows_of(part)) for part in missing), what)
         # Starting apart shares the work even where the file system's locks hold on one node only.
-        first = ranks.share(len(missing)).start
+        first = collectives.share(len(missing)).start
         missing = missing[first:] + missing[:first]
         for wait in (False, True):
             for part in missing if wait else progress(missing, f"Embedding {self._n_rows} {what}", "part"):

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
 from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.distributed import collectives
 from fmri_decode.lightning_modules.task import Columns, MissingData, Task
-from fmri_decode.models import ranks
 from fmri_decode.models.encoders import Encoder, Probability
 from fmri_decode.models.mappers import PrefixMapper, TokenProjector
 from fmri_decode.predictions import DecodedShot
@@ -105,17 +105,19 @@ class CaptionTask(Task):
         seeds, lengths = batch.seeds_of(labels.shot_lengths).tolist(), labels.shot_lengths.tolist()
         # Sorting by an exponential draw over the length takes shots in proportion to their scans.
         keys = {shot: random.Random(seeds[shot]).expovariate(lengths[shot]) for shot in answers}
-        offered = ranks.collect([(keys[shot], ranks.own(), shot, len(answer)) for shot, answer in answers.items()])
+        offered = collectives.all_gather_object(
+            [(keys[shot], collectives.rank(), shot, len(answer)) for shot, answer in answers.items()]
+        )
         chosen, n_answer_tokens, n_tokens, budget = [], 0, 0, self.token_budget
         for _, rank, shot, length in sorted(itertools.chain(*offered)):
-            chosen += [shot] * (rank == ranks.own())
+            chosen += [shot] * (rank == collectives.rank())
             n_answer_tokens, n_tokens = n_answer_tokens + length, n_tokens + self._n_tokens(length)
             if n_tokens >= budget:
                 break
         if not chosen:
             return {"nll": features.tokens.new_zeros((), dtype=torch.float32)} if n_tokens else {}
         own = [answers[shot] for shot in chosen]
-        weight = ranks.count() * sum(map(len, own)) / n_answer_tokens
+        weight = collectives.world_size() * sum(map(len, own)) / n_answer_tokens
         return {"nll": weight * self.llm.loss(self.mapper(features.shots(labels.shot_lengths)[chosen]), own)}
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
@@ -132,7 +134,7 @@ class CaptionTask(Task):
         return {"true": list(known.values()), "prefixes": self.mapper(features.shots(labels.shot_lengths)[list(known)])}
 
     def summarise(self, columns: Columns) -> dict[str, float]:
-        passes = ranks.shared_map(self._write, columns["prefixes"].split(SHOTS_PER_PASS))
+        passes = collectives.shared_map(self._write, columns["prefixes"].split(SHOTS_PER_PASS))
         columns["decoded"] = list(itertools.chain(*passes))
         return caption_metrics(columns)
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
+from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.task import Task
-from fmri_decode.models import ranks
 from fmri_decode.models.encoders import Encoder
 
 
@@ -28,10 +28,10 @@ class FunctionalTask(Task):
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
         own = [] if batch.is_filler else list(zip(labels.pairing, batch.subjects, batch.lengths, strict=True))
-        everyones = ranks.collect(own)
+        everyones = collectives.all_gather_object(own)
         n_scans = [sum(length for _, _, length in samples) for samples in everyones]
         maps, aligned = (
-            ranks.gather(features.extras[name][: n_scans[ranks.own()]].float(), n_scans)
+            collectives.gather(features.extras[name][: n_scans[collectives.rank()]].float(), n_scans)
             for name in ("maps", "aligned_maps")
         )
         inside = (maps != 0).any(dim=0)

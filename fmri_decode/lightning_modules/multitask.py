@@ -14,15 +14,15 @@ from torch import Tensor, nn
 
 from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo, Features
-from fmri_decode.cluster.strategy import DataParallel
 from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.distributed import collectives
+from fmri_decode.distributed.optimiser import FusedAdamW
+from fmri_decode.distributed.strategies import DataParallel
 from fmri_decode.errors import UserError, located
 from fmri_decode.lightning_modules.decoding import as_decoded, decode, pooled_features, segment
 from fmri_decode.lightning_modules.task import MissingData, Task, labels_of
-from fmri_decode.models import ranks
 from fmri_decode.models.adapters import add_adapters, select_adapter
 from fmri_decode.models.onednn import use_onednn
-from fmri_decode.models.optimiser import FusedAdamW
 from fmri_decode.models.weighting import LossWeights
 from fmri_decode.predictions import Decoded, ModelSummary
 from fmri_decode.pretrained import hub
@@ -170,7 +170,7 @@ class MultiTask(LightningModule):
     def setup(self, stage: str) -> None:
         data: StoreDataModule = self.trainer.datamodule  # type: ignore[attr-defined]
         if self.trainer.world_size > 1 and not isinstance(self.trainer.strategy, DataParallel):
-            raise UserError("several devices need the strategy `fmri_decode.cluster.strategy.DataParallel`.")
+            raise UserError("several devices need the strategy `fmri_decode.distributed.strategies.DataParallel`.")
         self._seed = data.seed if data else 0
         if self.info is None:
             self._check_renderer()
@@ -212,7 +212,7 @@ class MultiTask(LightningModule):
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         # Dropout and augmentation then depend on the step alone, so a resumed fit draws what an unbroken one does.
-        seed = abs(content_key(f"{self._seed}:{self.current_epoch}:{batch_idx}:{ranks.own()}".encode()))
+        seed = abs(content_key(f"{self._seed}:{self.current_epoch}:{batch_idx}:{collectives.rank()}".encode()))
         torch.default_generator.manual_seed(seed)
         if self.device.type != "cpu":
             torch.get_device_module(self.device).manual_seed(seed)
@@ -240,7 +240,7 @@ class MultiTask(LightningModule):
         return nothing + (self.weights(losses, {name: counts[name] / totals[name] for name in losses}) if losses else 0)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        ranks.sum_gradients(parameter for parameter in self.parameters() if parameter.requires_grad)
+        collectives.sum_gradients(parameter for parameter in self.parameters() if parameter.requires_grad)
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
@@ -340,7 +340,7 @@ class MultiTask(LightningModule):
         sums = torch.zeros(len(names), 2, device=self.device)
         for name, loss in losses.items():
             sums[names.index(name), 0], sums[names.index(name), 1] = counts[name], counts[name] * loss.detach()
-        found = {name: row for name, row in zip(names, ranks.summed(sums).tolist(), strict=True) if row[0]}
+        found = {name: row for name, row in zip(names, collectives.all_reduce(sums).tolist(), strict=True) if row[0]}
         return {name: n for name, (n, _) in found.items()}, {name: total / n for name, (n, total) in found.items()}
 
     def _report(self, stage: str) -> None:

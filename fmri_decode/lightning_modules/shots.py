@@ -8,7 +8,8 @@ from pydantic import Field
 from torch import Tensor
 
 from fmri_decode.batch import Batch, Features, Labels, shot_means
-from fmri_decode.models import losses, ranks
+from fmri_decode.distributed import collectives
+from fmri_decode.models import losses
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -47,16 +48,16 @@ class Shots:
             return None
         ids = labels.targets[names[0]].ids
         known = ids >= 0
-        seeds = ranks.collect(batch.seeds_of(labels.shot_lengths)[known.cpu()].tolist())
+        seeds = collectives.all_gather_object(batch.seeds_of(labels.shot_lengths)[known.cpu()].tolist())
         if not any(lengths := list(map(len, seeds))):
             return None
-        vectors = ranks.gather(shot_vectors(features, labels.shot_lengths, tokens)[known], lengths)
-        targets = {name: ranks.gather(_rows(labels.targets[name].values, known), lengths) for name in names}
-        return cls(vectors, targets, ranks.gather(ids[known], lengths), seeds=[s for own in seeds for s in own])
+        vectors = collectives.gather(shot_vectors(features, labels.shot_lengths, tokens)[known], lengths)
+        targets = {name: collectives.gather(_rows(labels.targets[name].values, known), lengths) for name in names}
+        return cls(vectors, targets, collectives.gather(ids[known], lengths), seeds=[s for own in seeds for s in own])
 
     @property
-    def split(self) -> ranks.Split:
-        return ranks.Split(len(self.ids))
+    def split(self) -> collectives.Split:
+        return collectives.Split(len(self.ids))
 
     def mixed(self, share: float, beta: float) -> "Shots":
         """With ``share`` of the vectors blended with another's (MixCo, SynMind eq. 4)."""

@@ -13,8 +13,8 @@ from lightning import LightningModule
 from torch import Tensor
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
+from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError
-from fmri_decode.models import ranks
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.predictions import DecodedShot
 
@@ -114,7 +114,9 @@ class Task(LightningModule):
         """Metrics and examples of all that was collected in any process, which is then forgotten."""
         observed = defaultdict(list)
         # Batches were dealt in turn, so this is their order in a single process.
-        for found in itertools.chain(*itertools.zip_longest(*ranks.collect(self._observed), fillvalue={})):
+        for found in itertools.chain(
+            *itertools.zip_longest(*collectives.all_gather_object(self._observed), fillvalue={})
+        ):
             for name, values in found.items():
                 observed[name].append(values)
         columns = {

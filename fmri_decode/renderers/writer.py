@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from fmri_decode.distributed import collectives
 from fmri_decode.files import append_lines, atomic, recover_lines, safe_name
-from fmri_decode.models import ranks
 from fmri_decode.predictions import CENTRES_FILE, FILE_NAME, Decoded
 from fmri_decode.renderers.renderer import Renderer
 
@@ -31,7 +31,7 @@ class FolderWriter:
         self._renderer = renderer if renderer and renderer.draws else None
         counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
         self._numbers = {key: next(counters[key[0]]) for key in marks}
-        self.done = ranks.on_first(lambda: set(self._lines()))
+        self.done = collectives.on_first(lambda: set(self._lines()))
         if self.done:
             log.info("Resuming after the %d that are rendered.", len(self.done))
 
@@ -48,7 +48,7 @@ class FolderWriter:
                 | self._marks[sample.subject, sample.name]
                 for sample, name in zip(batch, names, strict=True)
             ]
-            append_lines(self._folder / f"{ranks.own()}.{FILE_NAME}", lines)
+            append_lines(self._folder / f"{collectives.rank()}.{FILE_NAME}", lines)
 
     def write_centres(self, centres_of: Callable[[str], Mapping[str, Tensor]]) -> None:
         """Write each subject's `CENTRES_FILE`. Pooled viewers have the centres of the first of them."""
@@ -60,8 +60,8 @@ class FolderWriter:
 
     def finish(self) -> None:
         """Once all processes are done, join their lines in the samples' order."""
-        ranks.collect(None)
-        ranks.on_first(self._join)
+        collectives.barrier()
+        collectives.on_first(self._join)
 
     def _join(self) -> None:
         if lines := self._lines():

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch import distributed as dist
 from torch.optim.adamw import adamw
 
-from fmri_decode.models import ranks
+from fmri_decode.distributed import collectives
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -22,7 +22,7 @@ class FusedAdamW(torch.optim.AdamW):
 
     def __init__(self, groups: list[dict[str, Any]], learning_rate: float, sharded: bool = False) -> None:
         super().__init__(groups, learning_rate)
-        self._sharded = sharded and ranks.count() > 1
+        self._sharded = sharded and collectives.world_size() > 1
         self._divisor: Tensor | None = None
 
     def clip(self, max_norm: float) -> None:
@@ -49,7 +49,7 @@ class FusedAdamW(torch.optim.AdamW):
                     whole = torch.empty_like(parameter, memory_format=torch.contiguous_format)
                     self._own(whole, parameter).copy_(state[name])
                     _exchange(whole)
-                    state[name] = None if ranks.own() else whole.cpu()
+                    state[name] = None if collectives.rank() else whole.cpu()
         return saved
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -80,10 +80,10 @@ class FusedAdamW(torch.optim.AdamW):
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def _is_divided(self, parameter: Tensor) -> bool:
-        return self._sharded and parameter.numel() >= ranks.SMALL
+        return self._sharded and parameter.numel() >= collectives.SMALL
 
     def _own(self, values: Tensor, parameter: Tensor) -> Tensor:
-        return values.view(-1)[ranks.share(values.numel())] if self._is_divided(parameter) else values
+        return values.view(-1)[collectives.share(values.numel())] if self._is_divided(parameter) else values
 
 
 def _norm(gradients: list[Tensor]) -> Tensor:
@@ -96,5 +96,5 @@ def _norm(gradients: list[Tensor]) -> Tensor:
 
 def _exchange(values: Tensor) -> None:
     """Give every process the run of ``values`` that each other one holds."""
-    for rank in range(ranks.count()):
-        dist.broadcast(values.view(-1)[ranks.share(values.numel(), rank)], rank)
+    for rank in range(collectives.world_size()):
+        dist.broadcast(values.view(-1)[collectives.share(values.numel(), rank)], rank)

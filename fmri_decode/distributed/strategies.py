@@ -9,9 +9,9 @@ from lightning import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
-from fmri_decode.cluster.launch import launch
+from fmri_decode.distributed import collectives
+from fmri_decode.distributed.launch import launch
 from fmri_decode.errors import UserError
-from fmri_decode.models import ranks
 
 # Processes wait for each other after caching and rendering, whose shares can differ by hours.
 TIMEOUT = timedelta(hours=6)
@@ -57,5 +57,5 @@ def connect(trainer: Trainer) -> None:
     """Start and join the other processes now, so that all that comes before the first batch is shared too."""
     if trainer.strategy.launcher:
         trainer.strategy.launcher.launch(trainer.strategy.setup_environment, trainer=trainer)
-    if ranks.own():
+    if collectives.rank():
         logging.getLogger("fmri_decode").setLevel(logging.ERROR)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from lightning import Trainer
 
-from fmri_decode.cluster.launch import job_id
+from fmri_decode.distributed.launch import job_id
 from fmri_decode.files import append_lines, drop_torn_line
 
 FILE_NAME = "run.jsonl"

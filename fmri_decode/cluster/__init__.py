@@ -1,1 +1,0 @@
-"""Running on several processes, and under a scheduler."""

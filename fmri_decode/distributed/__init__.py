@@ -1,0 +1,1 @@
+"""Running one command in several processes: launchers, collectives and Lightning strategies."""
