@@ -174,7 +174,7 @@ def semantic_step(_: Path) -> None:
         vectors = shot_means(twin.encoder(batch.scans, batch.subjects).pooled, batch.labels.shot_lengths)
         logits = twin.tasks["labels"].classifier(vectors)
         present = functional.one_hot(torch.zeros(len(logits), dtype=torch.long), 80).float()
-        mixing = losses.mixco(len(true), 1.0, 0.5, true.device, seed=0)
+        mixing = losses.mixco([row // 2 for row in range(len(true))], 1.0, 0.5, batch.seeds)
         tokens, blended = task.mlp(mixing @ vectors).view(true.shape), torch.tensordot(mixing, true, 1)
         ours, theirs = functional.normalize(tokens.flatten(1)), functional.normalize(true.flatten(1))
         soft = mixing @ (theirs @ theirs.T / task.temperature).softmax(dim=1)

@@ -18,6 +18,7 @@ from fmri_decode.models.adapters import under_own_names
 from fmri_decode.store import OWN_CAPTIONS, Store
 
 USAGE = "decode-cli adapt --ckpt_path CKPT --data.store STORE --trainer.default_root_dir RUN [--lora_rank N] ..."
+OPTIMISER_OPTIONS = {"learning_rate", "weight_decay", "warmup", "schedule", "loss_weights", "shard_optimizer"}
 
 
 def as_fit(config: dict[str, Any], arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
@@ -40,7 +41,7 @@ def as_fit(config: dict[str, Any], arguments: list[str]) -> tuple[dict[str, Any]
             f"{store.path} has no new subject with training {kind}; the model knows {list(known)}. "
             "Give a new person a name of their own."
         )
-    if config.get("model", {}).keys() - {"learning_rate", "weight_decay", "warmup", "schedule", "loss_weights"}:
+    if config.get("model", {}).keys() - OPTIMISER_OPTIONS:
         raise UserError("`adapt` keeps the model as it is. Of its options, change only those of the optimiser.")
     groups = [*(parent.config["model"].get("adapted") or ()), {"subjects": new, "lora_rank": given.lora_rank}]
     own = {

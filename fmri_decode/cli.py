@@ -4,14 +4,15 @@ import argparse
 import json
 import logging
 import os
-import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from fmri_decode.distributed import failures
 from fmri_decode.distributed.launch import launch
-from fmri_decode.errors import STOP_SIGNALS, UserError
+from fmri_decode.errors import UserError
 from fmri_decode.evaluation_cli import LIGHT_METRICS, METRICS_HELP, TEST_METRICS, add_commands, metric_specs
 from fmri_decode.prepare_cli import CAPTIONS_HELP, add_bids_options, add_prepare, add_run_options
 
@@ -30,25 +31,33 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger = logging.getLogger("fmri_decode")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
-    # As an exception, a scheduler's request to stop removes half-written files on its way out.
-    for stop in STOP_SIGNALS:
-        signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    failures.exit_on_stop_signals()
     try:
         dispatch(list(sys.argv[1:] if argv is None else argv))
-    except UserError as error:
+    except BaseException as error:
+        failures.announce(error)
+        return failures.leave(_report(error))
+    return failures.leave(0)
+
+
+def _report(error: BaseException) -> int:
+    """Print what ended the command, and give its exit status."""
+    if isinstance(error, SystemExit):
+        return error.code if isinstance(error.code, int) else int(error.code is not None)
+    if isinstance(error, KeyboardInterrupt):
+        return 130
+    if isinstance(error, UserError):
         # A loader worker's error arrives wrapped in its traceback.
         print(f"decode-cli: {str(error).rpartition('UserError: ')[2].strip()}", file=sys.stderr)
-        return 1
-    except OSError as error:
+    elif isinstance(error, OSError):
         print(f"decode-cli: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return 0
+    else:
+        traceback.print_exception(error)
+    return 1
 
 
 def dispatch(argv: list[str]) -> None:
-    if launch().rank and argv and argv[0] not in (*TRAINING_COMMANDS, "render", "annotate"):
+    if launch().rank and argv and argv[0] not in (*TRAINING_COMMANDS, "render", "annotate", "run"):
         return  # the other commands are the first process's alone
     if argv and argv[0] in TRAINING_COMMANDS:
         from fmri_decode import training_cli

@@ -58,9 +58,7 @@ def render(
         renderer = registry.build("renderer", model.specs["renderer"], context)
         marks = {(p.subject, p.name): p.model_dump(include=MARKS, exclude_defaults=True) for p in predictions}
         writer, size = FolderWriter(scratch, renderer, marks), renderer.batch_size
-        for start in progress(
-            range(0, len(predictions), size)[collectives.rank() :: collectives.world_size()], "Rendering", "batch"
-        ):
+        for start in progress(collectives.dealt(range(0, len(predictions), size)), "Rendering", "batch"):
             with located(folder / FILE_NAME):
                 samples = [
                     Decoded.load(prediction.embeddings_in(folder)) for prediction in predictions[start : start + size]

@@ -18,16 +18,18 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins import CheckpointIO, Precision
 
 from fmri_decode import adapting, registry
 from fmri_decode import config as configs
 from fmri_decode.callbacks.checkpoints import MONITOR, RunCheckpoints
+from fmri_decode.callbacks.failures import EndTogether
 from fmri_decode.checkpoint import Checkpoint, describe_run
 from fmri_decode.checkpoint_file import CHECKPOINT_MINUTES, CheckpointFiles
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.distributed import collectives
 from fmri_decode.distributed.launch import is_requeued, job_id
-from fmri_decode.distributed.strategies import connect, placement
+from fmri_decode.distributed.strategies import DDP_NAMES, connect, placement
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.evaluate import describe, score_folder
 from fmri_decode.evaluation.scoring import complete_metrics
@@ -177,10 +179,6 @@ class DecodeCLI(LightningCLI):
             options.data.subjects = options.model.adapted[-1]["subjects"]
         if options.data.seed is None:
             options.data.seed = int(options.seed_everything)
-        if options.trainer.precision is None:
-            options.trainer.precision = default_precision(options.trainer.accelerator)
-        if str(options.trainer.precision).endswith("-true") and options.trainer.precision != "32-true":
-            raise UserError(f"--trainer.precision {options.trainer.precision} is not supported. Use bf16-mixed.")
         # Inside a Slurm job, Lightning would load such a file unasked, whoever left it there.
         if stray := job_id() and next(Path(options.trainer.default_root_dir or ".").glob("*hpc_ckpt_*"), None):
             raise UserError(f"{stray} is another program's checkpoint. Choose another --trainer.default_root_dir.")
@@ -205,15 +203,34 @@ class DecodeCLI(LightningCLI):
             self.save_config_callback = None
             kwargs.update(logger=False, enable_checkpointing=False)
         given = self._get(self.config_init, "trainer")
-        if given["plugins"] or (self.subcommand == "fit" and given["enable_checkpointing"] is False):
-            raise UserError("--trainer.plugins and enable_checkpointing are not supported. Leave them out.")
-        kwargs |= placement(given["devices"], given["num_nodes"], given["strategy"])
-        kwargs["plugins"].append(CheckpointFiles())
-        built = self._instantiate_trainer({**given, **kwargs}, extra)
-        if built.world_size > 1 and built.precision == "16-mixed":
-            raise UserError("several devices cannot share one loss scale for 16-mixed. Use bf16-mixed or 32-true.")
+        if self.subcommand == "fit" and given["enable_checkpointing"] is False:
+            raise UserError("a fit must save its checkpoints. Leave --trainer.enable_checkpointing out.")
+        built = self._instantiate_trainer({**given, **kwargs, **self._engine(given)}, [*extra, EndTogether()])
+        trainer.precision = built.precision
+        if built.precision.endswith("-true") and built.precision != "32-true":
+            raise UserError(f"--trainer.precision {built.precision} is not supported. Use bf16-mixed.")
+        if self._is_sharded and built.world_size > 1:
+            if built.precision == "16-mixed":
+                raise UserError("cluster/sharded cannot share one loss scale for 16-mixed. Use bf16-mixed or 32-true.")
+            if given["strategy"] not in DDP_NAMES:
+                raise UserError("cluster/sharded has a strategy of its own. Leave --trainer.strategy out.")
         connect(built)
         return built
+
+    def _engine(self, given: Any) -> dict[str, Any]:
+        """Settle the trainer's devices, strategy, plug-ins and precision, from the options that were ``given``."""
+        plugins = _as_list(given["plugins"])
+        if any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+            raise UserError("a CheckpointIO plug-in would bypass the checksums and migrations. Leave it out.")
+        options = {name: given[name] for name in ("devices", "num_nodes", "strategy", "accelerator")}
+        engine = placement(**options, plugins=[*plugins, CheckpointFiles()], sharded=self._is_sharded)
+        if given["precision"] is None and not any(isinstance(plugin, Precision) for plugin in plugins):
+            engine["precision"] = default_precision(given["accelerator"])
+        return engine
+
+    @property
+    def _is_sharded(self) -> bool:
+        return self.subcommand == "fit" and self.model.shard_optimizer
 
     def fit(self, model: MultiTask, datamodule: StoreDataModule, ckpt_path: str | None) -> None:
         trainer, options = self.trainer, self.options
@@ -298,6 +315,10 @@ class DecodeCLI(LightningCLI):
     def _describe_run(self) -> dict[str, Any]:
         config = yaml.safe_load(self._parser("fit").dump(self.options, skip_none=False))
         return describe_run(config, self.model, self.datamodule, self.trainer)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [*value] if isinstance(value, list) else [value] if value else []
 
 
 @contextmanager

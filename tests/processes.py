@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import itertools
 import multiprocessing
 import os
@@ -10,10 +11,15 @@ import signal
 import socket
 import sys
 import tempfile
+import threading
+import time
 from pathlib import Path
 
 import torch
+from torch.distributed.tensor import DTensor
 
+ENGINES = {"ddp": [], "fsdp": ["cluster/sharded"]}
+"""The configs that choose each way of training on several devices."""
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
     [
@@ -90,6 +96,7 @@ def _wrap(target, before):
         before(*args)
         return original(*args, **kwargs)
 
+    wrapped.__signature__ = inspect.signature(original)  # by which Lightning decides what to pass
     setattr(owner, name, wrapped)
 
 
@@ -114,6 +121,35 @@ def _signal_at(target, call, number, rank, group):
 def signal_at(target, call, number=signal.SIGKILL, rank=0, group=False):
     """A hook by which a process signals itself, or the group that it leads, at that ``call`` of ``target``."""
     return functools.partial(_signal_at, target, call, number, rank, group)
+
+
+def _stuck_at(target, rank):
+    def wait_as_nccl_does(*_):
+        for number in (signal.SIGTERM, signal.SIGUSR1):
+            signal.signal(number, signal.SIG_IGN)
+        time.sleep(600)
+
+    if int(os.environ["RANK"]) == rank:
+        _wrap(target, wait_as_nccl_does)
+
+
+def stuck_at(target, rank):
+    """A hook by which a process waits at ``target`` and heeds no signal, as for a peer that NCCL has lost."""
+    return functools.partial(_stuck_at, target, rank)
+
+
+def _raise_at(target, rank):
+    def fail(*_):
+        # Stands in for the destruction of NCCL's process group, which an orderly exit would wait for.
+        threading.Thread(target=time.sleep, args=[600]).start()
+        raise MemoryError("out of memory")
+
+    if int(os.environ["RANK"]) == rank:
+        _wrap(target, fail)
+
+
+def raise_at(target, rank):
+    return functools.partial(_raise_at, target, rank)
 
 
 def _kill_while_saving(call):
@@ -149,7 +185,9 @@ def record(target, path, extract):
 
 
 def gradients(model, *_):
-    return {name: parameter.grad for name, parameter in model.named_parameters()}
+    """Whole, if they are sharded."""
+    found = {name: parameter.grad for name, parameter in model.named_parameters()}
+    return {name: grad.full_tensor() if isinstance(grad, DTensor) else grad for name, grad in found.items()}
 
 
 def items(_, given):

@@ -1,6 +1,7 @@
 """Two gloo processes against one."""
 
 import copy
+import itertools
 import json
 import os
 import re
@@ -16,11 +17,11 @@ import tiny_presets
 import torch
 from commands import cli, fit, fit_command, predict, predict_command, refused
 from PIL import Image
-from processes import gradients, items, no_dropout, record, succeed
+from processes import ENGINES, gradients, items, no_dropout, record, succeed
 
 from fmri_decode.checkpoint import Checkpoint
 from fmri_decode.commands.fetch import wanted_files
-from fmri_decode.distributed.optimiser import FusedAdamW
+from fmri_decode.models.optimiser import FusedAdamW
 from fmri_decode.store import Store
 
 CPU = ["--trainer.accelerator", "cpu"]
@@ -63,17 +64,24 @@ def commands(tiny, painters, phantom, webvid, tmp_path_factory):
 )
 def test_two_processes_give_the_gradients_of_one(commands, tmp_path, name):
     configs, store, options = commands[name]
-    for ranks in (1, 2):
+    for ranks, engine in ((1, "1"), (2, "ddp"), (2, "fsdp")):
         # The rate is tiny because Adam would turn rounding errors in gradients near 0 into whole steps.
         command = fit_command(
-            configs, store, tmp_path / f"run-{ranks}", *options, *UNEVEN, *CPU, "--model.learning_rate", 1e-9
+            [*configs, *ENGINES.get(engine, [])],
+            store,
+            tmp_path / f"run-{engine}",
+            *options,
+            *UNEVEN,
+            *CPU,
+            "--model.learning_rate",
+            1e-9,
         )
-        succeed(command, no_dropout, record(AFTER_SUMMING, tmp_path / str(ranks), gradients), ranks=ranks)
+        succeed(command, no_dropout, record(AFTER_SUMMING, tmp_path / engine, gradients), ranks=ranks)
     for step in range(3):
         alone = torch.load(tmp_path / f"1/0-{step}.pt")
         assert sum(gradient is not None and bool(gradient.any()) for gradient in alone.values()) > 10
-        for rank in range(2):
-            torch.testing.assert_close(torch.load(tmp_path / f"2/{rank}-{step}.pt"), alone, atol=1e-5, rtol=1e-5)
+        for engine, rank in itertools.product(ENGINES, range(2)):
+            torch.testing.assert_close(torch.load(tmp_path / f"{engine}/{rank}-{step}.pt"), alone, atol=1e-5, rtol=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -164,9 +172,10 @@ def test_the_fused_step_with_clipping_is_torchs_own():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
-def test_a_loss_that_is_not_finite_stops_both_processes_and_names_the_task(tiny, runs, tmp_path):
+@pytest.mark.parametrize("engine", ["ddp", pytest.param("fsdp", marks=pytest.mark.slow)])
+def test_a_loss_that_is_not_finite_stops_both_processes_and_names_the_task(tiny, runs, tmp_path, engine):
     statuses, printed = processes.run(
-        fit_command(tiny.mindshot, runs, tmp_path, "--model.learning_rate", 1e30, *CPU), ranks=2
+        fit_command([*tiny.mindshot, *ENGINES[engine]], runs, tmp_path, "--model.learning_rate", 1e30, *CPU), ranks=2
     )
     assert statuses == [1, 1]
     assert re.search(r"losses \[.*caption/nll.*\] are not finite", printed)

@@ -8,7 +8,7 @@ import lab
 import pytest
 import torch
 from commands import cli, fit, fit_command, predict, predict_command, refused
-from processes import full_disk, kill_while_saving, run, signal_at, succeed
+from processes import ENGINES, full_disk, kill_while_saving, run, signal_at, succeed
 
 from fmri_decode.checkpoint import Checkpoint
 from fmri_decode.store import Store
@@ -66,6 +66,20 @@ def test_a_fit_killed_again_and_again_ends_as_an_unbroken_one(tiny, runs, tmp_pa
     succeed(command, env=job(7, 5))
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
     succeed(command, env=job(7, 6))  # killed after its last checkpoint, it has nothing left to do
+    assert_same_run(tmp_path / "broken", tmp_path / "whole")
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.slow
+def test_two_processes_that_are_killed_and_stopped_end_as_unbroken_ones(tiny, runs, tmp_path, engine):
+    configs = [*tiny.mindshot, *ENGINES[engine]]
+    options = ["--trainer.max_epochs", 3, "--trainer.accumulate_grad_batches", 2, *EVERY_STEP]
+    succeed(fit_command(configs, runs, tmp_path / "whole", *options), ranks=2)
+    command = fit_command(configs, runs, tmp_path / "broken", *options)
+    assert run(command, signal_at(STEP, 4, rank=1), ranks=2, env=job(7, 0))[0] == [1, -signal.SIGKILL]
+    assert run(command, signal_at(STEP, 3, signal.SIGUSR1, rank=1), ranks=2, env=job(7, 1))[0] == [138, 138]
+    assert run(command, signal_at(VALIDATION, 1), ranks=2, env=job(7, 2))[0] == [-signal.SIGKILL, 1]
+    succeed(command, ranks=2, env=job(7, 3))
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
 
 

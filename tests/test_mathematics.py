@@ -57,10 +57,10 @@ def test_soft_clip(seed):
 
 @given(seeds)
 def test_mixco_blends_labels_as_it_blends_samples(seed):
-    torch.manual_seed(seed)
-    mixing = losses.mixco(6, 1.0, 1.0, torch.device("cpu"))
+    mixing = losses.mixco([0, 0, 0, 1, 1, 2], 1.0, 1.0, range(seed, seed + 6))
     np.testing.assert_allclose(mixing.sum(dim=1), 1, atol=1e-6)
-    assert ((mixing > 0).sum(dim=1) <= 2).all()
+    assert (mixing > 0).sum(dim=1).tolist() == [2, 2, 2, 2, 2, 1]
+    torch.testing.assert_close(mixing[3:5, 3:5], losses.mixco([7, 7], 1.0, 1.0, [seed + 3, seed + 4]))
     shots, target = draw(seed, 6, 4), draw(seed + 1, 6, 4)
     logits, labels = cosines(mixing @ shots, target) / 0.2, mixing.numpy()
     expected = (cross_entropy(logits, labels) + cross_entropy(logits.T, labels.T)) / 2

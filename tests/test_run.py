@@ -6,7 +6,9 @@ from collections import Counter
 import cinema
 import lab
 import numpy as np
+import processes
 import pytest
+import torch
 from commands import cli, refused
 
 from fmri_decode import training_cli
@@ -81,6 +83,24 @@ def test_folds_by_stimulus_with_another_preset(trials, tiny, tmp_path):
     assert results(tmp_path)["folds"]["by"] == "stimulus"
     assert results(tmp_path)["overall"]["pixcorr"]["value"] > 0.9
     assert not (tmp_path / "pooled").exists()
+
+
+@pytest.mark.slow
+def test_a_launchers_processes_share_the_folds(trials, tiny, tmp_path):
+    options = ["--config", "ridge", "--config", tiny.mindshot[1], "--folds", 3, "--metrics", "pixels"]
+    cli("run", trials, "--out", tmp_path / "one", *options)
+    hook = processes.record("fmri_decode.commands.run:write_fold", tmp_path / "folds", fold_number)
+    printed = processes.succeed(["run", trials, "--out", tmp_path / "two", *options], hook, ranks=2)
+    folds = {path.stem: torch.load(path) for path in (tmp_path / "folds").iterdir()}
+    assert folds == {"0-0": 0, "1-0": 1, "0-1": 2}
+    assert results(tmp_path / "two")["overall"] == results(tmp_path / "one")["overall"]
+    assert printed.count("report.html") == 1
+    files = [{p.relative_to(folder).parts[:3] for p in folder.glob("fold-*/*/*")} for folder in tmp_path.glob("???")]
+    assert files[0] == files[1]
+
+
+def fold_number(store, plan, fold, *_):
+    return fold
 
 
 @pytest.mark.slow

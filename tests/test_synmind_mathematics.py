@@ -128,8 +128,7 @@ def test_equation_7(case):
 
 
 def test_mixco_draws_uniform_blends():
-    torch.manual_seed(0)
-    own = losses.mixco(2000, 1.0, 1.0, torch.device("cpu")).diagonal().numpy()
+    own = losses.mixco(np.arange(2000) // 2, 1.0, 1.0, range(2000)).diagonal().numpy()
     np.testing.assert_allclose(np.quantile(own, [0.1, 0.5, 0.9]), [0.1, 0.5, 0.9], atol=0.04)
 
 

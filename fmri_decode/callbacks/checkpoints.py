@@ -79,9 +79,7 @@ class RunCheckpoints(Checkpoint):
         if trainer.sanity_checking or trainer.state.fn != TrainerFn.FITTING:
             return
         score = float(trainer.callback_metrics[MONITOR])
-        if collectives.on_first(
-            lambda: score >= self.best_score or not (self._best_so_far and self._best_so_far.exists())
-        ):
+        if collectives.on_first(lambda: score >= self.best_score or not self._has_best()):
             self.best_score, self._best_so_far = score, self.best
             self._save(trainer, self.best)
         # Gradients that are still being accumulated are in no checkpoint.
@@ -112,9 +110,12 @@ class RunCheckpoints(Checkpoint):
         self._save(trainer, self.last)
         self._best_so_far, self._saved_at = self.best, time.monotonic()
 
+    def _has_best(self) -> bool:
+        return self._best_so_far is not None and self._best_so_far.exists()
+
     def _bring_best(self) -> None:
         """The best.ckpt beside a last.ckpt is always of the same run."""
-        if not (self._best_so_far and self._best_so_far.exists()):
+        if not (self._best_so_far and self._has_best()):
             self.best.unlink(missing_ok=True)
         elif self._best_so_far.resolve() != self.best.resolve():
             with atomic(self.best) as scratch:
@@ -122,9 +123,13 @@ class RunCheckpoints(Checkpoint):
 
     @staticmethod
     def _save(trainer: Trainer, path: Path) -> None:
-        for name, parameter in trainer.lightning_module.named_parameters():
-            if not parameter.sum().isfinite():
-                raise UserError(f"{name} is not finite at step {trainer.global_step}. Lower model.learning_rate.")
         # Not `save_checkpoint`, after which the other processes would wait for a first one that has failed.
         content = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
-        collectives.on_first(lambda: trainer.strategy.checkpoint_io.save_checkpoint(content, path))
+
+        def write() -> None:
+            for name, _ in trainer.lightning_module.named_parameters():
+                if not content["state_dict"][name].sum().isfinite():
+                    raise UserError(f"{name} is not finite at step {trainer.global_step}. Lower model.learning_rate.")
+            trainer.strategy.checkpoint_io.save_checkpoint(content, path)
+
+        collectives.on_first(write)

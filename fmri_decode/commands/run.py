@@ -1,5 +1,6 @@
-"""`decode-cli run`: from a study or a store to a report, in one process, cross-validated if asked."""
+"""`decode-cli run`: from a study or a store to a report, cross-validated if asked."""
 
+import itertools
 import json
 import logging
 import re
@@ -16,6 +17,9 @@ from fmri_decode import config as configs
 from fmri_decode import registry, training_cli
 from fmri_decode.commands.sources import Source
 from fmri_decode.datamodules.pooling import NothingToPool
+from fmri_decode.distributed import collectives
+from fmri_decode.distributed.launch import working_alone
+from fmri_decode.distributed.strategies import connect_for_separate_work
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.compare import as_text, compare
 from fmri_decode.evaluation.evaluate import describe, evaluate
@@ -33,6 +37,7 @@ log = logging.getLogger(__name__)
 
 RECIPES: dict[Kind, str] = {"runs": "video-small", "trials": "image-small"}
 JOB_FILE, STORE_FILE, LOCK, FITTED, DECODED = "job.json", "store.h5", ".lock", ".fitted", "decoded"
+NEW_STORE_FILE = f".new.{STORE_FILE}"
 SET_HERE = ("--data.store", "--trainer.default_root_dir", "--ckpt_path", "--trainer.devices", "--trainer.num_nodes")
 QUIET = ["--trainer.enable_model_summary", "false"]
 
@@ -48,46 +53,75 @@ def run(
 ) -> None:
     """Import, fit, decode and evaluate into ``out``. The same command goes on after the folds that are done.
 
-    ``options`` are `--config` and whatever else `fit` takes.
+    ``options`` are `--config` and whatever else `fit` takes. Under a launcher, the fits are dealt to its processes.
     """
     specs = complete_metrics(metric_specs(metrics))
     if taken := [option for option in options if option.partition("=")[0] in SET_HERE]:
-        raise UserError(f"`run` sets {taken[0]} itself, and works on one device. Leave it out, or use `fit`.")
+        raise UserError(f"`run` sets {taken[0]} itself, and fits each fold on one device. Leave it out, or use `fit`.")
     configs.gather(options)  # a mistyped config is refused before the import
-    imported = out / f".new.{STORE_FILE}"
+    with _without_greetings():
+        connect_for_separate_work()
+        with collectives.held_by_first(_locked(out)):
+            path, plan, fit_options, regions = collectives.on_first(
+                lambda: _prepare(source, out, folds, rois, seed, options)
+            )
+            analysis = _Analysis(Store(path), plan, fit_options, specs, out / "cache")
+            folders = {region: out / REGIONS / safe_name(region) for region in regions}
+            voxels_of = {out: None} | {folder: regions[region] for region, folder in folders.items()}
+            fits = collectives.dealt(list(itertools.product(voxels_of, range(analysis.n_folds))))
+            with working_alone():
+                for folder, fold in fits:
+                    analysis.decode_fold(folder, fold, voxels_of[folder])
+            collectives.barrier()
+            collectives.on_first(lambda: _report(analysis, out, folders))
+
+
+@contextmanager
+def _locked(out: Path) -> Iterator[None]:
     # An import that was interrupted leaves these, and no job yet.
-    ours = {out / LOCK, imported, out / f".{imported.name}.partial"}
+    ours = {out / LOCK, out / NEW_STORE_FILE, out / f".{NEW_STORE_FILE}.partial"}
     if out.exists() and not (out / JOB_FILE).exists() and (out.is_file() or set(out.iterdir()) - ours):
         raise UserError(f"{out} is not an empty folder, nor one that `run` began. Choose another --out.")
-    with exclusive(out / LOCK, f"another `run` is writing to {out}. Choose another --out."), _without_greetings():
-        try:
-            store = source.open(imported, seed, whole=folds is not None)
-            kind, fit_options = _with_recipe(store, options)
-            plan = None if folds is None else plan_folds(store, kind, folds, seed)
-            if plan is None and not any(recording.shots for recording in store.recordings("test", kind)):
-                raise UserError(
-                    f"{source.path} has no labelled {kind} in test. Add some, or cross-validate with --folds."
-                )
-            regions = region_voxels(rois, store) if rois else {}
-            _claim(out, _job(store, fit_options, folds, seed, regions))
-            store = Store(imported.replace(out / STORE_FILE)) if imported.exists() else store
-        finally:
-            imported.unlink(missing_ok=True)
-        analysis = _Analysis(store, plan, ["--seed_everything", str(seed), *fit_options], specs, out / "cache")
-        analysis.decode(out, None, None)
-        if pooled := analysis.score_pooled(out):
-            print(f"\nViewers pooled: {describe(pooled)}")
-        folders = {region: out / REGIONS / safe_name(region) for region in regions}
-        for region, folder in folders.items():
-            analysis.decode(folder, region, regions[region])
-            analysis.score_pooled(folder)
-            evaluate(folder, store, specs)
-        print(f"\nEach subject alone: {describe(evaluate(out, store, specs))}")
-        if folders:
-            table = as_text(compare([out, *folders.values()], ["(all voxels)", *folders], None), "markdown")
-            (out / "regions.md").write_text(f"{table}\n", encoding="utf-8")
-            scores_table = table.partition("\n\n")[0]
-            print(f"\n{scores_table}\nPaired tests of the regions are in {out / 'regions.md'}")
+    with exclusive(out / LOCK, f"another `run` is writing to {out}. Choose another --out."):
+        yield
+
+
+@working_alone()
+def _prepare(
+    source: Source, out: Path, folds: int | None, rois: Sequence[str], seed: int, options: Sequence[str]
+) -> tuple[Path, FoldPlan | None, list[str], Mapping[str, Mapping[str, np.ndarray]]]:
+    """Import the data and claim ``out``. Returns the store's path, its folds, the options of a fit and the regions."""
+    imported = out / NEW_STORE_FILE
+    try:
+        store = source.open(imported, seed, whole=folds is not None)
+        kind, fit_options = _with_recipe(store, options)
+        plan = None if folds is None else plan_folds(store, kind, folds, seed)
+        if plan is None and not any(recording.shots for recording in store.recordings("test", kind)):
+            raise UserError(f"{source.path} has no labelled {kind} in test. Add some, or cross-validate with --folds.")
+        regions = region_voxels(rois, store) if rois else {}
+        _claim(out, _job(store, fit_options, folds, seed, regions))
+        path = imported.replace(out / STORE_FILE) if imported.exists() else store.path
+        return path, plan, ["--seed_everything", str(seed), *fit_options], regions
+    finally:
+        imported.unlink(missing_ok=True)
+
+
+@working_alone()
+def _report(analysis: "_Analysis", out: Path, regions: Mapping[str, Path]) -> None:
+    """Join and score the folds of all voxels, and those in each region's folder."""
+    analysis.join(out, None)
+    if pooled := analysis.score_pooled(out):
+        print(f"\nViewers pooled: {describe(pooled)}")
+    for region, folder in regions.items():
+        analysis.join(folder, region)
+        analysis.score_pooled(folder)
+        evaluate(folder, analysis.store, analysis.metrics)
+    print(f"\nEach subject alone: {describe(evaluate(out, analysis.store, analysis.metrics))}")
+    if regions:
+        table = as_text(compare([out, *regions.values()], ["(all voxels)", *regions], None), "markdown")
+        (out / "regions.md").write_text(f"{table}\n", encoding="utf-8")
+        scores_table = table.partition("\n\n")[0]
+        print(f"\n{scores_table}\nPaired tests of the regions are in {out / 'regions.md'}")
     print(f"\nOpen {(out / 'report.html').resolve().as_uri()}")
 
 
@@ -101,25 +135,32 @@ class _Analysis:
     metrics: list[dict[str, Any]]
     cache: Path
 
-    def decode(self, out: Path, region: str | None, voxels: Mapping[str, np.ndarray] | None) -> None:
-        """Decode from a region's ``voxels`` or from all, and join the predictions in ``out`` and its `pooled`."""
-        alone, pooled = [], []
-        for number in range(len(self.plan) if self.plan else 1):
-            name = f"fold-{number + 1}"
-            folder = out / name if self.plan else out
-            store = folder / STORE_FILE if self.plan or voxels else self.store.path
-            if (folder / FITTED).exists():
-                log.info("%s is fitted already.", folder)
-            else:
-                log.info("Fitting %s%s", folder, f" of {len(self.plan)}" if self.plan else "")
-                if store != self.store.path:
-                    write_fold(self.store, self.plan, number, store, voxels)
-                where = ["--data.store", str(store), "--trainer.default_root_dir", str(folder), "--overwrite"]
-                training_cli.run("fit", ["--data.cache_dir", str(self.cache), *QUIET, *self.fit_options, *where])
-                (folder / FITTED).touch()
-            alone.append(_predicted(folder, store, folder / DECODED))
-            with suppress(NothingToPool):
-                pooled.append(_predicted(folder, store, out / POOLED / (name if self.plan else DECODED), "--pool"))
+    @property
+    def n_folds(self) -> int:
+        return len(self.plan) if self.plan else 1
+
+    def decode_fold(self, out: Path, fold: int, voxels: Mapping[str, np.ndarray] | None) -> None:
+        """Fit and decode one fold from a region's ``voxels`` or from all, unless that is done already."""
+        alone, pooled = self._files(out, fold, is_region=voxels is not None)
+        folder, store = alone.predictions.parent, alone.store
+        if (folder / FITTED).exists():
+            log.info("%s is fitted already.", folder)
+        else:
+            log.info("Fitting %s%s", folder, f" of {len(self.plan)}" if self.plan else "")
+            if store != self.store.path:
+                write_fold(self.store, self.plan, fold, store, voxels)
+            where = ["--data.store", str(store), "--trainer.default_root_dir", str(folder), "--overwrite"]
+            training_cli.run("fit", ["--data.cache_dir", str(self.cache), *QUIET, *self.fit_options, *where])
+            (folder / FITTED).touch()
+        _predict(folder, alone)
+        with suppress(NothingToPool):
+            _predict(folder, pooled, "--pool")
+
+    def join(self, out: Path, region: str | None) -> None:
+        """Join the folds' predictions in ``out`` and its `pooled`."""
+        files = [self._files(out, fold, is_region=region is not None) for fold in range(self.n_folds)]
+        alone = [of_subjects for of_subjects, _ in files]
+        pooled = [of_viewers for _, of_viewers in files if (of_viewers.predictions / FILE_NAME).exists()]
         scheme, place = self.plan.scheme if self.plan else None, f"Region {region}" if region else "All voxels"
         join_folds(out, alone, self.store, scheme, place)
         if len(pooled) == len(alone):
@@ -135,6 +176,13 @@ class _Analysis:
         """Evaluate the pooled viewers, if every fold had some."""
         return evaluate(out / POOLED, self.store, self.metrics) if (out / POOLED / FILE_NAME).exists() else None
 
+    def _files(self, out: Path, fold: int, is_region: bool) -> tuple[FoldFiles, FoldFiles]:
+        """Say where a fold's store and predictions lie: those of each subject alone, and those of viewers pooled."""
+        name = f"fold-{fold + 1}"
+        folder = out / name if self.plan else out
+        store = folder / STORE_FILE if self.plan or is_region else self.store.path
+        return FoldFiles(folder / DECODED, store), FoldFiles(out / POOLED / (name if self.plan else DECODED), store)
+
 
 @contextmanager
 def _without_greetings() -> Iterator[None]:
@@ -149,11 +197,11 @@ def _without_greetings() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def _predicted(model: Path, store: Path, out: Path, *options: str) -> FoldFiles:
-    if not (out / FILE_NAME).exists():
-        where = ["--ckpt_path", str(model / "checkpoints" / "best.ckpt"), "--data.store", str(store), "--out", str(out)]
+def _predict(model: Path, files: FoldFiles, *options: str) -> None:
+    if not (files.predictions / FILE_NAME).exists():
+        checkpoint = model / "checkpoints" / "best.ckpt"
+        where = ["--ckpt_path", str(checkpoint), "--data.store", str(files.store), "--out", str(files.predictions)]
         training_cli.run("predict", [*where, *options])
-    return FoldFiles(out, store)
 
 
 def _with_recipe(store: Store, options: Sequence[str]) -> tuple[Kind, list[str]]:

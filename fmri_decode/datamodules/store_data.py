@@ -125,6 +125,8 @@ class StoreDataModule(LightningDataModule):
         self._stage = ""
         self.separate_subjects = False
         """Whether a held-out batch has one subject only, as a model with adapters for some needs."""
+        self.keeps_neighbours = False
+        """Whether a training batch is divided among the processes in pairs of samples, as MixCo needs."""
         self.resumed_at = 0, 0
         """The epoch that training starts in, and how many of its batches are done."""
 
@@ -174,6 +176,16 @@ class StoreDataModule(LightningDataModule):
                 f"{self.store.path}: {len(seen)} of the {split} {self.kind}, such as {name!r} of {subject!r}, "
                 f"hold recordings or stimuli that this model was trained or validated on. Take them out of {split}."
             )
+
+    def adopt(self, provenance: Provenance, stage: str) -> None:
+        """Take a trained model's ``provenance`` in place of this store's own, and check the ``stage`` against it."""
+        if stage == "fit" and provenance.fingerprint != self.store.fingerprint:
+            raise UserError(
+                f"{self.store.path} is not the store that this model was trained on. Use `decode-cli fit --init_from`."
+            )
+        self.provenance, self._stage = provenance, ""
+        self.__dict__.pop("_statistics", None)
+        self.setup(stage)
 
     def _seen_in(self, split: Split) -> set[tuple[str, str]]:
         films = seen_seconds(self.provenance.memory, self.store) if split == "test" else {}
@@ -299,7 +311,7 @@ class StoreDataModule(LightningDataModule):
         epoch, n_done = max(self.resumed_at, (self.trainer.current_epoch if self.trainer else 0, 0))
         # An epoch that ended within a group would shift every later batch against the groups.
         length = self._group_size * math.ceil((self.samples_per_epoch or stream.one_pass) / self._group_size)
-        batches = EpochBatches(length, self.training_batch_size, epoch, n_done)
+        batches = EpochBatches(length, self.training_batch_size, epoch, n_done, 2 if self.keeps_neighbours else 1)
         return self._loader(stream, batches, "train", "drawn")
 
     def val_dataloader(self) -> DataLoader:

@@ -1,7 +1,12 @@
 """Where this process stands among those that srun or torchrun started. Imports no torch."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+
+_ALONE = ContextVar("alone", default=False)
 
 
 @dataclass(frozen=True)
@@ -14,6 +19,11 @@ class Launch:
 
 
 def launch() -> Launch:
+    """Say where this process stands. One that is `working_alone` keeps only its place on the node, for its GPU."""
+    return Launch(local_rank=_launched().local_rank) if is_working_alone() else _launched()
+
+
+def _launched() -> Launch:
     """A batch script's own shell has SLURM_NTASKS too, but is one process. Only a step's variables count."""
     env = os.environ
     if "TORCHELASTIC_RUN_ID" in env:
@@ -22,6 +32,20 @@ def launch() -> Launch:
     if (size := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
         return Launch(int(env["SLURM_PROCID"]), int(env["SLURM_LOCALID"]), size, int(env["SLURM_STEP_NUM_NODES"]), True)
     return Launch()
+
+
+@contextmanager
+def working_alone() -> Iterator[None]:
+    """Let this process act as if no launcher had started it, on work that is all its own."""
+    token = _ALONE.set(True)
+    try:
+        yield
+    finally:
+        _ALONE.reset(token)
+
+
+def is_working_alone() -> bool:
+    return _ALONE.get()
 
 
 def job_id() -> str | None:

@@ -8,7 +8,7 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
-from fmri_decode.lightning_modules.shots import Share, Shots, shot_vectors
+from fmri_decode.lightning_modules.shots import Share, Shots, TrainingShots, shot_vectors
 from fmri_decode.lightning_modules.task import Columns, Task, available_targets
 from fmri_decode.models import losses
 from fmri_decode.models.encoders import Encoder, Probability
@@ -65,6 +65,7 @@ class AlignTask(Task):
                 self.heads[f"to_{name}"] = clip_head(*encoder.shot_shape, size, dropout)
         self.sharpening = nn.Parameter(torch.zeros(())) if learn_temperature else None
         self.loss, self.temperature, self.mixco, self.mixco_beta = loss, temperature, mixco, mixco_beta
+        self.mixes_neighbours = bool(mixco)
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
         terms = []
@@ -72,10 +73,10 @@ class AlignTask(Task):
         if self.sharpening is not None:
             temperature = (self.temperature * torch.exp(-10 * self.sharpening)).clamp(min=0.01)
         for name in self.sizes:
-            if not (shots := Shots.of_all_processes([name], features, batch, labels, self.reads_tokens)):
+            if not (shots := TrainingShots.having([name], features, batch, labels, self.reads_tokens)):
                 continue
             shots = shots.mixed(self.mixco, self.mixco_beta)
-            brain, true = shots.split.joined(self._embed(name, shots.vectors[shots.split.own])), shots.targets[name]
+            brain, true = shots.gathered(self._embed(name, shots.vectors)), shots.gathered_target(name)
             if self.loss == "infonce":
                 terms.append(losses.info_nce(brain, true, shots.ids, temperature, shots.mixing))
             else:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
 from fmri_decode.datamodules.store_data import StoreDataModule
-from fmri_decode.distributed import collectives
+from fmri_decode.distributed.whole_batch import gather, gather_means
 from fmri_decode.lightning_modules.task import Columns, MissingData, Task
 from fmri_decode.models.encoders import Encoder, Probability
 from fmri_decode.models.mappers import PrefixMapper, TokenProjector
@@ -105,20 +105,13 @@ class CaptionTask(Task):
         seeds, lengths = batch.seeds_of(labels.shot_lengths).tolist(), labels.shot_lengths.tolist()
         # Sorting by an exponential draw over the length takes shots in proportion to their scans.
         keys = {shot: random.Random(seeds[shot]).expovariate(lengths[shot]) for shot in answers}
-        offered = collectives.all_gather_object(
-            [(keys[shot], collectives.rank(), shot, len(answer)) for shot, answer in answers.items()]
-        )
-        chosen, n_answer_tokens, n_tokens, budget = [], 0, 0, self.token_budget
-        for _, rank, shot, length in sorted(itertools.chain(*offered)):
-            chosen += [shot] * (rank == collectives.rank())
-            n_answer_tokens, n_tokens = n_answer_tokens + length, n_tokens + self._n_tokens(length)
-            if n_tokens >= budget:
-                break
+        last_key = self._last_key_in_budget(gather([(keys[shot], len(answer)) for shot, answer in answers.items()]))
+        chosen = sorted((shot for shot in answers if keys[shot] <= last_key), key=keys.__getitem__)
         if not chosen:
-            return {"nll": features.tokens.new_zeros((), dtype=torch.float32)} if n_tokens else {}
-        own = [answers[shot] for shot in chosen]
-        weight = collectives.world_size() * sum(map(len, own)) / n_answer_tokens
-        return {"nll": weight * self.llm.loss(self.mapper(features.shots(labels.shot_lengths)[chosen]), own)}
+            return gather_means({}, 0)
+        chosen_answers = [answers[shot] for shot in chosen]
+        nll = self.llm.loss(self.mapper(features.shots(labels.shot_lengths)[chosen]), chosen_answers)
+        return gather_means({"nll": nll}, sum(map(len, chosen_answers)))
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         for shot, caption in zip(shots, self._write(self.mapper(features.shots(shot_lengths))), strict=True):
@@ -133,13 +126,26 @@ class CaptionTask(Task):
         # Held until the end of the split, so that short runs share passes through the LLM.
         return {"true": list(known.values()), "prefixes": self.mapper(features.shots(labels.shot_lengths)[list(known)])}
 
+    def finish_observing(self, batches: list[Columns]) -> None:
+        if captioned := [columns for columns in batches if columns]:
+            captions = iter(self._write(torch.cat([columns.pop("prefixes") for columns in captioned])))
+            for columns in captioned:
+                columns["decoded"] = list(itertools.islice(captions, len(columns["true"])))
+
     def summarise(self, columns: Columns) -> dict[str, float]:
-        passes = collectives.shared_map(self._write, columns["prefixes"].split(SHOTS_PER_PASS))
-        columns["decoded"] = list(itertools.chain(*passes))
         return caption_metrics(columns)
 
     def examples(self, columns: Columns) -> Sequence[tuple[str, str]]:
         return list(zip(columns["true"], columns["decoded"], strict=True))[:N_EXAMPLES]
+
+    def _last_key_in_budget(self, offered: list[tuple[float, int]]) -> float:
+        """Take the whole batch's (key, answer length) in the keys' order, until they fill `token_budget`."""
+        n_tokens, budget = 0, self.token_budget
+        for key, answer_length in sorted(offered):
+            n_tokens += self._n_tokens(answer_length)
+            if n_tokens >= budget:
+                return key
+        return math.inf
 
     def _n_tokens(self, answer_length: int) -> int:
         """Count a dialogue's tokens after the shared opening. The answer's end token is only predicted."""

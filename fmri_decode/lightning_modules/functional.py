@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
-from fmri_decode.distributed import collectives
+from fmri_decode.distributed.whole_batch import gather
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.task import Task
 from fmri_decode.models.encoders import Encoder
@@ -27,16 +27,12 @@ class FunctionalTask(Task):
             raise UserError("it needs the encoder `glfa` with an alignment_kernel. Set one, or set this task to null.")
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
-        own = [] if batch.is_filler else list(zip(labels.pairing, batch.subjects, batch.lengths, strict=True))
-        everyones = collectives.all_gather_object(own)
-        n_scans = [sum(length for _, _, length in samples) for samples in everyones]
-        maps, aligned = (
-            collectives.gather(features.extras[name][: n_scans[collectives.rank()]].float(), n_scans)
-            for name in ("maps", "aligned_maps")
-        )
+        local = [] if batch.is_filler else list(zip(labels.pairing, batch.subjects, batch.lengths, strict=True))
+        clips, subjects, lengths = zip(*gather(local), strict=True)
+        n_scans = sum(length for _, _, length in local)
+        maps, aligned = (gather(features.extras[name][:n_scans].float()) for name in ("maps", "aligned_maps"))
         inside = (maps != 0).any(dim=0)
         found = {"drift": (aligned - maps)[:, inside].square().mean()}
-        clips, subjects, lengths = zip(*itertools.chain(*everyones), strict=True)
         samples = zip(clips, subjects, aligned[:, inside].split(lengths), strict=True)
         gaps = [
             (a - b).square().mean()

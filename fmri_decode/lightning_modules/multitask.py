@@ -5,6 +5,8 @@ import logging
 import math
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any, Literal, cast
 
 import torch
@@ -12,17 +14,21 @@ from lightning import LightningModule
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor, nn
 
-from fmri_decode import registry
+from fmri_decode import checkpoint_file, registry
 from fmri_decode.batch import Batch, DataInfo, Features
+from fmri_decode.checkpoints.migrations import KEY, VERSION
+from fmri_decode.config import merge
+from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.distributed import collectives
-from fmri_decode.distributed.optimiser import FusedAdamW
-from fmri_decode.distributed.strategies import DataParallel
+from fmri_decode.distributed.strategies import allow_unused_parameters
+from fmri_decode.distributed.whole_batch import ready_for_backward
 from fmri_decode.errors import UserError, located
 from fmri_decode.lightning_modules.decoding import as_decoded, decode, pooled_features, segment
-from fmri_decode.lightning_modules.task import MissingData, Task, labels_of
+from fmri_decode.lightning_modules.task import MissingData, Task, labels_of, training_features
 from fmri_decode.models.adapters import add_adapters, select_adapter
 from fmri_decode.models.onednn import use_onednn
+from fmri_decode.models.optimiser import FusedAdamW
 from fmri_decode.models.weighting import LossWeights
 from fmri_decode.predictions import Decoded, ModelSummary
 from fmri_decode.pretrained import hub
@@ -74,7 +80,8 @@ class MultiTask(LightningModule):
         merge_repeats: Whether decoding joins neighbouring shots that get the same caption.
         test_on_true_shots: Whether `test` is given the true cuts, as validation always is.
         decoding_seed: With a stimulus's or run's name, seeds the priors and generators in `predict`.
-        shard_optimizer: Divides AdamW's state among the devices. It changes no result.
+        shard_optimizer: Has `decode-cli` divide the weights, gradients and AdamW's state among the devices, with FSDP2.
+            It changes no result. In Python, give the `Trainer` the strategy `FullySharded` in its place.
         compile_blocks: Runs the encoders' and priors' transformer blocks through `torch.compile`.
         adapted: The `subjects` and `lora_rank` of each time that `decode-cli adapt` added some. It sets this.
     """
@@ -101,6 +108,8 @@ class MultiTask(LightningModule):
         adapted: list[dict[str, Any]] | None = None,
     ) -> None:
         super().__init__()
+        self._options = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
+        self._loaded_provenance: Provenance | None = None
         self.specs = complete_plug_ins({"encoder": encoder, "tasks": tasks, "targets": targets, "renderer": renderer})
         if not self.specs["tasks"]:
             raise UserError("model.tasks is empty. Pass --config with a preset or a file; see `decode-cli modules`.")
@@ -169,8 +178,9 @@ class MultiTask(LightningModule):
 
     def setup(self, stage: str) -> None:
         data: StoreDataModule = self.trainer.datamodule  # type: ignore[attr-defined]
-        if self.trainer.world_size > 1 and not isinstance(self.trainer.strategy, DataParallel):
-            raise UserError("several devices need the strategy `fmri_decode.distributed.strategies.DataParallel`.")
+        if self._loaded_provenance:
+            data.adopt(self._loaded_provenance, stage)
+            data.separate_subjects = self.has_adapters
         self._seed = data.seed if data else 0
         if self.info is None:
             self._check_renderer()
@@ -188,6 +198,38 @@ class MultiTask(LightningModule):
             for task in self.named_tasks().values():
                 task.add_subjects(data, self.new_subjects)
             self.new_subjects = ()
+        if stage == "fit":
+            allow_unused_parameters(self.trainer)
+            data.keeps_neighbours = any(task.mixes_neighbours for task in self.named_tasks().values())
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: str | Path, map_location: str | torch.device | None = None, **options: Any
+    ) -> "MultiTask":
+        """Build the model that a checkpoint holds, on the CPU or at ``map_location``, with any ``options`` changed.
+
+        A `StoreDataModule` that it is then used with is normalised and checked against its training data.
+        """
+        content = checkpoint_file.load(Path(checkpoint_path))
+        entry = content[KEY]
+        if entry["version"] != VERSION:
+            raise UserError(f"{checkpoint_path} is of the later format {entry['version']}. Upgrade fmri-decode.")
+        model = cls(**merge(entry["config"]["model"], options))
+        model.build(DataInfo(**entry["info"]))
+        model.load_state_dict(content["state_dict"])
+        model._loaded_provenance = Provenance(**entry["provenance"])
+        return model.to(map_location or "cpu")
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Give a checkpoint of a plain `Trainer` what `load_from_checkpoint` needs. `decode-cli` adds more."""
+        if KEY not in checkpoint:
+            provenance = self.trainer.datamodule.provenance  # type: ignore[attr-defined]
+            checkpoint[KEY] = {
+                "version": VERSION,
+                "config": {"model": self._options | self.specs},
+                "info": asdict(cast(DataInfo, self.info)),
+                "provenance": asdict(provenance),
+            }
 
     def _check_renderer(self) -> None:
         """Refuse at the start a model that would train to the end, and could then render nothing."""
@@ -218,37 +260,34 @@ class MultiTask(LightningModule):
             torch.get_device_module(self.device).manual_seed(seed)
 
     def training_step(self, batch: Batch) -> Tensor:
-        """This process's part of the whole batch's loss."""
-        features, labels = self.encoder.read_batch(batch), labels_of(batch)
-        losses, counts = {}, {}
-        for label, task in self.named_tasks().items():
-            if task.gathers or not batch.is_filler:
-                for name, loss in task.losses(features, batch, labels).items():
-                    losses[key := f"{label}/{name}"] = loss
-                    counts[key] = 1 if task.gathers else task.n_items(batch, labels)
-        totals, means = self._over_processes(losses, counts)
-        if broken := [name for name, mean in means.items() if not math.isfinite(mean)]:
+        """Give the whole batch's loss, of which each process computes a part."""
+        features = training_features(self.encoder, batch)
+        losses = {
+            f"{label}/{name}": loss
+            for label, task in self.named_tasks().items()
+            for name, loss in task.whole_batch_losses(features, batch).items()
+        }
+        values = {name: loss.item() for name, loss in losses.items()}
+        if broken := [name for name, value in values.items() if not math.isfinite(value)]:
             raise UserError(
                 f"the losses {broken} are not finite at step {self.global_step}. Lower model.learning_rate."
             )
+        total = self.weights(losses).to(self.device)
         with torch.no_grad():
-            values = {f"train/{name}": mean for name, mean in means.items()}
-            self.log_dict(values | {f"weight/{name}": self.weights.weight(name) for name in means}, batch_size=1)
-            self.log("train/total", self.weights(means) if means else 0.0, prog_bar=True, batch_size=1)
-        # A process with nothing to learn from still has to take the step with the others.
-        nothing = torch.zeros((), device=self.device, requires_grad=True)
-        return nothing + (self.weights(losses, {name: counts[name] / totals[name] for name in losses}) if losses else 0)
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        collectives.sum_gradients(parameter for parameter in self.parameters() if parameter.requires_grad)
+            self.log_dict({f"train/{name}": value for name, value in values.items()}, batch_size=1)
+            self.log_dict({f"weight/{name}": self.weights.weight(name) for name in values}, batch_size=1)
+            self.log("train/total", total, prog_bar=True, batch_size=1)
+        return ready_for_backward(total, self)
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
     ) -> None:
-        if gradient_clip_val and gradient_clip_algorithm in (None, "norm") and isinstance(optimizer, FusedAdamW):
-            optimizer.clip(gradient_clip_val)
-        else:
+        if not (gradient_clip_val and isinstance(optimizer, FusedAdamW)):
             self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
+        elif gradient_clip_algorithm == "value":
+            optimizer.clip_values(gradient_clip_val)
+        else:
+            optimizer.clip(gradient_clip_val)
 
     def validation_step(self, batch: Batch) -> None:
         features = self.encoder.read_batch(batch)
@@ -303,7 +342,7 @@ class MultiTask(LightningModule):
             {"params": [p for p in parameters if p.ndim >= 2], "weight_decay": self.weight_decay},
             {"params": [p for p in parameters if p.ndim < 2], "weight_decay": 0.0},
         ]
-        optimizer = FusedAdamW(groups, self.learning_rate, self.shard_optimizer)
+        optimizer = FusedAdamW(groups, self.learning_rate)
         n_steps = self.trainer.estimated_stepping_batches
 
         def factor(step: int) -> float:
@@ -331,17 +370,6 @@ class MultiTask(LightningModule):
 
     def named_tasks(self) -> dict[str, Task]:
         return cast(dict[str, Task], dict(self.tasks.items()))
-
-    def _over_processes(
-        self, losses: dict[str, Tensor], counts: dict[str, int]
-    ) -> tuple[dict[str, float], dict[str, float]]:
-        """Of each loss that any process has: the number of its terms, and its mean."""
-        names = list(self.weights.fixed)
-        sums = torch.zeros(len(names), 2, device=self.device)
-        for name, loss in losses.items():
-            sums[names.index(name), 0], sums[names.index(name), 1] = counts[name], counts[name] * loss.detach()
-        found = {name: row for name, row in zip(names, collectives.all_reduce(sums).tolist(), strict=True) if row[0]}
-        return {name: n for name, (n, _) in found.items()}, {name: total / n for name, (n, total) in found.items()}
 
     def _report(self, stage: str) -> None:
         """Log each task's metrics, and the mean of their scores, which no loss weight affects."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
 from fmri_decode.datamodules.store_data import StoreDataModule
-from fmri_decode.lightning_modules.shots import Share, Shots
+from fmri_decode.lightning_modules.shots import Share, Shots, TrainingShots
 from fmri_decode.lightning_modules.task import Columns, Task, cosine_metrics, target_shape
 from fmri_decode.models import losses
 from fmri_decode.models.encoders import Encoder, Probability
@@ -62,7 +62,7 @@ class SemanticTask(Task):
         self.mean = TargetMean((n_tokens, width))
         self.mlp = nn.Sequential(ResidualMlp(encoder.width, depth, dropout), nn.Linear(encoder.width, n_tokens * width))
         self.prior = prior and registry.build("prior", prior, n_tokens, width)
-        self.output, self.centred = output, centred
+        self.output, self.centred, self.mixes_neighbours = output, centred, bool(mixco)
         self.captions: list[str] = []
         self.caption_vectors = torch.zeros(0, width, device="cpu")
 
@@ -81,20 +81,21 @@ class SemanticTask(Task):
         self.caption_vectors = torch.stack(vectors) if vectors else self.caption_vectors
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
-        if not (shots := Shots.of_all_processes([self.target], features, batch, labels)):
+        if not (shots := TrainingShots.having([self.target], features, batch, labels)):
             return {}
-        shots, split = shots.mixed(*self.mixco), shots.split
-        tokens, true = self.mean(self.mlp(shots.vectors[split.own])), shots.blended(self.target)
-        brain, unmixed = split.joined(tokens), shots.targets[self.target]
+        shots = shots.mixed(*self.mixco)
+        tokens, true = self.mean(self.mlp(shots.vectors)), shots.blended(self.target)
+        brain, unmixed = shots.gathered(tokens), shots.gathered_target(self.target)
         if self.centred:
             brain, unmixed = brain - self.mean.value, unmixed - self.mean.value
-        found = {
-            "softclip": losses.soft_clip(brain, unmixed, self.temperature, shots.mixing, False, shots.ids),
-            "mse": split.weight * nn.functional.mse_loss(tokens, true),
-        }
+        softclip = losses.soft_clip(brain, unmixed, self.temperature, shots.mixing, False, shots.ids)
+        over_rows = {"mse": nn.functional.mse_loss(tokens, true)}
         if self.prior:
-            found["prior"] = split.weight * self.prior.seeded_loss(tokens, true, shots.seeds[split.own])
-        return found
+            over_rows["prior"] = self.prior.seeded_loss(tokens, true, shots.seeds)
+        return {"softclip": softclip} | shots.means(over_rows)
+
+    def always_run(self) -> list[nn.Module]:
+        return [self.mlp]
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         tokens = regressed = self.mean(self.mlp(shot_means(features.pooled, shot_lengths)))

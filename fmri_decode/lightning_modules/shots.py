@@ -1,14 +1,14 @@
 """The shots of a batch beside their targets, for tasks that regress on them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
 from fmri_decode.batch import Batch, Features, Labels, shot_means
-from fmri_decode.distributed import collectives
+from fmri_decode.distributed.whole_batch import gather, gather_means
 from fmri_decode.models import losses
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -20,17 +20,15 @@ def shot_vectors(features: Features, shot_lengths: Tensor, tokens: bool) -> Tens
 
 @dataclass(frozen=True)
 class Shots:
-    """``vectors`` (mean pooled ones, or the encoder's shot tokens) of the shots that have the named targets."""
+    """Holds the ``vectors`` (mean pooled ones, or the encoder's shot tokens) of the shots that have some targets."""
 
     vectors: Tensor
     targets: dict[str, Tensor]
     ids: Tensor
-    mixing: Tensor | None = None
-    seeds: Sequence[int] = ()
 
     @classmethod
     def having(cls, names: list[str], features: Features, labels: Labels, tokens: bool = False) -> "Shots | None":
-        """The targets must be of one modality, so that a shot has all of them or none."""
+        """Select those with the named targets, which must be of one modality so that a shot has all or none."""
         if not labels.targets.keys() >= set(names):
             return None
         ids = labels.targets[names[0]].ids
@@ -39,38 +37,76 @@ class Shots:
         targets = {name: labels.targets[name].values[known] for name in names}
         return cls(shot_vectors(features, labels.shot_lengths, tokens)[known], targets, ids[known])
 
+
+@dataclass(frozen=True)
+class TrainingShots:
+    """Holds this process's shots of a training batch, and leads from them to the whole batch's losses.
+
+    A process that has none holds one stand-in, which counts for nothing, so that all processes run the same layers.
+
+    Attributes:
+        vectors: (n_rows, ...) from the encoder, after MixCo.
+        seeds: One for each row, the same in any process.
+        n_shots: How many rows count: all of them, or none.
+        ids: Of the whole batch's shots, equal for repeats of a stimulus.
+        mixing: MixCo's matrix for the whole batch, if it is on.
+    """
+
+    vectors: Tensor
+    seeds: list[int]
+    n_shots: int
+    ids: Tensor
+    _targets: dict[str, Tensor]
+    _pairs: list[int]
+    mixing: Tensor | None = None
+    _local_mixing: Tensor | None = None
+
     @classmethod
-    def of_all_processes(
+    def having(
         cls, names: list[str], features: Features, batch: Batch, labels: Labels, tokens: bool = False
-    ) -> "Shots | None":
-        """Those of the whole training batch, with their gradients. Each process then computes its `split.own` rows."""
+    ) -> "TrainingShots | None":
+        """Select as `Shots.having` does. It gives None only if no process has such a shot."""
         if not labels.targets.keys() >= set(names):
             return None
-        ids = labels.targets[names[0]].ids
-        known = ids >= 0
-        seeds = collectives.all_gather_object(batch.seeds_of(labels.shot_lengths)[known.cpu()].tolist())
-        if not any(lengths := list(map(len, seeds))):
+        local_ids = labels.targets[names[0]].ids
+        known = (local_ids >= 0).nonzero()[:, 0].tolist()
+        if not len(ids := gather(local_ids[known])):
             return None
-        vectors = collectives.gather(shot_vectors(features, labels.shot_lengths, tokens)[known], lengths)
-        targets = {name: collectives.gather(_rows(labels.targets[name].values, known), lengths) for name in names}
-        return cls(vectors, targets, collectives.gather(ids[known], lengths), seeds=[s for own in seeds for s in own])
+        rows = known or [0]
+        vectors = shot_vectors(features, labels.shot_lengths, tokens)[rows]
+        if not vectors.requires_grad:  # FSDP reduces a layer's gradients when those of its input are ready
+            vectors.requires_grad_(torch.is_grad_enabled())
+        targets = {name: labels.targets[name].values for name in names}
+        if len(rows) < len(local_ids):
+            targets = {name: values[rows] for name, values in targets.items()}
+        samples, seeds = batch.samples_of(labels.shot_lengths), batch.seeds_of(labels.shot_lengths)
+        return cls(vectors, seeds[rows].tolist(), len(known), ids, targets, [samples[row] // 2 for row in rows])
 
-    @property
-    def split(self) -> collectives.Split:
-        return collectives.Split(len(self.ids))
+    def mixed(self, share: float, beta: float) -> "TrainingShots":
+        """Blend a ``share`` of the vectors with another's (MixCo, SynMind eq. 4).
 
-    def mixed(self, share: float, beta: float) -> "Shots":
-        """With ``share`` of the vectors blended with another's (MixCo, SynMind eq. 4)."""
+        A partner is a shot of the same two neighbouring samples, which the data keeps in one process.
+        """
         if not share:
             return self
-        mixing = losses.mixco(len(self.vectors), beta, share, self.vectors.device, self.seeds[0])
-        return replace(self, vectors=losses.mix(mixing, self.vectors), mixing=mixing)
+        device, local = self.vectors.device, losses.mixco(self._pairs, beta, share, self.seeds)
+        whole = torch.block_diag(*gather([local] if self.n_shots else []))
+        local = local.to(device)
+        return replace(self, vectors=losses.mix(local, self.vectors), mixing=whole.to(device), _local_mixing=local)
 
     def blended(self, name: str) -> Tensor:
-        """The own rows of a target, mixed as the vectors were."""
-        target, own = self.targets[name], self.split.own
-        return target[own] if self.mixing is None else losses.mix(self.mixing[own], target)
+        """Give the rows' targets, mixed as their vectors were."""
+        target = self._targets[name]
+        return target if self._local_mixing is None else losses.mix(self._local_mixing, target)
 
+    def gathered(self, rows: Tensor) -> Tensor:
+        """Give the whole batch's rows of what was computed from ``vectors``."""
+        return gather(rows[: self.n_shots])
 
-def _rows(values: Tensor, known: Tensor) -> Tensor:
-    return values if known.all() else values[known]
+    def gathered_target(self, name: str) -> Tensor:
+        """Give the whole batch's unmixed targets."""
+        return self.gathered(self._targets[name])
+
+    def means(self, over_rows: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Turn losses that are means ``over_rows`` into means over the whole batch."""
+        return gather_means(over_rows, self.n_shots)

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
-from fmri_decode.distributed import collectives
+from fmri_decode.distributed.strategies import allow_unused_parameters
+from fmri_decode.distributed.whole_batch import gather, gather_means, ready_for_backward
 from fmri_decode.errors import UserError
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.predictions import DecodedShot
@@ -42,7 +43,9 @@ class Task(LightningModule):
     scores_cuts: ClassVar[bool] = False
     """Whether `observe` scores its own cuts. In a test, other tasks are given the predicted shots."""
     gathers: ClassVar[bool] = False
-    """Whether `losses` itself talks to the other processes, and gives values whose mean over them is the batch's."""
+    """Whether `losses` gives the whole batch's itself, through `whole_batch.gather`. Every process then calls it."""
+    mixes_neighbours: bool = False
+    """Whether it blends samples 0 and 1, 2 and 3, and so on, which must then go to one process."""
     reads_viewers: ClassVar[bool] = False
     """Whether it reads the voxels from `Batch.showings`, and so can pool viewers without an encoder."""
 
@@ -63,6 +66,10 @@ class Task(LightningModule):
     def n_items(self, batch: Batch, labels: Labels) -> int:
         """How many terms its losses are the mean of. Each process's losses are weighted by it."""
         return len(batch.scans)
+
+    def always_run(self) -> list[nn.Module]:
+        """Name large layers that `losses` calls once on every process or on none. Sharding frees them between uses."""
+        return []
 
     def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]] | None:
         """Per sample: the first scan of each shot after the first, and (n_scans - 1,) cut probabilities."""
@@ -85,6 +92,9 @@ class Task(LightningModule):
         """The same, from a batch of spliced probes."""
         return {}
 
+    def finish_observing(self, batches: list[Columns]) -> None:
+        """Change in place what this process observed of a split, for work that is cheaper on many batches at once."""
+
     def summarise(self, columns: Columns) -> dict[str, float]:
         """Metrics over a whole split. The one named ``score``, from 0 to 1, helps to choose the checkpoint."""
         return {}
@@ -104,6 +114,14 @@ class Task(LightningModule):
         """
         return {}
 
+    def whole_batch_losses(self, features: Features, batch: Batch) -> dict[str, Tensor]:
+        """Give the `losses` of the batch that all processes share."""
+        labels = labels_of(batch)
+        if self.gathers:
+            return self.losses(features, batch, labels)
+        local = {} if batch.is_filler else self.losses(features, batch, labels)
+        return gather_means(local, self.n_items(batch, labels) if local else 0)
+
     def collect(self, features: Features, batch: Batch) -> None:
         labels = labels_of(batch)
         observe = self.observe_splices if any(labels.splices) else self.observe
@@ -112,11 +130,10 @@ class Task(LightningModule):
 
     def finish(self) -> tuple[dict[str, float], Sequence[tuple[str, str]]]:
         """Metrics and examples of all that was collected in any process, which is then forgotten."""
+        self.finish_observing(self._observed)
         observed = defaultdict(list)
         # Batches were dealt in turn, so this is their order in a single process.
-        for found in itertools.chain(
-            *itertools.zip_longest(*collectives.all_gather_object(self._observed), fillvalue={})
-        ):
+        for found in itertools.chain(*itertools.zip_longest(*gather([self._observed]), fillvalue={})):
             for name, values in found.items():
                 observed[name].append(values)
         columns = {
@@ -133,12 +150,16 @@ class Task(LightningModule):
 
     def setup(self, stage: str) -> None:
         if stage == "fit":
-            self.prepare(self.trainer.datamodule)  # type: ignore[attr-defined]
+            data: StoreDataModule = self.trainer.datamodule  # type: ignore[attr-defined]
+            allow_unused_parameters(self.trainer)
+            if data:
+                data.keeps_neighbours = self.mixes_neighbours
+            self.prepare(data)
 
-    def training_step(self, batch: Batch) -> Tensor | None:
-        losses = self.losses(self.encoder.read_batch(batch), batch, labels_of(batch))
+    def training_step(self, batch: Batch) -> Tensor:
+        losses = self.whole_batch_losses(training_features(self.encoder, batch), batch)
         self._log_all("train", losses)
-        return torch.stack(list(losses.values())).sum() if losses else None
+        return ready_for_backward(sum(losses.values(), torch.zeros((), device=self.device)), self)
 
     def validation_step(self, batch: Batch) -> None:
         self.collect(self.encoder.read_batch(batch), batch)
@@ -151,6 +172,12 @@ class Task(LightningModule):
 
     def _log_all(self, stage: str, values: Mapping[str, Any]) -> None:
         self.log_dict({f"{stage}/{name}": value for name, value in values.items()}, batch_size=1)
+
+
+def training_features(encoder: Encoder, batch: Batch) -> Features:
+    """Encode a training batch. A filler gets no gradient, which would count its subject's layers as used."""
+    with torch.set_grad_enabled(not batch.is_filler):
+        return encoder.read_batch(batch)
 
 
 def labels_of(batch: Batch) -> Labels:

@@ -10,7 +10,7 @@ from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
-from fmri_decode.lightning_modules.shots import Share, Shots
+from fmri_decode.lightning_modules.shots import Share, Shots, TrainingShots
 from fmri_decode.lightning_modules.task import Columns, Task, cosine_metrics, target_shape
 from fmri_decode.models import losses
 from fmri_decode.models.assist import MapProjector, assist_stem, upsampler
@@ -71,6 +71,7 @@ class VisualTask(Task):
         self.tokens, self.latent, self.features = tokens, latent, features
         self.names = [name for name in (tokens, latent, features) if name]
         self.temperature, self.mixco, self.is_linear = temperature, (mixco, mixco_beta), not channels
+        self.mixes_neighbours = bool(mixco)
         self.distance = nn.L1Loss() if latent_loss == "l1" else nn.MSELoss()
         width = encoder.width
         self.mlp = ResidualMlp(width, depth, dropout)
@@ -96,20 +97,24 @@ class VisualTask(Task):
             self.latent_mean.fit(data.training_targets(self.latent).mean)
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
-        if not (shots := Shots.of_all_processes(self.names, features, batch, labels)):
+        if not (shots := TrainingShots.having(self.names, features, batch, labels)):
             return {}
-        shots, split = shots.mixed(*self.mixco), shots.split
-        hidden, stem = self._trunk(shots.vectors[split.own])
-        found = {}
+        shots = shots.mixed(*self.mixco)
+        hidden, stem = self._trunk(shots.vectors)
+        over_rows = {}
         if self.tokens:
             tokens, true = self.token_mean(self.token_head(hidden)), shots.blended(self.tokens)
-            found["prior"] = split.weight * self.prior.seeded_loss(tokens, true, shots.seeds[split.own])
+            over_rows["prior"] = self.prior.seeded_loss(tokens, true, shots.seeds)
         if self.latent:
-            found["latent"] = split.weight * self.distance(self._picture(hidden, stem), shots.blended(self.latent))
+            over_rows["latent"] = self.distance(self._picture(hidden, stem), shots.blended(self.latent))
+        whole = shots.means(over_rows)
         if self.features:
-            maps, true = split.joined(self.projector(stem)), shots.targets[self.features]
-            found["features"] = losses.soft_clip(maps, true, self.temperature, shots.mixing)
-        return found
+            maps, true = shots.gathered(self.projector(stem)), shots.gathered_target(self.features)
+            whole["features"] = losses.soft_clip(maps, true, self.temperature, shots.mixing)
+        return whole
+
+    def always_run(self) -> list[nn.Module]:
+        return [self.mlp, self.token_head] if self.tokens else [self.mlp]
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         decoded = self._decode(shot_means(features.pooled, shot_lengths), [shot.seed for shot in shots])

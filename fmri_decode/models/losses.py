@@ -4,6 +4,8 @@
 a stimulus. ``mixing`` is (n, n): row i holds the share of each sample in brain embedding i.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,11 +23,21 @@ def similarities(a: Tensor, b: Tensor) -> Tensor:
         return functional.normalize(a.flatten(1).float()) @ functional.normalize(b.flatten(1).float()).T
 
 
-def mixco(n: int, beta: float, share: float, device: torch.device, seed: int | None = None) -> Tensor:
-    """A mixing matrix in which ``share`` of the rows blend with a random partner, by Beta(beta, beta)."""
-    rng = np.random.default_rng(int(torch.randint(2**62, ())) if seed is None else seed)
-    own, identity = np.where(rng.random(n) < share, rng.beta(beta, beta, n), 1)[:, None], np.eye(n)
-    return torch.tensor(own * identity + (1 - own) * identity[rng.permutation(n)], dtype=torch.float32, device=device)
+def mixco(groups: Sequence[int], beta: float, share: float, seeds: Sequence[int]) -> Tensor:
+    """Draw a mixing matrix in which a ``share`` of the rows blend with a partner, by Beta(beta, beta).
+
+    A row's partner is another row with the same number in ``groups``, if there is one. Its draws depend on its own
+    seed alone, so a group is mixed alike whatever else is in the batch.
+    """
+    mixing, labels = torch.eye(len(groups)), np.asarray(groups)
+    for row, seed in enumerate(seeds):
+        # The 1 keeps these draws apart from others that are made with the row's seed.
+        rng = np.random.default_rng([seed, 1])
+        partners = np.setdiff1d(np.flatnonzero(labels == labels[row]), row)
+        if len(partners) and rng.random() < share:
+            kept = rng.beta(beta, beta)
+            mixing[row, row], mixing[row, rng.choice(partners)] = kept, 1 - kept
+    return mixing
 
 
 def mix(mixing: Tensor, values: Tensor) -> Tensor:

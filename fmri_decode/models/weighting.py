@@ -20,11 +20,10 @@ class LossWeights(nn.Module):
         self.fixed = dict(fixed)
         self.raw = nn.ParameterDict({name: nn.Parameter(torch.zeros(())) for name in learned})
 
-    def forward(self, losses: Mapping[str, Tensor | float], shares: Mapping[str, float] | None = None) -> Tensor:
-        """``shares`` are this process's part of each term, and sum to 1 over the processes."""
-        terms = {name: self.weight(name) * loss + self.fixed[name] * self._s(name) for name, loss in losses.items()}
+    def forward(self, losses: Mapping[str, Tensor]) -> Tensor:
+        terms = (self.weight(name) * loss + self.fixed[name] * self._s(name) for name, loss in losses.items())
         # Added, not stacked: a fixed weight's term may be on the CPU while a learned one's is not.
-        return sum((term * (shares[name] if shares else 1) for name, term in terms.items()), torch.zeros(()))
+        return sum(terms, torch.zeros(()))
 
     def weight(self, name: str) -> Tensor:
         """What the loss is multiplied by at present."""

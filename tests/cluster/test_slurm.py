@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from commands import fit_command
+from processes import ENGINES
 
 from fmri_decode.config import PRESETS
 
@@ -87,10 +88,11 @@ def slurm(tmp_path_factory, monkeypatch):
             daemon.wait(30)
 
 
-def test_a_requeued_job_ends_with_the_weights_of_an_unbroken_one(slurm, tiny, runs, tmp_path):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_requeued_job_ends_with_the_weights_of_an_unbroken_one(slurm, tiny, runs, tmp_path, engine):
     def submit(name):
         command = fit_command(
-            tiny.mindshot,
+            [*tiny.mindshot, *ENGINES[engine]],
             runs,
             tmp_path / name,
             "--data.samples_per_epoch",

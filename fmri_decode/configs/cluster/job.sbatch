@@ -20,7 +20,13 @@ export OMP_NUM_THREADS="${OMP_NUM_THREADS:-${SLURM_CPUS_PER_TASK:-1}}"
 export SRUN_CPUS_PER_TASK="${SLURM_CPUS_PER_TASK:-1}"
 
 warned=0
-trap 'warned=1; scancel --signal=USR1 "$SLURM_JOB_ID"' USR1
+stop() {
+    warned=1
+    scancel --signal=USR1 "$SLURM_JOB_ID"
+    # A step that cannot stop in time is killed a minute before the limit, so that the job is still requeued.
+    { sleep 540; scancel --signal=KILL "$SLURM_JOB_ID.0"; } &
+}
+trap stop USR1
 
 srun --kill-on-bad-exit=1 decode-cli "$@" &
 step=$!

@@ -1,3 +1,3 @@
-# After any method: the optimiser's state is divided among the devices, as the full synmind needs.
+# After any method: weights, gradients and the optimiser's state are divided among the devices, with FSDP2.
 model:
   shard_optimizer: true

@@ -1,0 +1,80 @@
+"""AdamW and gradient clipping in one pass over memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed.tensor import DTensor, Partial
+from torch.optim.adamw import adamw
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+class FusedAdamW(torch.optim.AdamW):
+    """Runs torch's fused kernel, which also applies the clipping. Its saved state is that of a plain `AdamW`.
+
+    The parameters may be a mix of plain tensors and FSDP's `DTensor`s, which torch's own step and clipping refuse.
+    """
+
+    def __init__(self, groups: list[dict[str, Any]], learning_rate: float) -> None:
+        super().__init__(groups, learning_rate)
+        self._divisor: Tensor | None = None
+
+    def clip(self, max_norm: float) -> None:
+        """Do as `clip_grad_norm_` for the next step, with no pass of its own to scale the gradients."""
+        if gradients := self._gradients():
+            self._divisor = ((_total_norm(gradients) + 1e-6) / max_norm).clamp(min=1)
+
+    def clip_values(self, limit: float) -> None:
+        """Do as `clip_grad_value_`."""
+        for gradient in self._gradients():
+            _local(gradient).clamp_(-limit, limit)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        with torch.no_grad():
+            for group in self.param_groups:
+                self._update(group, [parameter for parameter in group["params"] if parameter.grad is not None])
+        self._divisor = None
+        return loss
+
+    def _gradients(self) -> list[Tensor]:
+        return [p.grad for group in self.param_groups for p in group["params"] if p.grad is not None]
+
+    def _update(self, group: dict[str, Any], parameters: list[Any]) -> None:
+        if not parameters:
+            return
+        states = [self.state[parameter] for parameter in parameters]
+        for parameter, state in zip(parameters, states, strict=True):
+            if not state:
+                state.update({name: torch.zeros_like(parameter) for name in MOMENTS}, step=torch.zeros(()))
+            # A copy, because a resumed count is a view of the checkpoint's file.
+            state["step"] = state["step"].to(parameter.device, copy=True)
+        weights = [_local(parameter) for parameter in parameters]
+        gradients = [_local(parameter.grad).contiguous() for parameter in parameters]
+        averages, squares, steps = ([_local(state[name]) for state in states] for name in (*MOMENTS, "step"))
+        options = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+        options |= {"beta1": group["betas"][0], "beta2": group["betas"][1], "grad_scale": self._divisor}
+        adamw(weights, gradients, averages, squares, [], steps, fused=True, **options)
+
+
+def _local(tensor: Tensor) -> Tensor:
+    """Give the part of a ``tensor`` that this process holds."""
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
+def _total_norm(gradients: list[Tensor]) -> Tensor:
+    squares = _sum_of_squares([gradient for gradient in gradients if not isinstance(gradient, DTensor)])
+    if sharded := [gradient for gradient in gradients if isinstance(gradient, DTensor)]:
+        of_shards = _sum_of_squares([gradient.to_local() for gradient in sharded])
+        squares = squares + DTensor.from_local(of_shards, sharded[0].device_mesh, [Partial()]).full_tensor()
+    return squares.sqrt()
+
+
+def _sum_of_squares(tensors: list[Tensor]) -> Tensor:
+    if not (tensors and tensors[0].is_cpu):
+        return torch.nn.utils.get_total_norm(tensors).square()
+    # In parts, because one fp32 sum over 200 million values is wrong by 3% on a CPU.
+    parts = [part for tensor in tensors for part in tensor.reshape(-1).split(1 << 20)]
+    return torch.stack([part @ part for part in parts]).sum()
