@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import lab
 import mini_films
+import preset_cases
 import pytest
 import tiny_models
 import tiny_unclip
@@ -105,3 +106,9 @@ def painters(tmp_path_factory):
         vlm=tiny_models.qwen2_vl(folder / "qwen2-vl"),
         unclip=SimpleNamespace(path=str(folder / "unclip.ckpt"), unet=unet, vae=vae),
     )
+
+
+@pytest.fixture(scope="session")
+def cases(tmp_path_factory, tiny, painters, runs, trials, webvid):
+    """A short fit of each preset with tiny models, by the preset's name."""
+    return preset_cases.cases(tmp_path_factory.mktemp("overlays"), tiny, painters, runs, trials, webvid)
