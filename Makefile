@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow test-cluster bench lint install
+.PHONY: demo test test-slow test-cluster test-cuda bench lint install
 
 demo: $(READY)
 	$(BIN)/decode-cli demo
@@ -16,6 +16,10 @@ test-slow: $(READY)
 # Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 test-cluster: $(READY)
 	OMP_NUM_THREADS=1 unshare --net $(BIN)/pytest tests/cluster
+
+# Fails where there is no CUDA GPU. The tests of NCCL need two.
+test-cuda: $(READY)
+	FMRI_DECODE_TEST_ACCELERATOR=$${FMRI_DECODE_TEST_ACCELERATOR:-cuda} $(BIN)/pytest tests/cuda
 
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
