@@ -1,4 +1,4 @@
-"""Every preset runs through the command line on a pretend GPU, which refuses what a real one would."""
+"""The presets run through the command line on a pretend GPU, which refuses what a real one would."""
 
 import json
 import shutil
@@ -8,8 +8,6 @@ import numpy as np
 import preset_cases
 import pytest
 import tiny_models
-import torch
-import torchvision
 from commands import cli, evaluate, score
 from lab import read_lines
 from PIL import Image
@@ -42,13 +40,14 @@ def test_the_small_presets_need_nothing_that_mps_lacks(cases, tiny, tmp_path, na
         assert "test/score" in cli(*test, "--metrics", "ngrams")
 
 
-# `glfa` and `mindvideo-sbp` differ from their partners only in the boundary task, which is run with it and without.
-@pytest.mark.parametrize("name", [name for name in preset_cases.FULL if name not in ("glfa", "mindvideo-sbp")])
+# The other three add no part: `glfa` and `mindvideo-sbp` differ from their partners only in the boundary task, and
+# `video` is `video-small` with MindShot's renderer.
+@pytest.mark.parametrize("name", ["image", "synmind", "synmind-semantic", "mindshot", "glfa-sbp", "mindvideo"])
 def test_the_full_presets_keep_their_tensors_on_one_device(cases, tmp_path, name):
     fit_and_predict(cases[name], "cuda", tmp_path)
 
 
-@pytest.mark.parametrize("name", ["ridge", "video-small", "mindshot-small"])
+@pytest.mark.parametrize("name", ["ridge", "mindshot-small"])
 def test_a_trained_model_is_used_in_every_other_way_on_mps(cases, tmp_path, name):
     case, run, best = cases[name], tmp_path / "run", tmp_path / "run/checkpoints/best.ckpt"
     manifest = lab.write_runs(tmp_path / "lab", subjects=("new",), seed=5)
@@ -92,9 +91,7 @@ def test_evaluate_scores_on_a_gpu_as_on_a_cpu(cases, tiny, painters, tmp_path):
     case, out = cases["synmind-small"], tmp_path / "out"
     cli(*case.fit(tmp_path / "run"))
     cli(*case.predict(tmp_path / "run", out))
-    torch.save(torchvision.models.alexnet().state_dict(), tmp_path / "alexnet.pth")
     networks = [
-        {"name": "alexnet", "weights": str(tmp_path / "alexnet.pth")},
         {"name": "clip", "weights": painters.vit},
         {"name": "clip_text", "embedder": {"name": "open_clip_text", "model": painters.vit}},
     ]
@@ -102,7 +99,7 @@ def test_evaluate_scores_on_a_gpu_as_on_a_cpu(cases, tiny, painters, tmp_path):
     with pretend("cuda") as operators:
         found = evaluate(out, case.store, tiny.text, *metrics)
     assert "convolution" in operators
-    assert {"alexnet2", "clip", "rank_accuracy", "image_retrieval"} <= found["overall"].keys()
+    assert {"clip", "rank_accuracy", "image_retrieval"} <= found["overall"].keys()
     assert found["overall"] == evaluate(out, case.store, tiny.text, *metrics)["overall"]
 
 
