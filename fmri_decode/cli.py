@@ -7,6 +7,7 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,6 +15,7 @@ from fmri_decode.distributed import failures
 from fmri_decode.distributed.launch import launch
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation_cli import LIGHT_METRICS, METRICS_HELP, TEST_METRICS, add_commands, metric_specs
+from fmri_decode.io.progress import never_silent
 from fmri_decode.prepare_cli import CAPTIONS_HELP, add_bids_options, add_prepare, add_run_options
 
 TRAINING_COMMANDS = {
@@ -28,12 +30,14 @@ TRAINING_COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     # Huge pages for torch's large tensors: faulting in a gradient of a gigabyte costs more than computing it.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    logger = logging.getLogger("fmri_decode")
-    logger.setLevel(logging.INFO)
-    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    arguments = list(sys.argv[1:] if argv is None else argv)
     failures.exit_on_stop_signals()
     try:
-        dispatch(list(sys.argv[1:] if argv is None else argv))
+        with nullcontext() if launch().rank else never_silent(" ".join(arguments[:1])):
+            logger = logging.getLogger("fmri_decode")
+            logger.setLevel(logging.INFO)
+            logger.handlers, logger.propagate = [logging.StreamHandler()], False
+            dispatch(arguments)
     except BaseException as error:
         failures.announce(error)
         return failures.leave(_report(error))

@@ -15,7 +15,7 @@ from fmri_decode.distributed.strategies import connect, placement
 from fmri_decode.errors import UserError, located
 from fmri_decode.files import file_digest
 from fmri_decode.folders import prediction_folder
-from fmri_decode.importers.downloads import progress
+from fmri_decode.io.progress import progress
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.predictions import FILE_NAME, Decoded, read_predictions
 from fmri_decode.renderers.renderer import RenderContext

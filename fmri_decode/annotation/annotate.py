@@ -13,7 +13,7 @@ from fmri_decode.annotation.exchange import export_annotations, import_annotatio
 from fmri_decode.distributed.launch import launch
 from fmri_decode.errors import UserError
 from fmri_decode.files import append_lines, atomic, drop_torn_line, exclusive
-from fmri_decode.importers.downloads import progress
+from fmri_decode.io.progress import progress
 from fmri_decode.store import OWN_CAPTIONS, Stimulus, Store
 from fmri_decode.store.annotations import Annotation, annotation_file, read_annotations
 

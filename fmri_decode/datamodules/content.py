@@ -18,7 +18,7 @@ from fmri_decode.datamodules.examples import (
 from fmri_decode.datamodules.further_text import read_further_text
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
-from fmri_decode.importers.downloads import progress
+from fmri_decode.io.progress import progress
 from fmri_decode.models.captioning.corpus import Corpus
 from fmri_decode.models.captioning.writer import CaptionWriter, why_not_writable
 from fmri_decode.models.linear.readout import Content

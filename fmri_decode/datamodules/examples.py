@@ -1,5 +1,6 @@
 """A store's data, in the form that the closed-form decoder fits."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -97,7 +98,6 @@ def _shown_captions(data: StoreDataModule, split: Split) -> list[tuple[str, str 
 
 class _Showing(NamedTuple):
     sample: Sample
-    scans: Tensor
     lengths: Tensor
     codes: Tensor
     meanings: Tensor
@@ -112,7 +112,12 @@ def examples_of(
 
     A trial's repeats become one shot. A run's or clip's repeats follow each other, so that they share a fold.
     """
-    by_name, samples = defaultdict(list), iter(data.labelled(split, subject))
+    if not (labelled := data.labelled(split, subject)):
+        return None
+    # Each sample is copied straight to its place, since joining them afterwards would hold all the scans twice.
+    first_rows, n_rows = _first_rows(labelled)
+    all_scans = torch.empty(n_rows, data.store.subjects[subject].n_voxels)
+    by_name, samples = defaultdict(list), zip(labelled, first_rows, strict=True)
     for batch in data.whole(split, subject):
         labels = batch.labels
         assert labels is not None
@@ -122,23 +127,18 @@ def examples_of(
         for index, (name, scans, repeats) in enumerate(zip(batch.names, batch.scans, batch.repeats, strict=True)):
             shots = (owners == index).nonzero()[:, 0].tolist()
             captions, lengths = [labels.captions[shot] for shot in shots], labels.shot_lengths[shots]
-            by_name[name].append(
-                _Showing(next(samples), scans, lengths, codes[shots], meanings[shots], captions, repeats)
-            )
-    if not by_name:
-        return None
+            sample, first_row = next(samples)
+            all_scans[first_row : first_row + len(scans)] = scans
+            by_name[name].append(_Showing(sample, lengths, codes[shots], meanings[shots], captions, repeats))
     groups = list(by_name.values())
     moments = _moments(data, [group[0].sample for group in groups])
     places = [places_of(showing.sample) for group in groups for showing in group]
     all_moments = torch.cat([keys.repeat(len(group)) for keys, group in zip(moments, groups, strict=True)])
     if data.kind == "trials":
-        groups = [
-            [group[0]._replace(scans=torch.cat([trial.scans for trial in group]), lengths=torch.tensor([len(group)]))]
-            for group in groups
-        ]
+        groups = [[group[0]._replace(lengths=torch.tensor([len(group)]))] for group in groups]
     showings = [showing for group in groups for showing in group]
     return Examples(
-        scans=torch.cat([showing.scans for showing in showings]),
+        scans=all_scans,
         lengths=torch.cat([showing.lengths for showing in showings]),
         codes=torch.cat([showing.codes for showing in showings]),
         meanings=torch.cat([showing.meanings for showing in showings]),
@@ -149,6 +149,18 @@ def examples_of(
         moments=all_moments,
         places=torch.cat(places),
     )
+
+
+def _first_rows(samples: Sequence[Sample]) -> tuple[list[int], int]:
+    """Give each sample's first row when those of one name follow each other, and the number of rows in all."""
+    numbers_by_name = defaultdict(list)
+    for number, sample in enumerate(samples):
+        numbers_by_name[sample.name].append(number)
+    first_rows, n_rows = [0] * len(samples), 0
+    for number in itertools.chain(*numbers_by_name.values()):
+        first_rows[number] = n_rows
+        n_rows += samples[number].n_scans
+    return first_rows, n_rows
 
 
 def unlabelled_stretches(data: StoreDataModule, subject: str) -> list[tuple[Tensor, Tensor]]:

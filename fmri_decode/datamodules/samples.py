@@ -51,6 +51,10 @@ class Sample:
     is_synthetic: bool = False
 
     @property
+    def n_scans(self) -> int:
+        return sum(piece.n_scans for piece in self.pieces)
+
+    @property
     def clock(self) -> list[int]:
         """The number of each scan in the run that it was recorded in."""
         firsts = (piece.take.first.source_offset + piece.first_scan for piece in self.pieces)

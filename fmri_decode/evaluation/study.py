@@ -19,9 +19,9 @@ from fmri_decode.evaluation.loose_files import PICTURE_SUFFIXES, list_files, pai
 from fmri_decode.evaluation.pages import render_page
 from fmri_decode.files import write_json
 from fmri_decode.folders import require_empty, whole_folder
-from fmri_decode.importers.downloads import progress
 from fmri_decode.importers.media import read_picture
 from fmri_decode.importers.table import read_json
+from fmri_decode.io.progress import progress
 from fmri_decode.predictions import FILE_NAME, read_predictions
 from fmri_decode.store import Store
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from fmri_decode.errors import UserError, located
 from fmri_decode.importers.bold_runs import BoldRun
-from fmri_decode.importers.downloads import progress
 from fmri_decode.importers.events import Event
 from fmri_decode.importers.run_files import RunFile, RunFiles
 from fmri_decode.importers.run_options import RunOptions
 from fmri_decode.importers.run_rows import stretch_of
 from fmri_decode.importers.run_splits import RunSplitter
 from fmri_decode.importers.stretches import Stretch, stretch_names, without_scans
+from fmri_decode.io.progress import progress
 from fmri_decode.store import BLANK, Recording, Split
 
 

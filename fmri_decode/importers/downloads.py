@@ -1,13 +1,10 @@
 """What the importers of published data sets have in common."""
 
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import h5py
-from tqdm import tqdm
 
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.importers.splits import Candidate, assign_splits
@@ -47,11 +44,6 @@ def draw_val(training_runs: Sequence[str], seed: int) -> dict[str, Split]:
     """Train or val for each run, which all subjects share."""
     splits = assign_splits([Candidate("", name, "train", {}, name) for name in training_runs], seed)
     return dict(zip(training_runs, splits, strict=True))
-
-
-def progress(items: Iterable[Any], what: str, unit: str) -> Iterable[Any]:
-    """A bar on a terminal, and an occasional line in a job's log."""
-    return tqdm(items, desc=what, unit=unit, mininterval=0.1 if sys.stderr.isatty() else 30, delay=1)
 
 
 @contextmanager

@@ -12,7 +12,6 @@ from fmri_decode.importers.bold_runs import BoldRuns
 from fmri_decode.importers.caption_file import read_caption_file
 from fmri_decode.importers.continuous import add_continuous_runs
 from fmri_decode.importers.designs import choose_kind
-from fmri_decode.importers.downloads import progress
 from fmri_decode.importers.event_files import EventFiles
 from fmri_decode.importers.event_stimuli import EventStimuli
 from fmri_decode.importers.glm.trials import add_estimated_trials
@@ -24,6 +23,7 @@ from fmri_decode.importers.run_options import RunOptions
 from fmri_decode.importers.run_rows import FILE_COLUMNS, check_rows, declared_splits
 from fmri_decode.importers.stimulus_folders import find_stimulus_files
 from fmri_decode.importers.table import Row
+from fmri_decode.io.progress import progress
 from fmri_decode.store import create_store
 
 

@@ -14,7 +14,6 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.importers.caption_file import read_caption_file
 from fmri_decode.importers.captions import Naming, add_captions
 from fmri_decode.importers.copies import first_copies, pattern_sketches
-from fmri_decode.importers.downloads import progress
 from fmri_decode.importers.manifest import declared_split, ignored_column_notes, read_manifest, split_notes
 from fmri_decode.importers.masks import Mask
 from fmri_decode.importers.matrices import array_in
@@ -24,6 +23,7 @@ from fmri_decode.importers.stimuli import StimulusFiles
 from fmri_decode.importers.surfaces import hemisphere_files
 from fmri_decode.importers.table import Row
 from fmri_decode.importers.volumes import Series
+from fmri_decode.io.progress import progress
 from fmri_decode.store import Recording, Shot, Stimulus, StoreWriter, content_key, create_store
 from fmri_decode.store.work import Arrays
 

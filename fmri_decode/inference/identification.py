@@ -9,8 +9,8 @@ from torch.nn.functional import normalize
 from torch.utils.data import BatchSampler
 
 from fmri_decode.errors import UserError
-from fmri_decode.importers.downloads import progress
 from fmri_decode.inference.candidates import Candidate, content_of, modality_of
+from fmri_decode.io.progress import progress
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.predictions import Decoded, embeddings_of
 from fmri_decode.pretrained.embedders import preferred_target

@@ -1,4 +1,4 @@
-"""Faster fp32 matrix products on x86 CPUs. torch's default runs at about half speed on AMD's."""
+"""Faster fp32 matrix products on x86 CPUs with AVX-512, which torch's default leaves unused on AMD's."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 
 AVAILABLE = (
     torch.backends.mkldnn.is_available()
-    and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
 # Below this many multiplications, setting the kernel up costs more than it saves.

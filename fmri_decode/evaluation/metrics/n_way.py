@@ -12,7 +12,7 @@ from fmri_decode.errors import UserError
 from fmri_decode.evaluation.identification import class_rivals, n_way
 from fmri_decode.evaluation.metric import Measure, Metric, Rate, obtaining
 from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Pair, Reference, evenly, partners
-from fmri_decode.importers.downloads import progress
+from fmri_decode.io.progress import progress
 from fmri_decode.pretrained.judges import ClipClassifier, FrameClassifier
 
 Ways = Annotated[tuple[Annotated[int, Field(ge=2)], ...], Field(min_length=1)]

@@ -10,7 +10,7 @@ from torch import Tensor
 from fmri_decode.evaluation.identification import Vectors, rivals
 from fmri_decode.evaluation.metric import Definition, Measure, Metric, obtaining
 from fmri_decode.evaluation.pair import Pair, Picture, Reference, partners, pictured
-from fmri_decode.importers.downloads import progress
+from fmri_decode.io.progress import progress
 from fmri_decode.pretrained import feature_networks
 
 BATCH_SIZE = 8

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fmri_decode.evaluation.metric import Definition, Measure, Metric
 from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Pair, Reference, evenly, partners, pictured
-from fmri_decode.importers.downloads import progress
+from fmri_decode.io.progress import progress
 from fmri_decode.models.similarity import correlation, grey_ssim, psnr, rgb_ssim
 from fmri_decode.pretrained.embedders import as_in_mindeye2, pixels_of
 

@@ -12,7 +12,7 @@ from fmri_decode.errors import UserError
 from fmri_decode.evaluation.identification import Vectors, n_way, rivals
 from fmri_decode.evaluation.metric import Measure, Metric, Rate, obtaining
 from fmri_decode.evaluation.pair import Pair, Reference, Shown, partners
-from fmri_decode.importers.downloads import progress
+from fmri_decode.io.progress import progress
 from fmri_decode.pretrained.embedders import Drawable, Embedder
 
 BATCH_SIZE = 16

@@ -12,7 +12,6 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.importers import events as timeline
 from fmri_decode.importers.bold import check_scans
 from fmri_decode.importers.bold_runs import BoldRun, BoldRuns
-from fmri_decode.importers.downloads import progress
 from fmri_decode.importers.event_stimuli import EventStimuli
 from fmri_decode.importers.events import Event
 from fmri_decode.importers.glm.hrf import CANONICAL, LIBRARY
@@ -21,6 +20,7 @@ from fmri_decode.importers.leak_keys import part_key
 from fmri_decode.importers.run_options import RunOptions
 from fmri_decode.importers.run_rows import seconds_of
 from fmri_decode.importers.trial_splits import place_trials
+from fmri_decode.io.progress import progress
 from fmri_decode.store import Presentation, Recording, Shot, Split, content_key
 from fmri_decode.store.work import Arrays
 

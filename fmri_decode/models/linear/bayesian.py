@@ -1,11 +1,10 @@
 """Reading noisy codes as evidence: a run's shots, and for each shot its likeliest choice and its code."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize, pad
+from torch.nn.functional import cross_entropy, normalize
 
 from fmri_decode.batch import shot_means
 from fmri_decode.models.linear.boundaries import boundary_f1, tolerance_for
@@ -13,6 +12,7 @@ from fmri_decode.models.linear.examples import Examples
 from fmri_decode.models.linear.noise import Likelihood
 from fmri_decode.models.linear.regression import response
 from fmri_decode.models.linear.semi_markov import Durations
+from fmri_decode.models.linear.spans import Spans
 from fmri_decode.models.linear.stimulus_space import Choices, StimulusSpace
 from fmri_decode.timeline import cuts_of, lengths_of
 
@@ -109,34 +109,9 @@ class BayesianDecoder:
         self, noisy: Tensor, repeats: float, space: StimulusSpace, durations: Durations
     ) -> tuple[Tensor, Tensor]:
         """The cuts of one run's (n_scans, width) codes, and (n_scans - 1,) probabilities that its content changes."""
-        choices, model, n_scans = space.choices, self.cuts, len(noisy)
-        sums = pad(model.whitened(noisy).cumsum(dim=0), (0, 0, 1, 0))
-        longest, types = min(len(durations.lengths[0]), n_scans), [~choices.is_blank, choices.is_blank]
-        priors = [choices.log_prior[own].log_softmax(dim=0) for own in types]  # the durations give each type's own
-
-        def spans() -> Iterator[tuple[int, int, Tensor, Tensor]]:
-            """By length and type: for each first scan, the log likelihood of each choice, and of being one group."""
-            for length in range(1, longest + 1):
-                means, counts = (sums[length:] - sums[:-length]) / length, torch.tensor([length * repeats])
-                scores = model.noise.log_ratios(means, counts, model.expected)
-                coherence = model.noise.log_coherence(means, counts)
-                yield from ((length, kind, scores[:, own] + priors[kind], coherence) for kind, own in enumerate(types))
-
-        evidence = torch.full((n_scans, longest, 2), -torch.inf)
-        for length, kind, scores, coherence in spans():
-            evidence[: len(scores), length - 1, kind] = (scores.logsumexp(dim=1) + coherence) / model.temperature
-        posterior, cuts = durations.spans(evidence.double().numpy())
-        # The probability that a shot of each choice ends before each scan, and that one starts there.
-        ending, starting = torch.zeros(2, n_scans + 1, len(choices.codes))
-        for length, kind, scores, _ in spans():
-            each = scores.softmax(dim=1) * torch.from_numpy(posterior[: len(scores), length - 1, kind, None]).float()
-            starting[: len(scores), types[kind]] += each
-            ending[length:, types[kind]] += each
-        cut = starting.sum(dim=1)
-        changes = cut - (ending * starting).sum(dim=1) / cut.clamp(min=1e-12)
-        lengths = torch.tensor(lengths_of(cuts, n_scans))
-        chosen = choices.decide(self.choices.log_ratios(shot_means(noisy, lengths), lengths * repeats))
-        return torch.from_numpy(cuts)[chosen.diff() != 0], changes[1:-1].clamp(0, 1)
+        spans = Spans(self.cuts, space.choices, noisy, repeats, durations.longest)
+        posterior, cuts = self._divide(spans, noisy, repeats, space, durations)
+        return cuts, spans.change_probabilities(posterior)
 
     def choose_cut_temperature(
         self, noisy: Tensor, examples: Examples, space: StimulusSpace, durations: Durations
@@ -145,16 +120,28 @@ class BayesianDecoder:
 
         A lower one is kept unless a higher gains a hundredth, since it trusts the brain more.
         """
-        step = -(-len(noisy) // MAX_TUNING_SCANS)
-        samples = noisy.split(examples.sample_lengths)[::step]
-        true = [cuts_of(lengths.tolist()) for lengths in examples.lengths.split(examples.samples)[::step]]
+        step, runs, true = -(-len(noisy) // MAX_TUNING_SCANS), [], []
+        samples = zip(noisy.split(examples.sample_lengths), examples.lengths.split(examples.samples), strict=True)
+        for codes, lengths in list(samples)[::step]:
+            runs.append(codes[:MAX_TUNING_SCANS])
+            true.append((cuts := cuts_of(lengths.tolist()))[cuts < MAX_TUNING_SCANS])
+        spans = [Spans(self.cuts, space.choices, codes, 1, durations.longest) for codes in runs]
         best, chosen = -1.0, CUT_TEMPERATURES[0]
         for self.cuts.temperature in CUT_TEMPERATURES:
-            predicted = [self.segment(codes, 1, space, durations)[0].numpy() for codes in samples]
+            predicted = [self._divide(*run, 1, space, durations)[1].numpy() for run in zip(spans, runs, strict=True)]
             if (f1 := boundary_f1(predicted, true, tolerance_for(examples))) > best + 0.01:
                 best, chosen = f1, self.cuts.temperature  # type: ignore[assignment]
         self.cuts.temperature = chosen
         return best
+
+    def _divide(
+        self, spans: Spans, noisy: Tensor, repeats: float, space: StimulusSpace, durations: Durations
+    ) -> tuple[Tensor, Tensor]:
+        """Give each span's posterior, and the cuts of the likeliest division that have other choices on either side."""
+        posterior, cuts = durations.spans((spans.log_evidence / self.cuts.temperature).double().numpy())
+        lengths = torch.tensor(lengths_of(cuts, len(noisy)))
+        chosen = space.choices.decide(self.choices.log_ratios(shot_means(noisy, lengths), lengths * repeats))
+        return torch.from_numpy(posterior), torch.from_numpy(cuts)[chosen.diff() != 0]
 
     def _choose_blend(self, means: Tensor, counts: Tensor, true: Tensor, hidden: Tensor, space: StimulusSpace) -> None:
         """By squared error in the targets, which are what a shot's code is drawn from."""
@@ -170,7 +157,9 @@ class BayesianDecoder:
 
 def hidden_by_fold(examples: Examples, space: StimulusSpace) -> Tensor:
     """(n_folds, n_stimuli): those that only this fold showed. A test's stimuli are not on offer either."""
-    folds, (distances, stimuli) = examples.folds(), torch.cdist(examples.codes, space.stimuli.codes).min(dim=1)
+    folds = examples.folds()
+    nearest = [torch.cdist(codes, space.stimuli.codes).min(dim=1) for codes in examples.codes.split(MAX_TUNING_SHOTS)]
+    distances, stimuli = (torch.cat(parts) for parts in zip(*nearest, strict=True))
     shown = torch.zeros(int(folds.max()) + 1, len(space.stimuli.codes), dtype=torch.bool)
     shown[folds[distances < 1e-2], stimuli[distances < 1e-2]] = True
     return shown & (shown.sum(dim=0) == 1)

@@ -5,28 +5,46 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import scipy.linalg
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fmri_decode.models.onednn import linear
-from fmri_decode.models.ridge import MAX_DOUBLE
+from fmri_decode.models.gram import MAX_DOUBLE, row_products
 from fmri_decode.text import words
 
 MAX_LANDMARKS = 1024
 MIN_CONTEXTS = 3
 
 
-def principal_axes(centred: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """Of (n, width): up to ``most`` orthonormal (k, width) axes, and the (k,) variances along them."""
-    is_tall = len(centred) > centred.shape[1]
-    rows = centred.T if is_tall else centred
-    gram = linear(rows, rows)
-    variances, vectors = torch.linalg.eigh(gram.double() if len(gram) <= MAX_DOUBLE else gram)
-    variances, vectors = variances.flip(0)[:most], vectors.flip(1)[:, :most]
+def principal_axes(rows: Tensor, most: int, without_row_means: bool = False) -> tuple[Tensor, Tensor]:
+    """Give up to ``most`` orthonormal (k, width) axes of centred (n, width) ``rows``, and the (k,) variances on them.
+
+    ``without_row_means`` gives those of the rows less each one's own mean, with no copy of wide rows.
+    """
+    n_rows, width = rows.shape
+    means = rows.mean(dim=1) if without_row_means else rows.new_zeros(n_rows)
+    if is_tall := n_rows > width:
+        gram = row_products((rows - means[:, None]).T, None, rows.dtype)
+    else:
+        gram = row_products(rows, None, rows.dtype).addr_(means, means, alpha=-width)
+    variances, vectors = _leading_eigenpairs(gram, most)
     kept = variances > 1e-5 * variances[0].clamp(min=1e-12)
-    axes = vectors[:, kept].T.float() if is_tall else (vectors[:, kept] / variances[kept].sqrt()).T.float() @ centred
-    return axes, variances[kept].float() / len(centred)
+    variances, vectors = variances[kept], vectors[:, kept]
+    if is_tall:
+        return vectors.T.float(), variances.float() / n_rows
+    weights = (vectors / variances.sqrt()).T.float()
+    return (weights @ rows).sub_((weights @ means)[:, None]), variances.float() / n_rows
+
+
+def _leading_eigenpairs(gram: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """Give up to ``most`` eigenvalues, the largest first, and their vectors as columns."""
+    if len(gram) <= MAX_DOUBLE:
+        values, vectors = torch.linalg.eigh(gram.double())
+    else:  # torch cannot leave out the vectors that are not wanted, which are most of the work
+        wanted = max(0, len(gram) - most), len(gram) - 1
+        values, vectors = map(torch.from_numpy, scipy.linalg.eigh(gram.numpy(), subset_by_index=wanted))
+    return values.flip(0)[:most], vectors.flip(1)[:, :most]
 
 
 def recombined(captions: Sequence[str], most: int) -> list[tuple[str, int, list[tuple[int, int]]]]:

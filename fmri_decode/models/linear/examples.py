@@ -38,7 +38,8 @@ class Examples:
     @property
     def sample_lengths(self) -> list[int]:
         """The number of rows in each sample."""
-        return [int(lengths.sum()) for lengths in self.lengths.split(self.samples)]
+        ends = self.lengths.cumsum(dim=0)[torch.tensor(self.samples).cumsum(dim=0) - 1]
+        return ends.diff(prepend=ends.new_zeros(1)).tolist()
 
     @property
     def targets(self) -> Tensor:

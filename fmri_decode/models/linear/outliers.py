@@ -1,6 +1,7 @@
 """Telling a subject's own scans from noise, or from other voxels, on which no calibration holds."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -60,7 +61,7 @@ class Spectrum:
 
     def _measure(self, scans: Tensor) -> tuple[Tensor, Tensor]:
         """Give the (n_scans, n_bands) log shares of power and the (n_scans,) autocorrelation in each scan's window."""
-        scores, total = scans @ self.axes.T, scans.square().sum(dim=1, keepdim=True)
+        scores, total = scans @ self.axes.T, _powers(scans)[:, None]
         edges = [edge for edge in BAND_EDGES if edge < len(self.axes)]
         bands = torch.stack([band.square().sum(dim=1) for band in scores.tensor_split(edges, dim=1)], dim=1)
         powers = window_means(torch.cat([bands, total - bands.sum(dim=1, keepdim=True)], dim=1))
@@ -94,14 +95,15 @@ class OutlierDetector:
         Where those two overlap, the data has too little structure, and the threshold fails just that 2%.
         """
         probes = validation or training
-        scans = _local(probes.scans)
-        axes, variances = principal_axes(_local(training.scans[:: -(-len(training.scans) // MAX_ROWS)]), N_AXES)
+        sampled = training.scans[:: -(-len(training.scans) // MAX_ROWS)]
+        axes, variances = principal_axes(sampled, N_AXES, without_row_means=True)
         # The likelihood ratio against white noise of variance 1, under which no one component outweighs the rest.
         axes = axes * (1 - 1 / variances.clamp(min=1.01)).sqrt()[:, None]
         generator, n_orders = torch.Generator().manual_seed(0), min(200, -(-N_NULLS // len(probes.lengths)))
         orders = (torch.randperm(axes.shape[1], generator=generator) for _ in range(n_orders))
-        nulls = torch.cat([_power_shares(axes[:, order], scans, probes.lengths) for order in orders])
-        real = _power_shares(axes, scans, probes.lengths)
+        shares_along = _power_shares(probes.scans, probes.lengths, without_global_signal=True)
+        by_voxel = axes.T.contiguous()
+        nulls, real = torch.cat([shares_along(by_voxel[order].T) for order in orders]), shares_along(axes)
         lowest_real = float(real.quantile(0.02, interpolation="lower"))
         threshold = min(lowest_real, math.sqrt(lowest_real * float(nulls.quantile(0.99))))
         return cls(axes, threshold, Spectrum.fit(training, validation) if is_run else None, ignores_global_signal=True)
@@ -110,9 +112,7 @@ class OutlierDetector:
         """Say for each shot of one sample, as (n_shots,) bools, whether its scans are like the subject's."""
         if self.spectrum and len(scans) >= MIN_SCANS:
             return shot_means(self.spectrum.matches(scans), lengths) > 0.5
-        return (
-            _power_shares(self.axes, _local(scans) if self.ignores_global_signal else scans, lengths) >= self.threshold
-        )
+        return _power_shares(scans, lengths, self.ignores_global_signal)(self.axes) >= self.threshold
 
 
 def window_means(rows: Tensor) -> Tensor:
@@ -123,12 +123,19 @@ def window_means(rows: Tensor) -> Tensor:
     return ((sums[first + window] - sums[first]) / window).float()
 
 
-def _local(scans: Tensor) -> Tensor:
-    """Remove each scan's mean over the voxels."""
-    return scans - scans.mean(dim=1, keepdim=True)
+def _powers(scans: Tensor) -> Tensor:
+    """Give each scan's (n_scans,) sum of squares, with no copy of the scans."""
+    return torch.linalg.vector_norm(scans, dim=1).square()
 
 
-def _power_shares(axes: Tensor, scans: Tensor, lengths: Tensor) -> Tensor:
-    """Give the (n_shots,) share of each shot's power that lies along the ``axes``."""
-    along = shot_means((scans @ axes.T).square().sum(dim=1), lengths)
-    return along / shot_means(scans.square().sum(dim=1), lengths).clamp(min=1e-12)
+def _power_shares(scans: Tensor, lengths: Tensor, without_global_signal: bool) -> Callable[[Tensor], Tensor]:
+    """Make a function that gives the (n_shots,) share of each shot's power that lies along some (k, n_voxels) axes."""
+    means = scans.mean(dim=1) if without_global_signal else scans.new_zeros(len(scans))
+    powers = scans.var(dim=1, correction=0) * scans.shape[1] if without_global_signal else _powers(scans)
+    totals = shot_means(powers, lengths).clamp(min=1e-12)
+
+    def shares_along(axes: Tensor) -> Tensor:
+        scores = (scans @ axes.T).addr_(means, axes.sum(dim=1), alpha=-1)
+        return shot_means(scores.square().sum(dim=1), lengths) / totals
+
+    return shares_along

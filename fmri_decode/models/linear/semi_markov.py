@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 MAX_SCANS = 64
 # Of the prior, the part that allows for lengths unlike any in training.
@@ -35,6 +35,11 @@ class Durations:
             for (_, before), (_, after) in itertools.pairwise(shots):
                 following[int(before), int(after)] += 1
         return cls(lengths, (following / following.sum(axis=1, keepdims=True)).tolist())
+
+    @property
+    def longest(self) -> int:
+        """The most scans that one shot or blank is taken to last."""
+        return len(self.lengths[0])
 
     def spans(self, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The posterior probability of each span being one whole shot or blank, and the likeliest division's cuts.
@@ -71,7 +76,7 @@ class Durations:
             n_lengths = min(longest, n_scans - start)
             onwards = scores[start, :n_lengths] + after[start + 1 : start + 1 + n_lengths]
             posterior[start, :n_lengths] = np.exp(before[start] + onwards - before[-1, 0])
-            after[start] = special.logsumexp(following + np.logaddexp.reduce(onwards), axis=1)
+            after[start] = np.logaddexp.reduce(following + np.logaddexp.reduce(onwards), axis=1)
         cuts, (start, kind) = [], came_from[n_scans, 0]
         while start:
             cuts.append(start)

@@ -20,6 +20,7 @@ from fmri_decode.models.ridge import RidgePath
 MAX_PRINCIPAL_COMPONENTS = 120
 MAX_SHARED_COMPONENTS = 60
 ROWS_PER_COMPONENT = 4
+SAMPLED_VOXELS = 8000
 MIN_MOMENTS = 40
 # A shift of a scan or two hardly changes how well long scenes are fitted, so noise would choose it.
 MAX_SCANS_PER_SHOT_FOR_SHIFT = 20
@@ -39,9 +40,19 @@ class PrincipalComponents:
 
     @classmethod
     def of(cls, scans: Tensor) -> "PrincipalComponents":
-        """Reduce (n_rows, n_voxels) z-scored scans."""
-        singular_values, axes = _leading_svd(scans, min(MAX_PRINCIPAL_COMPONENTS, len(scans) // ROWS_PER_COMPONENT))[1:]
-        return cls(axes, scans @ axes, singular_values.square() / len(scans))
+        """Reduce (n_rows, n_voxels) z-scored scans.
+
+        Of very many voxels, an even sample finds the components' time courses, and one power iteration on all refines
+        them. A component that is worth keeping spreads over far more voxels than the sample skips.
+        """
+        rank, step = min(MAX_PRINCIPAL_COMPONENTS, len(scans) // ROWS_PER_COMPONENT), scans.shape[1] // SAMPLED_VOXELS
+        if step < 3:
+            _, singular_values, axes = _leading_svd(scans, rank)
+            return cls(axes, scans @ axes, singular_values.square() / len(scans))
+        time_courses = _leading_svd(scans[:, ::step].contiguous(), rank)[0]
+        basis = torch.linalg.qr((time_courses.T @ scans).T).Q
+        left, singular_values, rotation = torch.linalg.svd(scans @ basis, full_matrices=False)
+        return cls(basis @ rotation.T, left * singular_values, singular_values.square() / len(scans))
 
     def whitened(self, penalty: float) -> Tensor:
         return self.scores / (self.variances + penalty * self.variances[-1]).sqrt()

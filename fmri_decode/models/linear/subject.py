@@ -8,6 +8,8 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from fmri_decode.batch import shot_means
+from fmri_decode.io.progress import stage
+from fmri_decode.models.gram import CPU
 from fmri_decode.models.linear.bayesian import MAX_TUNING_SHOTS, hidden_by_fold
 from fmri_decode.models.linear.calibration import is_above_zero
 from fmri_decode.models.linear.examples import Examples, Signals
@@ -17,7 +19,8 @@ from fmri_decode.models.linear.regression import LinearMap
 from fmri_decode.models.linear.retinotopy import Retinotopy
 from fmri_decode.models.linear.shared_space import PrincipalComponents, SharedSpace
 
-N_NOISE_ROWS = 2000
+# Noise is told from wide scans so easily that few rows of it will do.
+MIN_NOISE_ROWS, MAX_NOISE_ROWS, MAX_NOISE_VALUES = 100, 2000, 5_000_000
 
 
 @dataclass
@@ -63,13 +66,15 @@ class Projection:
 class Settings:
     """``penalties`` are per voxel, ``reach`` bounds the shift in scans, and ``pictures`` may get a `Retinotopy`.
 
-    Runs are not continuous if they are decoded as spliced clips, whose cut lies exactly at the splice.
+    Runs are not continuous if they are decoded as spliced clips, whose cut lies exactly at the splice. A CUDA
+    ``device`` takes over the large Gram matrices.
     """
 
     penalties: Sequence[float]
     reach: int
     is_continuous: bool
     pictures: Sequence[str]
+    device: torch.device = CPU
 
 
 @dataclass
@@ -89,11 +94,15 @@ class SubjectModel:
 
 @dataclass
 class FittedSubject:
-    """This is a subject's model, with their ``held_out`` signals and whether those follow the other viewers'."""
+    """This is a subject's model, with their ``held_out`` signals and whether those follow the other viewers'.
+
+    ``penalty`` is the chosen one, per voxel.
+    """
 
     model: SubjectModel
     held_out: Signals
     follows_viewers: bool
+    penalty: float
 
 
 def fit_subject(
@@ -107,7 +116,7 @@ def fit_subject(
 ) -> FittedSubject:
     """Fit one subject. Without ``has_other_viewers`` the shared space is their own, and serves only to find cuts."""
     width = training.codes.shape[1]
-    direct, targets = LinearMap.fit(training, settings.penalties, settings.reach)
+    direct, targets, penalty = LinearMap.fit(training, settings.penalties, settings.reach, settings.device)
     projection, follows_viewers = Projection(direct, width), False
     responses = torch.zeros(len(targets), shared.responses.shape[1] if shared else 0)
     if shared and components and (aligned := shared.align(training, components)):
@@ -122,12 +131,14 @@ def fit_subject(
     validated = None
     if validation and not content.is_open_ended:
         validated = validation, projection.of_examples(validation, shared)
-    readout = Readout.fit(content, training, held_out, validated, settings.is_continuous, projection.is_direct)
-    outliers = OutlierDetector.fit(training, validation, is_run=content.durations is not None)
+    with stage("fitting the noise model, cuts and confidence"):
+        readout = Readout.fit(content, training, held_out, validated, settings.is_continuous, projection.is_direct)
+    with stage("learning what the scans look like"):
+        outliers = OutlierDetector.fit(training, validation, is_run=content.durations is not None)
     model = SubjectModel(projection, outliers, readout, _retinotopy(content, training, held_out, readout, settings))
     if content.is_open_ended:
         model.min_power = _noise_power(model, training, shared)
-    return FittedSubject(model, held_out, follows_viewers)
+    return FittedSubject(model, held_out, follows_viewers, penalty)
 
 
 def _stacking_weights(examples: Examples, direct: Tensor, through_shared: Tensor) -> tuple[float, float]:
@@ -158,9 +169,11 @@ def _noise_power(model: SubjectModel, training: Examples, shared: SharedSpace | 
     It is 0 unless the voxels have so little structure that noise is hard to tell from them. The noise is the training
     scans with each voxel shifted in time by its own amount, which keeps each one's spectrum and nothing else.
     """
-    scans, generator = training.scans[:N_NOISE_ROWS], torch.Generator().manual_seed(0)
+    n_rows = min(max(MIN_NOISE_ROWS, MAX_NOISE_VALUES // training.scans.shape[1]), MAX_NOISE_ROWS)
+    scans, generator = training.scans[:n_rows], torch.Generator().manual_seed(0)
     offsets = torch.randint(len(scans), (scans.shape[1],), generator=generator)
-    noise = scans.gather(0, (torch.arange(len(scans))[:, None] + offsets) % len(scans))
+    voxels = torch.arange(scans.shape[1])
+    noise = torch.stack([scans[(row + offsets) % len(scans), voxels] for row in range(len(scans))])
     signals, single = model.projection(noise, shared), torch.ones(len(noise), dtype=torch.long)
     is_run = model.outliers.spectrum is not None
     powers = _powers(signals, single) if is_run else signals.codes.square().sum(dim=1)

@@ -18,12 +18,18 @@ def shifted(rows: Tensor, sizes: Sequence[int], shift: float) -> Tensor:
     """Take each row from ``shift`` rows later, interpolated. Beyond a sample's end, that end stands in."""
     if not shift:
         return rows
+    earlier, later, share = shift_sources(sizes, shift)
+    return rows[earlier].lerp_(rows[later], share)
+
+
+def shift_sources(sizes: Sequence[int], shift: float) -> tuple[Tensor, Tensor, float]:
+    """Give the two rows between which each row of `shifted` lies, and the share of the later one."""
     starts = torch.tensor([0, *sizes]).cumsum(dim=0)
     first, last = (edge.repeat_interleave(torch.tensor(sizes)) for edge in (starts[:-1], starts[1:] - 1))
     earlier, later = (
-        (torch.arange(len(rows)) + whole).clamp(first, last) for whole in (math.floor(shift), math.ceil(shift))
+        (torch.arange(len(first)) + whole).clamp(first, last) for whole in (math.floor(shift), math.ceil(shift))
     )
-    return rows[earlier].lerp_(rows[later], shift % 1)
+    return earlier, later, shift % 1
 
 
 def best_shift(decoded: Tensor, true: Tensor, sizes: Sequence[int], reach: int) -> float:

@@ -1,0 +1,1 @@
+"""Plumbing for files and for the terminal. Imports no torch."""

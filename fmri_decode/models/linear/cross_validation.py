@@ -1,0 +1,123 @@
+"""Cross-validating the regression from voxels to targets, with voxel gains that have not seen the held-out fold."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from fmri_decode.batch import shot_means
+from fmri_decode.io.progress import stage, steps
+from fmri_decode.models.gram import MAX_DOUBLE, work_of
+from fmri_decode.models.linear.examples import Examples
+from fmri_decode.models.linear.voxel_ridge import DualRidge, PrimalRidge, ShiftedScans
+
+# Where each penalty is costly, as few folds as hold this many shots choose it.
+AMPLE_SHOTS = 100
+# Up to this many multiplications in a Gram matrix of the scans, each fold can afford its own.
+MAX_WORK_PER_FOLD = 1e10
+
+
+class CrossValidation:
+    """Fits `Examples.targets` without each of the examples' folds, and in the end with all.
+
+    With fewer scans than voxels, each set of gains needs a Gram matrix of its own. Where that is costly, each half of
+    the folds takes its gains from the other half, and shares one matrix.
+    """
+
+    def __init__(self, examples: Examples, device: torch.device) -> None:
+        self._examples, self._device, self._folds = examples, device, examples.folds()
+        self._scans = ShiftedScans(examples.scans, examples.sample_lengths)
+        self.targets = examples.per_row(examples.targets)
+        n_rows, n_voxels = examples.scans.shape
+        self._shares_gains = n_rows <= n_voxels and work_of(n_rows, n_voxels) > MAX_WORK_PER_FOLD
+        self._is_costly = self._shares_gains or min(n_rows, n_voxels) > MAX_DOUBLE
+        self._primal = PrimalRidge(self._scans, self.targets, device) if n_rows > n_voxels else None
+        self._of_half: dict[bool, DualRidge] = {}
+
+    def shift_by(self, shift: float) -> None:
+        """Read the scans ``shift`` rows later from now on."""
+        self._scans = replace(self._scans, shift=shift)
+        if self._primal:
+            del self._primal  # before there is a second one
+            self._primal = PrimalRidge(self._scans, self.targets, self._device)
+        if abs(shift) >= 1:  # half a scan hardly changes the gains
+            self._of_half.clear()
+        for ridge in self._of_half.values():
+            ridge.use(self._scans)
+
+    def held_out(self, penalties: Sequence[float]) -> tuple[float, Tensor]:
+        """Choose the best penalty, and return with it each row's targets from a fit without its fold."""
+        folds, known = self._folds.unique().tolist(), {}
+        if self._is_costly and len(penalties) > 1:
+            with stage("choosing the penalty"):
+                penalties, known = self._search(sorted(penalties))
+        predicted = torch.zeros(len(penalties), *self.targets.shape)
+        for fold in steps(folds, "fold"):
+            predicted[:, self._rows_of(fold)] = known[fold] if fold in known else self._predict(fold, list(penalties))
+        best = int(torch.stack([self._quality(rows, self._folds >= 0) for rows in predicted]).argmax())
+        # About one mean for all folds: the mean of the others leans away from each fold's own stimuli.
+        return penalties[best], predicted[best] + self.targets.mean(dim=0)
+
+    def solve(self, penalty: float) -> tuple[Tensor, Tensor]:
+        """Fit all the examples, and give the weights (n_voxels, n_targets) and the bias."""
+        gains = self._gains(self._folds >= 0)
+        self._of_half.clear()
+        if self._primal:
+            return self._primal.solve(gains, penalty)
+        return DualRidge(self._scans, self.targets, gains, self._device).solve(penalty)
+
+    def _search(self, penalties: list[float]) -> tuple[list[float], dict[int, Tensor]]:
+        """Climb from the middle of the rising ``penalties`` to the best on the first folds, and give their outputs."""
+        folds, counts = self._folds.unique(return_counts=True)
+        first = folds[: 1 + int((counts.cumsum(dim=0) < AMPLE_SHOTS).sum())].tolist()
+        is_judged = self._folds <= first[-1]
+
+        @functools.cache
+        def outputs(index: int) -> dict[int, Tensor]:
+            return {fold: self._predict(fold, [penalties[index]]) for fold in first}
+
+        def quality(index: int) -> float:
+            predicted = torch.zeros_like(self.targets)
+            for fold, rows in outputs(index).items():
+                predicted[self._rows_of(fold)] = rows[0]
+            return float(self._quality(predicted, is_judged))
+
+        best = len(penalties) // 2
+        for step in (1, -1):
+            while 0 <= best + step < len(penalties) and quality(best + step) > quality(best):
+                best += step
+        return [penalties[best]], outputs(best)
+
+    def _predict(self, fold: int, penalties: list[float]) -> Tensor:
+        rows = self._rows_of(fold)
+        if self._primal:
+            return self._primal.predict(rows, self._gains(self._folds != fold), penalties)
+        if not self._shares_gains:
+            gains = self._gains(self._folds != fold)
+            return DualRidge(self._scans, self.targets, gains, self._device).predict(rows, penalties)
+        middle = int(self._folds.max() + 1) // 2
+        if (is_late := fold >= middle) not in self._of_half:
+            gains = self._gains((self._folds >= middle) != is_late)
+            self._of_half[is_late] = DualRidge(self._scans, self.targets, gains, self._device)
+        return self._of_half[is_late].predict(rows, penalties)
+
+    def _rows_of(self, fold: int) -> Tensor:
+        return self._examples.per_row(self._folds == fold)
+
+    def _gains(self, is_used: Tensor) -> Tensor:
+        """Give (n_voxels,) gains of mean square 1, larger where the used shots' means vary with their codes."""
+        examples = self._examples
+        centred = (examples.codes - examples.codes[is_used].mean(dim=0)) * is_used[:, None]
+        covariances = self._scans.weighted_sums(examples.per_row(centred / examples.lengths[:, None]))
+        gains = covariances.square_().sum(dim=0).pow(0.25)
+        return gains / gains.square().mean().sqrt().clamp(min=1e-12)
+
+    def _quality(self, predicted: Tensor, is_judged: Tensor) -> Tensor:
+        """Give the variance of the judged shots' codes that is explained, with the best gain for each axis."""
+        true = self._examples.codes[is_judged]
+        decoded = shot_means(predicted[:, : true.shape[1]], self._examples.lengths)[is_judged]
+        decoded, true = decoded - decoded.mean(dim=0), true - true.mean(dim=0)
+        products = (decoded * true).sum(dim=0)
+        return (products * products.abs() / (decoded.square().sum(dim=0) + 1e-12)).sum()

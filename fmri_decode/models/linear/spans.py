@@ -1,0 +1,78 @@
+"""The evidence that a span of a run's scans is one shot, summed over all that it could show."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from fmri_decode.models.linear.noise import Likelihood
+from fmri_decode.models.linear.stimulus_space import Choices
+
+# So many spans are scored against all the choices at once that the scores stay in the processor's cache.
+SCORES_PER_BLOCK = 1 << 19
+# Further below the best, a score adds nothing in fp32, and its exponential would be a slow subnormal number.
+LOWEST_SCORE = -40
+MIN_POSTERIOR = 1e-7
+
+
+class Spans:
+    """Scores every span of up to ``longest`` scans of one run's (n_scans, width) ``noisy`` codes.
+
+    Attributes:
+        log_evidence: (n_scans, longest, 2), by first scan, length - 1 and type, as `Durations.spans` takes it, but
+            before the likelihood's temperature.
+    """
+
+    def __init__(self, likelihood: Likelihood, choices: Choices, noisy: Tensor, repeats: float, longest: int) -> None:
+        self._noise, self._repeats, self._n_scans = likelihood.noise, repeats, len(noisy)
+        self._sums = pad(likelihood.whitened(noisy).cumsum(dim=0), (0, 0, 1, 0))
+        # By type: the codes expected of its choices, and their priors within it. The durations give the type's own.
+        self._types = {
+            kind: (likelihood.expected[is_of_type], choices.log_prior[is_of_type].log_softmax(dim=0))
+            for kind, is_of_type in enumerate((~choices.is_blank, choices.is_blank))
+            if is_of_type.any()
+        }
+        self._lengths = range(1, min(longest, self._n_scans) + 1)
+        self.log_evidence = torch.full((self._n_scans, len(self._lengths), 2), -torch.inf)
+        for length in self._lengths:
+            starts = torch.arange(self._n_scans - length + 1)
+            coherence = self._noise.log_coherence(self._means(starts, length), torch.tensor([length * repeats]))
+            for kind in self._types:
+                for block, odds, best in self._odds(starts, length, kind):
+                    self.log_evidence[block, length - 1, kind] = odds.sum(dim=1).log() + best + coherence[block]
+
+    def change_probabilities(self, posterior: Tensor) -> Tensor:
+        """Give the (n_scans - 1,) probabilities that the content changes, from each span's ``posterior``.
+
+        A cut between two shots that show the same thing is no change.
+        """
+        cut, unchanged = torch.zeros(2, self._n_scans + 1)
+        for kind, (expected, _) in self._types.items():
+            # The probability that a shot of each choice ends before each scan, and that one starts there.
+            ending, starting = torch.zeros(2, self._n_scans + 1, len(expected))
+            for length in self._lengths:
+                weights = posterior[:, length - 1, kind].float()
+                for starts, odds, _ in self._odds((weights > MIN_POSTERIOR).nonzero()[:, 0], length, kind):
+                    odds *= (weights[starts] / odds.sum(dim=1))[:, None]
+                    starting.index_add_(0, starts, odds)
+                    ending.index_add_(0, starts + length, odds)
+            cut += starting.sum(dim=1)
+            unchanged += ending.double().mul_(starting).sum(dim=1)  # the product of two small odds is subnormal in fp32
+        return (cut - unchanged / cut.clamp(min=1e-12))[1:-1].clamp(0, 1)
+
+    def _means(self, starts: Tensor, length: int) -> Tensor:
+        return (self._sums[starts + length] - self._sums[starts]) / length
+
+    def _odds(self, starts: Tensor, length: int, kind: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Yield blocks of the ``starts``, each span's (n, n_choices) odds against its best, and that best's log score.
+
+        A score is `Noise.log_ratios` plus the log prior. What is the same for all spans of a length is computed once.
+        """
+        expected, log_prior = self._types[kind]
+        precision = 1 / (self._noise.shared + 1 / (length * self._repeats))
+        offsets = log_prior - expected.square() @ precision / 2
+        for block in starts.split(max(1, SCORES_PER_BLOCK // len(expected))):
+            scores = torch.addmm(offsets, self._means(block, length) * precision, expected.T)
+            best = scores.amax(dim=1)
+            yield block, scores.sub_(best[:, None]).clamp_(min=LOWEST_SCORE).exp_(), best

@@ -1,0 +1,148 @@
+"""Ridge regression on weighted voxels, for many folds of one set of scans, which it never copies.
+
+With scans X, voxel gains g and targets Y, it solves min |Y - X W - b|^2 + penalty |W / g|^2. Its cost is in the Gram
+matrix, which each form computes once and shares among the folds.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fmri_decode.io.progress import stage
+from fmri_decode.models.gram import BLOCK, add_products, device_for, dtype_for, row_products, solve_penalised
+from fmri_decode.models.linear.temporal import shift_sources, shifted
+
+
+@dataclass(frozen=True)
+class ShiftedScans:
+    """Stands for ``shifted(scans, sizes, shift)``, which would be as large as the (n_rows, n_voxels) ``scans``."""
+
+    scans: Tensor
+    sizes: list[int]
+    shift: float = 0
+
+    def rows(self, numbers: Tensor) -> Tensor:
+        """Give a copy of the rows of these ``numbers``."""
+        if not self.shift:
+            return self.scans[numbers]
+        earlier, later, share = shift_sources(self.sizes, self.shift)
+        return self.scans[earlier[numbers]].lerp_(self.scans[later[numbers]], share)
+
+    def weighted_sums(self, weights: Tensor) -> Tensor:
+        """Sum the rows with each column of (n_rows, k) ``weights``, to (k, n_voxels) in their dtype."""
+        if self.shift:
+            earlier, later, share = shift_sources(self.sizes, self.shift)
+            on_sources = torch.zeros_like(weights).index_add_(0, earlier, weights, alpha=1 - share)
+            weights = on_sources.index_add_(0, later, weights, alpha=share)
+        return weights.T @ self.scans.to(weights.dtype)
+
+
+class DualRidge:
+    """Works on the scans' products with each other, for fewer scans than voxels. They depend on the ``gains``."""
+
+    def __init__(self, scans: ShiftedScans, targets: Tensor, gains: Tensor, device: torch.device) -> None:
+        shape = scans.scans.shape
+        with stage("multiplying the scans"):
+            self._unshifted = row_products(scans.scans, gains, dtype_for(*shape), device_for(*shape, device))
+        self._targets, self._gains = targets.to(self._unshifted), gains
+        self.use(scans)
+
+    def use(self, scans: ShiftedScans) -> None:
+        """Go on with the same scans under another shift, which acts on both sides of their products."""
+        self._scans, self._gram = scans, self._unshifted
+        if scans.shift:
+            on_rows = shifted(self._unshifted.cpu(), scans.sizes, scans.shift)
+            self._gram = shifted(on_rows.T, scans.sizes, scans.shift).to(self._unshifted.device)
+
+    def predict(self, is_held_out: Tensor, penalties: list[float]) -> Tensor:
+        """Predict some rows from a fit on the others, as (n_penalties, n_held_out, n_targets) about the fit's mean."""
+        held_out, training = (mask.nonzero()[:, 0].to(self._gram.device) for mask in (is_held_out, ~is_held_out))
+        gram, across = (self._gram[rows].index_select(1, training) for rows in (training, held_out))
+        means = gram.mean(dim=0)
+        gram, across, targets = _centred(gram, means), _centred(across, means), self._targets[training]
+        targets -= targets.mean(dim=0)
+        if len(held_out) < targets.shape[1]:  # the fewer right-hand sides, the quicker
+            predicted = [solve_penalised(gram.clone, penalty, across.T).T @ targets for penalty in penalties]
+        else:
+            predicted = [across @ solve_penalised(gram.clone, penalty, targets) for penalty in penalties]
+        return torch.stack(predicted).float().cpu()
+
+    def solve(self, penalty: float) -> tuple[Tensor, Tensor]:
+        """Fit all the rows, and give W (n_voxels, n_targets) and b (n_targets,)."""
+        means, target_mean = self._gram.mean(dim=0), self._targets.mean(dim=0)
+        duals = solve_penalised(lambda: _centred(self._gram.clone(), means), penalty, self._targets - target_mean)
+        duals -= duals.mean(dim=0)
+        weight = self._scans.weighted_sums(duals.cpu()).mul_(self._gains.square()).T
+        return weight.float(), (target_mean - means @ duals).float().cpu()
+
+
+class PrimalRidge:
+    """Works on the voxels' products with each other, for more scans than voxels. Gains only change the penalty.
+
+    The products are summed over the rows that fits have needed so far, and a fold's own are subtracted from a copy.
+    So the first fold, which is tried under many penalties, needs no third matrix of that size.
+    """
+
+    def __init__(self, scans: ShiftedScans, targets: Tensor, device: torch.device) -> None:
+        n_rows, n_voxels = scans.scans.shape
+        self._scans, self._targets = scans, targets.to(dtype_for(n_rows, n_voxels))
+        self._gram = torch.zeros(
+            n_voxels, n_voxels, dtype=self._targets.dtype, device=device_for(n_rows, n_voxels, device)
+        )
+        self._is_summed = torch.zeros(n_rows, dtype=torch.bool)
+        self._sums = self._gram.new_zeros(1 + targets.shape[1], n_voxels)
+
+    def predict(self, is_held_out: Tensor, gains: Tensor, penalties: list[float]) -> Tensor:
+        """Do as `DualRidge.predict`."""
+        weights, scan_mean = self._fit(~is_held_out, gains, penalties)
+        blocks = (self._scans.rows(rows).to(scan_mean) for rows in is_held_out.nonzero()[:, 0].split(BLOCK))
+        return torch.cat([block.sub_(scan_mean) @ weights for block in blocks], dim=1).float().cpu()
+
+    def solve(self, gains: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+        """Do as `DualRidge.solve`."""
+        (weight,), scan_mean = self._fit(torch.ones_like(self._is_summed), gains, [penalty])
+        return weight.float().cpu(), (self._targets.mean(dim=0) - (scan_mean @ weight).cpu()).float()
+
+    def _fit(self, is_training: Tensor, gains: Tensor, penalties: list[float]) -> tuple[Tensor, Tensor]:
+        """Give the (n_penalties, n_voxels, n_targets) weights, and the training rows' mean scan."""
+        is_new = is_training & ~self._is_summed
+        with stage("multiplying the scans"):
+            self._add_products(self._gram, is_new, 1)
+        self._sums += self._sums_over(is_new)
+        self._is_summed |= is_new
+        is_spare, n_rows = self._is_summed & ~is_training, int(is_training.sum())
+        sums = self._sums - self._sums_over(is_spare)
+        scan_mean, target_mean = sums[0] / n_rows, self._targets[is_training].mean(dim=0).to(sums)
+        right = sums[1:].T.addr(scan_mean, target_mean, alpha=-n_rows)
+
+        def covariance() -> Tensor:
+            gram = self._gram.addr(scan_mean, scan_mean, alpha=-n_rows)
+            self._add_products(gram, is_spare, -1)
+            return gram
+
+        new_gram = covariance().clone if len(penalties) > 1 else covariance
+        stiffness = 1 / gains.to(sums).square().clamp(min=1e-12)
+        return torch.stack([solve_penalised(new_gram, p * stiffness, right) for p in penalties]), scan_mean
+
+    def _add_products(self, gram: Tensor, is_chosen: Tensor, sign: int) -> None:
+        for rows in _blocks(is_chosen):
+            add_products(gram, self._scans.rows(rows).T, sign)
+
+    def _sums_over(self, is_chosen: Tensor) -> Tensor:
+        """Give (1 + n_targets, n_voxels): the sum of the chosen scans, and then Y'X."""
+        sums = torch.zeros_like(self._sums)
+        for rows in _blocks(is_chosen):
+            weights = torch.nn.functional.pad(self._targets[rows], (1, 0), value=1)
+            sums.addmm_(weights.to(sums).T, self._scans.rows(rows).to(sums))
+        return sums
+
+
+def _blocks(is_chosen: Tensor) -> list[Tensor]:
+    return [rows for rows in is_chosen.nonzero()[:, 0].split(BLOCK) if len(rows)]
+
+
+def _centred(products: Tensor, training_means: Tensor) -> Tensor:
+    """Change (n, n_training) ``products`` in place to those of scans about the training mean."""
+    products -= training_means
+    return products.sub_(products.mean(dim=1, keepdim=True))
