@@ -153,6 +153,12 @@ def target_names(task: Mapping[str, Any]) -> list[str]:
     return [name for value in values for name in ([value] if isinstance(value, str) else value or ())]
 
 
+def nested_specs(kind: str, spec: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """List the kind and spec of each plug-in that is an option of this completed ``spec``."""
+    markers = _marked(lookup(kind, spec["name"]).__init__, PlugIn)
+    return [(marker.kind, spec[key]) for key, marker in markers.items() if spec[key] is not None]
+
+
 def _marked(constructor: Any, marker_class: type) -> dict[str, Any]:
     hints = get_type_hints(constructor, include_extras=True)
     annotated = {key: get_args(hint) for key, hint in hints.items() if get_origin(hint) is Annotated}

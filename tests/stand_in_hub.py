@@ -10,12 +10,14 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 COMMIT = "5" * 40
-REQUEST = re.compile(r"(?P<api>/api/models)?/(?P<name>[^/]+/[^/]+)(/(?P<action>\w+)/[^/]+(/(?P<file>.+))?)?")
+REQUEST = re.compile(
+    r"(?P<api>/api/models)?/(?P<name>(datasets/)?[^/]+/[^/]+)(/(?P<action>\w+)/[^/]+(/(?P<file>.+))?)?"
+)
 
 
 @contextlib.contextmanager
-def serving(folders):
-    """Serve these folders by their hub names, and yield the value for HF_ENDPOINT."""
+def serving(folders, sent=None):
+    """Serve these folders by their hub names, and yield the value for HF_ENDPOINT. ``sent`` gains each download."""
     repositories = {name: files_of(Path(folder)) for name, folder in folders.items()}
 
     class Handler(BaseHTTPRequestHandler):
@@ -32,6 +34,8 @@ def serving(folders):
             return body or b""
 
         def do_GET(self):
+            if sent is not None and not self.path.startswith("/api/"):
+                sent.append(unquote(self.path))
             self.wfile.write(self.do_HEAD())
 
         def log_message(self, *arguments):

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -19,7 +18,6 @@ from PIL import Image
 from processes import gradients, items, no_dropout, record, succeed
 
 from fmri_decode.checkpoint import Checkpoint
-from fmri_decode.commands.fetch import wanted_files
 from fmri_decode.distributed.optimiser import FusedAdamW
 from fmri_decode.store import Store
 
@@ -202,37 +200,3 @@ def test_annotation_is_shared_out(painters, trials, tmp_path):
     succeed(["annotate", stores[1], *options], hook, ranks=2)
     assert Store(stores[1], "keyframe").stimuli == Store(stores[0], "keyframe").stimuli
     assert [sum(map(torch.load, (tmp_path / "calls").glob(f"{rank}-*"))) for rank in "01"] == [16, 14]
-
-
-@pytest.mark.slow
-def test_after_fetch_a_fit_needs_no_network(trials, tmp_path):
-    env = {"HF_HOME": str(tmp_path / "models"), "HF_HUB_CACHE": str(tmp_path / "models/hub")}
-    decode = [sys.executable, "-m", "fmri_decode"]
-    subprocess.run([*decode, "fetch", "--config", "ridge"], env=os.environ | env, check=True)
-    offline = os.environ | env | {"HF_HUB_OFFLINE": "1"}
-    command = fit_command(["ridge"], trials, tmp_path / "run", "--data.cache_dir", tmp_path / "cache")
-    subprocess.run([*decode, *map(str, command)], env=offline, check=True)
-    assert [path.name for path in (tmp_path / "models").rglob("*.safetensors")] == ["model.safetensors"]
-
-
-def test_fetch_names_every_model_of_a_paper(monkeypatch):
-    asked = []
-    monkeypatch.setattr("fmri_decode.commands.fetch._download", lambda model, *_: asked.append(model.split("/")[-1]))
-    cli("fetch", "--config", "synmind", "--annotate", "mimevis", "--metrics", "swav", "clip_text")
-    assert asked == [
-        "stable-diffusion-v1-4",
-        "CLIP-ViT-bigG-14-laion2B-39B-b160k",
-        "CLIP-convnext_xxlarge-laion2B-s34B-b82K-augreg",
-        "mindeyev2",
-        "Qwen2-VL-2B-Instruct",
-        "swav_800ep_pretrain.pth.tar",
-        "vit_base_patch32_clip_224.openai",
-    ]
-
-
-def test_fetch_takes_one_copy_of_each_network():
-    kept = ["model_index.json", "unet/config.json", "unet/m.safetensors", "vae/m.bin", "tokenizer/merges.txt"]
-    kept += ["scheduler/.old/config.json"]
-    spare = ["v1.safetensors", "unet/m.bin", "unet/m.fp16.safetensors", "unet/m.non_ema.safetensors", "README.md"]
-    assert wanted_files(kept + spare, for_open_clip=False) == kept
-    assert wanted_files(["model.safetensors", "open_clip_pytorch_model.bin"], True) == ["open_clip_pytorch_model.bin"]

@@ -25,7 +25,8 @@ from fmri_decode.models.adapters import add_adapters, select_adapter
 from fmri_decode.models.onednn import use_onednn
 from fmri_decode.models.weighting import LossWeights
 from fmri_decode.predictions import Decoded, ModelSummary
-from fmri_decode.pretrained import hub
+from fmri_decode.pretrained import availability, hub
+from fmri_decode.pretrained.declarations import rendering_models
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.store import content_key
 
@@ -193,11 +194,21 @@ class MultiTask(LightningModule):
         """Refuse at the start a model that would train to the end, and could then render nothing."""
         spec = self.specs["renderer"]
         decoded = {name for task in self.specs["tasks"].values() for name in registry.target_names(task)}
-        if lacking := set(registry.lookup("renderer", spec["name"]).needed_targets(spec)) - decoded:
+        renderer = registry.lookup("renderer", spec["name"])
+        if lacking := set(renderer.needed_targets(spec)) - decoded:
             raise UserError(
                 f"the renderer {spec['name']} needs the target {min(lacking)!r}, which no task decodes. Keep a task "
                 "that does, or pass --model.renderer none."
             )
+        if renderer.needs_training_pictures and not self.trainer.datamodule.provenance.picture_size:  # type: ignore[attr-defined]
+            return  # it will show caption cards, and load nothing
+        try:
+            collectives.on_first(lambda: list(map(availability.bytes_to_download, rendering_models(self.specs))))
+        except UserError as error:
+            raise UserError(
+                f"the renderer {spec['name']} could not draw after this fit: {error}. Run `decode-cli fetch` with the "
+                "same --config and --model options where there is internet, or pass --model.renderer none."
+            ) from error
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         if self.has_adapters:

@@ -19,6 +19,8 @@ from fmri_decode.files import file_digest
 from fmri_decode.models.onednn import use_onednn
 
 PIPELINE = "model_index.json"
+CONFIG_FILES = ("config.json", PIPELINE, "open_clip_config.json")
+"""Any model's repository has one of these."""
 TIMEOUT_SECONDS = 20
 MODEL_FILES = {".json", ".jinja", ".txt", ".model", ".safetensors", ".bin"}
 
@@ -45,9 +47,14 @@ def source(model: str, revision: str | None) -> str:
     return f"{Path(name).name if Path(name).is_dir() else name}@{revision}"
 
 
+def download_path(url: str) -> Path:
+    """Give the place of a downloaded file in torch's cache."""
+    return Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+
+
 def download(url: str) -> Path:
     """A file in torch's cache, fetched unless HF_HUB_OFFLINE is set. A hash in its name is checked."""
-    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+    path = download_path(url)
     if path.exists():
         return path
     timeout, digest = socket.getdefaulttimeout(), re.search(r"-([a-f0-9]{8,})\.", path.name)
@@ -121,7 +128,7 @@ def _digest(files: tuple[tuple[Path, int], ...]) -> str:
 @functools.cache
 def _commit(model: str, revision: str | None) -> str:
     errors = []
-    for name in ("config.json", PIPELINE, "open_clip_config.json"):
+    for name in CONFIG_FILES:
         try:
             # The hub's cache files a download under its commit.
             return Path(huggingface_hub.hf_hub_download(model, name, revision=revision)).parent.name

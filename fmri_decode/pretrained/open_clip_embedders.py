@@ -13,12 +13,17 @@ from torchvision.transforms.functional import normalize
 
 from fmri_decode.models.onednn import use_onednn
 from fmri_decode.pretrained import hub
+from fmri_decode.pretrained.declarations import Options, PretrainedModel, named_in
 from fmri_decode.pretrained.embedders import Output, PretrainedEmbedder, patch_tokens, pixels_of
 
 VIT_H = "laion/CLIP-ViT-H-14-laion2B-s32B-b79K"
 
 
 class _OpenClipEmbedder(PretrainedEmbedder):
+    @classmethod
+    def needed_models(cls, options: Options, config: Options) -> list[PretrainedModel]:
+        return named_in(options, open_clip=True)
+
     @cached_property
     def _source(self) -> str:
         # Through a folder, because open_clip's own hub loading takes no revision.

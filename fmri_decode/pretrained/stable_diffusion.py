@@ -12,6 +12,7 @@ from pydantic import PositiveInt
 from transformers import CLIPTextModel, CLIPTokenizer
 
 from fmri_decode.pretrained import hub
+from fmri_decode.pretrained.declarations import Options, PretrainedModel, named_in
 from fmri_decode.pretrained.embedders import Drawable, PretrainedEmbedder, pictures_of, pixels_of
 from fmri_decode.pretrained.transformers_embedders import count_longer
 
@@ -29,6 +30,10 @@ class PromptEmbedder(PretrainedEmbedder):
 
     def __init__(self, *, model: str = SD_1_4, revision: str | None = None) -> None:
         super().__init__(model, revision)
+
+    @classmethod
+    def needed_models(cls, options: Options, config: Options) -> list[PretrainedModel]:
+        return named_in(options, parts=("text_encoder", "tokenizer"))
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -55,6 +60,10 @@ class VaeEmbedder(PretrainedEmbedder, Drawable):
     def __init__(self, *, model: str = SD_1_4, revision: str | None = None, size: PositiveInt = 512) -> None:
         super().__init__(model, revision, size=size)
         self._size = size
+
+    @classmethod
+    def needed_models(cls, options: Options, config: Options) -> list[PretrainedModel]:
+        return named_in(options, parts=("vae",))
 
     @cached_property
     def _vae(self) -> Any:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import numpy as np
 import torch
 from diffusers import AutoencoderKL, EulerDiscreteScheduler, UNet2DConditionModel
@@ -15,10 +14,12 @@ from PIL import Image
 
 from fmri_decode.errors import UserError
 from fmri_decode.pickles import load_torch
-from fmri_decode.pretrained import hub
+from fmri_decode.pretrained import availability
+from fmri_decode.pretrained.declarations import PretrainedModel
 from fmri_decode.pretrained.embedders import pictures_of
 
-REPOSITORY, FILE = "pscotti/mindeyev2", "unclip6_epoch0_step110000.ckpt"
+FILE = "unclip6_epoch0_step110000.ckpt"
+PUBLISHED = PretrainedModel("pscotti/mindeyev2", file=FILE, repo_type="dataset")
 UNET = {
     "sample_size": 96,
     "block_out_channels": (320, 640, 1280),
@@ -44,16 +45,11 @@ SIZE_AND_CROP = (768.0, 768.0, 0.0, 0.0)
 STEPS, GUIDANCE, OFFSET_NOISE = 38, 5.0, 0.04
 
 
-def download() -> Path:
-    with hub.loading(f"{REPOSITORY}/{FILE}", "huggingface_hub"):
-        return Path(huggingface_hub.hf_hub_download(REPOSITORY, FILE, repo_type="dataset"))
-
-
 class UnClip:
     """``checkpoint`` is the published file, downloaded if None. ``unet`` and ``vae`` override its layer sizes."""
 
     def __init__(self, checkpoint: str | None, unet: dict[str, Any], vae: dict[str, Any], device: torch.device) -> None:
-        path = Path(checkpoint) if checkpoint else download()
+        path = Path(checkpoint) if checkpoint else availability.download(PUBLISHED)
         content = load_torch(path.expanduser())
         try:
             weights = content["state_dict"]

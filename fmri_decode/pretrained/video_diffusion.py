@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from fmri_decode.models.precision import full_precision, place_frozen
 from fmri_decode.pretrained import hub
+from fmri_decode.pretrained.declarations import Options, PretrainedModel, named_in
 from fmri_decode.pretrained.embedders import PretrainedEmbedder, pictures_of
 from fmri_decode.pretrained.stable_diffusion import PromptEmbedder, load_vae
 
@@ -41,6 +42,10 @@ class VideoLatentEmbedder(PretrainedEmbedder):
     ) -> None:
         super().__init__(model, revision, n_frames=n_frames, size=[width, height])
         self._n_frames, self._size = n_frames, (width, height)
+
+    @classmethod
+    def needed_models(cls, options: Options, config: Options) -> list[PretrainedModel]:
+        return named_in(options, parts=("vae",))
 
     @cached_property
     def _vae(self) -> Any:

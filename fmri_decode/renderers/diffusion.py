@@ -1,17 +1,20 @@
 """SynMind's semantic-aware renderer."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from PIL import Image
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
+from fmri_decode import registry
 from fmri_decode.errors import UserError
 from fmri_decode.predictions import DecodedShot, embeddings_of
+from fmri_decode.pretrained.declarations import Options, PretrainedModel, models_of, named_in, used_targets
 from fmri_decode.pretrained.embedders import Drawable
 from fmri_decode.pretrained.stable_diffusion import PromptEmbedder, StableDiffusion
-from fmri_decode.pretrained.unclip import UnClip
+from fmri_decode.pretrained.unclip import PUBLISHED, UnClip
 from fmri_decode.renderers.renderer import RenderContext, StillRenderer
 
 
@@ -77,6 +80,17 @@ class DiffusionRenderer(StillRenderer):
     @classmethod
     def needed_targets(cls, options: Mapping[str, Any]) -> list[str]:
         return [options["target"]] if options["conditioning"] == "fmri" else []
+
+    @classmethod
+    def needed_models(cls, options: Options, config: Options) -> list[PretrainedModel]:
+        targets = used_targets(config)
+        models = named_in(targets.get(options["target"], {}))
+        if (start := targets.get(options["start"])) is None:
+            return models
+        if issubclass(registry.lookup("embedder", start["name"]), Drawable):
+            return models + models_of("embedder", start, config)
+        own = options["unclip"]
+        return [*models, PretrainedModel(str(Path(own).expanduser().absolute())) if own else PUBLISHED]
 
     def pictures(self, shots: Sequence[DecodedShot]) -> Sequence[Image.Image]:
         seeds = [shot.seed for shot in shots]

@@ -6,6 +6,7 @@ from PIL import Image
 
 from fmri_decode.errors import UserError
 from fmri_decode.predictions import DecodedShot, embeddings_of
+from fmri_decode.pretrained.declarations import Options, PretrainedModel, models_of, used_targets
 from fmri_decode.pretrained.embedders import Drawable
 from fmri_decode.renderers.renderer import RenderContext, StillRenderer
 
@@ -29,6 +30,11 @@ class DirectRenderer(StillRenderer):
                 f"the model has no `pixels` or `vae` target named {target!r} to draw. Its targets are "
                 f"{list(context.embedders)}. Name one in the renderer, or pass --model.renderer gallery."
             )
+
+    @classmethod
+    def needed_models(cls, options: Options, config: Options) -> list[PretrainedModel]:
+        target = used_targets(config).get(options["target"])
+        return models_of("embedder", target, config) if target else []
 
     def pictures(self, shots: Sequence[DecodedShot]) -> Sequence[Image.Image | None]:
         if not (self._size and isinstance(self._embedder, Drawable)):

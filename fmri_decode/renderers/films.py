@@ -11,10 +11,13 @@ from diffusers import DiffusionPipeline
 from PIL import Image, ImageOps
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
+from fmri_decode import registry
 from fmri_decode.errors import UserError
+from fmri_decode.lightning_modules.noise import NoiseTask
 from fmri_decode.models.precision import gpu_has_bf16
 from fmri_decode.predictions import CONDITION, NEGATIVE, SYNTHETIC, Decoded, DecodedShot, embeddings_of
 from fmri_decode.pretrained import hub
+from fmri_decode.pretrained.declarations import Options, PretrainedModel, named_in
 from fmri_decode.pretrained.video_diffusion import MODELSCOPE, Sampler, VideoDiffusion
 from fmri_decode.renderers.renderer import RenderContext, Renderer, save_picture
 from fmri_decode.renderers.video import write_video
@@ -109,6 +112,11 @@ class VideoRenderer(FilmRenderer):
     @classmethod
     def needed_targets(cls, options: Mapping[str, Any]) -> list[str]:
         return [options["tokens"]] if options["tokens"] and options["conditioning"] != "text" else []
+
+    @classmethod
+    def needed_models(cls, options: Options, config: Options) -> list[PretrainedModel]:
+        tuned = (t for t in config["tasks"].values() if issubclass(registry.lookup("task", t["name"]), NoiseTask))
+        return named_in(options) or named_in(next(tuned, {})) or [PretrainedModel(MODELSCOPE)]
 
     def frames(self, shot: DecodedShot, n_frames: int) -> Iterable[Image.Image]:
         pairs = []

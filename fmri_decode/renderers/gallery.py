@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from fmri_decode import registry
 from fmri_decode.datamodules.targets import TargetTable
 from fmri_decode.errors import UserError
 from fmri_decode.predictions import DecodedShot
+from fmri_decode.pretrained.declarations import Options, PretrainedModel, models_of, used_targets
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.pretrained.transformers_embedders import TextEmbedder
 from fmri_decode.renderers.renderer import RenderContext, StillRenderer
@@ -38,6 +40,12 @@ class GalleryRenderer(StillRenderer):
             self._candidates = [s for s in self._shown if s != BLANK and stimuli[s].picture is not None]
             if not self._candidates:
                 raise UserError(f"{self._store.path} has no training pictures. Give --gallery a store that has.")
+
+    @classmethod
+    def needed_models(cls, options: Options, config: Options) -> list[PretrainedModel]:
+        targets = used_targets(config).values()
+        texts = (spec for spec in targets if registry.lookup("embedder", spec["name"]).modality == "text")
+        return models_of("embedder", next(texts, registry.complete("embedder", "text")), config)
 
     def pictures(self, shots: Sequence[DecodedShot]) -> Sequence[Image.Image | None]:
         return [self._nearest(shot) for shot in shots]

@@ -12,6 +12,7 @@ from fmri_decode.evaluation.metric import Definition, Measure, Metric, obtaining
 from fmri_decode.evaluation.pair import Pair, Picture, Reference, partners, pictured
 from fmri_decode.importers.downloads import progress
 from fmri_decode.pretrained import feature_networks
+from fmri_decode.pretrained.declarations import Options, PretrainedModel
 
 BATCH_SIZE = 8
 TWO_WAY = (
@@ -29,6 +30,7 @@ class _NetworkMetric(Metric):
     layers: ClassVar[dict[str, str]]
     is_distance: ClassVar[bool] = False
     load: ClassVar[Callable[[str | None], feature_networks.FeatureNetwork]]
+    default_weights: ClassVar[str]
 
     def __init__(self, *, weights: str | None = None) -> None:
         protocol = (DISTANCE if self.is_distance else TWO_WAY) + "; resized as in MindEye2, mean over pictures"
@@ -40,6 +42,10 @@ class _NetworkMetric(Metric):
             }
         )
         self._weights = weights
+
+    @classmethod
+    def needed_models(cls, options: Options, config: Options) -> list[PretrainedModel]:
+        return [] if options["weights"] else [PretrainedModel(cls.default_weights)]
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
         cases = pictured(pairs)
@@ -89,6 +95,10 @@ class ClipMetric(_NetworkMetric):
 
     layers = {"clip": "CLIP's projected image embedding"}  # noqa: RUF012
     load, default_weights = feature_networks.clip, feature_networks.CLIP
+
+    @classmethod
+    def needed_models(cls, options: Options, config: Options) -> list[PretrainedModel]:
+        return [PretrainedModel(options["weights"] or cls.default_weights, open_clip=True)]
 
 
 class EffNetMetric(_NetworkMetric):
