@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def dispatch(argv: list[str]) -> None:
-    if launch().rank and argv and argv[0] not in (*TRAINING_COMMANDS, "render", "annotate"):
+    if launch().rank and argv and argv[0] not in (*TRAINING_COMMANDS, "render", "annotate", "doctor"):
         return  # the other commands are the first process's alone
     if argv and argv[0] in TRAINING_COMMANDS:
         from fmri_decode import training_cli
@@ -56,7 +56,7 @@ def dispatch(argv: list[str]) -> None:
         training_cli.run(argv[0], argv[1:])
     else:
         known, others = _parser().parse_known_args(argv)
-        takes_config = argv[0] in ("render", "fetch", "run")
+        takes_config = argv[0] in ("render", "fetch", "run", "doctor")
         options: dict[str, Any] = (
             vars(known) | {"options": others} if takes_config else vars(_parser().parse_args(argv))
         )
@@ -117,6 +117,11 @@ def _parser() -> argparse.ArgumentParser:
     fetch.add_argument("--annotate", choices=["keyframe", "mimevis"], help="and this method's captioner")
     fetch.set_defaults(handler=_fetch)
 
+    summary = "check that a fit will run on this machine or in this job: --config PRESET_OR_FILE [--data.store STORE]"
+    doctor = commands.add_parser("doctor", help=summary, description=summary, allow_abbrev=False)
+    doctor.epilog = "It takes all the options of `fit`. With no store, its one step is on simulated data."
+    doctor.set_defaults(handler=_doctor)
+
     commands.add_parser("modules", help="list the plug-ins and the presets").set_defaults(handler=_modules)
     return parser
 
@@ -175,6 +180,12 @@ def _fetch(metrics: list[str], **options: Any) -> None:
     from fmri_decode.evaluation.scoring import complete_metrics
 
     fetch(metrics=complete_metrics(metric_specs(metrics)), **options)
+
+
+def _doctor(options: list[str]) -> None:
+    from fmri_decode.commands.doctor import doctor
+
+    doctor(options)
 
 
 def _export(**options: Any) -> None:

@@ -60,6 +60,30 @@ class Contents:
         return [self.store.picture(index)] if kind == "still" else self.store.picture(index)
 
 
+def default_cache(store: Path) -> Path:
+    """Give the folder beside a store in which its targets are cached."""
+    return store.with_name(f"{store.name}.cache")
+
+
+def bytes_to_cache(
+    contents: Contents, stimuli: Sequence[int], embedder: Embedder, shape: Sequence[int], folder: Path
+) -> int:
+    """Give the size of what the cache ``folder`` lacks of the stimuli's `TargetTable`, whose rows have ``shape``."""
+    items = sorted({item for stimulus in stimuli for item in contents.of(stimulus, embedder.modality)})
+    n_values = math.prod(shape)
+    parts = (folder / _table_name(contents, items, embedder)).glob("*.npy")
+    return max(0, len(items) * n_values * _stored_type(n_values).itemsize - sum(part.stat().st_size for part in parts))
+
+
+def _table_name(contents: Contents, items: Sequence[Content], embedder: Embedder) -> str:
+    names = list(map(contents.name, items))
+    return hashlib.sha256(json.dumps([embedder.identity(), names], sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _stored_type(n_values: int) -> np.dtype:
+    return np.dtype("<f2" if n_values >= HALF_PRECISION_FROM else "<f4")
+
+
 class TargetTable:
     """Each distinct picture or list of captions among the ``stimuli`` has one row, of ``shape``.
 
@@ -95,9 +119,7 @@ class TargetTable:
             self.rows = {}
             return
         if cached:
-            names = list(map(contents.name, self._items))
-            key = hashlib.sha256(json.dumps([embedder.identity(), names], sort_keys=True).encode()).hexdigest()
-            folder = (folder or store.path.with_name(f"{store.path.name}.cache")) / key[:32]
+            folder = (folder or default_cache(store.path)) / _table_name(contents, self._items, embedder)
             self._cache = CachedRows(folder, len(self._items), self._embed, f"{embedder.modality}s")
             self._embedder = None
         self.shape: tuple[int, ...] = self._cache.shape if self._cache else self._embed([0]).shape[1:]
@@ -162,7 +184,7 @@ class TargetTable:
     def _embed(self, numbers: Sequence[int]) -> np.ndarray:
         assert self._embedder is not None
         values = self._embedder.embed([self._contents.load(self._items[number]) for number in numbers])
-        values = values.astype("<f2" if values[0].size >= HALF_PRECISION_FROM else "<f4")
+        values = values.astype(_stored_type(values[0].size))
         if not np.isfinite(values).all():
             raise UserError(f"{self._embedder.source()} gives values that are not finite. Check that model.")
         return values

@@ -32,8 +32,12 @@ def prepare_phantom(
     noise: float = 3.0,
     seed: int = 0,
     overwrite: bool = False,
+    flat_map_side: int | None = None,
 ) -> None:
-    """Simulate a store. All subjects see the same stimuli; each has 10% more voxels than the first had."""
+    """Simulate a store. All subjects see the same stimuli; each has 10% more voxels than the first had.
+
+    With ``flat_map_side``, the voxels are the first pixels of a flat map of that side.
+    """
     sizes = {"subjects": subjects, "runs": runs, "pictures": pictures, "voxels": voxels}
     for name, (low, high) in LIMITS.items():
         if not low <= sizes[name] <= high:
@@ -48,7 +52,8 @@ def prepare_phantom(
         for index in range(subjects):
             name, n_voxels = f"phantom-{index + 1}", voxels + index * max(1, voxels // 10)
             brains[name] = Brain(n_voxels, sample, noise, np.random.default_rng([seed, index + 1]))
-            writer.add_subject(name, VoxelLayout((n_voxels,), np.arange(n_voxels)))
+            grid = (flat_map_side, flat_map_side) if flat_map_side else (n_voxels,)
+            writer.add_subject(name, VoxelLayout(grid, np.arange(n_voxels)))
         for index in range(runs):
             _add_run(world, brains, str(index + 1), _split(index, runs))
         for index in range(pictures):

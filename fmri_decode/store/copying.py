@@ -1,6 +1,7 @@
-"""Copying what one store shows into another, with every index unchanged."""
+"""What one store shows can be copied into another."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,25 @@ from fmri_decode.store.writer import StoreWriter
 
 
 def copy_stimuli(store: Store, writer: StoreWriter) -> None:
-    """Give a writer that has none yet the stimuli, classes, pictures and motions of ``store``."""
+    """Give a writer that has none yet the stimuli, classes, pictures and motions of ``store``, index for index."""
     # Model-labelled captions stay beside a store, where they are known for what they are.
     writer.stimuli, writer.classes = Store(store.path, OWN_CAPTIONS).stimuli, list(store.classes)
     for index, key in enumerate(store.picture_keys.tolist()):
         writer.add_pictures(_one_file(store.encoded_picture(index), key))
     for index, key in enumerate(store.motion_keys.tolist()):
         writer.add_motions(_one_file(store.encoded_motion(index), key))
+
+
+def copy_stimulus(store: Store, index: int, writer: StoreWriter) -> int:
+    """Add one stimulus to a writer, with its picture and motion, and return its index there."""
+    stimulus = store.stimuli[index]
+    picture, motion = stimulus.picture, stimulus.motion
+    if picture is not None:
+        (picture,) = writer.add_pictures(_one_file(store.encoded_picture(picture), store.picture_keys[picture]))
+    if motion is not None:
+        (motion,) = writer.add_motions(_one_file(store.encoded_motion(motion), store.motion_keys[motion]))
+    writer.stimuli.append(replace(stimulus, picture=picture, motion=motion))
+    return len(writer.stimuli) - 1
 
 
 def copy_annotations(store: Store, out: Path) -> None:
