@@ -1,6 +1,7 @@
 """After `fetch`, every preset trains, renders and is scored with no network. A stand-in serves tiny models."""
 
 import json
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -137,3 +138,16 @@ def test_online_a_fit_asks_for_the_renderers_model_without_downloading_it(cluste
     succeed(cluster.online, *fit)
     assert any("MiniLM" in path for path in cluster.sent)
     assert not any("text-to-video" in path for path in cluster.sent)
+
+
+def test_doctor_tells_what_is_still_to_be_fetched(cluster, commands_of):
+    _, configs, (_, *options) = commands_of("synmind")
+    status, printed = cluster.offline("doctor", *options)
+    assert status == 1
+    assert re.search(r"FAIL +models .*stable-diffusion-v1-4.*mindeyev2.*decode-cli fetch", printed)
+
+    assert re.search(r"ok +models .*mindeyev2: [\d.]+ .B to download", succeed(cluster.online, "doctor", *options))
+    assert not any("unclip" in path or "/unet/" in path for path in cluster.sent)
+
+    succeed(cluster.online, "fetch", *configs)
+    assert re.search(r"ok +models .*: on this machine", succeed(cluster.offline, "doctor", *options))

@@ -120,7 +120,7 @@ class TrialFit:
 
     def _shortened(self, measured: Path) -> dict[str, Any]:
         """Give the config of a new fit of one whole batch, which keeps to the scratch folder."""
-        config = copy.deepcopy(dict(self._config)) | {"ckpt_path": None}
+        config: dict[str, Any] = copy.deepcopy(dict(self._config)) | {"ckpt_path": None}
         data, trainer = config["data"], config["trainer"]
         if not data["store"]:
             config["init_from"] = None  # whose layers are for other voxels

@@ -2,6 +2,7 @@
 
 import urllib.request
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 
@@ -90,7 +91,7 @@ def _cached_snapshot(model: PretrainedModel) -> Path | None:
 
 
 def _size_on_hub(model: PretrainedModel) -> int:
-    repository = {"repo_id": model.name, "repo_type": model.repo_type, "revision": model.revision}
+    repository: dict[str, Any] = {"repo_id": model.name, "repo_type": model.repo_type, "revision": model.revision}
     if model.file:  # a data set's list of files can be very long
         weights = [model.file]
     else:
