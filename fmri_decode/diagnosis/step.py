@@ -15,7 +15,7 @@ from lightning.pytorch.utilities.memory import is_oom_error
 
 from fmri_decode import training_cli
 from fmri_decode.diagnosis import memory
-from fmri_decode.distributed import collectives
+from fmri_decode.distributed import collectives, failures
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.importers import flat_map
 from fmri_decode.importers.phantom import prepare_phantom
@@ -24,7 +24,8 @@ from fmri_decode.store.excerpt import write_excerpt
 
 N_SHOTS: dict[Split, int] = {"train": 48, "val": 16}
 ADAM_MOMENTS = 2
-PATIENCE_SECONDS = 20
+PATIENCE_SECONDS = failures.GRACE_SECONDS - 5
+"""A failed fit soon ends the whole job, and its line must be printed before."""
 
 
 @dataclass
