@@ -30,6 +30,15 @@ class DataInfo:
     flat_maps: dict[str, tuple[tuple[int, ...], Tensor]] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class SubjectSize:
+    """Counts a subject's voxels, and their scans or trials for training and for validation."""
+
+    n_voxels: int
+    n_training: int
+    n_validation: int
+
+
 @dataclass
 class Target:
     """``values`` is (n_shots, ...). Shots with equal ``ids`` show the same thing; -1 marks a shot with no target.

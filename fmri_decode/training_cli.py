@@ -24,6 +24,7 @@ from fmri_decode import adapting, registry
 from fmri_decode import config as configs
 from fmri_decode.callbacks.checkpoints import MONITOR, RunCheckpoints
 from fmri_decode.callbacks.failures import EndTogether
+from fmri_decode.callbacks.summary import FitSummary
 from fmri_decode.checkpoint import Checkpoint, describe_run
 from fmri_decode.checkpoint_file import CHECKPOINT_MINUTES, CheckpointFiles
 from fmri_decode.datamodules.store_data import StoreDataModule
@@ -36,6 +37,7 @@ from fmri_decode.evaluation.scoring import complete_metrics
 from fmri_decode.evaluation_cli import METRICS_HELP, TEST_METRICS, metric_specs
 from fmri_decode.folders import claim_run_folder, prediction_folder, run_folder_of
 from fmri_decode.inference.candidates import read_candidates
+from fmri_decode.lightning_modules.memory import closed_form_bytes
 from fmri_decode.lightning_modules.multitask import MultiTask, complete_plug_ins
 from fmri_decode.models.precision import gpu_has_bf16
 from fmri_decode.predicting import Predictor
@@ -197,6 +199,9 @@ class DecodeCLI(LightningCLI):
             )
             if not trainer.fast_dev_run:
                 extra.append(self._checkpoints)
+            if trainer.enable_model_summary is not False and not trainer.callbacks:
+                extra.append(FitSummary())
+                kwargs["enable_model_summary"] = False  # Lightning's own
             if trainer.logger in (None, True):
                 kwargs["logger"] = TensorBoardLogger(folder, name="logs", default_hp_metric=False)
         else:
@@ -239,6 +244,8 @@ class DecodeCLI(LightningCLI):
         if self._checkpoint and options.init_from and not self._is_restart:
             raise UserError("--ckpt_path resumes a fit and --init_from starts a new one. Pass only one.")
         resumed = self._checkpoint.path if self._checkpoint else None
+        if not resumed:  # before the scans are first read, and the targets cached
+            closed_form_bytes(model.specs["tasks"], datamodule, {}, trainer.num_devices)
         with collectives.held_by_first(claim_run_folder(self._checkpoints.best.parent, resumed, options.overwrite)):
             if self._checkpoint:
                 self._checkpoint.resume(model, datamodule)

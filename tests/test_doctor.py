@@ -146,7 +146,7 @@ def test_a_gpu_that_torch_cannot_use_is_not_passed_over(tiny, trials, tmp_path, 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="control groups are Linux's")
 def test_a_control_groups_limit_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "CONTROL_GROUPS", tmp_path)
+    monkeypatch.setattr("fmri_decode.io.memory.CONTROL_GROUPS", tmp_path)
     (tmp_path / "memory").mkdir()
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         (tmp_path / name).write_text("1000\n")

@@ -83,3 +83,16 @@ def test_a_film_of_format_2_decodes_as_it_did_alone_and_pooled(tmp_path, name):
         for shot, (*exact, confidence) in zip(shots, expected, strict=True):
             assert [shot[key] for key in ("duration", "caption", "caption_origin", "supported")] == exact
             assert shot["confidence"] == pytest.approx(confidence, abs=2e-3)
+
+
+@pytest.mark.parametrize("preset", ["ridge", "image-small"])
+@pytest.mark.parametrize("version", ["3", "4"])
+def test_a_closed_form_model_of_a_later_format_decodes_as_it_did(folder, version, preset):
+    released = FOLDER.with_name(version)
+    out = predict(released / f"{preset}.ckpt", folder / "recipes/phantom.h5", folder / "out")
+    shots = [shot for line in read_predictions(out) for shot in Decoded.load(line.embeddings_in(out)).shots]
+    for shot, (caption, pixels) in zip(
+        shots, json.loads((released / "expected.json").read_text())[preset], strict=True
+    ):
+        assert shot.caption == caption
+        assert shot.embeddings["pixels"].ravel()[:3].tolist() == pytest.approx(pixels, abs=1e-3)

@@ -79,12 +79,12 @@ class RunCheckpoints(Checkpoint):
         if trainer.sanity_checking or trainer.state.fn != TrainerFn.FITTING:
             return
         score = float(trainer.callback_metrics[MONITOR])
-        if collectives.on_first(lambda: score >= self.best_score or not self._has_best()):
+        if is_best := collectives.on_first(lambda: score >= self.best_score or not self._has_best()):
             self.best_score, self._best_so_far = score, self.best
             self._save(trainer, self.best)
         # Gradients that are still being accumulated are in no checkpoint.
         if not trainer.fit_loop._should_accumulate() or trainer.should_stop:
-            self._save_last(trainer)
+            self._save_last(trainer, is_best and not list(pl_module.parameters()))
         self.has_saved = True
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, content: dict[str, Any]) -> None:  # type: ignore[override]
@@ -105,10 +105,20 @@ class RunCheckpoints(Checkpoint):
             raise KeyboardInterrupt
         self._signal = number
 
-    def _save_last(self, trainer: Trainer) -> None:
+    def _save_last(self, trainer: Trainer, as_link: bool = False) -> None:
         collectives.on_first(self._bring_best)
-        self._save(trainer, self.last)
+        if not (as_link and collectives.on_first(self._link_last_to_best)):
+            self._save(trainer, self.last)
         self._best_so_far, self._saved_at = self.best, time.monotonic()
+
+    def _link_last_to_best(self) -> bool:
+        """Give a closed-form model's one checkpoint a second name, if the file system can."""
+        try:
+            with atomic(self.last) as scratch:
+                scratch.hardlink_to(self.best)
+        except OSError:
+            return False
+        return True
 
     def _has_best(self) -> bool:
         return self._best_so_far is not None and self._best_so_far.exists()

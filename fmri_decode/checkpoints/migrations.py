@@ -3,15 +3,20 @@
 from typing import Any
 
 KEY = "fmri_decode"
-VERSION = 3
+VERSION = 4
 
 
 def migrated(content: dict[str, Any]) -> dict[str, Any]:
     """Return the content in the present format. That of a later format is left for the reader to refuse."""
-    for version, migrate in enumerate((_from_format_1, _from_format_2), 1):
+    for version, migrate in enumerate((_from_format_1, _from_format_2, _from_format_3), 1):
         if content[KEY]["version"] == version:
             content = migrate(content)
     return content
+
+
+def _from_format_3(content: dict[str, Any]) -> dict[str, Any]:
+    """Format 4 may hold a map of the task `ridge` as two factors. One that is whole is read as before."""
+    return content | {KEY: content[KEY] | {"version": 4}}
 
 
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:

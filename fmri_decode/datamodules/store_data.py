@@ -14,7 +14,7 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import BatchSampler, DataLoader
 
-from fmri_decode.batch import Batch, DataInfo
+from fmri_decode.batch import Batch, DataInfo, SubjectSize
 from fmri_decode.datamodules.augmentation import Augmentation, AugmentedContents
 from fmri_decode.datamodules.batching import DealtBatches, EpochBatches
 from fmri_decode.datamodules.dataset import BatchLoader, CaptionUse, SampleDataset, shield_worker
@@ -133,10 +133,8 @@ class StoreDataModule(LightningDataModule):
     @cached_property
     def provenance(self) -> Provenance:
         """Measured on this store, unless a checkpoint's has been assigned."""
-        kinds: list[Kind] = [self.prefer, "runs", "trials"]
-        for kind in kinds:
-            if self.store.select("train", kind):
-                return Provenance.of(self.store, kind)
+        if kind := self.store.kind_to_train(self.prefer):
+            return Provenance.of(self.store, kind)
         raise UserError(f"{self.store.path} has no training data. Prepare it with labelled rows in train.")
 
     @cached_property
@@ -219,6 +217,25 @@ class StoreDataModule(LightningDataModule):
             )
             for name in names
         }
+
+    def subject_sizes(self) -> list[SubjectSize]:
+        """Count what a fit would read of each subject who has training data, without reading it."""
+        kind = self.store.kind_to_train(self.prefer)
+
+        def n_scans(split: Split, subject: str) -> int:
+            recordings = (recording for recording in self.store.recordings(split, kind, subject) if recording.shots)
+            return sum(take.first.n_scans for take in takes(recordings, self.average_repeats or split != "train"))
+
+        return [
+            SubjectSize(subject.n_voxels, n_training, n_scans("val", name))
+            for name, subject in self.store.subjects.items()
+            if (n_training := n_scans("train", name))
+        ]
+
+    @property
+    def device(self) -> torch.device:
+        """The trainer's device, for a task that prepares before it has been moved there."""
+        return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
     def info(self) -> DataInfo:
         shown = [self.store.stimuli[s] for s in self.store.shown("train", self.kind) if s != BLANK]

@@ -11,7 +11,7 @@ from fmri_decode import registry
 from fmri_decode.datamodules.augmentation import Augmentation, AugmentedContents
 from fmri_decode.datamodules.targets import Contents, bytes_to_cache, default_cache
 from fmri_decode.diagnosis.report import size
-from fmri_decode.diagnosis.step import Measurements, kind_of, open_store
+from fmri_decode.diagnosis.step import Measurements, open_store
 from fmri_decode.errors import UserError
 
 CHECKPOINTS_AT_ONCE = 3
@@ -74,7 +74,7 @@ class Disks:
 def _uncached_bytes(config: Mapping[str, Any], step: Measurements, folder: Path) -> int:
     """Add up the tables that a fit of the whole store would have to cache, from the shapes that the step found."""
     store, augmentation = open_store(config["data"]), Augmentation(**config["data"]["augmentation"])
-    kind, plain = kind_of(store, config["data"]), Contents(store)
+    kind, plain = store.kind_to_train(config["data"]["prefer"]) or "runs", Contents(store)
     training, validation = store.shown("train", kind), store.shown("val", kind)
     n_bytes = 0
     for name, shape in step.target_shapes.items():

@@ -1,19 +1,17 @@
 """This check sets the most memory that the step took beside what the job may use."""
 
-import os
 import socket
 import sys
-from pathlib import Path
 
 import torch
 
 from fmri_decode.diagnosis.report import size
 from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError
+from fmri_decode.io.memory import ram_limit
 
 # Later batches can be longer than the first, and the allocator fragments.
 MAX_SHARE = 0.9
-CONTROL_GROUPS = Path("/sys/fs/cgroup")
 REMEDY = "Lower --data.batch_size, or use more devices with --config cluster/sharded."
 
 
@@ -35,22 +33,3 @@ def check_memory(device: torch.device, has_stepped: bool) -> str:
         if peak > MAX_SHARE * limit:
             raise UserError(f"the peak was {line}, which leaves too little. {remedy}{REMEDY}")
     return f"the peak was {' and '.join(lines)}" + ("" if has_stepped else ", without a whole step")
-
-
-def ram_limit() -> int:
-    """Give the least of the machine's RAM, Slurm's grant and the limits of this process's control groups."""
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *_control_group_limits()]
-    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
-        limits.append(megabytes << 20)
-    return min(limits)
-
-
-def _control_group_limits() -> list[int]:
-    """Read the limits of this process's groups and of all above them, under version 1 or 2."""
-    memberships, files = Path("/proc/self/cgroup"), []
-    for line in memberships.read_text().splitlines() if memberships.exists() else ():
-        _, controllers, name = line.split(":", 2)
-        if controllers in ("", "memory"):
-            group, file = Path(name.lstrip("/")), "memory.limit_in_bytes" if controllers else "memory.max"
-            files += [CONTROL_GROUPS / controllers / path / file for path in (group, *group.parents)]
-    return [int(text) for file in files if file.is_file() and (text := file.read_text().strip()).isdecimal()]

@@ -19,7 +19,7 @@ from fmri_decode.distributed import collectives, failures
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.importers import flat_map
 from fmri_decode.importers.phantom import prepare_phantom
-from fmri_decode.store import Kind, Split, Store
+from fmri_decode.store import Split, Store
 from fmri_decode.store.excerpt import write_excerpt
 
 N_SHOTS: dict[Split, int] = {"train": 48, "val": 16}
@@ -111,7 +111,7 @@ class TrialFit:
         data = self._config["data"]
         if data["store"]:
             store = open_store(data)
-            write_excerpt(store, kind_of(store, data), N_SHOTS, self._store)
+            write_excerpt(store, store.kind_to_train(data["prefer"]) or data["prefer"], N_SHOTS, self._store)
         else:
             # Any encoder can read flat maps, and some only one subject's.
             subjects = len(data["subjects"] or ()) or 1 + data["same_clips"]
@@ -142,12 +142,6 @@ class TrialFit:
 
 def open_store(data: Mapping[str, Any]) -> Store:
     return Store(data["store"], data["captions"], data["subjects"])
-
-
-def kind_of(store: Store, data: Mapping[str, Any]) -> Kind:
-    """Say whether a fit would train on the store's runs or its trials, without reading any scans."""
-    kinds: list[Kind] = [data["prefer"], "runs", "trials"]
-    return next((kind for kind in kinds if store.select("train", kind)), data["prefer"])
 
 
 def _tensor_bytes(value: Any) -> int:

@@ -1,10 +1,9 @@
 """This project's own recipe: ridge regression through a shared space, read as evidence."""
 
-import functools
 import itertools
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -13,17 +12,18 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from fmri_decode.batch import Batch, DataInfo, Features, Labels, covering_shots
+from fmri_decode.batch import Batch, DataInfo, Features, Labels, SubjectSize, covering_shots
 from fmri_decode.datamodules.content import fit_content
-from fmri_decode.datamodules.examples import Describer, examples_of, unlabelled_stretches
+from fmri_decode.datamodules.examples import MAX_STIMULI, Describer, examples_of, unlabelled_stretches
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
+from fmri_decode.io.progress import stage
 from fmri_decode.lightning_modules.boundary import cut_counts, cut_metrics, splice_columns
 from fmri_decode.lightning_modules.caption import caption_metrics
 from fmri_decode.lightning_modules.decoding import predicted_lengths
 from fmri_decode.lightning_modules.task import Columns, MissingData, Task
 from fmri_decode.models.encoders import Encoder
-from fmri_decode.models.linear.decoder import LinearDecoder, Viewers
+from fmri_decode.models.linear.decoder import LinearDecoder, Viewers, values_held
 from fmri_decode.models.linear.examples import Examples
 from fmri_decode.models.linear.readout import Content, Shots
 from fmri_decode.models.linear.shared_space import MIN_MOMENTS
@@ -36,13 +36,14 @@ log = logging.getLogger(__name__)
 
 PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
 MIN_SHOTS = 4
+MAX_MEANING_WIDTH, COPIES_OF_TARGETS = 1024, 3
 MAX_UNKNOWN_SHARE = 0.1
 
 
 class EvidenceTask(Task):
     """Finds shots, captions and pictures from a cross-validated ridge, and says how far to trust each.
 
-    It is fitted on the CPU, in closed form but for the caption writer. docs/recipes.md describes the method.
+    It is fitted in closed form, but for the caption writer. docs/recipes.md describes the method.
 
     Args:
         targets: Names under `model.targets` to decode for the renderer. Those that the data lacks are left out.
@@ -96,14 +97,31 @@ class EvidenceTask(Task):
         reader = pydantic.TypeAdapter(LinearDecoder | None, config={"arbitrary_types_allowed": True})  # type: ignore[var-annotated]
         self._fitted = reader.validate_python(state or None)
 
+    @classmethod
+    def memory_needed(cls, options: Mapping[str, Any], sizes: Sequence[SubjectSize], widths: Mapping[str, int]) -> int:
+        # A meaning that is made of tokens is decoded as their mean.
+        n_outputs = options["dimensions"] + min(widths.get(options["meaning"], 0), MAX_MEANING_WIDTH)
+        n_stimuli = min(MAX_STIMULI, sum(size.n_training for size in sizes))
+        for_stimuli = COPIES_OF_TARGETS * n_stimuli * sum(widths.get(name, 0) for name in options["targets"])
+        return 4 * max(for_stimuli, values_held(sizes, n_outputs))
+
     def prepare(self, data: StoreDataModule) -> None:
-        content = fit_content(data, self._describe, self.dimensions, self.recombine, self.write, self.further_text)
-        # With one subject, the second pass finds the scans still there.
-        load = functools.lru_cache(1)(functools.partial(self._examples, data, content))
+        with stage("learning what was shown"):
+            content = fit_content(data, self._describe, self.dimensions, self.recombine, self.write, self.further_text)
+        latest: dict[str, tuple[Examples, Examples | None]] = {}
+
+        def load(subject: str) -> tuple[Examples, Examples | None]:
+            if subject not in latest:
+                latest.clear()
+                with stage("reading the scans"):
+                    latest[subject] = self._examples(data, content, subject)
+            return latest[subject]
+
         had_writer = content.writer is not None
         self._fitted = LinearDecoder.fit(content, self._subjects, load, self._settings(data))
         if had_writer and not content.writer:
             log.info("Captions will be chosen and not written, as written ones were clearly worse in validation.")
+        self._report(self._subjects)
 
     def add_subjects(self, data: StoreDataModule, subjects: Sequence[str]) -> None:
         decoder, settings = self.decoder, self._settings(data)
@@ -115,6 +133,7 @@ class EvidenceTask(Task):
                     f"the scans of {subject!r} do not follow those of the model's viewers at the same times of the "
                     "run. Check that it is the same film, the run's name, `start` and --lag; or give a longer stretch."
                 )
+        self._report(subjects)
 
     def voxel_weights(self, subject: str) -> Tensor:
         return self.decoder.subjects[subject].projection.voxel_weights(self.decoder.shared)
@@ -209,10 +228,16 @@ class EvidenceTask(Task):
         self.decode(features, batch, lengths, shots := list(map(DecodedShot, lengths.tolist())))
         return shots
 
+    def _report(self, subjects: Sequence[str]) -> None:
+        content = "open-ended" if self.decoder.content.is_open_ended else "recurring"
+        log.info("The content is %s. Cross-validation within the training split gave:", content)
+        for subject in subjects:
+            log.info("  %s: %s.", subject, self.decoder.subjects[subject].describe())
+
     def _settings(self, data: StoreDataModule) -> Settings:
         is_continuous = self._is_run and not data.synthesis.n_test
         pictures = [name for name, shape in self.shapes.items() if len(shape) == 3 and not self._is_run]
-        return Settings(self.penalties, self.max_shift if is_continuous else 0, is_continuous, pictures)
+        return Settings(self.penalties, self.max_shift if is_continuous else 0, is_continuous, pictures, data.device)
 
     def _examples(self, data: StoreDataModule, content: Content, subject: str) -> tuple[Examples, Examples | None]:
         """Read a subject's training and validation examples, and refuse those that cannot be fitted."""

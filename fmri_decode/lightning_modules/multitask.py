@@ -25,6 +25,7 @@ from fmri_decode.distributed.strategies import allow_unused_parameters
 from fmri_decode.distributed.whole_batch import ready_for_backward
 from fmri_decode.errors import UserError, located
 from fmri_decode.lightning_modules.decoding import as_decoded, decode, pooled_features, segment
+from fmri_decode.lightning_modules.memory import closed_form_bytes, state_memory
 from fmri_decode.lightning_modules.task import MissingData, Task, labels_of, training_features
 from fmri_decode.models.adapters import add_adapters, select_adapter
 from fmri_decode.models.onednn import use_onednn
@@ -193,9 +194,11 @@ class MultiTask(LightningModule):
             self.build(data.info())
             self.encoder.load_pretrained()
             self.on_built()
+            self._state_memory(data)
             for task in self.named_tasks().values():
                 task.prepare(data)
         elif self.new_subjects:
+            self._state_memory(data)
             for task in self.named_tasks().values():
                 task.add_subjects(data, self.new_subjects)
             self.new_subjects = ()
@@ -231,6 +234,11 @@ class MultiTask(LightningModule):
                 "info": asdict(cast(DataInfo, self.info)),
                 "provenance": asdict(provenance),
             }
+
+    def _state_memory(self, data: StoreDataModule) -> None:
+        trainer, targets = self.trainer, cast(DataInfo, self.info).targets
+        closed_form = closed_form_bytes(self.specs["tasks"], data, targets, trainer.num_devices)
+        state_memory(closed_form, self, data.device, trainer.world_size if self.shard_optimizer else 1)
 
     def _check_renderer(self) -> None:
         """Refuse at the start a model that would train to the end, and could then render nothing."""

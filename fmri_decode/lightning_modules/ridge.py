@@ -1,19 +1,23 @@
 """The linear baseline."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
+from fmri_decode.batch import Batch, DataInfo, Features, Labels, SubjectSize, shot_means
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
+from fmri_decode.io.progress import steps
 from fmri_decode.lightning_modules.caption import caption_metrics
 from fmri_decode.lightning_modules.task import Columns, Task, available_targets, cosine_metrics, labels_of
 from fmri_decode.models.encoders import Encoder
+from fmri_decode.models.gram import BLOCK
 from fmri_decode.models.losses import similarities
+from fmri_decode.models.low_rank import leading_svd
 from fmri_decode.models.precision import full_precision
 from fmri_decode.models.ridge import RidgePath
 from fmri_decode.predictions import DecodedShot
@@ -21,6 +25,8 @@ from fmri_decode.registry import TargetName
 from fmri_decode.store import Split
 
 PENALTIES = (0.01, 0.1, 0.3, 1, 3, 10, 30, 100)
+MAX_WHOLE_WEIGHTS = 16_000_000
+log = logging.getLogger(__name__)
 
 
 class RidgeTask(Task):
@@ -34,6 +40,8 @@ class RidgeTask(Task):
         targets: Names under `model.targets`.
         penalties: Multiples of the number of voxels. Each subject and target gets the best on validation data: by
             squared error for pictures, and by that cosine for others.
+        max_rank: A map of more than 16 million weights, as from a whole ROI to pixels, is kept as the product of two
+            factors of this rank, from its leading singular vectors. With null, it is kept whole.
     """
 
     reads_viewers = True
@@ -45,12 +53,14 @@ class RidgeTask(Task):
         *,
         targets: Annotated[Sequence[str], TargetName()] = ("text", "pixels"),
         penalties: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = PENALTIES,
+        max_rank: PositiveInt | None = 512,
     ) -> None:
         super().__init__()
         self.shapes = {name: info.targets[name] for name in available_targets(info, targets)}
         self.first = next(iter(self.shapes))
         self.n_voxels, self.penalties = info.n_voxels, penalties
-        # By target and subject: weight, bias, mean and penalty. The candidates' number is not known until `prepare`.
+        self.max_rank = max_rank
+        # By target and subject: weight, bias, mean, penalty and, if the map is weight @ axes, those axes.
         self.solutions: dict[str, dict[str, dict[str, Tensor]]] = {}
         self.candidates = torch.zeros(0)
         self.captions: list[str | None] = []
@@ -61,6 +71,18 @@ class RidgeTask(Task):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.solutions, self.candidates, self.captions = state["solutions"], state["candidates"], state["captions"]
 
+    @classmethod
+    def memory_needed(cls, options: Mapping[str, Any], sizes: Sequence[SubjectSize], widths: Mapping[str, int]) -> int:
+        outputs = [widths.get(name, 0) for name in options["targets"]]
+
+        def in_hand(size: SubjectSize) -> int:
+            """Count the rows that are held twice while they are joined, two Gram matrices, and the map."""
+            n_held, width = min(size.n_training, size.n_voxels), size.n_voxels + max(outputs)
+            return (2 * n_held + size.n_validation) * width + n_held**2 + size.n_voxels * max(outputs)
+
+        kept = sum(size.n_voxels * min(n, options["max_rank"] or n) for size in sizes for n in outputs)
+        return 4 * (kept + max(map(in_hand, sizes), default=0))
+
     def prepare(self, data: StoreDataModule) -> None:
         self.add_subjects(data, list(self.n_voxels))
         table = data.training_targets(self.first)
@@ -70,7 +92,8 @@ class RidgeTask(Task):
 
     def add_subjects(self, data: StoreDataModule, subjects: Sequence[str]) -> None:
         for name in self.shapes:
-            self.solutions.setdefault(name, {}).update({s: self._fit(data, name, s) for s in subjects})
+            for subject in steps(subjects, f"ridge to {name}, subject"):
+                self.solutions.setdefault(name, {})[subject] = self._fit(data, name, subject)
 
     def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]]:
         nearest = self._nearest(*self._read(self.first, batch, torch.ones(sum(batch.lengths), dtype=torch.long)))
@@ -103,7 +126,7 @@ class RidgeTask(Task):
         return (caption_metrics(columns) if "true" in columns else {}) | (cosine_metrics(cosines) if cosines else {})
 
     def voxel_weights(self, subject: str) -> Tensor:
-        each = torch.stack([own[subject]["weight"].abs().mean(dim=1) for own in self.solutions.values()])
+        each = torch.stack([_mean_magnitudes(fits[subject]) for fits in self.solutions.values()])
         return torch.nn.functional.normalize(each, p=1).mean(dim=0)
 
     def centres(self, subject: str) -> dict[str, Tensor]:
@@ -126,7 +149,7 @@ class RidgeTask(Task):
                     "ridge needs to fit it and choose its penalty. Add such rows for this subject."
                 )
 
-        path = RidgePath(pairs("train"))
+        path = RidgePath(pairs("train"), data.device)
         mean, penalties = path.y_mean.float(), [multiple * self.n_voxels[subject] for multiple in self.penalties]
         penalty = penalties[0]
         if len(penalties) > 1:
@@ -139,7 +162,16 @@ class RidgeTask(Task):
                 ]
             penalty = penalties[int(torch.stack(qualities).argmax())]
         weight, bias = path.solve(penalty)
-        return {"weight": weight, "bias": bias, "mean": mean, "penalty": torch.tensor(penalty)}
+        solution = {"weight": weight, "bias": bias, "mean": mean, "penalty": torch.tensor(penalty)}
+        chosen = f"penalty {penalty / self.n_voxels[subject]:g} per voxel"
+        if self.max_rank and weight.numel() > MAX_WHOLE_WEIGHTS and 2 * self.max_rank < min(weight.shape):
+            axes = leading_svd(weight, self.max_rank, n_iterations=2)[2].T.contiguous()
+            factor = weight @ axes.T
+            solution |= {"weight": factor, "axes": axes, "bias": mean - path.x_mean.float() @ factor @ axes}
+            kept = factor.norm(dim=1).square().sum() / weight.norm(dim=1).square().sum()
+            chosen += f", rank {len(axes)}, which keeps {kept:.1%} of the squared weights"
+        log.info("Ridge from %s to %s: %s.", subject, name, chosen)
+        return solution
 
     def _read(self, name: str, batch: Batch, shot_lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Two (n_shots, n_values): each shot's decoded target, and the training mean of its subject."""
@@ -149,7 +181,7 @@ class RidgeTask(Task):
             for viewers, mean in zip(batch.showings, means, strict=True):
                 # Pooled viewers are averaged about their own means, which differ if their training stimuli did.
                 fits = [(scans.cpu(), solutions[subject]) for subject, scans in viewers.items()]
-                each = [x @ fit["weight"] + (fit["bias"] + (mean - fit["mean"])) for x, fit in fits]
+                each = [_mapped(x, fit) + (fit["bias"] + (mean - fit["mean"])) for x, fit in fits]
                 decoded.append(torch.stack(each).mean(dim=0))
         return shot_means(torch.cat(decoded), shot_lengths), means[batch.samples_of(shot_lengths)]
 
@@ -160,3 +192,15 @@ class RidgeTask(Task):
             own = (means == mean).all(dim=1)
             nearest[own] = similarities(decoded[own] - mean, self.candidates - mean).argmax(dim=1)
         return nearest
+
+
+def _mapped(scans: Tensor, solution: Mapping[str, Tensor]) -> Tensor:
+    """Multiply (n, n_voxels) scans by a solution's map, whole or factorised."""
+    products = scans @ solution["weight"]
+    return products @ solution["axes"] if "axes" in solution else products
+
+
+def _mean_magnitudes(solution: Mapping[str, Tensor]) -> Tensor:
+    """Give each voxel's mean absolute weight in the whole map, as (n_voxels,)."""
+    blocks = (rows @ solution["axes"] if "axes" in solution else rows for rows in solution["weight"].split(BLOCK))
+    return torch.cat([rows.abs().mean(dim=1) for rows in blocks])

@@ -12,7 +12,7 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
-from fmri_decode.batch import Batch, DataInfo, Features, Labels
+from fmri_decode.batch import Batch, DataInfo, Features, Labels, SubjectSize
 from fmri_decode.distributed.strategies import allow_unused_parameters
 from fmri_decode.distributed.whole_batch import gather, gather_means, ready_for_backward
 from fmri_decode.errors import UserError
@@ -52,6 +52,11 @@ class Task(LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self._observed: list[Columns] = []
+
+    @classmethod
+    def memory_needed(cls, options: Mapping[str, Any], sizes: Sequence[SubjectSize], widths: Mapping[str, int]) -> int:
+        """Estimate the bytes that `prepare` holds, if that is much. ``widths`` counts the values of known targets."""
+        return 0
 
     def prepare(self, data: StoreDataModule) -> None:
         """Fit whatever needs no gradient steps, once, before a new fit."""

@@ -99,6 +99,11 @@ class Store:
             keep &= self._table["subject"] == self._subject_names.index(subject)
         return np.flatnonzero(keep).tolist()
 
+    def kind_to_train(self, prefer: Kind) -> Kind | None:
+        """Say whether a fit reads the runs or the trials: those that it would ``prefer``, if training has both."""
+        kinds: list[Kind] = [prefer, "runs", "trials"]
+        return next((kind for kind in kinds if self.select("train", kind)), None)
+
     def recording(self, index: int) -> Recording:
         subject, split, start, n_scans, tr, shot, n_shots, key, n_keys = self._table[index].item()
         presentation = None if (text := self._presentations[index]) == "null" else Presentation(*json.loads(text))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fmri_decode.batch import shot_means
 from fmri_decode.io.progress import stage, steps
-from fmri_decode.models.gram import MAX_DOUBLE, work_of
+from fmri_decode.models.gram import BLOCK, MAX_DOUBLE, work_of
 from fmri_decode.models.linear.examples import Examples
 from fmri_decode.models.linear.voxel_ridge import DualRidge, PrimalRidge, ShiftedScans
 
@@ -17,6 +17,12 @@ from fmri_decode.models.linear.voxel_ridge import DualRidge, PrimalRidge, Shifte
 AMPLE_SHOTS = 100
 # Up to this many multiplications in a Gram matrix of the scans, each fold can afford its own.
 MAX_WORK_PER_FOLD = 1e10
+
+
+def values_for_folds(n_rows: int, n_voxels: int) -> int:
+    """Estimate the most fp32 values that a `CrossValidation` holds beside the scans: Gram matrices, and blocks."""
+    size = min(n_rows, n_voxels)
+    return (2 if n_rows > n_voxels else 4) * size**2 + 3 * BLOCK * size
 
 
 class CrossValidation:
@@ -37,7 +43,7 @@ class CrossValidation:
         self._of_half: dict[bool, DualRidge] = {}
 
     def shift_by(self, shift: float) -> None:
-        """Read the scans ``shift`` rows later from now on."""
+        """Read the scans ``shift`` rows later from now on. It can be done once."""
         self._scans = replace(self._scans, shift=shift)
         if self._primal:
             del self._primal  # before there is a second one
@@ -45,7 +51,7 @@ class CrossValidation:
         if abs(shift) >= 1:  # half a scan hardly changes the gains
             self._of_half.clear()
         for ridge in self._of_half.values():
-            ridge.use(self._scans)
+            ridge.shift_by(shift)
 
     def held_out(self, penalties: Sequence[float]) -> tuple[float, Tensor]:
         """Choose the best penalty, and return with it each row's targets from a fit without its fold."""

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from fmri_decode.batch import shot_means
+from fmri_decode.batch import SubjectSize, shot_means
+from fmri_decode.io.progress import stage, steps
 from fmri_decode.models.linear.captions import Caption, captions_of, gains_of_writing, is_clear_loss
+from fmri_decode.models.linear.cross_validation import values_for_folds
 from fmri_decode.models.linear.examples import Examples, Signals
 from fmri_decode.models.linear.readout import Content, Readout, Shots
 from fmri_decode.models.linear.shared_space import PrincipalComponents, SharedSpace
@@ -21,7 +23,9 @@ SHOTS_TO_JUDGE_WRITER = 100
 Viewers = Mapping[str, Tensor]
 """The (n_scans, n_voxels) scans of one showing, by subject."""
 Loader = Callable[[str], tuple[Examples, Examples | None]]
-"""Reads a subject's training and validation examples, so that only one subject's scans need be in memory."""
+"""Reads a subject's training and validation examples, so that only one subject's scans need be in memory.
+
+It is asked for one subject several times in a row."""
 
 
 @dataclass
@@ -46,13 +50,13 @@ class LinearDecoder:
         decoder, labels, components = cls(content), {}, {}
         # One subject's runs get a shared space too, for later viewers to join.
         if len(subjects) > 1 or settings.is_continuous:
-            for subject in subjects:
-                training = load(subject)[0]
-                labels[subject] = replace(training, scans=torch.zeros(0))
-                components[subject] = PrincipalComponents.of(training.scans)
-            decoder.shared = SharedSpace.fit(list(labels.values()), list(components.values()), settings.reach)
+            for subject in steps(subjects, "principal components of subject"):
+                labels[subject] = replace(load(subject)[0], scans=torch.zeros(0))
+                components[subject] = PrincipalComponents.of(load(subject)[0].scans)
+            with stage("fitting the shared space"):
+                decoder.shared = SharedSpace.fit(list(labels.values()), list(components.values()), settings.reach)
         viewers, followers, gains = [], [], []
-        for subject in subjects:
+        for subject in steps(subjects, "subject"):
             training, validation = load(subject)
             fitted = fit_subject(
                 content, training, validation, decoder.shared, components.get(subject), len(subjects) > 1, settings
@@ -66,6 +70,7 @@ class LinearDecoder:
                 viewers.append((labels[subject], fitted.held_out))
             if fitted.follows_viewers:
                 followers.append(fitted.model)
+            del training, validation  # before the next subject's scans are read
         if is_clear_loss(gains):
             content.writer = None
         if len(viewers) > 1:
@@ -140,6 +145,17 @@ class LinearDecoder:
             return self.pool.readout, len(subjects) / self.pool.n_viewers
         # The choice must not depend on the order in which the viewers were named.
         return self.subjects[min(subjects)].readout, len(subjects)
+
+
+def values_held(sizes: Sequence[SubjectSize], n_outputs: int) -> int:
+    """Estimate the most fp32 values that `LinearDecoder.fit` holds at once."""
+    # A subject's map, their principal components, and the axes of their outlier detector.
+    kept = sum((size.n_voxels + 2 * size.n_training) * (n_outputs + 300) for size in sizes)
+    in_hand = (
+        (size.n_training + size.n_validation) * size.n_voxels + values_for_folds(size.n_training, size.n_voxels)
+        for size in sizes
+    )
+    return kept + max(in_hand, default=0)
 
 
 def _mean(signals: Sequence[Signals]) -> Signals:

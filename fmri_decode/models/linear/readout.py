@@ -85,6 +85,7 @@ class Readout:
         beats_chance: Whether held-out stimuli were told apart at all. If not, no output is supported.
         detector: Finds the cuts, where it did better than the semi-Markov model.
         channel: Weighs the stimuli of the corpus.
+        rank_accuracy: Of the held-out training shots, before any filter. It is only reported, as is ``boundary_f1``.
     """
 
     bayesian: BayesianDecoder
@@ -97,6 +98,8 @@ class Readout:
     beats_chance: bool = True
     detector: BoundaryDetector | None = None
     channel: Channel | None = None
+    rank_accuracy: float | None = None
+    boundary_f1: float | None = None
 
     @classmethod
     def fit(
@@ -120,10 +123,11 @@ class Readout:
         rank = readout._fit_embeddings(content, training, held_out, true.embeddings, is_continuous)
         if content.durations:
             fitted = BoundaryDetector.fit(training, held_out) if content.is_open_ended else None
-            readout.detector, detector_f1 = fitted or (None, -1.0)
+            readout.detector, best_f1 = fitted or (None, -1.0)
             if not readout.detector or rank >= MIN_RANK_TO_RECOGNISE:
                 f1 = readout.bayesian.choose_cut_temperature(codes, training, content.space, content.durations)
-                readout.detector = None if f1 >= detector_f1 else readout.detector
+                readout.detector, best_f1 = (None, f1) if f1 >= best_f1 else (readout.detector, best_f1)
+            readout.boundary_f1 = best_f1
         if not content.is_open_ended:
             readout.calibration = readout._calibrate(content, training, held_out, validation)
         return readout
@@ -204,7 +208,9 @@ class Readout:
         counts = repeats if content.durations else repeats * training.lengths
         self.slope = confidence_slope((embeddings.norm(dim=1) * counts.sqrt())[is_ranked], ranks)
         chance = 0.5 if content.is_open_ended else CHANCE_RANK_OF_CLASSES
-        self.beats_chance = is_above_zero(rank_accuracies(unfiltered[is_ranked], true[is_ranked], folds) - chance)
+        unfiltered_ranks = rank_accuracies(unfiltered[is_ranked], true[is_ranked], folds)
+        self.beats_chance = is_above_zero(unfiltered_ranks - chance)
+        self.rank_accuracy = float(unfiltered_ranks.nanmean()) if unfiltered_ranks.isfinite().any() else None
         if content.is_open_ended and content.space.index and ranks.nanmean() < MIN_RANK_TO_RECOGNISE:
             self.hubness = content.space.index.hubness(
                 shot_means(self.embeddings(content, held_out, sizes), training.lengths)

@@ -15,6 +15,7 @@ from torch import Tensor
 from fmri_decode.models.linear.examples import N_FOLDS, Examples
 from fmri_decode.models.linear.regression import LinearMap
 from fmri_decode.models.linear.temporal import best_shift, shifted
+from fmri_decode.models.low_rank import leading_svd
 from fmri_decode.models.ridge import RidgePath
 
 MAX_PRINCIPAL_COMPONENTS = 120
@@ -47,9 +48,9 @@ class PrincipalComponents:
         """
         rank, step = min(MAX_PRINCIPAL_COMPONENTS, len(scans) // ROWS_PER_COMPONENT), scans.shape[1] // SAMPLED_VOXELS
         if step < 3:
-            _, singular_values, axes = _leading_svd(scans, rank)
+            _, singular_values, axes = leading_svd(scans, rank)
             return cls(axes, scans @ axes, singular_values.square() / len(scans))
-        time_courses = _leading_svd(scans[:, ::step].contiguous(), rank)[0]
+        time_courses = leading_svd(scans[:, ::step].contiguous(), rank)[0]
         basis = torch.linalg.qr((time_courses.T @ scans).T).Q
         left, singular_values, rotation = torch.linalg.svd(scans @ basis, full_matrices=False)
         return cls(basis @ rotation.T, left * singular_values, singular_values.square() / len(scans))
@@ -217,7 +218,7 @@ def _canonical_variates(scores: Sequence[Tensor]) -> Tensor:
     """Give the (n_moments, k) shared components, each scaled by its eigenvalue relative to the first."""
     joined = torch.cat(list(scores), dim=1)
     n_components = min(MAX_SHARED_COMPONENTS, len(joined) // ROWS_PER_COMPONENT)
-    variates, singular_values, _ = _leading_svd(joined - joined.mean(dim=0), n_components)
+    variates, singular_values, _ = leading_svd(joined - joined.mean(dim=0), n_components)
     return variates * len(joined) ** 0.5 * (singular_values / singular_values[0]).square()
 
 
@@ -232,12 +233,3 @@ def _choose_penalty(responses: Tensor, codes: Tensor) -> tuple[float, Tensor]:
         held_out[:, folds == fold] = predictions - path.y_mean.float()
     best = int(torch.cosine_similarity(held_out, codes, dim=2).mean(dim=1).argmax())
     return penalties[best], held_out[best]
-
-
-def _leading_svd(matrix: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Give U, S and V for up to ``rank`` singular values that are not 0, by a seeded randomised method."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        left, values, right = torch.svd_lowrank(matrix, q=min(rank + 20, *matrix.shape), niter=4)
-    n_kept = max(1, min(rank, int((values > 1e-3 * values[0]).sum())))
-    return left[:, :n_kept], values[:n_kept], right[:, :n_kept]

@@ -28,13 +28,15 @@ class Projection:
     """This takes a subject's scans to `Signals` along two routes, and adds them with these ``weights``.
 
     The ``direct`` route is regressed on the subject's own labels. The other goes ``to_shared`` and then through the
-    shared space's readout, and so learns from all viewers. ``width`` is that of the codes.
+    shared space's readout, and so learns from all viewers. ``width`` is that of the codes, and ``penalty`` the direct
+    route's, per voxel.
     """
 
     direct: LinearMap
     width: int
     to_shared: LinearMap | None = None
     weights: tuple[float, float] = (1, 0)
+    penalty: float | None = None
 
     @property
     def is_direct(self) -> bool:
@@ -87,6 +89,22 @@ class SubjectModel:
     retinotopy: dict[str, Retinotopy]
     min_power: float = 0
 
+    def describe(self) -> str:
+        """Say in a line what cross-validation chose, and how well its held-out training shots were decoded."""
+        projection, readout = self.projection, self.readout
+        parts = [f"penalty {projection.penalty:g} per voxel"]
+        if projection.direct.shift:
+            parts.append(f"lag corrected by {projection.direct.shift:+g} scans")
+        if not projection.is_direct:
+            parts.append(f"{projection.weights[1]:.0%} through the shared space")
+        if readout.boundary_f1 is not None:
+            method = "regression" if readout.detector else "the semi-Markov model"
+            parts.append(f"cuts by {method} (F1 {readout.boundary_f1:.2f})")
+        if readout.rank_accuracy is not None:
+            parts.append(f"rank accuracy {readout.rank_accuracy:.2f} where chance is 0.50")
+        verdict = "" if readout.beats_chance else ". That is NOT clearly above chance, so no output will be supported"
+        return f"{', '.join(parts)}{verdict}"
+
     def inliers(self, scans: Tensor, signals: Signals, lengths: Tensor, repeats: int) -> Tensor:
         """Say for each shot of one sample, as (n_shots,) bools, whether it is like the subject's training data."""
         return self.outliers.inliers(scans, lengths) & (repeats * _powers(signals, lengths) >= self.min_power)
@@ -94,15 +112,11 @@ class SubjectModel:
 
 @dataclass
 class FittedSubject:
-    """This is a subject's model, with their ``held_out`` signals and whether those follow the other viewers'.
-
-    ``penalty`` is the chosen one, per voxel.
-    """
+    """This is a subject's model, with their ``held_out`` signals and whether those follow the other viewers'."""
 
     model: SubjectModel
     held_out: Signals
     follows_viewers: bool
-    penalty: float
 
 
 def fit_subject(
@@ -117,7 +131,7 @@ def fit_subject(
     """Fit one subject. Without ``has_other_viewers`` the shared space is their own, and serves only to find cuts."""
     width = training.codes.shape[1]
     direct, targets, penalty = LinearMap.fit(training, settings.penalties, settings.reach, settings.device)
-    projection, follows_viewers = Projection(direct, width), False
+    projection, follows_viewers = Projection(direct, width, penalty=penalty), False
     responses = torch.zeros(len(targets), shared.responses.shape[1] if shared else 0)
     if shared and components and (aligned := shared.align(training, components)):
         projection.to_shared, responses, through_shared = aligned
@@ -138,7 +152,7 @@ def fit_subject(
     model = SubjectModel(projection, outliers, readout, _retinotopy(content, training, held_out, readout, settings))
     if content.is_open_ended:
         model.min_power = _noise_power(model, training, shared)
-    return FittedSubject(model, held_out, follows_viewers, penalty)
+    return FittedSubject(model, held_out, follows_viewers)
 
 
 def _stacking_weights(examples: Examples, direct: Tensor, through_shared: Tensor) -> tuple[float, float]:

@@ -4,7 +4,7 @@ With scans X, voxel gains g and targets Y, it solves min |Y - X W - b|^2 + penal
 matrix, which each form computes once and shares among the folds.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -44,28 +44,30 @@ class DualRidge:
     def __init__(self, scans: ShiftedScans, targets: Tensor, gains: Tensor, device: torch.device) -> None:
         shape = scans.scans.shape
         with stage("multiplying the scans"):
-            self._unshifted = row_products(scans.scans, gains, dtype_for(*shape), device_for(*shape, device))
-        self._targets, self._gains = targets.to(self._unshifted), gains
-        self.use(scans)
+            self._gram = row_products(scans.scans, gains, dtype_for(*shape), device_for(*shape, device))
+        self._scans, self._targets, self._gains = scans, targets.to(self._gram), gains
+        self.shift_by(scans.shift)
 
-    def use(self, scans: ShiftedScans) -> None:
-        """Go on with the same scans under another shift, which acts on both sides of their products."""
-        self._scans, self._gram = scans, self._unshifted
-        if scans.shift:
-            on_rows = shifted(self._unshifted.cpu(), scans.sizes, scans.shift)
-            self._gram = shifted(on_rows.T, scans.sizes, scans.shift).to(self._unshifted.device)
+    def shift_by(self, shift: float) -> None:
+        """Go on from unshifted scans to shifted ones. A shift acts on both sides of their products."""
+        self._scans, device = replace(self._scans, shift=shift), self._gram.device
+        for _ in range(2 if shift else 0):
+            self._gram = shifted(self._gram.cpu(), self._scans.sizes, shift).T.contiguous().to(device)
 
     def predict(self, is_held_out: Tensor, penalties: list[float]) -> Tensor:
         """Predict some rows from a fit on the others, as (n_penalties, n_held_out, n_targets) about the fit's mean."""
         held_out, training = (mask.nonzero()[:, 0].to(self._gram.device) for mask in (is_held_out, ~is_held_out))
-        gram, across = (self._gram[rows].index_select(1, training) for rows in (training, held_out))
-        means = gram.mean(dim=0)
-        gram, across, targets = _centred(gram, means), _centred(across, means), self._targets[training]
+        means = (self._gram @ (~is_held_out).to(self._gram))[training] / len(training)
+        across, targets = _centred(self._gram[held_out[:, None], training], means), self._targets[training]
         targets -= targets.mean(dim=0)
+
+        def new_gram() -> Tensor:
+            return _centred(self._gram[training[:, None], training], means)
+
         if len(held_out) < targets.shape[1]:  # the fewer right-hand sides, the quicker
-            predicted = [solve_penalised(gram.clone, penalty, across.T).T @ targets for penalty in penalties]
+            predicted = [solve_penalised(new_gram, penalty, across.T).T @ targets for penalty in penalties]
         else:
-            predicted = [across @ solve_penalised(gram.clone, penalty, targets) for penalty in penalties]
+            predicted = [across @ solve_penalised(new_gram, penalty, targets) for penalty in penalties]
         return torch.stack(predicted).float().cpu()
 
     def solve(self, penalty: float) -> tuple[Tensor, Tensor]:

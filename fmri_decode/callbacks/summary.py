@@ -1,0 +1,25 @@
+"""What a fit prints about its model."""
+
+import logging
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelSummary
+
+log = logging.getLogger(__name__)
+
+
+class FitSummary(ModelSummary):
+    """Prints a network's layers at the start or, for a closed-form model, which has none, its scores at the end."""
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if list(pl_module.parameters()):
+            super().on_fit_start(trainer, pl_module)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        scores = [
+            f"{name.rpartition('/')[2]} {float(value):.3g}"
+            for name, value in trainer.callback_metrics.items()
+            if name.startswith("val/") and name != "val/score"
+        ]
+        if scores and not list(pl_module.parameters()):
+            log.info("On the validation split: %s.", ", ".join(scores))

@@ -1,0 +1,58 @@
+"""Saying how much memory a fit will need, and refusing one that cannot have it."""
+
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from fmri_decode import registry
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.errors import UserError
+from fmri_decode.io.memory import ram_limit
+
+log = logging.getLogger(__name__)
+
+START_UP_BYTES = 10**9
+"""What Python, torch and a small frozen model take."""
+# The weight, its gradient and Adam's two moments, in fp32.
+BYTES_PER_WEIGHT = 16
+
+
+def closed_form_bytes(
+    tasks: Mapping[str, dict[str, Any]], data: StoreDataModule, targets: Mapping[str, tuple[int, ...]], n_processes: int
+) -> int:
+    """Estimate the RAM in which each of a node's ``n_processes`` prepares the ``tasks``, and refuse too much.
+
+    No scan is read. Before the ``targets``' shapes are known, it is a lower bound. It is 0 if no task holds scans.
+    """
+    sizes, widths = data.subject_sizes(), {name: math.prod(shape) for name, shape in targets.items()}
+    held = max(registry.lookup("task", spec["name"]).memory_needed(spec, sizes, widths) for spec in tasks.values())
+    if not held:
+        return 0
+    needed, limit = n_processes * (START_UP_BYTES + held), ram_limit()
+    if needed > limit:
+        largest = max(sizes, key=lambda size: size.n_training * size.n_voxels)
+        each = f" in {n_processes} processes, which each do all of the work" if n_processes > 1 else ""
+        raise UserError(
+            f"this fit needs about {needed / 1e9:.1f} GB of memory{each}, and {limit / 1e9:.1f} GB can be had. Its "
+            f"largest subject has {largest.n_training:,} scans of {largest.n_voxels:,} voxels. Prepare the store with "
+            "a smaller mask, fit fewer --data.subjects, or use a larger machine."
+        )
+    return needed
+
+
+def state_memory(closed_form: int, model: nn.Module, device: torch.device, n_shards: int) -> None:
+    """Print what a fit needs: the ``closed_form`` bytes, and what a step needs for the weights that it trains."""
+    if closed_form:
+        log.info("The closed-form fit needs about %.1f GB of memory, of %.1f GB.", closed_form / 1e9, ram_limit() / 1e9)
+    if not (n_weights := sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)):
+        return
+    needed = BYTES_PER_WEIGHT * n_weights / n_shards
+    limit = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else ram_limit()
+    statement = f"Training {n_weights:,} weights needs {needed / 1e9:.2f} GB of the device's {limit / 1e9:.1f} GB"
+    if needed > limit:
+        raise UserError(f"{statement}. Choose a smaller preset, or more devices with --config cluster/sharded.")
+    log.info("%s, before activations and frozen models, which `decode-cli doctor` measures.", statement)
