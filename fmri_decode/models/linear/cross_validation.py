@@ -55,7 +55,8 @@ class CrossValidation:
 
     def held_out(self, penalties: Sequence[float]) -> tuple[float, Tensor]:
         """Choose the best penalty, and return with it each row's targets from a fit without its fold."""
-        folds, known = self._folds.unique().tolist(), {}
+        folds = self._folds.unique().tolist()
+        known: dict[int, Tensor] = {}
         if self._is_costly and len(penalties) > 1:
             with stage("choosing the penalty"):
                 penalties, known = self._search(sorted(penalties))

@@ -42,9 +42,10 @@ class DualRidge:
     """Works on the scans' products with each other, for fewer scans than voxels. They depend on the ``gains``."""
 
     def __init__(self, scans: ShiftedScans, targets: Tensor, gains: Tensor, device: torch.device) -> None:
-        shape = scans.scans.shape
+        n_rows, n_voxels = scans.scans.shape
+        dtype, device = dtype_for(n_rows, n_voxels), device_for(n_rows, n_voxels, device)
         with stage("multiplying the scans"):
-            self._gram = row_products(scans.scans, gains, dtype_for(*shape), device_for(*shape, device))
+            self._gram = row_products(scans.scans, gains, dtype, device)
         self._scans, self._targets, self._gains = scans, targets.to(self._gram), gains
         self.shift_by(scans.shift)
 
