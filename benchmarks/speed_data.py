@@ -20,6 +20,7 @@ from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.lightning_modules.ridge import PENALTIES
 from fmri_decode.models.ridge import RidgePath
 from fmri_decode.store import Recording, Shot, Stimulus, Store, VoxelLayout, create_store
+from fmri_decode.store.rows import READS_BEFORE_MAPPING
 
 N_TRIALS, BATCH_SIZE = 30_000, 48
 EPOCH = """
@@ -72,8 +73,9 @@ def store_reads(folder: Path) -> None:
         for rows in batches:
             store.gather("1", rows)
 
-    report("random batches, first epoch (ours verifies checksums)", seconds_of(plain), seconds_of(ours), 0.8)
+    report("random batches, first epoch (ours verifies checksums)", seconds_of(plain), seconds_of(ours), 0.5)
     np.testing.assert_array_equal(store.gather("1", batches[0]), mapped[batches[0]])
+    race(f"random batches, epochs 2 to {READS_BEFORE_MAPPING}", plain, ours, 0.8, READS_BEFORE_MAPPING - 1)
     race("random batches, later epochs", plain, ours, 0.8)
 
     data = StoreDataModule(str(store.path), average_repeats=False, batch_size=BATCH_SIZE)

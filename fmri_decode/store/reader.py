@@ -177,7 +177,7 @@ class Store:
         with self._reading():
             if subject not in self._readers or self._pid != os.getpid():
                 dataset = self._dataset(f"subjects/{self._subject_names.index(subject)}/scans")
-                self._readers[subject] = RowReader(dataset, self._mapped)
+                self._readers[subject] = RowReader(dataset)
             return self._readers[subject].read(rows)
 
     def picture(self, index: int) -> Image.Image:
@@ -202,7 +202,7 @@ class Store:
             return _layout(self._dataset(f"subjects/{self._subject_names.index(subject)}"))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_handles": {}, "_readers": {}, "_mapped": None, "_pid": -1}
+        return {**self.__dict__, "_handles": {}, "_readers": {}, "_pid": -1}
 
     def _annotation_key(self, stimulus: Stimulus, method: str) -> tuple[int, str]:
         return int(self.picture_keys[stimulus.picture]), "" if method == "keyframe" else stimulus.caption or ""
@@ -232,7 +232,7 @@ class Store:
     def _dataset(self, name: str) -> h5py.Dataset:
         # An HDF5 handle inherited through fork misreads, so each process opens its own.
         if self._pid != os.getpid():
-            self._mapped, self._readers = np.asarray(np.memmap(self.path, np.uint8, "r")), {}
+            self._readers = {}
             file = h5py.File(self.path, "r", locking=False)
             if file.attrs["fingerprint"] != self.fingerprint:
                 raise UserError(f"{self.path} was replaced while in use. Run the command again.")
