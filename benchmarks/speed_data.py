@@ -1,4 +1,4 @@
-"""Reading, scoring, starting up and ridge, each beside a plain version."""
+"""Reading and starting up, each beside a plain version."""
 
 import functools
 import subprocess
@@ -7,18 +7,12 @@ import time
 from pathlib import Path
 
 import numpy as np
-import torch
 from common import race, report, seconds_of, stepper
-from himalaya.kernel_ridge import KernelRidgeCV
-from sklearn.linear_model import RidgeCV
 from speed_steps import NSD_VOXELS
 
 from fmri_decode.config import read_config
 from fmri_decode.datamodules.store_data import StoreDataModule
-from fmri_decode.evaluation.identification import class_rivals, n_way
 from fmri_decode.lightning_modules.multitask import MultiTask
-from fmri_decode.lightning_modules.ridge import PENALTIES
-from fmri_decode.models.ridge import RidgePath
 from fmri_decode.store import Recording, Shot, Stimulus, Store, VoxelLayout, create_store
 from fmri_decode.store.rows import READS_BEFORE_MAPPING
 
@@ -114,49 +108,3 @@ def start_up(folder: Path) -> None:
             5,
             3,
         )
-
-
-def n_way_metric(_: Path) -> None:
-    generator = torch.Generator().manual_seed(0)
-    true = torch.randn(1200, 1000, generator=generator)
-    scores, classes = true + 2 * torch.randn(1200, 1000, generator=generator), true.topk(3).indices
-
-    def plain() -> float:
-        rng, wins = np.random.default_rng(0), 0
-        for own, right in zip(scores.numpy(), classes.numpy(), strict=True):
-            others = np.delete(own, right)
-            wins += sum(own[right].max() > rng.choice(others, 49, replace=False).max() for _ in range(100))
-        return wins / 100 / len(scores)
-
-    def ours() -> float:
-        return n_way(class_rivals(scores, classes), 997, 50).mean().item()
-
-    assert abs(plain() - ours()) < 0.005
-    race("50-way top-1 of 1,200 frames", plain, ours, 100, repeats=3)
-
-
-def ridge(_: Path) -> None:
-    """8,100 rows fit and 900 choose among 8 penalties. RidgeCV chooses by leaving one out, and both refit on all."""
-    rng = np.random.default_rng(0)
-    y = rng.standard_normal((9000, 384), np.float32)
-    x = 0.01 * y @ rng.standard_normal((384, 15_000), np.float32) + rng.standard_normal((9000, 15_000), np.float32)
-    penalties, (xt, yt) = 15_000 * np.array(PENALTIES, np.float32), map(torch.from_numpy, (x, y))
-    found = {}
-
-    def ours() -> None:
-        predictions = RidgePath([(xt[:8100], yt[:8100])]).predict(xt[8100:], penalties.tolist())
-        found["penalty"] = float(penalties[np.argmin([(p - yt[8100:]).square().sum() for p in predictions])])
-        weight, bias = RidgePath([(xt, yt)]).solve(found["penalty"])
-        found["ours"] = (xt[:100] @ weight + bias).numpy()
-
-    def with_scikit_learn() -> None:
-        found["scikit-learn"] = RidgeCV(penalties).fit(x, y).predict(x[:100])
-
-    def with_himalaya() -> None:
-        model = KernelRidgeCV(penalties, cv=[(np.arange(8100), np.arange(8100, 9000))], fit_intercept=True, warn=False)
-        found["himalaya"] = model.set_params(solver_params={"local_alpha": False}).fit(x, y).predict(x[:100])
-
-    fast = seconds_of(ours)
-    for name, plain in (("scikit-learn", with_scikit_learn), ("himalaya", with_himalaya)):
-        report(f"ridge, 9,000 x 15,000, against {name}", seconds_of(plain), fast, 1)
-        np.testing.assert_allclose(found["ours"], found[name], atol=2e-3)

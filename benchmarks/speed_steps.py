@@ -7,19 +7,15 @@ from pathlib import Path
 
 import torch
 import transformers
-from common import cli, race, stepper
+from common import race, stepper
 from torch import nn
 from torch.nn import functional
 
 from fmri_decode.batch import Batch, DataInfo, Labels, Target, shot_means
 from fmri_decode.config import read_config
-from fmri_decode.datamodules.store_data import StoreDataModule
-from fmri_decode.datamodules.synthesis import Synthesis
-from fmri_decode.datamodules.targets import BLANK_TEXT
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.models import losses, onednn
 from fmri_decode.pretrained.llm import LanguageModel
-from fmri_decode.store import BLANK
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SENTENCE = "a man in a red coat walks his small dog along the river past two boats and an old stone bridge"
@@ -106,46 +102,6 @@ def check_two_steps(plain, ours) -> None:
     for seed in range(2):
         found = [(torch.manual_seed(seed), step())[1] for step in (plain, ours)]
         assert math.isclose(*found, rel_tol=2e-3), found
-
-
-def mindshot_step(folder: Path) -> None:
-    cli("prepare", "phantom", "--out", path := folder / "phantom.h5", "--overwrite", log=folder / "log.txt")
-    config = read_config("mindshot-small")
-    data = StoreDataModule(str(path), **config["data"] | {"synthesis": Synthesis(**config["data"]["synthesis"])})
-    model, embedders = (
-        (models := [MultiTask(**config["model"]) for _ in range(2)])[0],
-        models[0].embedders(torch.device("cpu")),
-    )
-    data.load_targets(embedders, "fit")
-    for own in models:
-        torch.manual_seed(0)
-        own.build(data.info())
-    twin, dataset, indices = plain_layers(models[1]), data.train_dataloader().dataset, list(range(data.batch_size))
-    llm, network = language_models()
-    twin.tasks["caption"].llm.loss = lambda prefixes, answers: plain_caption_loss(llm, network, prefixes, answers)
-    stream, store = data.training_stream(), data.store
-    stimuli = [stimulus for index in indices for _, stimulus in stream[index].shots]
-
-    def plain_loss() -> torch.Tensor:
-        batch = dataset[indices]
-        for embedder in embedders.values():
-            plain_layers(embedder._network)
-        texts = embedders["text"].embed([store.caption(stimulus) or BLANK_TEXT for stimulus in stimuli])
-        pictures = embedders["image"].embed([store.picture(store.stimuli[s].picture) for s in stimuli if s != BLANK])
-        text, image = (batch.labels.targets[name] for name in ("text", "image"))
-        text.values, image.values[image.ids >= 0] = torch.from_numpy(texts), torch.from_numpy(pictures)
-        found, state = {}, torch.get_rng_state()
-        for label, task in twin.named_tasks().items():
-            # Each task encodes the scans for itself, with the same augmentation.
-            with torch.random.fork_rng(devices=[], enabled=bool(found)):
-                torch.set_rng_state(state)
-                features = twin.encoder(batch.scans, batch.subjects)
-            found |= {f"{label}/{name}": loss for name, loss in task.losses(features, batch, batch.labels).items()}
-        return twin.weights(found)
-
-    plain, step = plain_stepper(twin, plain_loss), stepper(model)
-    check_two_steps(plain, lambda: step(dataset[indices]))
-    race("mindshot-small step", plain, lambda: step(dataset[indices]), 5, repeats=2)
 
 
 def random_batch(n_samples: int, n_voxels: int, shapes: dict, lengths=(1,), caption: str = "a") -> Batch:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fmri_decode.distributed import failures
-from fmri_decode.distributed.launch import launch
+from fmri_decode.distributed.launch import is_first, launch
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation_cli import LIGHT_METRICS, METRICS_HELP, TEST_METRICS, add_commands, metric_specs
 from fmri_decode.io.progress import never_silent
@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     failures.exit_on_stop_signals()
     try:
-        with nullcontext() if launch().rank else never_silent(" ".join(arguments[:1])):
+        with never_silent(" ".join(arguments[:1])) if is_first() else nullcontext():
             logger = logging.getLogger("fmri_decode")
             logger.setLevel(logging.INFO)
             logger.handlers, logger.propagate = [logging.StreamHandler()], False

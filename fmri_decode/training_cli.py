@@ -28,7 +28,7 @@ from fmri_decode.callbacks.summary import FitSummary
 from fmri_decode.checkpoint import Checkpoint, describe_run
 from fmri_decode.checkpoint_file import CHECKPOINT_MINUTES, CheckpointFiles
 from fmri_decode.datamodules.store_data import StoreDataModule
-from fmri_decode.distributed import collectives
+from fmri_decode.distributed import collectives, failures
 from fmri_decode.distributed.launch import is_requeued, job_id
 from fmri_decode.distributed.strategies import DDP_NAMES, connect, placement
 from fmri_decode.errors import UserError
@@ -64,6 +64,7 @@ EXPECTED_WARNINGS = (
 
 
 def run(command: str, arguments: Sequence[str]) -> None:
+    failures.stop_if_asked()
     config, others = configs.gather(arguments)
     try:
         if command == "adapt":

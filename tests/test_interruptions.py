@@ -119,6 +119,12 @@ def test_a_signal_to_the_loaders_workers_too_still_saves(tiny, runs, tmp_path, n
     assert (kept["precision"], kept["gradient_clip_algorithm"]) == ("bf16-mixed", "value")
 
 
+def test_a_signal_in_a_folds_last_validation_stops_run_after_that_fit(tiny, trials, tmp_path):
+    command = ["run", trials, "--out", tmp_path, "--folds", 3, *(f"--config={name}" for name in tiny.ridge)]
+    assert run(command, signal_at(VALIDATION, 1, signal.SIGTERM))[0] == [143]
+    assert [path.parent.name for path in tmp_path.glob("*/.fitted")] == ["fold-1"]
+
+
 def test_a_stray_checkpoint_of_lightnings_requeue_is_not_loaded(tiny, runs, trained, tmp_path, monkeypatch):
     shutil.copy(trained, tmp_path / "hpc_ckpt_1.ckpt")
     monkeypatch.setenv("SLURM_JOB_ID", "1")

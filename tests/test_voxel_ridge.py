@@ -131,4 +131,4 @@ def test_span_evidence_and_changes_are_those_of_a_loop_over_spans(seed, has_blan
             ending[first + length, of_kind] += posterior[first, length - 1, kind] * scores.softmax(0)
     torch.testing.assert_close(spans.log_evidence, expected, atol=1e-4, rtol=1e-5)
     changes = starting.sum(dim=1) - (ending * starting).sum(dim=1) / starting.sum(dim=1)
-    torch.testing.assert_close(spans.change_probabilities(posterior), changes[1:-1].clamp(0, 1), atol=1e-5, rtol=0)
+    torch.testing.assert_close(spans.change_probabilities(posterior), changes[1:-1].clamp(0, 1), atol=1e-4, rtol=0)

@@ -37,6 +37,10 @@ class WordCountTask(Task):
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
         return {"mse": self.observe(features, batch, labels)["error"].mean()}
 
+    def n_items(self, batch: Batch, labels: Labels) -> int:
+        """Count the shots, since the loss is a mean over them. Several devices weigh their losses by it."""
+        return len(labels.captions)
+
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         true = torch.tensor([len((caption or "").split()) for caption in labels.captions], device=self.device)
         return {"error": (self._count(features, labels.shot_lengths) - true).square()}

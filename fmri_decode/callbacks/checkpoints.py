@@ -17,7 +17,7 @@ from lightning.pytorch.trainer.states import TrainerFn
 from fmri_decode.callbacks.position import settle
 from fmri_decode.checkpoints.migrations import KEY
 from fmri_decode.checkpoints.record import add_record
-from fmri_decode.distributed import collectives
+from fmri_decode.distributed import collectives, failures
 from fmri_decode.errors import STOP_SIGNALS, UserError
 from fmri_decode.files import atomic
 from fmri_decode.folders import run_folder_of
@@ -74,6 +74,9 @@ class RunCheckpoints(Checkpoint):
         # Lightning validates when it is asked to stop, but only in an epoch that is due for validation.
         if trainer.should_stop:
             trainer.check_val_every_n_epoch = 1
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        failures.stop_before_more_work(self._signal)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking or trainer.state.fn != TrainerFn.FITTING:

@@ -55,6 +55,7 @@ class _Watchdog(threading.Thread):
 
 _watchdog: _Watchdog | None = None
 _deadline: threading.Timer | None = None
+_unanswered_signal = 0
 
 
 def watch() -> None:
@@ -79,8 +80,20 @@ def exit_on_stop_signals() -> None:
         signal.signal(number, _stop)
 
 
+def stop_before_more_work(number: int) -> None:
+    """Remember a stop signal that came too late to stop a fit, for a command that would go on to other work."""
+    global _unanswered_signal
+    _unanswered_signal = number
+
+
+def stop_if_asked() -> None:
+    if _unanswered_signal:
+        sys.exit(128 + _unanswered_signal)
+
+
 def leave(status: int) -> int:
     """Return the exit ``status`` or, in one of several processes that has not succeeded, exit with it."""
+    stop_before_more_work(0)
     if _deadline:
         _deadline.cancel()
     if _watchdog:
@@ -89,6 +102,9 @@ def leave(status: int) -> int:
             time.sleep(2 * POLL_SECONDS)  # for the others to read why, while the store is still there
             _exit_now(status)
         _watchdog.join()
+        from torch import distributed as dist
+
+        dist.destroy_process_group()  # gloo's threads can abort an interpreter that shuts down around them
     return status
 
 

@@ -34,6 +34,11 @@ def _launched() -> Launch:
     return Launch()
 
 
+def is_first() -> bool:
+    """Say whether this is the first process, also of those that `--trainer.devices` starts with no launcher."""
+    return not (launch().rank or int(os.environ.get("LOCAL_RANK", 0)))
+
+
 @contextmanager
 def working_alone() -> Iterator[None]:
     """Let this process act as if no launcher had started it, on work that is all its own."""

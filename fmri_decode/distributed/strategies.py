@@ -93,6 +93,9 @@ def allow_unused_parameters(trainer: Trainer) -> None:
         return
     if not isinstance(trainer.strategy, DDPStrategy):
         raise UserError(f"{type(trainer.strategy).__name__} is not supported. Use `ddp` or `FullySharded`.")
+    is_closed_form = not any(parameter.requires_grad for parameter in trainer.lightning_module.parameters())
+    if is_closed_form and type(trainer.strategy) is DDPStrategy:
+        raise UserError("a closed-form model has no gradients for DDP to share. Fit it on one device.")
     options = trainer.strategy._ddp_kwargs
     if options.get("static_graph"):
         raise UserError("the layers in use change from step to step. Leave the strategy's static_graph out.")
@@ -109,6 +112,7 @@ def _strategy(given: str | Strategy, is_single: bool, sharded: bool) -> str | St
             return FullySharded(timeout=TIMEOUT)
         return DataParallel(timeout=TIMEOUT, gradient_as_bucket_view=True)
     if isinstance(given, DDPStrategy) and given._start_method == "popen":
+        given._timeout = max(given._timeout or TIMEOUT, TIMEOUT)
         return given
     if isinstance(given, SingleDeviceStrategy) and is_single:
         return given

@@ -10,10 +10,11 @@ from fmri_decode.models.linear.noise import Likelihood
 from fmri_decode.models.linear.stimulus_space import Choices
 
 # So many spans are scored against all the choices at once that the scores stay in the processor's cache.
-SCORES_PER_BLOCK = 1 << 19
+SCORES_PER_BLOCK = 1 << 21
 # Further below the best, a score adds nothing in fp32, and its exponential would be a slow subnormal number.
-LOWEST_SCORE = -40
-MIN_POSTERIOR = 1e-7
+LOWEST_SCORE = -25
+# Spans below this hardly add to the probability of a change, and they are most of all spans.
+MIN_POSTERIOR = 1e-5
 
 
 class Spans:
@@ -27,9 +28,13 @@ class Spans:
     def __init__(self, likelihood: Likelihood, choices: Choices, noisy: Tensor, repeats: float, longest: int) -> None:
         self._noise, self._repeats, self._n_scans = likelihood.noise, repeats, len(noisy)
         self._sums = pad(likelihood.whitened(noisy).cumsum(dim=0), (0, 0, 1, 0))
-        # By type: the codes expected of its choices, and their priors within it. The durations give the type's own.
+        # By type: the codes expected of its choices, their squares, and their priors within the type.
         self._types = {
-            kind: (likelihood.expected[is_of_type], choices.log_prior[is_of_type].log_softmax(dim=0))
+            kind: (
+                codes := likelihood.expected[is_of_type],
+                codes.square(),
+                choices.log_prior[is_of_type].log_softmax(0),
+            )
             for kind, is_of_type in enumerate((~choices.is_blank, choices.is_blank))
             if is_of_type.any()
         }
@@ -48,7 +53,7 @@ class Spans:
         A cut between two shots that show the same thing is no change.
         """
         cut, unchanged = torch.zeros(2, self._n_scans + 1)
-        for kind, (expected, _) in self._types.items():
+        for kind, (expected, *_) in self._types.items():
             # The probability that a shot of each choice ends before each scan, and that one starts there.
             ending, starting = torch.zeros(2, self._n_scans + 1, len(expected))
             for length in self._lengths:
@@ -58,7 +63,7 @@ class Spans:
                     starting.index_add_(0, starts, odds)
                     ending.index_add_(0, starts + length, odds)
             cut += starting.sum(dim=1)
-            unchanged += ending.double().mul_(starting).sum(dim=1)  # the product of two small odds is subnormal in fp32
+            unchanged += ending.mul_(starting).sum(dim=1)
         return (cut - unchanged / cut.clamp(min=1e-12))[1:-1].clamp(0, 1)
 
     def _means(self, starts: Tensor, length: int) -> Tensor:
@@ -69,9 +74,9 @@ class Spans:
 
         A score is `Noise.log_ratios` plus the log prior. What is the same for all spans of a length is computed once.
         """
-        expected, log_prior = self._types[kind]
+        expected, squares, log_prior = self._types[kind]
         precision = 1 / (self._noise.shared + 1 / (length * self._repeats))
-        offsets = log_prior - expected.square() @ precision / 2
+        offsets = log_prior - squares @ precision / 2
         for block in starts.split(max(1, SCORES_PER_BLOCK // len(expected))):
             scores = torch.addmm(offsets, self._means(block, length) * precision, expected.T)
             best = scores.amax(dim=1)
