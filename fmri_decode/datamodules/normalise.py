@@ -13,6 +13,7 @@ ALL_SESSIONS = ""
 MIN_TRAINING_TRIALS = 5
 # The mean of fewer stimuli than this is too much their response, and too little the session's baseline.
 MIN_STIMULI_TO_CENTRE = 10
+TRIALS_PER_READ = 32
 UNNAMED, NEW_SESSION = "(none)", "(new)"
 """The first is there if some training trials named no session. Otherwise trials that name none are in the second."""
 
@@ -56,7 +57,7 @@ def with_own_session(sessions: dict[str, torch.Tensor], session: str, betas: tor
     """Add a new ``session`` from its (n, n_voxels) ``betas`` of different stimuli, if they are enough."""
     if is_known(sessions, session) or len(betas) < MIN_STIMULI_TO_CENTRE:
         return sessions
-    return sessions | {_key(sessions, session): _moments(betas.numpy())}
+    return sessions | {_key(sessions, session): _moments([betas.numpy()])}
 
 
 def is_known(sessions: dict[str, torch.Tensor], session: str) -> bool:
@@ -76,17 +77,23 @@ def _key(sessions: dict[str, torch.Tensor], session: str) -> str:
 
 
 def _measure(store: Store, trials: Sequence[Recording]) -> torch.Tensor:
-    return _moments(store.scans(trial.subject, trial.start, 1)[0] for trial in trials)
+    rows = np.array([trial.start for trial in trials])
+    blocks = (rows[start : start + TRIALS_PER_READ] for start in range(0, len(rows), TRIALS_PER_READ))
+    return _moments(store.gather(trials[0].subject, block) for block in blocks)
 
 
-def _moments(patterns: Iterable[np.ndarray]) -> torch.Tensor:
-    """Welford's method, skipping NaNs, one trial in memory at a time."""
+def _moments(blocks: Iterable[np.ndarray]) -> torch.Tensor:
+    """Pool the means and variances of (n, n_voxels) ``blocks`` by Chan's method, skipping NaNs."""
     count = mean = squares = np.zeros(1)
-    for betas in patterns:
-        count = count + ~np.isnan(betas)
-        step = np.nan_to_num(betas - mean)
-        mean = mean + step / np.maximum(count, 1)
-        squares = squares + step * np.nan_to_num(betas - mean)
+    for betas in blocks:
+        is_missing = np.isnan(betas)
+        deviations, n_new = np.where(is_missing, 0, betas).astype(np.float64), len(betas) - is_missing.sum(axis=0)
+        new_mean = deviations.sum(axis=0) / np.maximum(n_new, 1)
+        deviations -= new_mean
+        deviations[is_missing] = 0
+        step, new_share = new_mean - mean, n_new / np.maximum(count + n_new, 1)
+        squares = squares + np.einsum("ij,ij->j", deviations, deviations) + step**2 * count * new_share
+        count, mean = count + n_new, mean + step * new_share
     spread = np.sqrt(squares / np.maximum(count, 1))
     gain = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-7 * np.abs(mean))
     return torch.tensor(np.stack([np.where(count > 0, mean, np.nan), gain]), dtype=torch.float32)

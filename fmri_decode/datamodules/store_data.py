@@ -38,6 +38,7 @@ from fmri_decode.datamodules.synthesis import Splicer, Synthesis
 from fmri_decode.datamodules.targets import TargetTable
 from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError, located
+from fmri_decode.io import progress
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.store import BLANK, Kind, Split, Store
 
@@ -134,7 +135,8 @@ class StoreDataModule(LightningDataModule):
     def provenance(self) -> Provenance:
         """Measured on this store, unless a checkpoint's has been assigned."""
         if kind := self.store.kind_to_train(self.prefer):
-            return Provenance.of(self.store, kind)
+            with progress.stage("measuring the training scans"):
+                return Provenance.of(self.store, kind)
         raise UserError(f"{self.store.path} has no training data. Prepare it with labelled rows in train.")
 
     @cached_property

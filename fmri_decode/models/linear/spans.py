@@ -29,15 +29,10 @@ class Spans:
         self._noise, self._repeats, self._n_scans = likelihood.noise, repeats, len(noisy)
         self._sums = pad(likelihood.whitened(noisy).cumsum(dim=0), (0, 0, 1, 0))
         # By type: the codes expected of its choices, their squares, and their priors within the type.
-        self._types = {
-            kind: (
-                codes := likelihood.expected[is_of_type],
-                codes.square(),
-                choices.log_prior[is_of_type].log_softmax(0),
-            )
-            for kind, is_of_type in enumerate((~choices.is_blank, choices.is_blank))
-            if is_of_type.any()
-        }
+        self._types = {}
+        for kind, is_of_type in enumerate((~choices.is_blank, choices.is_blank)):
+            if len(codes := likelihood.expected[is_of_type]):
+                self._types[kind] = codes, codes.square(), choices.log_prior[is_of_type].log_softmax(dim=0)
         self._lengths = range(1, min(longest, self._n_scans) + 1)
         self.log_evidence = torch.full((self._n_scans, len(self._lengths), 2), -torch.inf)
         for length in self._lengths:
