@@ -8,7 +8,7 @@ import pytest
 import scipy.io
 from commands import cli, refused
 
-from fmri_decode.importers.volumes import values_of
+from fmri_decode.importers.volumes import open_given
 from fmri_decode.store import Store
 
 N_SCANS, N_VOXELS = 200, 48
@@ -55,7 +55,7 @@ def test_events_settle_which_way_round_an_array_is(tmp_path, name, transposed):
     store = prepare(tmp_path, {"bold": name, "events": "events.tsv"})
     np.testing.assert_allclose(store.scans("a", 0, N_SCANS), lab.cleaned(BOLD), atol=1e-4)
     assert any("transposed" in note for note in store.notes) == transposed
-    np.testing.assert_array_equal(values_of(tmp_path / name)[0], matrix)
+    np.testing.assert_array_equal(open_given(tmp_path / name)[1].data, matrix)
 
 
 @pytest.mark.parametrize("name", ["v5.mat", "plain.npy"])
@@ -95,7 +95,7 @@ def test_one_of_several_matrices_must_be_named(tmp_path, name, group):
     assert f"{group}motion (200 x 6)" in refused(*command(tmp_path, {"bold": name}))
     assert "no numeric array 'bold'" in refused(*command(tmp_path, {"bold": f"{name}:bold"}))
     assert prepare(tmp_path, {"bold": f"{name}:{group}rdata", "voxels": N_VOXELS}).recording(0).n_scans == N_SCANS
-    np.testing.assert_array_equal(values_of(f"{tmp_path / name}:{group}rdata")[0], BOLD)
+    np.testing.assert_array_equal(open_given(f"{tmp_path / name}:{group}rdata")[1].data, BOLD)
 
 
 @pytest.mark.parametrize("n_bytes", [0, 60, 3000])

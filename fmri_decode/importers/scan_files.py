@@ -125,7 +125,7 @@ def open_scans(path: Path, array: str = "") -> ScanFile:
         if suffix in ARRAY_SUFFIXES:
             file = ScanFile(_numpy_array(path))
         elif re.sub(r"\.(gz|bz2)$", "", path.name.lower()).endswith(IMAGE_SUFFIXES):
-            file = _image(path)
+            file = open_image(nib.load(path))
         else:
             raise UserError(f"{path} cannot be read, as its format is not supported. Convert it to {FORMATS}.")
     if file.data.dtype.kind not in "biuf":
@@ -147,8 +147,8 @@ def _numpy_array(path: Path) -> np.ndarray:
         return archive[names[0]]
 
 
-def _image(path: Path) -> ScanFile:
-    image: Any = nib.load(path)
+def open_image(image: Any) -> ScanFile:
+    """Open a nibabel image for reading in blocks. The image itself is not changed."""
     data = image.dataobj
     # AFNI's own proxy is left alone, as it scales each volume by itself.
     if type(data) is ArrayProxy:

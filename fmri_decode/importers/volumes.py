@@ -13,8 +13,7 @@ from fmri_decode.importers.datalad import require_content
 from fmri_decode.importers.flat_map import FlatMap, cifti_map
 from fmri_decode.importers.masks import Mask
 from fmri_decode.importers.matrices import split_array_name
-from fmri_decode.importers.scan_files import ScanFile, open_scans, reading
-from fmri_decode.importers.surfaces import cifti_vertices
+from fmri_decode.importers.scan_files import ScanFile, open_image, open_scans, reading
 from fmri_decode.store import VoxelLayout
 
 MAX_VOXELS = 2_000_000
@@ -25,7 +24,7 @@ class Series:
     """This is a series of volumes, a surface file or a 2-D array, seen through an optional mask or as a ``flat_map``.
 
     ``array`` names one of several in a .mat or HDF5 file, and a ``transposed`` array has a row for each voxel. With
-    ``allow_single``, a 3-D image is a series of one volume.
+    ``allow_single``, a 3-D image is a series of one volume. If the ``file`` is open already, ``path`` only names it.
     """
 
     def __init__(
@@ -37,9 +36,10 @@ class Series:
         array: str = "",
         transposed: bool = False,
         allow_single: bool = False,
+        file: ScanFile | None = None,
     ) -> None:
         self.path, self._transposed = path, transposed
-        self.file = open_scans(path, array)
+        self.file = file or open_scans(path, array)
         shape = self.file.shape[::-1] if transposed else self.file.shape
         has_affine = self.file.affine is not None
         self._is_volume = has_affine or len(shape) > 2
@@ -113,20 +113,21 @@ class Series:
         return axis
 
 
-def values_of(scans: Any) -> tuple[np.ndarray, ScanFile]:
-    """Return all values of a file, a nibabel image or an array, with what else is known of it.
+def open_given(scans: Any) -> tuple[Path | None, ScanFile]:
+    """Open a file, a nibabel image or an array, and give the path that it comes from, if any.
 
-    A matrix comes the way round that it was saved. ``file.mat:name`` chooses one of several.
+    ``file.mat:name`` chooses one of several arrays.
     """
     if isinstance(scans, str | Path):
         name, array = split_array_name(str(scans))
         require_content([path := Path(name).expanduser()])
         if not path.is_file():
             raise UserError(f"{path}: no such file. Check the path.")
-        file = open_scans(path, array)
-        return file.values(path), file
+        return path, open_scans(path, array)
     if isinstance(scans, nib.GiftiImage):
         raise UserError("a GIFTI image holds one hemisphere. Give its file's path, by which the other is found.")
-    is_image = hasattr(scans, "dataobj")
-    values = np.asarray(scans.dataobj if is_image else scans)
-    return values, ScanFile(values, scans if is_image else None, cifti_vertices(scans))
+    if not hasattr(scans, "dataobj"):
+        return None, ScanFile(np.asarray(scans))
+    name = scans.get_filename()
+    with reading(Path(name or "the image")):
+        return Path(name).expanduser() if name else None, open_image(scans)

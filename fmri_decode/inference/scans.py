@@ -12,12 +12,12 @@ from fmri_decode.errors import UserError
 from fmri_decode.importers.bids.names import confounds_beside
 from fmri_decode.importers.bold import clean_stretch, long_gaps, n_scans_after_lag
 from fmri_decode.importers.confounds import Confounds, read_confounds
-from fmri_decode.importers.masks import AFFINE_TOLERANCE_MM
-from fmri_decode.importers.matrices import split_array_name
+from fmri_decode.importers.masks import AFFINE_TOLERANCE_MM, Mask
 from fmri_decode.importers.nuisance import Nuisance, faulty_scans
 from fmri_decode.importers.scan_files import ScanFile
 from fmri_decode.importers.timing import Sidecar, Timing
-from fmri_decode.importers.volumes import values_of
+from fmri_decode.importers.volumes import Series, open_given
+from fmri_decode.store import VoxelLayout
 
 
 class Viewer(NamedTuple):
@@ -31,8 +31,8 @@ class Viewer(NamedTuple):
 
 def read_run(known: Provenance, scans: Any, subject: str, tr: float | None, confounds: str | Path | None) -> Viewer:
     """Clean a run as `prepare` cleaned those of training, with the timing of its sidecar if it has one."""
-    rows, file = _rows(known, scans, subject)
-    path, lag = _path_of(scans), known.lag or 0
+    path, file = open_given(scans)
+    rows, lag = _rows(known, subject, path, file), known.lag or 0
     timing = _timing(known, tr, file, Sidecar.of(path) if path else Sidecar())
     regressors = _confounds(known, confounds, path, len(rows))
     nuisance = Nuisance.of(faulty_scans(rows), timing.tr, regressors, high_pass=regressors is not None)
@@ -49,12 +49,12 @@ def read_run(known: Provenance, scans: Any, subject: str, tr: float | None, conf
 
 def read_trials(known: Provenance, scans: Any, subject: str, session: str, average: bool) -> Viewer:
     """Normalise trials with the statistics of their scan session in training or, if it is new, with their own."""
-    if known.importer in ("runs", "bids") and (_path_of(scans) or hasattr(scans, "dataobj")):
+    if known.importer in ("runs", "bids") and (isinstance(scans, str | Path) or hasattr(scans, "dataobj")):
         raise UserError(
             "this model reads trials that `prepare` estimated from runs and their events. Import the run in the same "
             "way and use `predict`, or give that store's trials as an array."
         )
-    rows, _ = _rows(known, scans, subject)
+    rows = _rows(known, subject, *open_given(scans))
     betas, sessions = torch.from_numpy(rows), known.statistics[subject]
     # The mean of one stimulus's repeats is its response, and no baseline.
     sessions = sessions if average else with_own_session(sessions, session, betas)
@@ -68,38 +68,54 @@ def read_trials(known: Provenance, scans: Any, subject: str, session: str, avera
     )
 
 
-def _path_of(scans: Any) -> Path | None:
-    name = scans.get_filename() if hasattr(scans, "get_filename") else scans
-    return Path(split_array_name(str(name))[0]).expanduser() if isinstance(name, str | Path) else None
-
-
-def _rows(known: Provenance, scans: Any, subject: str) -> tuple[np.ndarray, ScanFile]:
-    """Read the subject's voxels as (n_scans, n_voxels) float32."""
-    values, file = values_of(scans)
-    n_voxels, layout, trained_affine = known.n_voxels[subject], known.voxels.get(subject), known.affines[subject]
+def _rows(known: Provenance, subject: str, path: Path | None, file: ScanFile) -> np.ndarray:
+    """Read the subject's voxels as (n_scans, n_voxels) float32, with NaN where a value is not finite."""
     known.check_vertices(subject, file.vertices)
-    if isinstance(scans, str | Path) and values.ndim == 2 and values.shape[1] != n_voxels and not file.vertices:
-        # MATLAB users save voxels x time as often as the reverse.
-        values = values.T if len(values) == n_voxels else values
-    if file.affine is not None or values.ndim > 2:
-        if not layout or values.shape[:3] != tuple(layout["grid"]) or values.ndim > 4:
-            raise UserError(
-                f"the model does not know {subject!r} on a grid of {values.shape[:3]}. Resample the image to the "
-                f"training grid, or give an array of (n_scans, {n_voxels})."
-            )
-        if (
-            file.affine is not None
-            and trained_affine
-            and not np.allclose(file.affine, trained_affine, 0, AFFINE_TOLERANCE_MM)
-        ):
-            raise UserError("the image lies on another grid than in training. Resample it to that grid.")
-        values = values[np.unravel_index(layout["indices"].numpy(), layout["grid"])].T
-    values = np.atleast_2d(values)
-    if layout and tuple(layout["grid"]) == values.shape[1:]:
-        values = values[:, layout["indices"].numpy()]
-    if values.shape[1] != n_voxels or not len(values):
-        raise UserError(f"the scans have shape {values.shape}. Give (n_scans, {n_voxels}).")
-    return np.where(np.isfinite(values), values, np.nan).astype(np.float32), file
+    name = path or Path("scans")
+    if file.affine is not None or len(file.shape) > 2:
+        rows = _rows_of_volumes(known, subject, name, file)
+    else:
+        rows = _rows_of_matrix(known, subject, name, file, may_transpose=path is not None and not file.vertices)
+    if rows.shape[1] != (n_voxels := known.n_voxels[subject]) or not len(rows):
+        raise UserError(f"the scans have shape {rows.shape}. Give (n_scans, {n_voxels}).")
+    rows[np.isinf(rows)] = np.nan
+    return rows
+
+
+def _rows_of_volumes(known: Provenance, subject: str, name: Path, file: ScanFile) -> np.ndarray:
+    """Mask one volume, or a series a block at a time, which must lie on the training grid."""
+    voxels, trained_affine = _trained_voxels(known, subject), known.affines[subject]
+    if not voxels or file.shape[:3] != voxels.grid or len(file.shape) not in (3, 4):
+        raise UserError(
+            f"the model does not know {subject!r} on a grid of {file.shape[:3]}. Resample the image to the "
+            f"training grid, or give an array of (n_scans, {known.n_voxels[subject]})."
+        )
+    affine = file.affine
+    if affine is not None and trained_affine and not np.allclose(affine, trained_affine, 0, AFFINE_TOLERANCE_MM):
+        raise UserError("the image lies on another grid than in training. Resample it to that grid.")
+    if len(file.shape) == 3:
+        return file.values(name).reshape(1, -1)[:, voxels.indices].astype(np.float32)
+    return Series(name, Mask(name, voxels), file=file).read()
+
+
+def _rows_of_matrix(known: Provenance, subject: str, name: Path, file: ScanFile, may_transpose: bool) -> np.ndarray:
+    """Copy a matrix that is masked already. One with all the columns of training's files is masked as it is read."""
+    voxels, n_voxels = _trained_voxels(known, subject), known.n_voxels[subject]
+    # MATLAB users save voxels x time as often as the reverse.
+    is_transposed = may_transpose and len(file.shape) == 2 and file.shape[0] == n_voxels != file.shape[1]
+    if voxels and file.shape[1:] == voxels.grid and not is_transposed:
+        return Series(name, Mask(name, voxels), file=file).read()
+    values = file.values(name)
+    rows = np.atleast_2d(values.T if is_transposed else values)
+    if voxels and rows.shape[1:] == voxels.grid:
+        rows = rows[:, voxels.indices]
+    return rows.astype(np.float32, order="C")
+
+
+def _trained_voxels(known: Provenance, subject: str) -> VoxelLayout | None:
+    """Give the subject's mask, which a checkpoint of release 0.1.0 does not hold."""
+    layout = known.voxels.get(subject)
+    return VoxelLayout(tuple(layout["grid"]), layout["indices"].numpy()) if layout else None
 
 
 def _timing(known: Provenance, given: float | None, file: ScanFile, sidecar: Sidecar) -> Timing:
