@@ -19,7 +19,8 @@ from recipe_baselines import a_tenth, ridge_hmm
 from recipe_fits import Case, cases, fitted, prepared
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
+from fmri_decode.checkpoints.training import restore
 from fmri_decode.cli import main as decode_cli
 from fmri_decode.datamodules.controls import with_shuffled_scans
 from fmri_decode.datamodules.store_data import StoreDataModule
@@ -75,7 +76,7 @@ def decoy_auc(fit: Path, case: Case) -> float:
 def unsupported(fit: Path, case: Case) -> dict[str, float]:
     """The share of outputs so marked, over ten draws of each kind of spoilt test scans."""
     checkpoint, data = Checkpoint.read(fit), StoreDataModule(str(case.test))
-    checkpoint.restore(model := MultiTask(**checkpoint.config["model"]), data)
+    restore(checkpoint, model := MultiTask(**checkpoint.config["model"]), data)
     torch.manual_seed(0)
     samples, marks = data.held_out("test"), defaultdict(list)
     spoilers = {"noise": torch.randn_like, "mixed voxels": lambda scans: scans[:, torch.randperm(scans.shape[1])]}

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from fmri_decode import config as configs
-from fmri_decode.checkpoint import Checkpoint
-from fmri_decode.checkpoint_file import CheckpointFiles
+from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.checkpoints.migrations import KEY
 from fmri_decode.checkpoints.record import add_record
+from fmri_decode.checkpoints.writing import CheckpointFiles
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.multitask import MultiTask

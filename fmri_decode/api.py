@@ -14,13 +14,13 @@ from torch.utils.data import BatchSampler
 from fmri_decode import config as configs
 from fmri_decode import export_format, registry
 from fmri_decode.batch import Batch
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.errors import UserError
 from fmri_decode.inference.candidates import Candidate, as_candidates
+from fmri_decode.inference.decoding import scan_embeddings
 from fmri_decode.inference.identification import CandidateScorer, span_means
+from fmri_decode.inference.model import DecodingModel, plain_model
 from fmri_decode.inference.scans import Viewer, read_run, read_trials
-from fmri_decode.lightning_modules.decoding import scan_embeddings
-from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.predictions import DecodedShot, embeddings_of
 from fmri_decode.pretrained import hub
 from fmri_decode.renderers.renderer import RenderContext, Renderer
@@ -55,9 +55,8 @@ class Decoder:
         self, checkpoint: Checkpoint, renderer: registry.Spec | None, gallery: Path | None, device: str
     ) -> None:
         overlay = {"renderer": renderer} if renderer else {}
-        self._model = MultiTask(**configs.merge(checkpoint.config["model"], overlay))
-        checkpoint.restore_weights(self._model)
-        self._model.to(device).eval()
+        self._device = torch.device(device)
+        self._model = _trained_model(checkpoint, overlay).to(self._device).eval()
         self._known, self._gallery = checkpoint.provenance, gallery
         self._renderer: Renderer | None = None
         self._scorer: CandidateScorer | None = None
@@ -110,7 +109,7 @@ class Decoder:
             pictures: Whether to render a picture for each.
         """
         batches, tr, _ = self._batches(scans, subject, tr, session, average, confounds)
-        shots = [shot for batch in batches for sample in self._model.predict_step(batch) for shot in sample.shots]
+        shots = [shot for batch in batches for sample in self._model.decode(batch) for shot in sample.shots]
         onsets = np.cumsum([0] + [shot.n_scans for shot in shots]).tolist()
         return [
             Shot(
@@ -155,7 +154,7 @@ class Decoder:
         candidates = as_candidates(candidates)
         # A program usually asks about the same captions for subject after subject. A picture's file may have changed.
         if not (self._scorer and isinstance(candidates[0], str) and self._scorer.candidates == candidates):
-            self._scorer = CandidateScorer(model, candidates, model.device)
+            self._scorer = CandidateScorer(model, candidates, self._device)
         scorer, scores = self._scorer, []
         for batch in batches:
             if tr and spans is not None:
@@ -163,7 +162,7 @@ class Decoder:
                 per_scan = scan_embeddings(tasks, model.encode(batch), batch, [scorer.target])[scorer.target]
                 embeddings = span_means(per_scan, spans, tr, n_recorded * tr)
             else:
-                shots = [shot for sample in model.predict_step(batch) for shot in sample.shots]
+                shots = [shot for sample in model.decode(batch) for shot in sample.shots]
                 embeddings = torch.from_numpy(embeddings_of(shots, scorer.target)).flatten(1)
             scores.append(scorer.scores(embeddings, batch.subjects[0]))
         return np.concatenate(scores)
@@ -196,7 +195,7 @@ class Decoder:
             raise UserError(f"pooled subjects need equally many scans at one TR, and have {counts}. Cut them alike.")
 
         def batch(numbers: list[int]) -> Batch:
-            device, count = self._model.device, len(numbers)
+            device, count = self._device, len(numbers)
             showings = [{s: viewer.samples[number].to(device) for s, viewer in viewers.items()} for number in numbers]
             samples = Batch(
                 subjects=[name] * count,
@@ -207,7 +206,8 @@ class Decoder:
                 lacks_baseline=[any(viewer.lacks_baseline for viewer in viewers.values())] * count,
                 viewers=showings if len(viewers) > 1 else [],
             )
-            return self._model.on_after_batch_transfer(samples, 0)
+            self._model.select_adapters(samples)
+            return samples
 
         return map(batch, BatchSampler(range(len(first.samples)), TRIALS_PER_BATCH, False)), first.tr, first.n_rows
 
@@ -226,9 +226,21 @@ class Decoder:
     def _picture(self, shot: DecodedShot) -> Image.Image | None:
         model = self._model
         if self._renderer is None:
-            embedders, known = model.embedders(model.device), self._known
+            embedders, known = model.embedders(self._device), self._known
             context = RenderContext(
-                known, embedders, model.named_tasks(), self._gallery, None, known.simulated, model.device
+                known, embedders, model.named_tasks(), self._gallery, None, known.simulated, self._device
             )
             self._renderer = registry.build("renderer", model.specs["renderer"], context)
         return None if shot.caption == "" else self._renderer.picture(shot)
+
+
+def _trained_model(checkpoint: Checkpoint, overlay: dict[str, Any]) -> DecodingModel:
+    """Build the checkpoint's model with the options of ``overlay`` changed, and without Lightning if it can be."""
+    config = configs.merge(checkpoint.config["model"], overlay)
+    model = plain_model(config, checkpoint.weights)
+    if model is None:
+        from fmri_decode.lightning_modules.multitask import MultiTask
+
+        model = MultiTask(**config)
+    model.restore_weights(checkpoint)
+    return model

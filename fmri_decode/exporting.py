@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from fmri_decode import export_format
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.checkpoints.migrations import KEY, VERSION
 from fmri_decode.errors import UserError
 from fmri_decode.folders import require_empty, whole_folder

@@ -9,7 +9,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from fmri_decode import registry
 from fmri_decode.batch import Batch
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.datamodules.controls import with_shuffled_scans
 from fmri_decode.datamodules.memory import seen_seconds
 from fmri_decode.datamodules.pooling import pooled_samples
@@ -20,8 +20,8 @@ from fmri_decode.errors import UserError
 from fmri_decode.importers.viewings import Span
 from fmri_decode.inference.candidates import Candidate
 from fmri_decode.inference.identification import CandidateScorer
-from fmri_decode.lightning_modules.decoding import from_labels
 from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.lightning_modules.true_shots import from_labels
 from fmri_decode.predictions import SYNTHETIC, Control, Decoded
 from fmri_decode.renderers.renderer import RenderContext, Renderer
 from fmri_decode.renderers.writer import FolderWriter

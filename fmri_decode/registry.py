@@ -38,6 +38,7 @@ BUILT_IN = {
         "evidence": "lightning_modules.evidence:EvidenceTask",
         "ridge": "lightning_modules.ridge:RidgeTask",
     },
+    "task_decoder": {"evidence": "inference.evidence:EvidenceDecoder"},
     "embedder": {
         "text": "pretrained.transformers_embedders:TextEmbedder",
         "image": "pretrained.transformers_embedders:ImageEmbedder",
@@ -147,9 +148,9 @@ def complete(kind: str, spec: object, default_name: str | None = None) -> dict[s
     return {"name": name, **options}
 
 
-def target_names(task: Mapping[str, Any]) -> list[str]:
+def target_names(task: Mapping[str, Any], kind: str = "task") -> list[str]:
     """The targets that a task's completed spec asks for."""
-    values = (task[key] for key in _marked(lookup("task", task["name"]).__init__, TargetName))
+    values = (task[key] for key in _marked(lookup(kind, task["name"]).__init__, TargetName))
     return [name for value in values for name in ([value] if isinstance(value, str) else value or ())]
 
 

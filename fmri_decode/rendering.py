@@ -9,7 +9,7 @@ from lightning import Trainer
 
 from fmri_decode import config as configs
 from fmri_decode import registry
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.distributed import collectives
 from fmri_decode.distributed.strategies import connect, placement
 from fmri_decode.errors import UserError, located
@@ -49,7 +49,7 @@ def render(
     job = [checkpoint.identity, file_digest(folder / FILE_NAME), model.specs["renderer"], gallery]
     connect(trainer := Trainer(**placement(), logger=False, enable_checkpointing=False))
     with collectives.held_by_first(prediction_folder(out, overwrite, job)) as scratch:
-        checkpoint.restore_weights(model)
+        model.restore_weights(checkpoint)
         device = trainer.strategy.root_device if torch.cuda.is_available() else torch.device("cpu")
         simulated = any(prediction.simulated for prediction in predictions)
         context = RenderContext(

@@ -25,8 +25,10 @@ from fmri_decode import config as configs
 from fmri_decode.callbacks.checkpoints import MONITOR, RunCheckpoints
 from fmri_decode.callbacks.failures import EndTogether
 from fmri_decode.callbacks.summary import FitSummary
-from fmri_decode.checkpoint import Checkpoint, describe_run
-from fmri_decode.checkpoint_file import CHECKPOINT_MINUTES, CheckpointFiles
+from fmri_decode.checkpoints.checkpoint import Checkpoint
+from fmri_decode.checkpoints.file import CHECKPOINT_MINUTES
+from fmri_decode.checkpoints.training import check_unchanged, describe_run, initialise, restore, resume
+from fmri_decode.checkpoints.writing import CheckpointFiles
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.distributed import collectives, failures
 from fmri_decode.distributed.launch import is_requeued, job_id
@@ -37,8 +39,9 @@ from fmri_decode.evaluation.scoring import complete_metrics
 from fmri_decode.evaluation_cli import METRICS_HELP, TEST_METRICS, metric_specs
 from fmri_decode.folders import claim_run_folder, prediction_folder, run_folder_of
 from fmri_decode.inference.candidates import read_candidates
+from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.lightning_modules.memory import closed_form_bytes
-from fmri_decode.lightning_modules.multitask import MultiTask, complete_plug_ins
+from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.models.precision import gpu_has_bf16
 from fmri_decode.predicting import Predictor
 from fmri_decode.predictions import Control
@@ -249,8 +252,8 @@ class DecodeCLI(LightningCLI):
             closed_form_bytes(model.specs["tasks"], datamodule, {}, trainer.num_devices)
         with collectives.held_by_first(claim_run_folder(self._checkpoints.best.parent, resumed, options.overwrite)):
             if self._checkpoint:
-                self._checkpoint.resume(model, datamodule)
-                self._checkpoint.check_unchanged(self._describe_run())
+                resume(self._checkpoint, model, datamodule)
+                check_unchanged(self._checkpoint, self._describe_run())
             elif options.adapt_from:
                 adapting.start_from(Checkpoint.read(Path(options.adapt_from)), model, datamodule)
                 if adapting.needs_no_steps(model, datamodule):
@@ -260,7 +263,7 @@ class DecodeCLI(LightningCLI):
                     return
             elif options.init_from:
                 parent = Checkpoint.read(Path(options.init_from))
-                model.on_built = lambda: parent.initialise(model, datamodule)
+                model.on_built = lambda: initialise(parent, model, datamodule)
             trainer.fit(model, datamodule=datamodule, ckpt_path=resumed, weights_only=True)
         if options.trainer.fast_dev_run:
             return
@@ -303,7 +306,7 @@ class DecodeCLI(LightningCLI):
         return self._checkpoint
 
     def _restore(self) -> None:
-        self._trained.restore(self.model, self.datamodule)
+        restore(self._trained, self.model, self.datamodule)
 
     def _job(self) -> list[object]:
         """All that decides a prediction, so that only the same one is resumed."""

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fmri_decode.annotation import mimevis
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.pretrained.vlm import VisionLanguageModel
 from fmri_decode.store import Store
 

@@ -18,7 +18,7 @@ from commands import cli, fit, fit_command, predict, predict_command, refused
 from PIL import Image
 from processes import ENGINES, gradients, items, no_dropout, record, succeed
 
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.models.optimiser import FusedAdamW
 from fmri_decode.store import Store
 

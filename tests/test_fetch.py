@@ -10,7 +10,7 @@ import pytest
 from commands import cli, fit_command, refused
 
 from fmri_decode import registry
-from fmri_decode.lightning_modules.multitask import complete_plug_ins
+from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.pretrained.declarations import PretrainedModel, merged, rendering_models
 from fmri_decode.pretrained.model_files import lacking_in, wanted_files
 from fmri_decode.renderers.renderer import Renderer

@@ -15,7 +15,9 @@ from lightning import Trainer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fmri_decode import registry
-from fmri_decode.checkpoint import KEY, Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
+from fmri_decode.checkpoints.migrations import KEY
+from fmri_decode.checkpoints.training import restore
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.datamodules.streams import WindowStream
 from fmri_decode.lightning_modules.multitask import MultiTask
@@ -75,7 +77,7 @@ def test_presets_in_an_order_that_would_undo_one(runs, tmp_path, names):
 def test_every_trainable_parameter_gets_a_gradient(tiny, phantom, tmp_path):
     checkpoint = Checkpoint.read(fit(tiny.mindshot, phantom, tmp_path, "--model.encoder.depth", 2))
     model, data = MultiTask(**checkpoint.config["model"]), StoreDataModule(str(phantom))
-    checkpoint.restore(model, data)
+    restore(checkpoint, model, data)
     data.load_targets(model.embedders(torch.device("cpu")), "fit")
     model.log_dict = model.log = lambda *_, **__: None
     model.training_step(next(iter(data.train_dataloader()))).backward()

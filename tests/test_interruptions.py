@@ -10,7 +10,7 @@ import torch
 from commands import cli, fit, fit_command, predict, predict_command, refused
 from processes import ENGINES, full_disk, kill_while_saving, run, signal_at, succeed
 
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.store import Store
 
 MODEL = "fmri_decode.lightning_modules.multitask:MultiTask."

@@ -16,7 +16,7 @@ from processes import ENGINES, record, succeed
 from torch.distributed.tensor import DTensor
 
 from fmri_decode import registry
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.config import gather
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError

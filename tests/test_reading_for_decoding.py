@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.errors import UserError
 from fmri_decode.inference.scans import read_run, read_trials
 

@@ -16,7 +16,7 @@ from PIL import Image
 from scipy import stats
 from scipy.ndimage import gaussian_filter
 
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.models.linear.codes import recombined
 from fmri_decode.models.linear.noise import Noise
 from fmri_decode.models.linear.semi_markov import Durations

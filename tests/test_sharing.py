@@ -15,7 +15,7 @@ from PIL import Image
 from safetensors import safe_open
 
 from fmri_decode import Decoder
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.errors import UserError
 
 

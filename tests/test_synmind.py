@@ -12,7 +12,8 @@ from lab import read_lines
 from PIL import Image
 
 from fmri_decode.batch import DataInfo
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
+from fmri_decode.checkpoints.training import restore
 from fmri_decode.config import read_config
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.lightning_modules.multitask import MultiTask
@@ -62,7 +63,7 @@ def test_every_parameter_learns_and_pictures_come_out(presets, trials, tmp_path,
     best = fit(presets[name], trials, tmp_path / "run", "--trainer.max_steps", 2)
     checkpoint = Checkpoint.read(best)
     model, data = MultiTask(**checkpoint.config["model"]), StoreDataModule(str(trials))
-    checkpoint.restore(model, data)
+    restore(checkpoint, model, data)
     data.load_targets(model.embedders(torch.device("cpu")), "fit")
     model.log_dict = model.log = lambda *_, **__: None
     model.training_step(next(iter(data.train_dataloader()))).backward()

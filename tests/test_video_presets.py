@@ -12,7 +12,8 @@ from lab import read_lines
 from tiny_presets import video_options
 
 from fmri_decode.batch import DataInfo
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
+from fmri_decode.checkpoints.training import restore
 from fmri_decode.config import presets, read_config
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.importers.media import timed_frames
@@ -104,7 +105,7 @@ def check_learns_and_renders(best, webvid, out):
         MultiTask(**config["model"]),
         StoreDataModule(str(webvid), subjects=config["data"]["subjects"], batch_size=4),
     )
-    checkpoint.restore(model, data)
+    restore(checkpoint, model, data)
     data.load_targets(model.embedders(torch.device("cpu")), "fit")
     model.log_dict = model.log = lambda *_, **__: None
     model.training_step(next(iter(data.train_dataloader()))).backward()

@@ -7,9 +7,9 @@ from pathlib import Path
 from fmri_decode import config as configs
 from fmri_decode import registry
 from fmri_decode.annotation.methods import DEFAULT_MODELS
-from fmri_decode.checkpoint import Checkpoint
+from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.errors import UserError
-from fmri_decode.lightning_modules.multitask import complete_plug_ins
+from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.pretrained import availability
 from fmri_decode.pretrained.declarations import PretrainedModel, merged, models_of, rendering_models, training_models
 

@@ -29,7 +29,7 @@ from fmri_decode.evaluation.scoring import complete_metrics
 from fmri_decode.evaluation_cli import metric_specs
 from fmri_decode.files import exclusive, file_digest, safe_name, write_json
 from fmri_decode.importers.folds import FoldPlan, plan_folds, write_fold
-from fmri_decode.lightning_modules.multitask import complete_plug_ins
+from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.predictions import FILE_NAME, POOLED
 from fmri_decode.store import Kind, Store, content_key
 

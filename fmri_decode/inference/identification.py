@@ -10,8 +10,8 @@ from torch.utils.data import BatchSampler
 
 from fmri_decode.errors import UserError
 from fmri_decode.inference.candidates import Candidate, content_of, modality_of
+from fmri_decode.inference.model import DecodingModel
 from fmri_decode.io.progress import progress
-from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.predictions import Decoded, embeddings_of
 from fmri_decode.pretrained.embedders import preferred_target
 
@@ -25,7 +25,7 @@ MAX_SHARE_OF_RUN = 0.9
 class CandidateScorer:
     """This embeds the candidates once, in the model's ``target`` for their kind."""
 
-    def __init__(self, model: MultiTask, candidates: Sequence[Candidate], device: torch.device) -> None:
+    def __init__(self, model: DecodingModel, candidates: Sequence[Candidate], device: torch.device) -> None:
         assert model.info is not None
         centres, modality = model.centres(next(iter(model.info.n_voxels))), modality_of(candidates)
         embedders = {name: embedder for name, embedder in model.embedders(device).items() if name in centres}

@@ -1,10 +1,8 @@
 """Any list of tasks on one shared encoder."""
 
-import itertools
 import logging
 import math
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -12,10 +10,11 @@ from typing import Any, Literal, cast
 import torch
 from lightning import LightningModule
 from lightning.pytorch.loggers import TensorBoardLogger
-from torch import Tensor, nn
+from torch import Tensor
 
-from fmri_decode import checkpoint_file, registry
-from fmri_decode.batch import Batch, DataInfo, Features
+from fmri_decode import registry
+from fmri_decode.batch import Batch, DataInfo
+from fmri_decode.checkpoints import file as checkpoint_file
 from fmri_decode.checkpoints.migrations import KEY, VERSION
 from fmri_decode.config import merge
 from fmri_decode.datamodules.provenance import Provenance
@@ -23,46 +22,23 @@ from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.distributed import collectives
 from fmri_decode.distributed.strategies import allow_unused_parameters
 from fmri_decode.distributed.whole_batch import ready_for_backward
-from fmri_decode.errors import UserError, located
-from fmri_decode.lightning_modules.decoding import as_decoded, decode, pooled_features, segment
+from fmri_decode.errors import UserError
+from fmri_decode.inference.decoding import segment
+from fmri_decode.inference.model import OPTIONAL_TASKS, DecodingModel
 from fmri_decode.lightning_modules.memory import closed_form_bytes, state_memory
-from fmri_decode.lightning_modules.task import MissingData, Task, labels_of, training_features
-from fmri_decode.models.adapters import add_adapters, select_adapter
-from fmri_decode.models.onednn import use_onednn
+from fmri_decode.lightning_modules.task import Task, labels_of, training_features
+from fmri_decode.lightning_modules.true_shots import as_decoded
 from fmri_decode.models.optimiser import FusedAdamW
 from fmri_decode.models.weighting import LossWeights
 from fmri_decode.predictions import Decoded, ModelSummary
-from fmri_decode.pretrained import availability, hub
+from fmri_decode.pretrained import availability
 from fmri_decode.pretrained.declarations import rendering_models
-from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.store import content_key
 
 log = logging.getLogger(__name__)
 
 
-def complete_plug_ins(config: dict[str, Any]) -> dict[str, Any]:
-    """A `MultiTask` config with each plug-in's spec checked and its defaults filled in."""
-    config = dict(config)
-    for kind, default in (("encoder", "mlp"), ("renderer", "gallery")):
-        with located(f"model.{kind}"):
-            config[kind] = registry.complete(kind, config.get(kind) or default, default)
-    for key, kind in (("tasks", "task"), ("targets", "embedder")):
-        given, config[key] = config.get(key) or {}, {}
-        if not isinstance(given, dict):
-            raise UserError(f"model.{key} must map labels to options, as in {{boundary: {{threshold: 0.5}}}}.")
-        for label, spec in given.items():
-            with located(f"model.{key}.{label}"):
-                if not re.fullmatch(r"[A-Za-z][\w-]*", str(label)) or hasattr(nn.ModuleDict(), label):
-                    raise UserError("this cannot be a label. Choose another word, of letters and digits.")
-                if spec is not None:
-                    config[key][label] = registry.complete(kind, spec, label)
-    for label, spec in config["tasks"].items():
-        if unknown := [name for name in registry.target_names(spec) if name not in config["targets"]]:
-            raise UserError(f"model.tasks.{label} needs the target {unknown[0]!r}. Add it under model.targets.")
-    return config
-
-
-class MultiTask(LightningModule):
+class MultiTask(DecodingModel, LightningModule):
     """Trains the tasks together and decodes with them. Layers are built once the data's sizes are known.
 
     Args:
@@ -88,12 +64,14 @@ class MultiTask(LightningModule):
         adapted: The `subjects` and `lora_rank` of each time that `decode-cli adapt` added some. It sets this.
     """
 
+    task_kind = "task"
+
     def __init__(
         self,
         encoder: dict[str, Any] | None = None,
         tasks: dict[str, Any] | None = None,
         targets: dict[str, Any] | None = None,
-        optional: Sequence[str] = ("boundary", "labels"),
+        optional: Sequence[str] = OPTIONAL_TASKS,
         undivided: bool = False,
         renderer: dict[str, Any] | None = None,
         weighting: Literal["learned", "fixed"] = "learned",
@@ -109,14 +87,20 @@ class MultiTask(LightningModule):
         compile_blocks: bool = False,
         adapted: list[dict[str, Any]] | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(
+            encoder=encoder,
+            tasks=tasks,
+            targets=targets,
+            optional=optional,
+            renderer=renderer,
+            merge_repeats=merge_repeats,
+            decoding_seed=decoding_seed,
+            compile_blocks=compile_blocks,
+            adapted=adapted,
+        )
         self._options = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         self._loaded_provenance: Provenance | None = None
-        self.specs = complete_plug_ins({"encoder": encoder, "tasks": tasks, "targets": targets, "renderer": renderer})
-        if not self.specs["tasks"]:
-            raise UserError("model.tasks is empty. Pass --config with a preset or a file; see `decode-cli modules`.")
-        self.weighting, self.loss_weights, self.merge_repeats = weighting, loss_weights or {}, merge_repeats
-        self.optional, self.undivided, self.decoding_seed = optional, undivided, decoding_seed
+        self.weighting, self.loss_weights, self.undivided = weighting, loss_weights or {}, undivided
         self.schedule, self.test_on_true_shots = schedule, test_on_true_shots
         self.learning_rate, self.weight_decay, self.warmup = learning_rate, weight_decay, warmup
         if not (learning_rate > 0 and 0 <= warmup < 1 and min([weight_decay, *self.loss_weights.values()]) >= 0):
@@ -124,45 +108,17 @@ class MultiTask(LightningModule):
                 "model.learning_rate must be above 0, warmup from 0 to below 1, and weight_decay and "
                 "loss_weights at least 0."
             )
-        self.shard_optimizer, self.compile_blocks = shard_optimizer, compile_blocks
-        self.adapted, self.has_adapters = adapted or [], any(group["lora_rank"] for group in adapted or ())
+        self.shard_optimizer = shard_optimizer
         self.new_subjects: Sequence[str] = ()
         """Those whom a fit is about to add to a trained model."""
-        self.info: DataInfo | None = None
         self.on_built: Callable[[], None] = lambda: None
         """Called in a new fit once the layers exist, before the tasks prepare."""
 
-    def embedders(self, device: torch.device) -> dict[str, Embedder]:
-        """The embedders of the targets that the tasks use."""
-        named = {name for spec in self.specs["tasks"].values() for name in registry.target_names(spec)}
-        used = named if self.info is None else self.info.targets
-        built = {name: registry.build("embedder", s) for name, s in self.specs["targets"].items() if name in used}
-        for embedder in built.values():
-            embedder.device = device
-        return built
-
-    def build(self, info: DataInfo) -> None:
-        """Create the layers, and pin each pretrained model in use to its exact revision."""
-        self.info = info
-        with located("model.encoder"):
-            self.encoder = registry.build("encoder", self.specs["encoder"], info)
-        self.tasks = nn.ModuleDict()
-        for name in info.targets:
-            self.specs["targets"][name] = hub.pinned(self.specs["targets"][name])
-        known_losses = set()
-        for label, spec in self.specs["tasks"].items():
-            task_class = registry.lookup("task", spec["name"])
-            known_losses |= {f"{label}/{loss}" for loss in task_class.loss_names}
-            with located(f"model.tasks.{label}"):
-                self.specs["tasks"][label] = hub.pinned(spec)
-                try:
-                    self.tasks[label] = registry.build("task", self.specs["tasks"][label], info, self.encoder)
-                except MissingData as error:
-                    if label not in self.optional:
-                        raise UserError(f"{error}. Add them, or leave this task out by setting it to null.") from error
-                    log.info("The task %s is left out: %s.", label, error)
-        if not self.tasks:
-            raise UserError(f"none of model.tasks applies to {info.kind}. Choose another config or store.")
+    def _build_tasks(self, info: DataInfo) -> None:
+        """Create the tasks, and the weights of their losses."""
+        super()._build_tasks(info)
+        classes = {label: registry.lookup("task", spec["name"]) for label, spec in self.specs["tasks"].items()}
+        known_losses = {f"{label}/{loss}" for label, task_class in classes.items() for loss in task_class.loss_names}
         if unknown := sorted(self.loss_weights.keys() - known_losses):
             raise UserError(f"model.loss_weights names {unknown[0]!r}. The losses are {sorted(known_losses)}.")
         owners = {f"{label}/{loss}": task for label, task in self.named_tasks().items() for loss in task.loss_names}
@@ -170,13 +126,6 @@ class MultiTask(LightningModule):
             fixed={name: self.loss_weights.get(name, 1.0) for name in owners},
             learned=[name for name, task in owners.items() if self.weighting == "learned" and not task.anchored],
         )
-        use_onednn(self)
-        if self.adapted:
-            add_adapters(self, self.adapted)
-        if self.compile_blocks:
-            from fmri_decode.models.compiling import compile_blocks
-
-            compile_blocks(self)
 
     def setup(self, stage: str) -> None:
         data: StoreDataModule = self.trainer.datamodule  # type: ignore[attr-defined]
@@ -261,8 +210,7 @@ class MultiTask(LightningModule):
             ) from error
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
-        if self.has_adapters:
-            select_adapter(self, self.adapted, batch.subjects[0])
+        self.select_adapters(batch)
         finds_cuts = any(type(task).segment is not Task.segment for task in self.named_tasks().values())
         if batch.labels and self.undivided and not finds_cuts and not self.trainer.testing:
             window = cast(DataInfo, self.info).window
@@ -329,29 +277,7 @@ class MultiTask(LightningModule):
         self._report("test")
 
     def predict_step(self, batch: Batch) -> list[Decoded]:
-        if batch.is_filler:
-            return []
-        tasks, window = list(self.named_tasks().values()), cast(DataInfo, self.info).window
-        samples = decode(tasks, self.encode(batch), batch, window, self.merge_repeats, self.decoding_seed)
-        for sample in itertools.compress(samples, batch.lacks_baseline):
-            for shot in sample.shots:
-                shot.mark_unsupported()
-        return samples
-
-    def encode(self, batch: Batch) -> Features:
-        """Run the encoder. A pooled sample's features are the mean of its viewers'."""
-        if not batch.viewers:
-            return self.encoder.read_batch(batch)
-        if self.has_adapters or not (self.encoder.width or all(t.reads_viewers for t in self.named_tasks().values())):
-            raise UserError(
-                "this model cannot pool viewers: it has adapters, or a task that reads one subject's voxels."
-            )
-        return pooled_features(self.encoder, batch)
-
-    def centres(self, subject: str) -> dict[str, Tensor]:
-        """Give the flattened `Task.centres` of all the targets that this model decodes."""
-        tasks = self.named_tasks().values()
-        return {name: centre.flatten().float().cpu() for t in tasks for name, centre in t.centres(subject).items()}
+        return self.decode(batch)
 
     def configure_optimizers(self) -> Any:
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
@@ -387,7 +313,7 @@ class MultiTask(LightningModule):
             layouts=layouts,
         )
 
-    def named_tasks(self) -> dict[str, Task]:
+    def named_tasks(self) -> Mapping[str, Task]:
         return cast(dict[str, Task], dict(self.tasks.items()))
 
     def _report(self, stage: str) -> None:

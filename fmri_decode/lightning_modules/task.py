@@ -16,8 +16,8 @@ from fmri_decode.batch import Batch, DataInfo, Features, Labels, SubjectSize
 from fmri_decode.distributed.strategies import allow_unused_parameters
 from fmri_decode.distributed.whole_batch import gather, gather_means, ready_for_backward
 from fmri_decode.errors import UserError
+from fmri_decode.inference.task_decoder import MissingData, TaskDecoder
 from fmri_decode.models.encoders import Encoder
-from fmri_decode.predictions import DecodedShot
 
 if TYPE_CHECKING:
     from fmri_decode.datamodules.store_data import StoreDataModule
@@ -26,15 +26,12 @@ Columns = dict[str, Any]
 """Per-item observations by name: tensors or lists, which are joined over batches."""
 
 
-class MissingData(UserError):
-    """Raised by a task's constructor when the training data has nothing for it to learn from."""
-
-
-class Task(LightningModule):
+class Task(TaskDecoder, LightningModule):
     """Plug-in kind `task`, constructed with a `DataInfo` and the encoder whose sizes it should fit.
 
-    A task overrides the hooks that it has a use for. `MultiTask` runs several on one encoder; `alone` lets a
-    plain ``Trainer`` fit one by itself. Options marked with `registry.TargetName` name the targets it needs.
+    A task overrides the hooks that it has a use for: these, and `segment`, `decode` and `centres` of `TaskDecoder`.
+    `MultiTask` runs several on one encoder; `alone` lets a plain ``Trainer`` fit one by itself. Options marked with
+    `registry.TargetName` name the targets it needs.
     """
 
     loss_names: ClassVar[tuple[str, ...]] = ()
@@ -46,8 +43,6 @@ class Task(LightningModule):
     """Whether `losses` gives the whole batch's itself, through `whole_batch.gather`. Every process then calls it."""
     mixes_neighbours: bool = False
     """Whether it blends samples 0 and 1, 2 and 3, and so on, which must then go to one process."""
-    reads_viewers: ClassVar[bool] = False
-    """Whether it reads the voxels from `Batch.showings`, and so can pool viewers without an encoder."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -76,19 +71,6 @@ class Task(LightningModule):
         """Name large layers that `losses` calls once on every process or on none. Sharding frees them between uses."""
         return []
 
-    def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]] | None:
-        """Per sample: the first scan of each shot after the first, and (n_scans - 1,) cut probabilities."""
-        return None
-
-    def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
-        """Write this task's predictions into ``shots``."""
-
-    def decode_embeddings(
-        self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]
-    ) -> None:
-        """Do as `decode` where only the embeddings are wanted. A task whose captions are costly leaves those out."""
-        self.decode(features, batch, shot_lengths, shots)
-
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         """What `summarise` needs from a validation or test batch of whole runs or trials."""
         return {}
@@ -107,17 +89,6 @@ class Task(LightningModule):
     def examples(self, columns: Columns) -> Sequence[tuple[str, str]]:
         """(true, decoded) texts for the log."""
         return []
-
-    def voxel_weights(self, subject: str) -> Tensor | None:
-        """As `Encoder.voxel_weights`, of a task that reads the voxels itself."""
-        return None
-
-    def centres(self, subject: str) -> dict[str, Tensor]:
-        """Name the targets that `decode` embeds shots in, each with the point about which cosines are to be taken.
-
-        That is the training mean for a regression, and 0 for a contrastive head. Identification uses these targets.
-        """
-        return {}
 
     def whole_batch_losses(self, features: Features, batch: Batch) -> dict[str, Tensor]:
         """Give the `losses` of the batch that all processes share."""

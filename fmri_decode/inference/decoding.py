@@ -2,14 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fmri_decode.batch import Batch, Features, covering_shots
-from fmri_decode.lightning_modules.task import Task, labels_of
+from fmri_decode.batch import Batch, Features
+from fmri_decode.inference.task_decoder import TaskDecoder
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.predictions import POOLED, Decoded, DecodedShot, embeddings_of
 from fmri_decode.store import content_key
@@ -31,7 +30,9 @@ def pooled_features(encoder: Encoder, batch: Batch) -> Features:
     return features.averaged(owners.to(features.tokens.device), n_viewers.repeat_interleave(lengths))
 
 
-def scan_embeddings(tasks: Sequence[Task], features: Features, batch: Batch, names: Sequence[str]) -> dict[str, Tensor]:
+def scan_embeddings(
+    tasks: Sequence[TaskDecoder], features: Features, batch: Batch, names: Sequence[str]
+) -> dict[str, Tensor]:
     """Decode each scan as a shot of its own, to (n_scans, n_values) of each of the named targets."""
     shots = [DecodedShot(1) for _ in range(sum(batch.lengths))]
     ones = torch.ones(len(shots), dtype=torch.long, device=features.tokens.device)
@@ -41,7 +42,9 @@ def scan_embeddings(tasks: Sequence[Task], features: Features, batch: Batch, nam
     return {name: torch.from_numpy(embeddings_of(shots, name)).flatten(1) for name in names}
 
 
-def segment(tasks: Sequence[Task], features: Features, batch: Batch, window: int) -> list[tuple[Tensor, Tensor | None]]:
+def segment(
+    tasks: Sequence[TaskDecoder], features: Features, batch: Batch, window: int
+) -> list[tuple[Tensor, Tensor | None]]:
     """The first task that segments decides the cuts. With none, every ``window`` scans make a shot."""
     segmented = next(filter(None, (task.segment(features, batch) for task in tasks)), None)
     return segmented or [(torch.arange(n_scans)[window::window], None) for n_scans in batch.lengths]
@@ -52,24 +55,8 @@ def predicted_lengths(cuts: Sequence[Tensor], batch: Batch) -> list[int]:
     return [length for own, n in zip(cuts, batch.lengths, strict=True) for length in lengths_of(own.cpu().numpy(), n)]
 
 
-def as_decoded(features: Features, batch: Batch, cuts: Sequence[Tensor]) -> tuple[Features, Batch]:
-    """Give each true shot, in place of its own scans, those of the predicted shot that covers most of it.
-
-    A task that scores the result shot by shot then pays for wrong ``cuts`` as it would in `predict`.
-    """
-    labels, device = labels_of(batch), features.tokens.device
-    predicted = predicted_lengths(cuts, batch)
-    scans_of = torch.arange(sum(predicted)).split(predicted)
-    chosen = [scans_of[shot] for shot in covering_shots(torch.tensor(predicted), labels.shot_lengths.tolist())]
-    lengths = torch.tensor([len(scans) for scans in chosen])
-    per_sample = torch.bincount(torch.tensor(batch.samples_of(labels.shot_lengths)), lengths).long().tolist()
-    rows, everything = torch.cat(chosen).to(device), [scan for scans in batch.scans for scan in scans]
-    scans = [torch.stack([everything[row] for row in own.tolist()]) for own in rows.split(per_sample)]
-    return features.of_scans(rows), replace(batch, scans=scans, labels=replace(labels, shot_lengths=lengths.to(device)))
-
-
 def decode(
-    tasks: Sequence[Task], features: Features, batch: Batch, window: int, merge_repeats: bool, seed: int
+    tasks: Sequence[TaskDecoder], features: Features, batch: Batch, window: int, merge_repeats: bool, seed: int
 ) -> list[Decoded]:
     decoded = []
     for index, ((cuts, probabilities), n_scans) in enumerate(
@@ -84,7 +71,7 @@ def decode(
                 cut_probabilities=None if probabilities is None else probabilities.tolist(),
             )
         )
-    _seed(decoded, seed)
+    seed_shots(decoded, seed)
     shots = [shot for sample in decoded for shot in sample.shots]
     shot_lengths = torch.tensor([shot.n_scans for shot in shots], device=features.tokens.device)
     for task in tasks:
@@ -100,18 +87,8 @@ def decode(
     return decoded
 
 
-def from_labels(batch: Batch, seed: int) -> list[Decoded]:
-    """What a faultless decoder would give: the true shots, captions and targets."""
-    labels = labels_of(batch)
-    decoded = [Decoded(*sample, shots=[]) for sample in zip(batch.subjects, batch.names, batch.trs, strict=True)]
-    for shot, sample in enumerate(batch.samples_of(labels.shot_lengths)):
-        known = {name: t.values[shot].numpy() for name, t in labels.targets.items() if t.ids[shot] >= 0}
-        decoded[sample].shots.append(DecodedShot(int(labels.shot_lengths[shot]), labels.captions[shot], known))
-    _seed(decoded, seed)
-    return decoded
-
-
-def _seed(decoded: Sequence[Decoded], seed: int) -> None:
+def seed_shots(decoded: Sequence[Decoded], seed: int) -> None:
+    """Give each shot a seed that depends only on ``seed``, its sample's name and its place there."""
     for sample in decoded:
         for number, shot in enumerate(sample.shots):
             shot.seed = abs(content_key(f"{seed}:{sample.name}:{number}".encode()))

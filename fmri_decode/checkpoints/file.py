@@ -1,4 +1,4 @@
-"""Writing a checkpoint whole or not at all, and reading one without running or importing anything that it names."""
+"""Reading a checkpoint's file without running or importing anything that it names."""
 
 import copy
 import os
@@ -8,10 +8,8 @@ from typing import Any
 
 import torch
 import yaml
-from lightning.pytorch.plugins.io import CheckpointIO
 
 from fmri_decode.checkpoints.migrations import migrated
-from fmri_decode.files import atomic
 
 CHECKPOINT_MINUTES = 15
 # The trainer's other options that are not numbers can name any class to import.
@@ -59,20 +57,3 @@ def _names_class(value: Any) -> bool:
         return "class_path" in value or (parsed != value and _names_class(parsed))
     parts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
     return any(map(_names_class, parts))
-
-
-class CheckpointFiles(CheckpointIO):
-    """Lightning's own would hold a second copy in memory, and stage a third in the node's temporary folder."""
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with atomic(Path(path)) as scratch, scratch.open("wb") as file:
-            try:
-                torch.save(checkpoint, file)
-            except RuntimeError as error:  # torch's writer hides a full disk behind its own failure to finish
-                raise OSError(f"{path} could not be written ({error.__context__ or error})") from error
-
-    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
-        return load(Path(path))
-
-    def remove_checkpoint(self, path: Any) -> None:
-        Path(path).unlink(missing_ok=True)

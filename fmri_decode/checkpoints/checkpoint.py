@@ -1,0 +1,71 @@
+"""What a checkpoint holds beyond Lightning's own state, and reading it back without running code."""
+
+import pickle
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+
+from fmri_decode import export_format
+from fmri_decode.batch import DataInfo
+from fmri_decode.checkpoints.file import load, plain_config
+from fmri_decode.checkpoints.migrations import KEY, VERSION, migrated
+from fmri_decode.datamodules.provenance import Provenance
+from fmri_decode.errors import UserError
+
+
+@dataclass
+class Checkpoint:
+    """A trained model's config, weights and provenance, as read from a file or an export."""
+
+    path: Path
+    config: dict[str, Any]
+    info: DataInfo
+    provenance: Provenance
+    weights: dict[str, Any]
+    record: dict[str, Any]
+    identity: str
+    """Names these very weights, wherever the file is copied."""
+    has_trainer_state: bool
+    """Whether it holds the trainer's state."""
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        """``path`` is a file, a run's folder, which stands for its best.ckpt, or an exported folder."""
+        is_export = (path / export_format.SETTINGS).is_file()
+        path = path / "checkpoints" / "best.ckpt" if path.is_dir() and not is_export else path
+        if not (is_export or path.is_file()):
+            raise UserError(
+                f"{path}: no such checkpoint. A fit writes RUN/checkpoints/best.ckpt; with --folds, RUN is DIR/fold-N."
+            )
+        try:
+            content = migrated(export_format.load(path)) if is_export else load(path)
+            entry = content[KEY]
+            if entry["version"] != VERSION:
+                raise UserError(
+                    f"{path} has checkpoint format {entry['version']}, and this release reads format "
+                    f"{VERSION}. Upgrade fmri-decode."
+                )
+            info, provenance = DataInfo(**entry["info"]), Provenance(**entry["provenance"])
+            config, record = plain_config(entry["config"]), dict(entry.get("record", {}))
+            return cls(
+                path, config, info, provenance, content["state_dict"], record, entry["identity"], "loops" in content
+            )
+        except (
+            pickle.UnpicklingError,
+            RuntimeError,
+            EOFError,
+            OSError,
+            LookupError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            SafetensorError,
+            zipfile.BadZipFile,
+        ) as error:
+            raise UserError(
+                f"{path} is damaged or is not a checkpoint of fmri-decode ({type(error).__name__}). "
+                "Copy it again, or name one that `decode-cli fit` wrote."
+            ) from error

@@ -1,0 +1,48 @@
+"""The part of a task that decodes, which needs no Lightning."""
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from fmri_decode.batch import Batch, Features
+from fmri_decode.errors import UserError
+from fmri_decode.predictions import DecodedShot
+
+
+class MissingData(UserError):
+    """Raised by a task's constructor when the training data has nothing for it to learn from."""
+
+
+class TaskDecoder(nn.Module):
+    """These are the hooks by which a trained task decodes. Every `Task` has them.
+
+    It is also the plug-in kind `task_decoder`: a base class of the task of the same name, with that task's constructor
+    and state. `Decoder` builds it in the task's place, and so spares the seconds that Lightning takes to import.
+    """
+
+    reads_viewers: ClassVar[bool] = False
+    """Whether it reads the voxels from `Batch.showings`, and so can pool viewers without an encoder."""
+
+    def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]] | None:
+        """Per sample: the first scan of each shot after the first, and (n_scans - 1,) cut probabilities."""
+        return None
+
+    def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
+        """Write this task's predictions into ``shots``."""
+
+    def decode_embeddings(
+        self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]
+    ) -> None:
+        """Do as `decode` where only the embeddings are wanted. A task whose captions are costly leaves those out."""
+        self.decode(features, batch, shot_lengths, shots)
+
+    def voxel_weights(self, subject: str) -> Tensor | None:
+        """As `Encoder.voxel_weights`, of a task that reads the voxels itself."""
+        return None
+
+    def centres(self, subject: str) -> dict[str, Tensor]:
+        """Name the targets that `decode` embeds shots in, each with the point about which cosines are to be taken.
+
+        That is the training mean for a regression, and 0 for a contrastive head. Identification uses these targets.
+        """
+        return {}
