@@ -4,7 +4,10 @@ A spec is a name, or a mapping of ``name`` and the class's keyword-only construc
 checkpoints hold specs, never import paths, so they can only ever name a registered class.
 """
 
+import functools
 import inspect
+import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import metadata
@@ -98,13 +101,25 @@ def entries(kind: str) -> dict[str, metadata.EntryPoint]:
     """Ours, and those of other packages in the entry-point group ``fmri_decode.<kind>s``. Imports nothing."""
     group = f"fmri_decode.{kind}s"
     found = {name: metadata.EntryPoint(name, f"fmri_decode.{value}", group) for name, value in BUILT_IN[kind].items()}
-    for entry in metadata.entry_points(group=group):
+    for entry in _installed(_import_folders()).select(group=group):
         if found.setdefault(entry.name, entry).value != entry.value:
             raise UserError(
                 f"the {kind} name {entry.name!r} is claimed by both {found[entry.name].value} and "
                 f"{entry.value}. Uninstall or rename one."
             )
     return found
+
+
+def _import_folders() -> tuple[tuple[str, int], ...]:
+    """List the folders on the import path with the times of their last change, which installing a package moves."""
+    folders = map(os.path.abspath, sys.path)
+    return tuple((folder, os.stat(folder).st_mtime_ns) for folder in folders if os.path.exists(folder))
+
+
+@functools.lru_cache(1)
+def _installed(import_folders: tuple[tuple[str, int], ...]) -> Any:
+    """Read all packages' entry points, once for each state of the folders. Building one model asks some 20 times."""
+    return metadata.entry_points()
 
 
 def lookup(kind: str, name: object) -> Any:

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-import scipy.ndimage
+import scipy
 
 from fmri_decode.errors import UserError
 from fmri_decode.importers.nuisance import Nuisance

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.spatial import KDTree
 
 N_GROUPS, N_COARSE_GROUPS = 48, 4
 # Short windows find a brief overlap, and long ones a copy that smoothing has made faint.
@@ -91,7 +91,7 @@ def first_copies(sketches: np.ndarray) -> list[int]:
     """Give for each of the `pattern_sketches` the first that is the same pattern, which may be itself."""
     firsts, known = list(range(len(sketches))), np.flatnonzero(np.nan_to_num(sketches).any(axis=1))
     if len(known):
-        for earlier, later in sorted(KDTree(sketches[known]).query_pairs(SAME_PATTERN_DISTANCE)):
+        for earlier, later in sorted(scipy.spatial.KDTree(sketches[known]).query_pairs(SAME_PATTERN_DISTANCE)):
             firsts[known[later]] = firsts[known[earlier]]
     return firsts
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+import scipy
 from PIL import Image, ImageDraw
-from scipy import sparse, spatial
 
 from fmri_decode.errors import UserError
 from fmri_decode.store import VoxelLayout
@@ -29,7 +29,7 @@ VISUAL_AREAS = (
 class FlatMap:
     """``operator`` is (pixels inside the region, inputs); ``layout`` says where in the picture those lie."""
 
-    operator: sparse.csr_array
+    operator: "scipy.sparse.csr_array"
     layout: VoxelLayout
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
@@ -48,7 +48,7 @@ def region_map(region: np.ndarray) -> tuple[tuple[slice, ...], FlatMap]:
     )
     height, width = region[box].shape
     kept = np.flatnonzero(region[box][np.ix_(_nearest(height), _nearest(width))])
-    resize = sparse.csr_array(sparse.kron(_linear(height), _linear(width)))
+    resize = scipy.sparse.csr_array(scipy.sparse.kron(_linear(height), _linear(width)))
     return box, FlatMap(resize[kept], VoxelLayout((SIDE, SIDE), kept))
 
 
@@ -58,7 +58,7 @@ def cifti_map(axis: Any) -> FlatMap:
         raise UserError("a flat map needs a CIFTI with both hemispheres on the 32k_fs_LR mesh. Resample it.")
     columns = [np.flatnonzero(axis.name == name) for name in HEMISPHERES.values()]
     vertices = np.concatenate([axis.vertex[own] + side * N_VERTICES for side, own in enumerate(columns)])
-    scatter = sparse.csr_array(
+    scatter = scipy.sparse.csr_array(
         (np.ones(len(vertices)), (vertices, np.concatenate(columns))), (2 * N_VERTICES, len(axis))
     )
     return FlatMap(_mesh_map().operator @ scatter, _mesh_map().layout)
@@ -124,7 +124,7 @@ def _mesh_map() -> FlatMap:
     for corners in ((points - top_left) / pitch)[faces[visual_vertices()[faces].any(axis=1)]]:
         pen.polygon(corners.round().ravel().tolist(), fill=1)
     on_sheet = np.unique(faces)
-    tree = spatial.KDTree(points[on_sheet])
+    tree = scipy.spatial.KDTree(points[on_sheet])
 
     def nearest(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return on_sheet[tree.query(top_left + pitch * np.stack([columns, rows], axis=-1))[1]]
@@ -134,7 +134,7 @@ def _mesh_map() -> FlatMap:
     box, from_box = region_map(region[:-1, :-1])
     vertices = nearest(*np.mgrid[box]).ravel()
     inside = np.asarray(sheet)[box].ravel().astype(float)
-    sample = sparse.csr_array((inside, (np.arange(len(vertices)), vertices)), (len(vertices), 2 * N_VERTICES))
+    sample = scipy.sparse.csr_array((inside, (np.arange(len(vertices)), vertices)), (len(vertices), 2 * N_VERTICES))
     return FlatMap(from_box.operator @ sample, from_box.layout)
 
 
@@ -143,10 +143,10 @@ def _nearest(size: int) -> np.ndarray:
     return (np.arange(SIDE) * (1 / (SIDE / size))).astype(int)
 
 
-def _linear(size: int) -> sparse.csr_array:
+def _linear(size: int) -> "scipy.sparse.csr_array":
     """(SIDE, size): linear interpolation between pixel centres, with no smoothing first."""
     centres = np.clip((np.arange(SIDE) + 0.5) * size / SIDE - 0.5, 0, size - 1)
-    return sparse.csr_array(np.maximum(0, 1 - np.abs(centres[:, None] - np.arange(size))))
+    return scipy.sparse.csr_array(np.maximum(0, 1 - np.abs(centres[:, None] - np.arange(size))))
 
 
 def _hcp_file(name: str) -> Path:

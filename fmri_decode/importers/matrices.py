@@ -8,7 +8,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-import scipy.io
+import scipy
 
 from fmri_decode.errors import UserError
 from fmri_decode.importers.table import Row

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from fmri_decode.errors import UserError
 from fmri_decode.importers.confounds import Confounds

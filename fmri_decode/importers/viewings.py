@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+import scipy
 from PIL import Image
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from fmri_decode.store import BLANK, Recording, Stimulus, Store, content_key
 from fmri_decode.text import words
@@ -227,9 +225,11 @@ def _frame_numbers(thumbnails: np.ndarray) -> np.ndarray:
     spreads = thumbnails.std(axis=1, keepdims=True)
     standardised = (thumbnails - thumbnails.mean(axis=1, keepdims=True)) * (spreads > MIN_CONTRAST) / (spreads + 1e-6)
     distinct, index = np.unique(standardised.round(1), axis=0, return_inverse=True)
-    pairs = KDTree(distinct).query_pairs(SAME_FRAME_DISTANCE * thumbnails.shape[1] ** 0.5, output_type="ndarray")
-    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(distinct),) * 2)
-    return np.where(has_frame, connected_components(links, directed=False)[1][index], -1)
+    pairs = scipy.spatial.KDTree(distinct).query_pairs(
+        SAME_FRAME_DISTANCE * thumbnails.shape[1] ** 0.5, output_type="ndarray"
+    )
+    links = scipy.sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(distinct),) * 2)
+    return np.where(has_frame, scipy.sparse.csgraph.connected_components(links, directed=False)[1][index], -1)
 
 
 def _film_shots(viewing: Viewing) -> Iterator[tuple[bytes, float | None, Span]]:

@@ -37,7 +37,7 @@ def read_run(known: Provenance, scans: Any, subject: str, tr: float | None, conf
     regressors = _confounds(known, confounds, path, len(rows))
     nuisance = Nuisance.of(faulty_scans(rows), timing.tr, regressors, high_pass=regressors is not None)
     n_scans = n_scans_after_lag(len(rows), timing.tr, lag)
-    if (is_missing := long_gaps(nuisance, timing, lag, n_scans)).any():
+    if nuisance.left_out and (is_missing := long_gaps(nuisance, timing, lag, n_scans)).any():
         raise UserError(
             f"{is_missing.sum()} scans from {is_missing.argmax() * timing.tr:g} s on are "
             f"{' or '.join(nuisance.left_out)}, which is too long to fill in. Cut them off, or use `prepare` and "

@@ -5,8 +5,8 @@ Only the lower triangle of a Gram matrix is computed or read, until it is `mirro
 
 from collections.abc import Callable
 
+import scipy
 import torch
-from scipy.linalg import blas
 from torch import Tensor
 
 from fmri_decode.errors import UserError
@@ -44,7 +44,7 @@ def add_products(gram: Tensor, rows: Tensor, sign: int = 1) -> None:
         gram.addmm_(rows, rows.T, alpha=sign)
     elif rows.numel():
         # torch has no symmetric product. BLAS reads in Fortran's order, in which our lower triangle is the upper.
-        syrk, is_transposed = blas.get_blas_funcs("syrk", [gram.numpy()]), rows.is_contiguous()
+        syrk, is_transposed = scipy.linalg.blas.get_blas_funcs("syrk", [gram.numpy()]), rows.is_contiguous()
         given = (rows.T if is_transposed else rows).numpy()
         syrk(sign, given, beta=1, c=gram.T.numpy(), trans=is_transposed, overwrite_c=True)
 

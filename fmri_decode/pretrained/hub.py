@@ -5,13 +5,12 @@ import hashlib
 import re
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 import torch
-import transformers
 from safetensors import SafetensorError
 
 from fmri_decode.errors import UserError, first_line
@@ -101,6 +100,8 @@ def loading(model: str, loader: str) -> Iterator[None]:
 
 def load(loader: Any, model: str, revision: str | None, **options: Any) -> Any:
     """``loader.from_pretrained`` at the resolved revision."""
+    import transformers  # here, since it takes seconds and most users of this module load no network
+
     model, revision = resolve(model, revision)
     transformers.utils.logging.disable_progress_bar()
     with loading(model, loader.__name__):
@@ -127,6 +128,12 @@ def _digest(files: tuple[tuple[Path, int], ...]) -> str:
 
 @functools.cache
 def _commit(model: str, revision: str | None) -> str:
+    # A commit that is in the cache cannot have changed, so no client need be started to ask.
+    if revision and re.fullmatch(r"[0-9a-f]{40}", revision):
+        cached = (huggingface_hub.try_to_load_from_cache(model, name, revision=revision) for name in CONFIG_FILES)
+        with suppress(ValueError):  # a malformed name is reported below
+            if any(isinstance(path, str) for path in cached):
+                return revision
     errors = []
     for name in CONFIG_FILES:
         try:

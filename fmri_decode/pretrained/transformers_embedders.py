@@ -1,4 +1,7 @@
-"""Embedders on transformers: plain text or vision encoders, and either half of a CLIP."""
+"""Embedders on transformers: plain text or vision encoders, and either half of a CLIP.
+
+transformers takes seconds to import, so that waits for the first embedding. Decoding only constructs these classes.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,7 +12,6 @@ import torch
 from PIL import Image
 from pydantic import PositiveInt
 from torch.nn.functional import normalize
-from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
 from fmri_decode.errors import UserError
 from fmri_decode.pretrained import hub
@@ -19,6 +21,8 @@ from fmri_decode.pretrained.embedders import Output, PretrainedEmbedder, patch_t
 class _TransformersEmbedder(PretrainedEmbedder):
     @cached_property
     def _network(self) -> Any:
+        from transformers import AutoModel
+
         return hub.load_frozen(AutoModel, self.model, self.revision)
 
     @torch.no_grad()
@@ -58,6 +62,8 @@ class TextEmbedder(_TransformersEmbedder):
 
     @cached_property
     def _tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
         tokenizer = hub.load(AutoTokenizer, self.model, self.revision)
         if (self._n_tokens or 0) > tokenizer.model_max_length:
             raise UserError(f"{self.model} reads at most {tokenizer.model_max_length} tokens. Lower n_tokens.")
@@ -104,6 +110,8 @@ class ImageEmbedder(_TransformersEmbedder):
 
     @cached_property
     def _processor(self) -> Any:
+        from transformers import AutoImageProcessor
+
         return hub.load(AutoImageProcessor, self.model, self.revision)
 
     def embed(self, items: Sequence[Image.Image]) -> np.ndarray:

@@ -4,7 +4,6 @@ import functools
 import textwrap
 from pathlib import Path
 
-import matplotlib
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 SIZE = (448, 448)
@@ -46,6 +45,8 @@ def panel(picture: Image.Image | None, caption: str | None, origin: str, simulat
 
 @functools.cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
+    import matplotlib  # here, since it is slow to import and bare pictures need no font
+
     # Pillow's own font has no accented, Greek or Cyrillic letters.
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
 

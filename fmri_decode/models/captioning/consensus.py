@@ -1,7 +1,7 @@
 """How far a candidate caption agrees with the training captions, when each counts by the evidence for it."""
 
+import scipy
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
@@ -29,7 +29,9 @@ class Consensus:
         # A stimulus counts the same however many captions it has.
         shares = 1 / torch.bincount(owners)[owners]
         values = (self._unit_weights(keys)[0] * shares[:, None, None])[is_phrase]
-        self._phrases = csr_array((values.numpy(), (phrases.numpy(), stimuli.numpy())), (len(self._keys), n_stimuli))
+        self._phrases = scipy.sparse.csr_array(
+            (values.numpy(), (phrases.numpy(), stimuli.numpy())), (len(self._keys), n_stimuli)
+        )
         self._lengths = torch.zeros(n_stimuli, captions.shape[1])
         self._lengths.index_put_((owners, (captions != END).sum(dim=1)), shares, accumulate=True)
 

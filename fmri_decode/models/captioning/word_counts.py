@@ -1,8 +1,8 @@
 """Captions as bags of words, and a linear map from those to their embeddings."""
 
 import numpy as np
+import scipy
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
@@ -11,12 +11,12 @@ from fmri_decode.models.captioning.vocabulary import END
 PENALTY = 0.1
 
 
-def word_counts(captions: Tensor, n_words: int, owners: Tensor | None = None) -> csr_array:
+def word_counts(captions: Tensor, n_words: int, owners: Tensor | None = None) -> "scipy.sparse.csr_array":
     """Count the tokens of (n, n_tokens) ``captions``, as (n, n_words) or, with their ``owners``, by owner."""
     rows, places = (captions != END).nonzero().T
     owners = torch.arange(len(captions)) if owners is None else owners
     entries = np.ones(len(rows), np.float32), (owners[rows].numpy(), captions[rows, places].numpy())
-    return csr_array(entries, (int(owners.max()) + 1, n_words))
+    return scipy.sparse.csr_array(entries, (int(owners.max()) + 1, n_words))
 
 
 def distinct(keys: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import scipy
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor
 
 from fmri_decode.models.captioning.channel import Channel
@@ -155,5 +155,5 @@ class CaptionWriter:
         return Consensus(self.tokens.long(), self.owners)
 
     @cached_property
-    def _has_word(self) -> csr_array:
+    def _has_word(self) -> "scipy.sparse.csr_array":
         return word_counts(self.tokens.long(), len(self.vocabulary), self.owners).minimum(1)

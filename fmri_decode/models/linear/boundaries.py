@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
-from scipy.ndimage import gaussian_filter1d
-from scipy.signal import find_peaks
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -60,7 +59,9 @@ class BoundaryDetector:
         is_cut = [
             np.isin(np.arange(size), cuts).astype(np.float32) for size, cuts in zip(sizes, true_cuts, strict=True)
         ]
-        target = torch.from_numpy(np.concatenate([gaussian_filter1d(row, tolerance / 2) for row in is_cut]))[:, None]
+        target = torch.from_numpy(
+            np.concatenate([scipy.ndimage.gaussian_filter1d(row, tolerance / 2) for row in is_cut])
+        )[:, None]
         is_change = torch.arange(features.shape[1]) < features.shape[1] - _transients(held_out[:1]).shape[1]
         gains = [torch.where(is_change, gain, 1) / features.std(dim=0).clamp(min=1e-6) for gain in CHANGE_GAINS]
         penalties = [penalty * len(target) for penalty in PENALTIES]
@@ -81,7 +82,9 @@ class BoundaryDetector:
         return self._peaks(scores), scores[1:].clamp(0, 1)
 
     def _peaks(self, scores: Tensor) -> Tensor:
-        return torch.from_numpy(find_peaks(scores.numpy(), height=self.threshold, distance=self.distance)[0])
+        return torch.from_numpy(
+            scipy.signal.find_peaks(scores.numpy(), height=self.threshold, distance=self.distance)[0]
+        )
 
 
 def boundary_features(signals: Signals) -> Tensor:

@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
-from scipy import stats
-from scipy.optimize import brentq, isotonic_regression
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -27,7 +26,7 @@ class Calibration:
     def fit(cls, expected: Tensor, found: Tensor) -> "Calibration":
         bins = np.array_split(expected.argsort().numpy(), max(1, len(expected) // SHOTS_PER_BIN))
         x, y = (np.array([values.numpy()[own].mean() for own in bins], float) for values in (expected, found))
-        fit = isotonic_regression(y)
+        fit = scipy.optimize.isotonic_regression(y)
         # One point for each flat stretch, so that the map rises strictly and keeps the outputs' order.
         x = np.array([x[start:stop].mean() for start, stop in zip(fit.blocks, fit.blocks[1:], strict=False)])
         y = fit.x[fit.blocks[:-1]].clip(0, 1)
@@ -64,7 +63,7 @@ def is_above_zero(values: Tensor) -> bool:
         return False
     means = torch.stack([block.mean() for block in values.tensor_split(min(N_BLOCKS, len(values)))])
     standard_error = means.std() * math.sqrt(2 / len(means))
-    return bool(means.mean() > stats.t.isf(SIGNIFICANCE, len(means) - 1) * standard_error)
+    return bool(means.mean() > scipy.stats.t.isf(SIGNIFICANCE, len(means) - 1) * standard_error)
 
 
 def confidence_slope(strengths: Tensor, ranks: Tensor) -> float:
@@ -81,4 +80,4 @@ def confidence_slope(strengths: Tensor, ranks: Tensor) -> float:
     def excess(slope: float) -> float:
         return float(torch.erf(slope * strengths).mean()) - gain
 
-    return float(brentq(excess, 0, steepest)) if gain > 0 and excess(steepest) > 0 else 0.0
+    return float(scipy.optimize.brentq(excess, 0, steepest)) if gain > 0 and excess(steepest) > 0 else 0.0

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import scipy.linalg
+import scipy
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize

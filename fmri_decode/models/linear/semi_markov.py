@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
 MAX_SCANS = 64
 # Of the prior, the part that allows for lengths unlike any in training.
@@ -28,8 +28,8 @@ class Durations:
         lengths, following = [], np.full((2, 2), 0.5)
         for is_blank in (False, True):
             own = np.array([n for n, blank in seen if blank == is_blank] or [n for n, _ in seen]).clip(max=options[-1])
-            near = stats.norm.pdf(options, own[:, None], 0.35 + own.std() * len(own) ** -0.2).mean(axis=0)
-            far = stats.lognorm.pdf(options, 1, scale=np.median(own))
+            near = scipy.stats.norm.pdf(options, own[:, None], 0.35 + own.std() * len(own) ** -0.2).mean(axis=0)
+            far = scipy.stats.lognorm.pdf(options, 1, scale=np.median(own))
             lengths.append(((1 - SURPRISE) * near / near.sum() + SURPRISE * far / far.sum()).tolist())
         for shots in samples:
             for (_, before), (_, after) in itertools.pairwise(shots):

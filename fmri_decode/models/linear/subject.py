@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import scipy
 import torch
-from scipy.optimize import nnls
 from torch import Tensor
 
 from fmri_decode.batch import shot_means
@@ -159,7 +159,7 @@ def _stacking_weights(examples: Examples, direct: Tensor, through_shared: Tensor
     """Weigh two routes' held-out (n_rows, width) codes by non-negative least squares, scaled to sum to 1."""
     routes = [shot_means(codes - codes.mean(dim=0), examples.lengths).flatten() for codes in (direct, through_shared)]
     true = examples.codes - examples.per_row(examples.codes).mean(dim=0)
-    weights = nnls(torch.stack(routes, dim=1).double().numpy(), true.flatten().double().numpy())[0]
+    weights = scipy.optimize.nnls(torch.stack(routes, dim=1).double().numpy(), true.flatten().double().numpy())[0]
     share = float(weights[1] / weights.sum()) if weights.any() else 0.5
     return 1 - share, share
 
