@@ -21,7 +21,7 @@ RELEASED = Path(__file__).parents[1] / "tests" / "released"
 STARTED = {
     "video-small": RELEASED / "1/recipes/video-small.ckpt",
     "image-small": RELEASED / "1/recipes/image-small",
-    "video-small on a film whose content does not recur": RELEASED / "2/film.ckpt",
+    "video-small, open-ended": RELEASED / "2/film.ckpt",
 }
 DECODE_ARRAY = """
 import sys
