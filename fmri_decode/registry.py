@@ -4,7 +4,10 @@ A spec is a name, or a mapping of ``name`` and the class's keyword-only construc
 checkpoints hold specs, never import paths, so they can only ever name a registered class.
 """
 
+import functools
 import inspect
+import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import metadata
@@ -38,6 +41,7 @@ BUILT_IN = {
         "evidence": "lightning_modules.evidence:EvidenceTask",
         "ridge": "lightning_modules.ridge:RidgeTask",
     },
+    "task_decoder": {"evidence": "inference.evidence:EvidenceDecoder"},
     "embedder": {
         "text": "pretrained.transformers_embedders:TextEmbedder",
         "image": "pretrained.transformers_embedders:ImageEmbedder",
@@ -97,13 +101,25 @@ def entries(kind: str) -> dict[str, metadata.EntryPoint]:
     """Ours, and those of other packages in the entry-point group ``fmri_decode.<kind>s``. Imports nothing."""
     group = f"fmri_decode.{kind}s"
     found = {name: metadata.EntryPoint(name, f"fmri_decode.{value}", group) for name, value in BUILT_IN[kind].items()}
-    for entry in metadata.entry_points(group=group):
+    for entry in _installed(_import_folders()).select(group=group):
         if found.setdefault(entry.name, entry).value != entry.value:
             raise UserError(
                 f"the {kind} name {entry.name!r} is claimed by both {found[entry.name].value} and "
                 f"{entry.value}. Uninstall or rename one."
             )
     return found
+
+
+def _import_folders() -> tuple[tuple[str, int], ...]:
+    """List the folders on the import path with the times of their last change, which installing a package moves."""
+    folders = map(os.path.abspath, sys.path)
+    return tuple((folder, os.stat(folder).st_mtime_ns) for folder in folders if os.path.exists(folder))
+
+
+@functools.lru_cache(1)
+def _installed(import_folders: tuple[tuple[str, int], ...]) -> Any:
+    """Read all packages' entry points, once for each state of the folders. Building one model asks some 20 times."""
+    return metadata.entry_points()
 
 
 def lookup(kind: str, name: object) -> Any:
@@ -147,9 +163,9 @@ def complete(kind: str, spec: object, default_name: str | None = None) -> dict[s
     return {"name": name, **options}
 
 
-def target_names(task: Mapping[str, Any]) -> list[str]:
+def target_names(task: Mapping[str, Any], kind: str = "task") -> list[str]:
     """The targets that a task's completed spec asks for."""
-    values = (task[key] for key in _marked(lookup("task", task["name"]).__init__, TargetName))
+    values = (task[key] for key in _marked(lookup(kind, task["name"]).__init__, TargetName))
     return [name for value in values for name in ([value] if isinstance(value, str) else value or ())]
 
 
