@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
-from fmri_decode.importers.media import keyframes, timed_frames, video_seconds
-from fmri_decode.importers.motion import FilmShot, add_shots, encode_shots
+from fmri_decode.importers.media import TimedFrame, keyframes, video_seconds
+from fmri_decode.importers.motion import FilmShot, add_shots, encode_each_shot, encode_shots
+from fmri_decode.importers.recent_frames import RecentFrames
 from fmri_decode.store import StoreWriter
 from fmri_decode.store.work import Arrays
 
@@ -17,20 +19,20 @@ DETECTION_SIZE = (256, 144)
 MIN_SHOT_SECONDS = 0.5
 
 
-def detect_cuts(frames: Iterable[tuple[float, np.ndarray]]) -> list[float]:
-    """When each shot but the first starts, from rising (seconds, (height, width, 3) uint8 RGB) frames."""
+def detect_cuts(frames: Iterable[tuple[float, np.ndarray]]) -> Iterator[float]:
+    """Yield when each shot but the first starts, from rising (seconds, (height, width, 3) uint8 RGB) frames."""
     from scenedetect import AdaptiveDetector, FrameTimecode
 
     # Adaptive, because a fixed threshold takes fast motion for cuts. It is given frame numbers, since rates vary.
     detector = AdaptiveDetector(min_scene_len=1)
     times: list[float] = []
-    cuts = [0.0]
+    onset = 0.0
     for number, (time, frame) in enumerate(frames):
         times.append(time)
         for cut in detector.process_frame(FrameTimecode(number, 1.0), np.ascontiguousarray(frame[..., ::-1])):
-            if times[cut.frame_num] - cuts[-1] >= MIN_SHOT_SECONDS:
-                cuts.append(times[cut.frame_num])
-    return cuts[1:]
+            if times[cut.frame_num] - onset >= MIN_SHOT_SECONDS:
+                onset = times[cut.frame_num]
+                yield onset
 
 
 def regular_edges(seconds: float, step: float) -> list[float]:
@@ -42,8 +44,13 @@ def film_shots(writer: StoreWriter, path: Path, every: float | None = None) -> l
 
     def compute() -> Arrays:
         seconds = video_seconds(path)
-        edges = regular_edges(seconds, every) if every else [0.0, *detect_cuts(_small_frames(path)), seconds]
-        return encode_shots(functools.partial(keyframes, path), list(itertools.pairwise(edges)))
+        if every:
+            spans = list(itertools.pairwise(regular_edges(seconds, every)))
+            return encode_shots(functools.partial(keyframes, path), spans)
+        # Each shot is encoded as soon as its end is found, while its frames are still at hand.
+        film = RecentFrames(path)
+        edges = itertools.chain([0.0], detect_cuts(_shrunk(film.play())), [seconds])
+        return encode_each_shot(film.keyframes, itertools.pairwise(edges))
 
     return add_shots(writer, writer.work.once([path], ["shots", every], compute))
 
@@ -54,7 +61,9 @@ def listed_shots(writer: StoreWriter, path: Path, spans: Sequence[tuple[float, f
     return add_shots(writer, writer.work.once([path], ["spans", spans], lambda: encode_shots(frames_at, spans)))
 
 
-def _small_frames(path: Path) -> Iterator[tuple[float, np.ndarray]]:
+def _shrunk(frames: Iterable[TimedFrame]) -> Iterator[tuple[float, np.ndarray]]:
     width, height = DETECTION_SIZE
-    for time, frame in timed_frames(path):
-        yield time, frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")
+    # A frame's own `reformat` would set up a scaler for that frame alone, and hold it as long as the frame is kept.
+    scaler = VideoReformatter()
+    for time, frame in frames:
+        yield time, scaler.reformat(frame, width, height, "rgb24", interpolation="AREA").to_ndarray()

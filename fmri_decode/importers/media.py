@@ -18,6 +18,9 @@ CLIP_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg
 LAST_FRAME_SECONDS = 1.0
 SEEK_MARGIN_SECONDS = 5
 
+TimedFrame = tuple[float, av.VideoFrame]
+"""A decoded frame comes after its seconds from the video's first."""
+
 
 def is_clip(path: Path) -> bool:
     return path.suffix.lower() in CLIP_SUFFIXES
@@ -54,19 +57,46 @@ def keyframes(path: Path, times: Sequence[float]) -> Iterator[Image.Image]:
 
 def frames_at(path: Path, times: Sequence[float]) -> Iterator[Image.Image]:
     """The frames on screen at rising ``times``, in seconds from the first frame; past the end, the last one."""
-    with _opened(path) as container:
-        pixel_aspect = float(container.streams.video[0].sample_aspect_ratio or 1)
-    frames = timed_frames(path, min(times, default=0))
-    shown, following = next(frames, None), next(frames, None)
+    pixel_aspect = pixel_aspect_of(path)
+    playhead = Playhead(path, timed_frames(path, min(times, default=0)))
     for time in times:
-        while following and following[0] <= time:
-            shown, following = following, next(frames, None)
-        if shown is None:
-            raise UserError(f"{path} has no frame. Copy it again, or save it as MP4.")
-        yield _as_displayed(shown[1], pixel_aspect)
+        yield as_displayed(playhead.frame_at(time), pixel_aspect)
 
 
-def _as_displayed(frame: av.VideoFrame, pixel_aspect: float) -> Image.Image:
+class Playhead:
+    """This moves forward through the ``frames`` of the video at ``path``, and takes no more of them than it needs."""
+
+    def __init__(self, path: Path, frames: Iterator[TimedFrame]) -> None:
+        self._path, self._frames = path, frames
+        self._shown, self._following = next(frames, None), next(frames, None)
+
+    def frame_at(self, time: float) -> av.VideoFrame:
+        """Give the frame on screen at ``time`` seconds, which must not fall from one call to the next."""
+        while self._following and self._following[0] <= time:
+            self._shown, self._following = self._following, next(self._frames, None)
+        if self._shown is None:
+            raise UserError(f"{self._path} has no frame. Copy it again, or save it as MP4.")
+        return self._shown[1]
+
+
+def pixel_aspect_of(path: Path) -> float:
+    """Give the width of a video's pixels over their height."""
+    with _opened(path) as container:
+        return float(container.streams.video[0].sample_aspect_ratio or 1)
+
+
+def can_seek(path: Path) -> bool:
+    """Tell whether `timed_frames` skips ahead in this video, or decodes it from the start."""
+    with _opened(path) as container:
+        return _has_index(container)
+
+
+def _has_index(container: av.container.InputContainer) -> bool:
+    """Tell whether the container lists its keyframes, without which seeking is not exact."""
+    return "mp4" in container.format.name
+
+
+def as_displayed(frame: av.VideoFrame, pixel_aspect: float) -> Image.Image:
     """Give a frame as a player shows it: in RGB with square pixels, and turned or mirrored as its file says."""
     if frame.format.has_palette or any(component.is_alpha for component in frame.format.components):
         image = _on_grey(Image.fromarray(frame.to_ndarray(format="rgba")))
@@ -84,12 +114,11 @@ def _as_displayed(frame: av.VideoFrame, pixel_aspect: float) -> Image.Image:
     return ImageOps.flip(image) if d < 0 else image
 
 
-def timed_frames(path: Path, skip_to: float = 0) -> Iterator[tuple[float, av.VideoFrame]]:
+def timed_frames(path: Path, skip_to: float = 0) -> Iterator[TimedFrame]:
     """Each frame, with its seconds from the first. Of an MP4, those well before ``skip_to`` may be left out."""
     with _opened(path) as container:
         origin = None
-        # Seeking is exact only where the container has an index of its keyframes.
-        if skip_to > SEEK_MARGIN_SECONDS and "mp4" in container.format.name:
+        if skip_to > SEEK_MARGIN_SECONDS and _has_index(container):
             origin = next(container.decode(video=0)).time
             container.seek(int((origin + skip_to - SEEK_MARGIN_SECONDS) * av.time_base))
         for frame in container.decode(video=0):

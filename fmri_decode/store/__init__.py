@@ -1,6 +1,6 @@
 """The HDF5 store. No code outside this package knows its layout."""
 
-from fmri_decode.store.pictures import MOTION_FPS, encode_motions, encode_pictures
+from fmri_decode.store.pictures import MOTION_FPS, encode_motions, encode_pictures, join_encoded
 from fmri_decode.store.reader import OWN_CAPTIONS, Store
 from fmri_decode.store.records import (
     BLANK,
@@ -38,4 +38,5 @@ __all__ = [
     "create_store",
     "encode_motions",
     "encode_pictures",
+    "join_encoded",
 ]

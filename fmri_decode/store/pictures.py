@@ -43,6 +43,15 @@ def encode_motions(shots: Iterable[Iterable[Image.Image]]) -> Arrays:
     return _joined(files, keys)
 
 
+def join_encoded(parts: Iterable[Arrays]) -> Arrays:
+    """Lay the results of several calls of `encode_pictures`, or of `encode_motions`, end to end."""
+    files, keys = [], []
+    for part in parts:
+        files += [content.tobytes() for content in np.split(part["files"], part["ends"])[:-1]]
+        keys += part["keys"].tolist()
+    return _joined(files, keys)
+
+
 def decode_motion(content: bytes) -> list[Image.Image]:
     with av.open(io.BytesIO(content), "r") as container:
         return [frame.to_image() for frame in container.decode(video=0)]
