@@ -52,6 +52,7 @@ def test_any_rows_are_read_alike_in_every_epoch(tmp_path, monkeypatch, chunk_row
         for _ in range(READS_BEFORE_MAPPING + 1):
             for rows in ([22], [5, 5, 4, 6], [], range(3, 18), np.random.default_rng(0).permutation(23)):
                 np.testing.assert_array_equal(reader.read(np.array(rows, int)), scans[list(rows)], strict=True)
+        assert reader._mapped_rows is not None
         for outside in (-1, 23):
             with pytest.raises(IndexError):
                 reader.read(np.array([outside]))
@@ -82,7 +83,7 @@ def test_damage_is_refused_wherever_hdf5_refuses_it(tmp_path, chunk_rows):
             assert any(expected) and not all(expected)
             for _ in range(READS_BEFORE_MAPPING + 1):
                 assert [is_refused(reader.read, np.array([row])) for row in range(12)] == expected
-            assert is_refused(reader.read, rng.permutation(12))
+                assert is_refused(reader.read, rng.permutation(24) % 12)
 
 
 def test_a_file_that_is_cut_short_while_open_is_refused(tmp_path):
@@ -113,7 +114,7 @@ def test_loading_the_scans_leaves_none_of_the_file_resident(tmp_path, chunk_rows
     scans = random_scans(400, 20_000)
     with h5py.File(write(tmp_path / "a.h5", scans, chunk_rows)) as file:
         reader, before = RowReader(file["scans"]), resident_file_bytes()
-        for _ in range(2):
+        for _ in range(READS_BEFORE_MAPPING):
             reader.read(np.arange(400))
             for row in range(400):
                 reader.read(np.array([row]))

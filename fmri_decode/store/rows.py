@@ -13,13 +13,15 @@ CHECKSUM_BYTES = 4
 BLOCK_BYTES = 1 << 22
 # Taking statistics and then loading the scans reads a row a few times. Only training by epochs reads it more often.
 READS_BEFORE_MAPPING = 6
+# Runs, windows and single trials are never mapped: a closed-form fit may read one dozens of times, to splice shots.
+MIN_JUMPS_FOR_MAPPING = 16
 
 
 class RowReader:
     """This reads the rows of a (n_rows, n_voxels) ``dataset``, and verifies each chunk before its first use.
 
-    Rows are copied from the file, which leaves none of its pages in the process's resident memory. Rows that are
-    asked for again and again come from a mapping of the file instead, which is twice as fast.
+    Rows are copied from the file, which leaves none of its pages in the process's resident memory. Batches of
+    scattered rows that are read again and again come from a mapping of the file instead, which is twice as fast.
     """
 
     def __init__(self, dataset: h5py.Dataset) -> None:
@@ -49,7 +51,7 @@ class RowReader:
 
         chunks, within = np.divmod(rows, self._chunk_rows)
         offsets = self._offsets[chunks] + within * self._row_bytes
-        if self._n_reads[rows].min() >= READS_BEFORE_MAPPING:
+        if self._is_worth_mapping(rows):
             return self._mapped(self._descriptor)[offsets].view("<f4")
         values = np.empty((len(rows), self._n_voxels), "<f4")
         if self._chunk_rows == 1:
@@ -85,6 +87,14 @@ class RowReader:
         starts = [0, *(np.flatnonzero(np.diff(offsets) != self._row_bytes) + 1).tolist()]
         for offset, start, stop in zip(offsets[starts].tolist(), starts, [*starts[1:], len(offsets)], strict=True):
             _fill(descriptor, offset, [values[start:stop]], (stop - start) * self._row_bytes)
+
+    def _is_worth_mapping(self, rows: np.ndarray) -> bool:
+        """Tell whether these are scattered rows that have often been read, and so have been verified."""
+        return bool(
+            len(rows) > MIN_JUMPS_FOR_MAPPING
+            and np.count_nonzero(np.diff(rows) != 1) >= MIN_JUMPS_FOR_MAPPING
+            and self._n_reads[rows].min() >= READS_BEFORE_MAPPING
+        )
 
     def _mapped(self, descriptor: int) -> np.ndarray:
         """Give a view of the file whose item i holds the bytes of a row that starts at byte i."""
