@@ -12,7 +12,9 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as `decode-cli` does; the 
 
 import speed_closed_form
 import speed_data
+import speed_decoding
 import speed_linear
+import speed_peers
 import speed_steps
 
 CASES = {
@@ -27,6 +29,11 @@ CASES = {
     "whole_brain": speed_closed_form.whole_brain,
     "nsd": speed_closed_form.nsd,
     "tenfold": speed_closed_form.tenfold,
+    "load": speed_decoding.start_up,
+    "nifti": speed_decoding.run_memory,
+    "glm": speed_peers.single_trial_glm,
+    "cleaning": speed_peers.cleaning,
+    "shared_space": speed_peers.shared_space,
 }
 # Only when it is named: it needs 8 GB of disk and 12 GB of memory.
 ON_REQUEST = {"laptop": speed_closed_form.laptop}

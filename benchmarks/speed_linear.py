@@ -22,9 +22,8 @@ def ridge(_: Path, n_rows: int = 6000, n_voxels: int = 15_000) -> None:
     """A tenth of the rows choose among 8 penalties, where RidgeCV leaves one out. All then fit every row."""
     rng, n_training = np.random.default_rng(0), n_rows * 9 // 10
     y = rng.standard_normal((n_rows, 384), np.float32)
-    x = 0.01 * y @ rng.standard_normal((384, n_voxels), np.float32) + rng.standard_normal(
-        (n_rows, n_voxels), np.float32
-    )
+    x = 0.01 * y @ rng.standard_normal((384, n_voxels), np.float32)
+    x += rng.standard_normal(x.shape, np.float32)
     penalties, scans, targets = n_voxels * np.array(PENALTIES, np.float32), torch.from_numpy(x), torch.from_numpy(y)
     fitted = {}
 
@@ -50,9 +49,9 @@ def ridge(_: Path, n_rows: int = 6000, n_voxels: int = 15_000) -> None:
 
 
 def divide(_: Path, n_scans: int = 900, n_captions: int = 8000, width: int = 64) -> None:
-    """Shots last 3 to 8 scans, so spans of up to 16 are tried. The plain version scores each length all at once."""
+    """Shots last 3 to 32 scans, so spans of up to 64 are tried. The plain version scores each length all at once."""
     torch.manual_seed(0)
-    lengths, expected = torch.randint(3, 9, (n_scans // 3,)), 0.25 * torch.randn(n_captions, width)
+    lengths, expected = torch.randint(3, 33, (n_scans // 3,)), 0.25 * torch.randn(n_captions, width)
     shown = expected[torch.randint(n_captions, lengths.shape)].repeat_interleave(lengths, 0)[:n_scans]
     noisy, durations = shown + torch.randn_like(shown), Durations.fit([[(n, False) for n in lengths.tolist()]])
     likelihood = Likelihood(torch.zeros(width), expected, Noise(torch.eye(width), torch.full((width,), 0.01)), 1)
@@ -85,4 +84,4 @@ def divide(_: Path, n_scans: int = 900, n_captions: int = 8000, width: int = 64)
         return cuts, (cut - (ending * starting).sum(dim=1) / cut.clamp(min=1e-12))[1:-1].clamp(0, 1)
 
     torch.testing.assert_close(ours(), plain(), atol=1e-3, rtol=0)
-    race(f"dividing {n_scans} scans among {n_captions:,} captions", plain, ours, 10, repeats=3)
+    race(f"dividing {n_scans} scans among {n_captions:,} captions", plain, ours, 10, repeats=2)

@@ -25,6 +25,7 @@ TRAINING_COMMANDS = {
     "test": "score a checkpoint on the test split, writing nothing",
     "predict": "decode the test split: --ckpt_path CKPT --data.store STORE --out DIR",
 }
+EXPECTED_ENDS = (UserError, OSError, SystemExit, KeyboardInterrupt)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             dispatch(arguments)
     except BaseException as error:
         failures.announce(error)
+        if not (isinstance(error, EXPECTED_ENDS) or failures.is_one_of_several()):
+            raise
         return failures.leave(_report(error))
     return failures.leave(0)
 

@@ -20,6 +20,8 @@ from torch.distributed.tensor import DTensor
 
 ENGINES = {"ddp": [], "fsdp": ["cluster/sharded"]}
 """The configs that choose each way of training on several devices."""
+CLIPPING = "fmri_decode.lightning_modules.multitask:MultiTask.configure_gradient_clipping"
+"""Where the gradients of all processes have been averaged."""
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
     [

@@ -16,14 +16,13 @@ import tiny_presets
 import torch
 from commands import cli, fit, fit_command, predict, predict_command, refused
 from PIL import Image
-from processes import ENGINES, gradients, items, no_dropout, record, succeed
+from processes import CLIPPING, ENGINES, gradients, items, no_dropout, record, succeed
 
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.models.optimiser import FusedAdamW
 from fmri_decode.store import Store
 
 CPU = ["--trainer.accelerator", "cpu"]
-AFTER_SUMMING = "fmri_decode.lightning_modules.multitask:MultiTask.configure_gradient_clipping"
 # Two batches of three, in which a process may lack a subject, and one of one, in which it has nothing.
 UNEVEN = [
     "--data.batch_size",
@@ -74,7 +73,7 @@ def test_two_processes_give_the_gradients_of_one(commands, tmp_path, name):
             "--model.learning_rate",
             1e-9,
         )
-        succeed(command, no_dropout, record(AFTER_SUMMING, tmp_path / engine, gradients), ranks=ranks)
+        succeed(command, no_dropout, record(CLIPPING, tmp_path / engine, gradients), ranks=ranks)
     for step in range(3):
         alone = torch.load(tmp_path / f"1/0-{step}.pt")
         assert sum(gradient is not None and bool(gradient.any()) for gradient in alone.values()) > 10

@@ -12,7 +12,7 @@ import processes
 import pytest
 import torch
 from commands import cli, fit, fit_command, refused
-from processes import ENGINES, record, succeed
+from processes import CLIPPING, ENGINES, record, succeed
 from torch.distributed.tensor import DTensor
 
 from fmri_decode import registry
@@ -26,7 +26,6 @@ from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.models.encoders import MlpEncoder
 
 CPU = ["--trainer.accelerator", "cpu"]
-CLIPPING = "fmri_decode.lightning_modules.multitask:MultiTask.configure_gradient_clipping"
 PLAIN = {"accelerator": "cpu", "logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
 
 

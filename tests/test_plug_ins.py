@@ -5,15 +5,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
-from commands import cli, fit, predict
+from commands import cli, fit, fit_command, predict
 from lab import read_lines
+from processes import CLIPPING, gradients, record, succeed
 
 from fmri_decode.evaluation.pair import Pair, Shown
 
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_an_installed_package_adds_an_encoder_and_a_task(tiny, runs, tmp_path, monkeypatch):
     options = ["--no-deps", "--no-build-isolation", "--no-index", "--target", tmp_path / "site"]
     subprocess.run([sys.executable, "-m", "pip", "install", *options, ROOT / "examples/plug-in"], check=True)
@@ -22,6 +25,14 @@ def test_an_installed_package_adds_an_encoder_and_a_task(tiny, runs, tmp_path, m
     added = ["--model.encoder", "{name: tanh, width: 8}", "--model.tasks.word_count", "{}"]
     best = fit(tiny.mindshot, runs, tmp_path / "run", *added)
     assert "n_words" in read_lines(predict(best, runs, tmp_path / "out"))[0]["shots"][0]
+
+    # A batch of three is divided unevenly, so that a loss with the wrong weight gives other gradients.
+    short = ["--data.batch_size", 3, "--trainer.max_steps", 1, "--trainer.limit_val_batches", 1]
+    short += ["--model.tasks", "{boundary: null, caption: null, align: null}", "--trainer.accelerator", "cpu"]
+    for ranks in (1, 2):
+        hook = record(CLIPPING, tmp_path / f"gradients-{ranks}", gradients)
+        succeed(fit_command(tiny.mindshot, runs, tmp_path / str(ranks), *added, *short), hook, ranks=ranks)
+    torch.testing.assert_close(*(torch.load(tmp_path / f"gradients-{ranks}/0-0.pt") for ranks in (1, 2)))
 
 
 def test_the_manuals_metric():

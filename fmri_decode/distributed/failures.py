@@ -66,6 +66,10 @@ def watch() -> None:
         _watchdog.start()
 
 
+def is_one_of_several() -> bool:
+    return _watchdog is not None
+
+
 def announce(error: BaseException) -> None:
     """Tell the other processes that this one is ending with ``error``."""
     if _watchdog and isinstance(error, SystemExit):

@@ -8,7 +8,8 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO, TypeVar
 
 T = TypeVar("T")
-MAX_SILENCE_SECONDS = 8
+# A call into BLAS may hold the line back for a few seconds more.
+MAX_SILENCE_SECONDS = 6
 
 _stages: dict[object, str] = {}
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal, cast
 
 import torch
-from lightning import LightningModule
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor
 
@@ -25,6 +24,7 @@ from fmri_decode.distributed.whole_batch import ready_for_backward
 from fmri_decode.errors import UserError
 from fmri_decode.inference.decoding import segment
 from fmri_decode.inference.model import OPTIONAL_TASKS, DecodingModel
+from fmri_decode.lightning_modules.clipping import FusedClipping
 from fmri_decode.lightning_modules.memory import closed_form_bytes, state_memory
 from fmri_decode.lightning_modules.task import Task, labels_of, training_features
 from fmri_decode.lightning_modules.true_shots import as_decoded
@@ -38,7 +38,7 @@ from fmri_decode.store import content_key
 log = logging.getLogger(__name__)
 
 
-class MultiTask(DecodingModel, LightningModule):
+class MultiTask(DecodingModel, FusedClipping):
     """Trains the tasks together and decodes with them. Layers are built once the data's sizes are known.
 
     Args:
@@ -245,16 +245,6 @@ class MultiTask(DecodingModel, LightningModule):
             self.log_dict({f"weight/{name}": self.weights.weight(name) for name in values}, batch_size=1)
             self.log("train/total", total, prog_bar=True, batch_size=1)
         return ready_for_backward(total, self)
-
-    def configure_gradient_clipping(
-        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
-    ) -> None:
-        if not (gradient_clip_val and isinstance(optimizer, FusedAdamW)):
-            self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
-        elif gradient_clip_algorithm == "value":
-            optimizer.clip_values(gradient_clip_val)
-        else:
-            optimizer.clip(gradient_clip_val)
 
     def validation_step(self, batch: Batch) -> None:
         features = self.encoder.read_batch(batch)

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
-from lightning import LightningModule
 from torch import Tensor, nn
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels, SubjectSize
@@ -17,7 +16,9 @@ from fmri_decode.distributed.strategies import allow_unused_parameters
 from fmri_decode.distributed.whole_batch import gather, gather_means, ready_for_backward
 from fmri_decode.errors import UserError
 from fmri_decode.inference.task_decoder import MissingData, TaskDecoder
+from fmri_decode.lightning_modules.clipping import FusedClipping
 from fmri_decode.models.encoders import Encoder
+from fmri_decode.models.optimiser import FusedAdamW
 
 if TYPE_CHECKING:
     from fmri_decode.datamodules.store_data import StoreDataModule
@@ -26,7 +27,7 @@ Columns = dict[str, Any]
 """Per-item observations by name: tensors or lists, which are joined over batches."""
 
 
-class Task(TaskDecoder, LightningModule):
+class Task(TaskDecoder, FusedClipping):
     """Plug-in kind `task`, constructed with a `DataInfo` and the encoder whose sizes it should fit.
 
     A task overrides the hooks that it has a use for: these, and `segment`, `decode` and `centres` of `TaskDecoder`.
@@ -144,7 +145,8 @@ class Task(TaskDecoder, LightningModule):
         self._log_all("val", self.finish()[0])
 
     def configure_optimizers(self) -> torch.optim.Optimizer | None:
-        return torch.optim.AdamW(self.parameters(), self._learning_rate) if list(self.parameters()) else None
+        parameters = list(self.parameters())
+        return FusedAdamW([{"params": parameters}], self._learning_rate) if parameters else None
 
     def _log_all(self, stage: str, values: Mapping[str, Any]) -> None:
         self.log_dict({f"{stage}/{name}": value for name, value in values.items()}, batch_size=1)

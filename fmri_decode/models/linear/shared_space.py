@@ -8,6 +8,7 @@ ridge regression from voxels to G, and one more ridge regression from G to the s
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -179,11 +180,17 @@ class SharedSpace:
 
     def _read_without(self, left_out: Tensor, responses: Tensor) -> Tensor:
         """Decode targets from ``responses`` by a readout that has not seen the moments ``left_out``."""
-        is_kept = ~torch.isin(torch.arange(len(self.moments)), left_out)
-        true = self.targets[self.shots]
-        path = RidgePath([(self.responses[is_kept], true[is_kept])])
-        (decoded,) = path.predict(responses, [self.penalty])
-        return decoded + (true.mean(dim=0) - path.y_mean.float())
+        key = left_out.unique().numpy().tobytes()
+        if key not in self._readouts_without:  # viewers of one film have the same folds
+            is_kept, true = ~torch.isin(torch.arange(len(self.moments)), left_out), self.targets[self.shots]
+            path = RidgePath([(self.responses[is_kept], true[is_kept])])
+            weight, bias = path.solve(self.penalty)
+            self._readouts_without[key] = LinearMap(weight, bias + (true.mean(dim=0) - path.y_mean.float()), shift=0)
+        return self._readouts_without[key](responses)
+
+    @cached_property
+    def _readouts_without(self) -> dict[bytes, LinearMap]:
+        return {}
 
 
 def positions_in(known: Tensor, wanted: Tensor) -> Tensor:
