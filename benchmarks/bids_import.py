@@ -12,7 +12,7 @@ import nibabel as nib
 import numpy as np
 from common import cli
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import studies
 
 GRID, N_SCANS, N_MASKED = (97, 115, 97), 300, 60_000

@@ -15,7 +15,7 @@ from fmri_decode.importers.glm.hrf import CANONICAL, LIBRARY
 from fmri_decode.importers.glm.model import RunModel, TrialDesign, VoxelChoices
 from fmri_decode.importers.nuisance import Nuisance
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from event_related import Brain, closeness, least_squares_separate
 
 # The TR, the seconds from one onset to the next, the duration, and the trials in a run.

@@ -21,7 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fmri_decode.batch import DataInfo
-from fmri_decode.config import read_config
+from fmri_decode.configs import read_config
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.models import losses
 from fmri_decode.models.precision import place_frozen

@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 from fmri_decode import registry
 from fmri_decode.datamodules.targets import BLANK_TEXT
 from fmri_decode.store import Store, create_store
-from fmri_decode.timeline import matched_cuts
+from fmri_decode.store.timeline import matched_cuts
 
 
 def scans_and_captions(store: Store, split: str, subject: str) -> list[tuple]:

@@ -20,8 +20,8 @@ from recipe_fits import Case, cases, fitted, prepared
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fmri_decode.checkpoints.checkpoint import Checkpoint
-from fmri_decode.checkpoints.training import restore
 from fmri_decode.cli import main as decode_cli
+from fmri_decode.commands.training.restoring import restore
 from fmri_decode.datamodules.controls import with_shuffled_scans
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.evaluation.evaluate import score_folder

@@ -20,7 +20,7 @@ from scipy.signal import find_peaks
 from fmri_decode import Decoder
 from fmri_decode.predictions import read_predictions
 from fmri_decode.store import Store
-from fmri_decode.timeline import cuts_of, matched_cuts
+from fmri_decode.store.timeline import cuts_of, matched_cuts
 
 sys.path.append(str(Path(__file__).parents[1] / "examples" / "sherlock"))
 from make_manifest import FIRST_RUN_SECONDS, TR, descriptions, row_of, write_manifest, write_table

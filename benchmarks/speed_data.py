@@ -10,7 +10,7 @@ import numpy as np
 from common import race, report, seconds_of, stepper
 from speed_steps import NSD_VOXELS
 
-from fmri_decode.config import read_config
+from fmri_decode.configs import read_config
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.store import Recording, Shot, Stimulus, Store, VoxelLayout, create_store

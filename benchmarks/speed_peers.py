@@ -32,7 +32,7 @@ from fmri_decode.importers.volumes import Series
 from fmri_decode.models.linear.examples import Examples
 from fmri_decode.models.linear.shared_space import PrincipalComponents, SharedSpace
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from event_related import Brain, closeness, least_squares_separate
 
 GLM_RUNS, GLM_VOXELS = 2, 5000

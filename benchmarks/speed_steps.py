@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional
 
 from fmri_decode.batch import Batch, DataInfo, Labels, Target, shot_means
-from fmri_decode.config import read_config
+from fmri_decode.configs import read_config
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.models import losses, onednn
 from fmri_decode.pretrained.llm import LanguageModel

@@ -16,9 +16,9 @@ import numpy as np
 from common import cli, fit
 
 from fmri_decode import registry
+from fmri_decode.io.text import content_words, words
 from fmri_decode.predictions import read_predictions
 from fmri_decode.store import Store
-from fmri_decode.text import content_words, words
 
 JUDGE = "sentence-transformers/all-MiniLM-L12-v2"
 N_FEW_PICTURES = 1000

@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 from torch.utils.data import BatchSampler
 
-from fmri_decode import config as configs
-from fmri_decode import export_format, registry
+from fmri_decode import configs, registry
 from fmri_decode.batch import Batch
+from fmri_decode.checkpoints import export_format
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.errors import UserError
 from fmri_decode.inference.candidates import Candidate, as_candidates

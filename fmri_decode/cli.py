@@ -11,12 +11,12 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
+from fmri_decode.commands.evaluation import LIGHT_METRICS, METRICS_HELP, TEST_METRICS, add_commands, metric_specs
+from fmri_decode.commands.prepare import CAPTIONS_HELP, add_bids_options, add_prepare, add_run_options
 from fmri_decode.distributed import failures
 from fmri_decode.distributed.launch import is_first, launch
 from fmri_decode.errors import UserError
-from fmri_decode.evaluation_cli import LIGHT_METRICS, METRICS_HELP, TEST_METRICS, add_commands, metric_specs
 from fmri_decode.io.progress import never_silent
-from fmri_decode.prepare_cli import CAPTIONS_HELP, add_bids_options, add_prepare, add_run_options
 
 TRAINING_COMMANDS = {
     "fit": "train a model: --config PRESET_OR_FILE --data.store STORE --trainer.default_root_dir RUN",
@@ -67,9 +67,9 @@ def dispatch(argv: list[str]) -> None:
     if launch().rank and argv and argv[0] not in (*TRAINING_COMMANDS, "render", "annotate", "run", "doctor"):
         return  # the other commands are the first process's alone
     if argv and argv[0] in TRAINING_COMMANDS:
-        from fmri_decode import training_cli
+        from fmri_decode.commands.training import lightning_cli
 
-        training_cli.run(argv[0], argv[1:])
+        lightning_cli.run(argv[0], argv[1:])
     else:
         known, others = _parser().parse_known_args(argv)
         takes_config = argv[0] in ("render", "fetch", "run", "doctor")
@@ -186,7 +186,7 @@ def _annotate(store: Path, **options: Any) -> None:
 
 
 def _render(**options: Any) -> None:
-    from fmri_decode.rendering import render
+    from fmri_decode.commands.render import render
 
     render(**options)
 
@@ -205,7 +205,7 @@ def _doctor(options: list[str]) -> None:
 
 
 def _export(**options: Any) -> None:
-    from fmri_decode.exporting import export
+    from fmri_decode.checkpoints.export import export
 
     export(**options)
     print(f"Wrote {options['out']}. Read its README.md before you share it.")
@@ -224,13 +224,13 @@ def _inspect(store: Path, as_json: bool, report: Path | bool | None) -> None:
 
 
 def _demo(out: Path | None, fit_options: list[str]) -> None:
-    from fmri_decode.demo import demo
+    from fmri_decode.commands.demo import demo
 
     demo(out, fit_options, dispatch)
 
 
 def _modules() -> None:
-    from fmri_decode import config, registry
+    from fmri_decode import configs, registry
 
     for kind in registry.BUILT_IN:
         print(f"{kind}s")
@@ -238,6 +238,6 @@ def _modules() -> None:
             summary = (entry.load().__doc__ or entry.value).strip().splitlines()[0]
             print(f"  {name:<26}{summary}")
     print("presets")
-    for name, path in config.presets().items():
+    for name, path in configs.presets().items():
         print(f"  {name:<26}{path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")
-    print(f"Slurm script\n  {config.PRESETS / 'cluster' / 'job.sbatch'}")
+    print(f"Slurm script\n  {configs.PRESETS / 'cluster' / 'job.sbatch'}")

@@ -1,11 +1,12 @@
 """The one exception that the command line shows without a traceback, and the signals that end a command."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 STOP_SIGNALS = [int(getattr(signal, name)) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 """How a scheduler asks a job to stop. The process then exits with 128 plus the signal's number."""
+MAX_NAMED = 8
 
 
 class UserError(Exception):
@@ -24,3 +25,9 @@ def located(place: object) -> Iterator[None]:
 def first_line(error: BaseException) -> str:
     """A library's error, cut down to fit inside one of our messages."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+
+
+def some_of(names: Sequence[object]) -> str:
+    """List the first few ``names`` for a message, and count the rest."""
+    more = f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
+    return ", ".join(map(str, names[:MAX_NAMED])) + more

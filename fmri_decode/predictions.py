@@ -12,7 +12,7 @@ import numpy as np
 import pydantic
 
 from fmri_decode.errors import UserError, first_line
-from fmri_decode.files import file_digest, write_json
+from fmri_decode.io.files import file_digest, write_json
 
 FILE_NAME, MODEL_FILE = "predictions.jsonl", "model.json"
 METRICS_FILE, UNITS_FILE = "metrics.json", "units.json"

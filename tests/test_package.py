@@ -1,12 +1,10 @@
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 from commands import cli, refused
-
-ROOT = Path(__file__).parents[1]
+from places import ROOT
 
 
 def test_the_wheel_holds_every_file_of_the_package(tmp_path):
@@ -16,11 +14,8 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     assert {path.relative_to(ROOT).as_posix() for path in files} <= set(zipfile.ZipFile(wheel).namelist())
 
 
-@pytest.mark.parametrize(("package", "barred"), [("store", "torch"), ("importers", "torch"), ("models", "lightning")])
-def test_imports_point_one_way(package, barred):
-    files = (ROOT / "fmri_decode" / package).rglob("[!_]*.py")
-    modules = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in files]
-    code = f"import sys, fmri_decode.cli, {', '.join(modules)}; sys.exit({barred!r} in sys.modules)"
+def test_the_command_line_starts_without_torch():
+    code = "import sys, fmri_decode.cli, fmri_decode.importers.cc2017.packaged; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

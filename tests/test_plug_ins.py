@@ -3,17 +3,15 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 from commands import cli, fit, fit_command, predict
 from lab import read_lines
+from places import ROOT
 from processes import CLIPPING, gradients, record, succeed
 
 from fmri_decode.evaluation.pair import Pair, Shown
-
-ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.slow

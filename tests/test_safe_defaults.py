@@ -12,7 +12,8 @@ import torch
 from commands import cli, fit, fit_command, predict, predict_command, refused, score
 from scipy import stats
 
-from fmri_decode import Decoder, config, export_format
+from fmri_decode import Decoder, configs
+from fmri_decode.checkpoints import export_format
 from fmri_decode.evaluation import statistics
 from fmri_decode.evaluation.evaluate import evaluate
 from fmri_decode.evaluation.published import published_rows
@@ -91,7 +92,7 @@ def test_second_order_and_functional_gradients_are_torchs_own():
 
 
 def test_single_options_go_on_top_wherever_they_stand():
-    assert config.gather(["--model.learning_rate", "0.5", "--config", "glfa-sbp"])[0]["model"]["learning_rate"] == 0.5
+    assert configs.gather(["--model.learning_rate", "0.5", "--config", "glfa-sbp"])[0]["model"]["learning_rate"] == 0.5
 
 
 def test_subjects_names_stay_text(tmp_path, tiny, runs):
@@ -101,7 +102,7 @@ def test_subjects_names_stay_text(tmp_path, tiny, runs):
         ["--data.subjects=[01, 010]"],
         ["--config", str(tmp_path / "a.yaml")],
     ):
-        assert config.gather(arguments)[0]["data"]["subjects"] == ["01", "010"]
+        assert configs.gather(arguments)[0]["data"]["subjects"] == ["01", "010"]
     parent = fit(tiny.ridge, runs, tmp_path / "run", "--data.subjects", "2")
     adapt = "adapt", "--ckpt_path", parent, "--data.store", runs, "--trainer.default_root_dir", tmp_path / "new"
     assert "no subject '012'" in refused(*adapt, "--data.subjects", "012")

@@ -12,7 +12,7 @@ from fmri_decode.annotation import methods
 from fmri_decode.annotation.exchange import export_annotations, import_annotations
 from fmri_decode.distributed.launch import launch
 from fmri_decode.errors import UserError
-from fmri_decode.files import append_lines, atomic, drop_torn_line, exclusive
+from fmri_decode.io.files import append_lines, atomic, drop_torn_line, exclusive
 from fmri_decode.io.progress import progress
 from fmri_decode.store import OWN_CAPTIONS, Stimulus, Store
 from fmri_decode.store.annotations import Annotation, annotation_file, read_annotations

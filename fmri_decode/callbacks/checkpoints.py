@@ -17,10 +17,10 @@ from lightning.pytorch.trainer.states import TrainerFn
 from fmri_decode.callbacks.position import settle
 from fmri_decode.checkpoints.migrations import KEY
 from fmri_decode.checkpoints.record import add_record
+from fmri_decode.checkpoints.run_folder import run_folder_of
 from fmri_decode.distributed import collectives, failures
 from fmri_decode.errors import STOP_SIGNALS, UserError
-from fmri_decode.files import atomic
-from fmri_decode.folders import run_folder_of
+from fmri_decode.io.files import atomic
 
 MONITOR = "val/score"
 SIGNALS = [*STOP_SIGNALS, int(signal.SIGINT)]

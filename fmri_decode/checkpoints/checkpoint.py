@@ -8,8 +8,8 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from fmri_decode import export_format
 from fmri_decode.batch import DataInfo
+from fmri_decode.checkpoints import export_format
 from fmri_decode.checkpoints.file import load, plain_config
 from fmri_decode.checkpoints.migrations import KEY, VERSION, migrated
 from fmri_decode.datamodules.provenance import Provenance

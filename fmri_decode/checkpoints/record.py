@@ -11,7 +11,7 @@ import torch
 from lightning import Trainer
 
 from fmri_decode.distributed.launch import job_id
-from fmri_decode.files import append_lines, drop_torn_line
+from fmri_decode.io.files import append_lines, drop_torn_line
 
 FILE_NAME = "run.jsonl"
 PACKAGES = (

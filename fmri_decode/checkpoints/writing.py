@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch.plugins.io import CheckpointIO
 
 from fmri_decode.checkpoints.file import load
-from fmri_decode.files import atomic
+from fmri_decode.io.files import atomic
 
 
 class CheckpointFiles(CheckpointIO):

@@ -13,13 +13,13 @@ from typing import Any
 import yaml
 from lightning import Trainer
 
-from fmri_decode import training_cli
-from fmri_decode.diagnosis import devices
-from fmri_decode.diagnosis.disk import Disks
-from fmri_decode.diagnosis.memory import check_memory
-from fmri_decode.diagnosis.models import ModelSurvey
-from fmri_decode.diagnosis.report import Finding, Report, abandon, attempt, deadline
-from fmri_decode.diagnosis.step import Measurements, TrialFit
+from fmri_decode.commands.diagnosis import devices
+from fmri_decode.commands.diagnosis.disk import Disks
+from fmri_decode.commands.diagnosis.memory import check_memory
+from fmri_decode.commands.diagnosis.models import ModelSurvey
+from fmri_decode.commands.diagnosis.report import Finding, Report, abandon, attempt, deadline
+from fmri_decode.commands.diagnosis.step import Measurements, TrialFit
+from fmri_decode.commands.training import lightning_cli
 from fmri_decode.distributed import collectives
 from fmri_decode.distributed.strategies import connect
 from fmri_decode.errors import UserError, first_line
@@ -55,7 +55,7 @@ def doctor(options: Sequence[str]) -> None:
 def _resolved(options: Sequence[str]) -> dict[str, Any]:
     """Give the whole config, defaults included, as `fit` itself parses and checks it."""
     with redirect_stdout(io.StringIO()) as printed, suppress(SystemExit):
-        training_cli.run("fit", [*options, "--print_config"])
+        lightning_cli.run("fit", [*options, "--print_config"])
     config = yaml.safe_load(printed.getvalue())
     if not config["model"]["tasks"]:
         raise UserError("`doctor` needs a model to check. Pass --config, as to `fit`.")
@@ -82,7 +82,7 @@ def _check_devices(options: dict[str, Any], report: Report) -> Trainer:
             report.add("devices", found)
         except RuntimeError as error:
             abandon("collective", f"the processes could not meet ({first_line(error)}). {remedy}")
-        precision = options["precision"] or training_cli.default_precision(options["accelerator"])
+        precision = options["precision"] or lightning_cli.default_precision(options["accelerator"])
         report.check("bf16", lambda: devices.check_bf16(device, str(precision)))
         report.check("collective", lambda: devices.check_collective(device))
     return trainer

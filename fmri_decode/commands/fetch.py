@@ -4,8 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from fmri_decode import config as configs
-from fmri_decode import registry
+from fmri_decode import configs, registry
 from fmri_decode.annotation.methods import DEFAULT_MODELS
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.errors import UserError

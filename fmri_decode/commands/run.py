@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from fmri_decode import config as configs
-from fmri_decode import registry, training_cli
+from fmri_decode import configs, registry
+from fmri_decode.commands.evaluation import metric_specs
 from fmri_decode.commands.sources import Source
+from fmri_decode.commands.training import lightning_cli
 from fmri_decode.datamodules.pooling import NothingToPool
 from fmri_decode.distributed import collectives
 from fmri_decode.distributed.launch import working_alone
@@ -26,10 +27,9 @@ from fmri_decode.evaluation.evaluate import describe, evaluate
 from fmri_decode.evaluation.folds import REGIONS, FoldFiles, join_folds
 from fmri_decode.evaluation.regions import region_voxels
 from fmri_decode.evaluation.scoring import complete_metrics
-from fmri_decode.evaluation_cli import metric_specs
-from fmri_decode.files import exclusive, file_digest, safe_name, write_json
 from fmri_decode.importers.folds import FoldPlan, plan_folds, write_fold
 from fmri_decode.inference.model_config import complete_plug_ins
+from fmri_decode.io.files import exclusive, file_digest, safe_name, write_json
 from fmri_decode.predictions import FILE_NAME, POOLED
 from fmri_decode.store import Kind, Store, content_key
 
@@ -150,7 +150,7 @@ class _Analysis:
             if store != self.store.path:
                 write_fold(self.store, self.plan, fold, store, voxels)
             where = ["--data.store", str(store), "--trainer.default_root_dir", str(folder), "--overwrite"]
-            training_cli.run("fit", ["--data.cache_dir", str(self.cache), *QUIET, *self.fit_options, *where])
+            lightning_cli.run("fit", ["--data.cache_dir", str(self.cache), *QUIET, *self.fit_options, *where])
             (folder / FITTED).touch()
         _predict(folder, alone)
         with suppress(NothingToPool):
@@ -201,7 +201,7 @@ def _predict(model: Path, files: FoldFiles, *options: str) -> None:
     if not (files.predictions / FILE_NAME).exists():
         checkpoint = model / "checkpoints" / "best.ckpt"
         where = ["--ckpt_path", str(checkpoint), "--data.store", str(files.store), "--out", str(files.predictions)]
-        training_cli.run("predict", [*where, *options])
+        lightning_cli.run("predict", [*where, *options])
 
 
 def _with_recipe(store: Store, options: Sequence[str]) -> tuple[Kind, list[str]]:

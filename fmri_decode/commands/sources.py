@@ -10,8 +10,8 @@ import h5py
 from fmri_decode.errors import UserError
 from fmri_decode.importers.bids.prepare import prepare_bids
 from fmri_decode.importers.runs import prepare_runs
-from fmri_decode.importers.table import has_columns
 from fmri_decode.importers.trials import prepare_trials
+from fmri_decode.io.table import has_columns
 from fmri_decode.store import Store
 
 log = logging.getLogger(__name__)

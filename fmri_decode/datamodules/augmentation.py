@@ -11,8 +11,8 @@ from PIL import Image
 from fmri_decode.datamodules.synonyms import WordNet
 from fmri_decode.datamodules.targets import Content, Contents
 from fmri_decode.errors import UserError
+from fmri_decode.io.text import FUNCTION_WORDS
 from fmri_decode.store import BLANK, Store, content_key
-from fmri_decode.text import FUNCTION_WORDS
 
 
 @dataclass

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from fmri_decode.datamodules.targets import Content, Contents
 from fmri_decode.errors import UserError
-from fmri_decode.importers.table import MAX_CAPTION_CHARACTERS, read_text
+from fmri_decode.io.table import MAX_CAPTION_CHARACTERS, read_text
+from fmri_decode.io.text import words
 from fmri_decode.store import Store
-from fmri_decode.text import words
 
 log = logging.getLogger(__name__)
 

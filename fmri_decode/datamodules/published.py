@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from fmri_decode.config import merge, read_config
+from fmri_decode.configs import merge, read_config
 from fmri_decode.datamodules.augmentation import Augmentation
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.datamodules.synthesis import Synthesis

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from fmri_decode.errors import UserError
-from fmri_decode.importers.table import read_text
+from fmri_decode.io.table import read_text
 
 ENDINGS = {
     "noun": "s> ses>s ves>f xes>x zes>z ches>ch shes>sh men>man ies>y",

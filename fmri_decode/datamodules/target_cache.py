@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError, first_line
-from fmri_decode.files import atomic, remove_partial
+from fmri_decode.io.files import atomic, remove_partial
 from fmri_decode.io.progress import progress
 
 log = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from fmri_decode.errors import UserError
 from fmri_decode.evaluation.pairing import Match
 from fmri_decode.evaluation.truth import picture_unit
 from fmri_decode.io.progress import progress
+from fmri_decode.io.text import words
 from fmri_decode.models.losses import similarities
 from fmri_decode.store import BLANK, Kind, Store
-from fmri_decode.text import words
 
 BATCH_SIZE = 16
 

@@ -12,8 +12,8 @@ import numpy as np
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.evaluation import statistics
 from fmri_decode.evaluation.published import published_rows
+from fmri_decode.io.text import escape_markdown
 from fmri_decode.predictions import METRICS_FILE, UNITS_FILE, predictions_digest
-from fmri_decode.text import escape_markdown
 
 Table = list[list[str]]
 LATEX_WORDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"} | {

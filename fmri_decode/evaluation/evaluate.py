@@ -20,9 +20,8 @@ from fmri_decode.evaluation.reliability import reliability, word_reliability
 from fmri_decode.evaluation.report import write_report
 from fmri_decode.evaluation.scoring import Fold, Scores, complete_metrics, score_pairs
 from fmri_decode.evaluation.seen_shots import parted
-from fmri_decode.files import write_json
-from fmri_decode.folders import EVALUATION_LOCK, earlier_evaluation
 from fmri_decode.importers.viewings import seen_in_test, training_viewings
+from fmri_decode.io.files import write_json
 from fmri_decode.predictions import (
     CONTROLS,
     FILE_NAME,
@@ -35,6 +34,7 @@ from fmri_decode.predictions import (
     predictions_digest,
     read_predictions,
 )
+from fmri_decode.renderers.folder import EVALUATION_LOCK, earlier_evaluation
 from fmri_decode.store import Kind, Store, content_key
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pydantic
 
 from fmri_decode.errors import UserError, first_line
-from fmri_decode.files import append_lines, atomic, whole_lines, write_json
+from fmri_decode.io.files import append_lines, atomic, whole_lines, write_json
 from fmri_decode.predictions import FILE_NAME, METRICS_FILE, POOLED, ModelSummary
 from fmri_decode.store import Store
 

@@ -3,9 +3,8 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from fmri_decode.errors import UserError
-from fmri_decode.importers.downloads import some_of
-from fmri_decode.importers.table import MAX_CAPTION_CHARACTERS, read_json
+from fmri_decode.errors import UserError, some_of
+from fmri_decode.io.table import MAX_CAPTION_CHARACTERS, read_json
 
 PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from fmri_decode.files import atomic
+from fmri_decode.io.files import atomic
 
 
 def render_page(template: str, path: Path, /, **values: Any) -> None:

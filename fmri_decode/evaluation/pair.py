@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
-from fmri_decode.text import composed
+from fmri_decode.io.text import composed
 
 T = TypeVar("T")
 Picture = Callable[[], Image.Image]

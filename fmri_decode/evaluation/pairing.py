@@ -16,10 +16,10 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation.metric import NotComputed
 from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Clip, Pair, Reference, Shown, as_frame, evenly
 from fmri_decode.evaluation.truth import Truth
-from fmri_decode.importers.media import frames_at, read_picture, video_seconds
+from fmri_decode.io.media import frames_at, read_picture, video_seconds
 from fmri_decode.predictions import CENTRES_FILE, RECONSTRUCTIONS, Decoded, PredictedShot, Prediction
 from fmri_decode.store import BLANK, MOTION_FPS, Kind, Recording, Store
-from fmri_decode.timeline import cuts_of, scans_per_shot
+from fmri_decode.store.timeline import cuts_of, scans_per_shot
 
 TILING_TOLERANCE_SECONDS = 0.01
 MAX_BLOCK_SECONDS = 60

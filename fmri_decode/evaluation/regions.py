@@ -9,7 +9,7 @@ import numpy as np
 
 from fmri_decode.errors import UserError, located
 from fmri_decode.importers.masks import read_atlas
-from fmri_decode.importers.table import read_table
+from fmri_decode.io.table import read_table
 from fmri_decode.store import Store, VoxelLayout
 
 MAX_REGIONS = 1000

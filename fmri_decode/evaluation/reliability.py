@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fmri_decode.evaluation.pair import Pair, Shown
+from fmri_decode.io.text import content_words, words
 from fmri_decode.predictions import MIN_WORD_SUPPORT
-from fmri_decode.text import content_words, words
 
 THIRDS = ("least confident third", "middle third", "most confident third")
 

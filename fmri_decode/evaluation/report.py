@@ -19,11 +19,11 @@ from fmri_decode.evaluation.pair import Shown
 from fmri_decode.evaluation.pairing import Match
 from fmri_decode.evaluation.side_by_side import write_grid, write_side_by_side
 from fmri_decode.evaluation.statistics import MIN_UNITS
-from fmri_decode.files import safe_name, write_json
-from fmri_decode.importers.media import frames_at, read_picture
+from fmri_decode.io.files import safe_name, write_json
+from fmri_decode.io.media import frames_at, read_picture
+from fmri_decode.io.text import TOKEN, words
 from fmri_decode.predictions import CONTROLS, METRICS_FILE, MIN_WORD_SUPPORT, ModelSummary
-from fmri_decode.text import TOKEN, words
-from fmri_decode.timeline import cuts_of
+from fmri_decode.store.timeline import cuts_of
 
 N_RANDOM = {"runs": 2, "clips": 8, "stimuli": 12}
 N_EXTREME = {"runs": 1, "clips": 2, "stimuli": 4}

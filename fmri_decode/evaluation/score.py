@@ -9,14 +9,13 @@ import numpy as np
 from PIL import Image
 
 from fmri_decode import registry
-from fmri_decode.errors import UserError
+from fmri_decode.errors import UserError, some_of
 from fmri_decode.evaluation.coco_captions import tokenise
 from fmri_decode.evaluation.loose_files import PICTURE_SUFFIXES, list_files, paired, read_captions
 from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Clip, Pair, Reference, Shown, as_frame, evenly
 from fmri_decode.evaluation.scoring import Fold, complete_metrics, score_pairs
-from fmri_decode.files import file_digest
-from fmri_decode.importers.downloads import some_of
-from fmri_decode.importers.media import CLIP_SUFFIXES, frame_times, frames_at, read_picture, video_seconds
+from fmri_decode.io.files import file_digest
+from fmri_decode.io.media import CLIP_SUFFIXES, frame_times, frames_at, read_picture, video_seconds
 from fmri_decode.store import content_key
 
 DURATION_TOLERANCE = 0.05

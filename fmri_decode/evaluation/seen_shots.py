@@ -9,7 +9,7 @@ from fmri_decode.evaluation.pair import Pair
 from fmri_decode.evaluation.pairing import Match
 from fmri_decode.importers.viewings import Span
 from fmri_decode.store import BLANK
-from fmri_decode.timeline import cuts_of
+from fmri_decode.store.timeline import cuts_of
 
 
 def parted(match: Match, seen: Mapping[tuple[str, str], Sequence[Span]]) -> tuple[Pair | None, Pair | None]:

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from fmri_decode.evaluation.pairing import Match
 from fmri_decode.evaluation.truth import Truth
-from fmri_decode.importers.media import frames_at, read_picture
+from fmri_decode.io.media import frames_at, read_picture
 from fmri_decode.predictions import RECONSTRUCTIONS
 from fmri_decode.renderers.drawing import SIZE, heading, panel
 from fmri_decode.renderers.video import stills, write_video

@@ -17,11 +17,11 @@ from fmri_decode.errors import UserError, first_line
 from fmri_decode.evaluation import statistics
 from fmri_decode.evaluation.loose_files import PICTURE_SUFFIXES, list_files, paired
 from fmri_decode.evaluation.pages import render_page
-from fmri_decode.files import write_json
-from fmri_decode.folders import require_empty, whole_folder
-from fmri_decode.importers.media import read_picture
-from fmri_decode.importers.table import read_json
+from fmri_decode.io.files import write_json
+from fmri_decode.io.folders import require_empty, whole_folder
+from fmri_decode.io.media import read_picture
 from fmri_decode.io.progress import progress
+from fmri_decode.io.table import read_json
 from fmri_decode.predictions import FILE_NAME, read_predictions
 from fmri_decode.store import Store
 

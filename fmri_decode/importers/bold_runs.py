@@ -18,9 +18,9 @@ from fmri_decode.importers.nuisance import Nuisance, faulty_scans
 from fmri_decode.importers.orientation import ArrayFile, array_file
 from fmri_decode.importers.run_options import RunOptions
 from fmri_decode.importers.surfaces import hemisphere_files
-from fmri_decode.importers.table import Row
 from fmri_decode.importers.timing import Sidecar, Timing
 from fmri_decode.importers.volumes import Series
+from fmri_decode.io.table import Row
 from fmri_decode.store import RunLog, StoreWriter, content_key
 from fmri_decode.store.work import Arrays
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fmri_decode.errors import UserError, located
-from fmri_decode.importers.table import MAX_CAPTION_CHARACTERS, find_columns, read_json, read_table, read_text
+from fmri_decode.io.table import MAX_CAPTION_CHARACTERS, find_columns, read_json, read_table, read_text
 
 MAX_CAPTIONS = 100
 NAME_COLUMNS = (

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fmri_decode.errors import UserError, first_line, located
-from fmri_decode.importers.table import MISSING, column_name, read_json, read_text
+from fmri_decode.io.table import MISSING, column_name, read_json, read_text
 
 STRATEGIES = ("none", "motion", "simple", "scrubbing", "compcor", "ica_aroma")
 DEFAULT_STRATEGY = "motion"

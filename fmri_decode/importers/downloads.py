@@ -6,11 +6,9 @@ from pathlib import Path
 
 import h5py
 
-from fmri_decode.errors import UserError, first_line
+from fmri_decode.errors import UserError, first_line, some_of
 from fmri_decode.importers.splits import Candidate, assign_splits
 from fmri_decode.store import Split
-
-MAX_NAMED = 8
 
 
 def require(root: Path, files_by_origin: Mapping[str, Iterable[Path]]) -> None:
@@ -26,11 +24,6 @@ def require(root: Path, files_by_origin: Mapping[str, Iterable[Path]]) -> None:
 
 def not_as_published(path: Path, error: Exception) -> UserError:
     return UserError(f"{path} is truncated or not as published ({first_line(error)}). Download it again.")
-
-
-def some_of(names: Sequence[object]) -> str:
-    more = f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
-    return ", ".join(map(str, names[:MAX_NAMED])) + more
 
 
 def chosen_subjects(wanted: Sequence[int] | None, present: Iterable[int], n_subjects: int) -> list[int]:

@@ -10,7 +10,7 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.importers.event_roles import Markers, check_trial_types, file_columns, is_description
 from fmri_decode.importers.events import Event, is_rest
 from fmri_decode.importers.row_filter import RowFilter
-from fmri_decode.importers.table import Row, column_name, read_table
+from fmri_decode.io.table import Row, column_name, read_table
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from fmri_decode.errors import UserError
 from fmri_decode.importers.events import JITTER_SECONDS, Event, is_rest
-from fmri_decode.importers.table import Row
+from fmri_decode.io.table import Row
 
 RESPONSE_WORDS = frozenset(
     {"button", "buttonpress", "click", "key", "keypress", "press", "pulse", "resp", "response", "rt", "trigger"}

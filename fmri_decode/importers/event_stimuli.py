@@ -7,12 +7,12 @@ from pathlib import Path
 from fmri_decode.importers.caption_file import CaptionFile
 from fmri_decode.importers.captions import add_captions
 from fmri_decode.importers.events import Event
-from fmri_decode.importers.media import is_clip
 from fmri_decode.importers.motion import FilmShot
 from fmri_decode.importers.stimuli import StimulusFiles
 from fmri_decode.importers.stimulus_folders import NamedFiles
 from fmri_decode.importers.stimulus_names import match_names
 from fmri_decode.importers.viewings import MAX_CLASSES
+from fmri_decode.io.media import is_clip
 from fmri_decode.store import Stimulus, StoreWriter, content_key
 
 MIN_FILM_SECONDS = 30.0

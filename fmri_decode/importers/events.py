@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fmri_decode.errors import UserError
-from fmri_decode.importers.table import Row
+from fmri_decode.io.table import Row
 from fmri_decode.store import BLANK, Shot
-from fmri_decode.timeline import scans_per_shot
+from fmri_decode.store.timeline import scans_per_shot
 
 # Presentation logs jitter by a screen refresh or two.
 JITTER_SECONDS = 0.05

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from fmri_decode.importers.media import TimedFrame, keyframes, video_seconds
 from fmri_decode.importers.motion import FilmShot, add_shots, encode_each_shot, encode_shots
 from fmri_decode.importers.recent_frames import RecentFrames
+from fmri_decode.io.media import TimedFrame, keyframes, video_seconds
 from fmri_decode.store import StoreWriter
 from fmri_decode.store.work import Arrays
 

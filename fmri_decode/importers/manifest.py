@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fmri_decode.errors import UserError
-from fmri_decode.importers.table import Row, read_table
+from fmri_decode.io.table import Row, read_table
 from fmri_decode.store import SPLITS, Recording, Split
 
 SPLIT_NAMES: dict[str, Split] = {

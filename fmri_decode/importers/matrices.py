@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from fmri_decode.errors import UserError
-from fmri_decode.importers.table import Row
+from fmri_decode.io.table import Row
 
 SUFFIXES = (".mat", ".h5", ".hdf5")
 GLMSINGLE_NAMES = ("betasmd", "modelmd")

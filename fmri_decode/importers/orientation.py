@@ -10,10 +10,10 @@ from pathlib import Path
 from fmri_decode.errors import UserError, located
 from fmri_decode.importers.events import Event
 from fmri_decode.importers.matrices import SUFFIXES, array_in
-from fmri_decode.importers.media import video_seconds
 from fmri_decode.importers.scan_files import ARRAY_SUFFIXES, open_scans
-from fmri_decode.importers.table import Row
 from fmri_decode.importers.timing import Sidecar
+from fmri_decode.io.media import video_seconds
+from fmri_decode.io.table import Row
 
 CLOSE_MATCH = 0.9
 NEAR_MISS = 1.25

@@ -7,8 +7,8 @@ from pathlib import Path
 import av
 from PIL import Image
 
-from fmri_decode.importers import media
-from fmri_decode.importers.media import Playhead, TimedFrame
+from fmri_decode.io import media
+from fmri_decode.io.media import Playhead, TimedFrame
 
 # At 24 frames a second, this is 7 s of 1920 x 1080 and 48 s of 640 x 480.
 MAX_KEPT_BYTES = 1 << 29

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from fmri_decode.errors import UserError
-from fmri_decode.importers.table import MISSING, column_name
+from fmri_decode.io.table import MISSING, column_name
 
 
 @dataclass(frozen=True)

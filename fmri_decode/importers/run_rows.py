@@ -12,7 +12,7 @@ from fmri_decode.importers.manifest import SPLIT_NAMES, declared_split
 from fmri_decode.importers.orientation import ArrayFile, array_file
 from fmri_decode.importers.run_files import RunFile
 from fmri_decode.importers.stretches import Stretch
-from fmri_decode.importers.table import Row
+from fmri_decode.io.table import Row
 from fmri_decode.store import Split
 
 FILE_COLUMNS = ("events", "mask", "video")

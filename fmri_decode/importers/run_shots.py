@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fmri_decode.errors import UserError
-from fmri_decode.files import file_digest
 from fmri_decode.importers import events as timeline
 from fmri_decode.importers.bold_runs import BoldRun
 from fmri_decode.importers.event_stimuli import EventStimuli
 from fmri_decode.importers.events import JITTER_SECONDS, Event, Span
 from fmri_decode.importers.films import film_shots, listed_shots
-from fmri_decode.importers.media import video_seconds
-from fmri_decode.importers.table import Row
+from fmri_decode.io.files import file_digest
+from fmri_decode.io.media import video_seconds
+from fmri_decode.io.table import Row
 from fmri_decode.store import BLANK, Shot, content_key
 
 # One event stands for a whole film if it has this share of the events' time.

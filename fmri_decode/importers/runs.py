@@ -22,8 +22,8 @@ from fmri_decode.importers.run_files import RunFiles
 from fmri_decode.importers.run_options import RunOptions
 from fmri_decode.importers.run_rows import FILE_COLUMNS, check_rows, declared_splits
 from fmri_decode.importers.stimulus_folders import find_stimulus_files
-from fmri_decode.importers.table import Row
 from fmri_decode.io.progress import progress
+from fmri_decode.io.table import Row
 from fmri_decode.store import create_store
 
 

@@ -20,10 +20,10 @@ from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
 from fmri_decode.errors import UserError, first_line
-from fmri_decode.importers.datalad import require_content
 from fmri_decode.importers.matrices import GLMSINGLE_NAMES, SUFFIXES, Matrix
 from fmri_decode.importers.surfaces import cifti_vertices, read_gifti
-from fmri_decode.pickles import load_numpy
+from fmri_decode.io.datalad import require_content
+from fmri_decode.io.pickles import load_numpy
 
 ARRAY_SUFFIXES = (".npy", ".npz", *SUFFIXES)
 IMAGE_SUFFIXES = (".nii", ".hdr", ".img", ".mgh", ".mgz", ".mnc", ".head", ".brik", ".par", ".rec")

@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image
 
 from fmri_decode.errors import located
-from fmri_decode.files import file_digest
-from fmri_decode.importers.media import is_clip, read_picture
-from fmri_decode.importers.table import Row
+from fmri_decode.io.files import file_digest
+from fmri_decode.io.media import is_clip, read_picture
 from fmri_decode.io.progress import progress
+from fmri_decode.io.table import Row
 from fmri_decode.store import StoreWriter, content_key, encode_pictures
 from fmri_decode.store.work import Arrays
 

@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fmri_decode.errors import UserError, located
-from fmri_decode.files import file_digest
-from fmri_decode.importers.datalad import require_content
-from fmri_decode.importers.downloads import some_of
+from fmri_decode.errors import UserError, located, some_of
 from fmri_decode.importers.events import Event
 from fmri_decode.importers.run_options import RunOptions
 from fmri_decode.importers.stimulus_names import StimulusName
-from fmri_decode.importers.table import Row
+from fmri_decode.io.datalad import require_content
+from fmri_decode.io.files import file_digest
+from fmri_decode.io.table import Row
 
 MAX_FILES = 2_000_000
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from fmri_decode.errors import UserError
-from fmri_decode.importers.media import CLIP_SUFFIXES
+from fmri_decode.io.media import CLIP_SUFFIXES
 
 
 class StimulusName(NamedTuple):

@@ -8,7 +8,7 @@ import nibabel as nib
 import numpy as np
 
 from fmri_decode.errors import UserError
-from fmri_decode.importers.datalad import require_content
+from fmri_decode.io.datalad import require_content
 from fmri_decode.store import content_key
 
 # As BIDS, the older fMRIPrep and the HCP write it, or as FreeSurfer does.

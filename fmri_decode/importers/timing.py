@@ -6,7 +6,7 @@ from typing import Any
 
 from fmri_decode.errors import UserError
 from fmri_decode.importers.bids.names import inherited_files, raw_place
-from fmri_decode.importers.table import read_json
+from fmri_decode.io.table import read_json
 
 TR_RANGE = (0.05, 30.0)
 

@@ -21,9 +21,9 @@ from fmri_decode.importers.orientation import array_file, transposed_trials, tra
 from fmri_decode.importers.splits import Candidate, assign_splits
 from fmri_decode.importers.stimuli import StimulusFiles
 from fmri_decode.importers.surfaces import hemisphere_files
-from fmri_decode.importers.table import Row
 from fmri_decode.importers.volumes import Series
 from fmri_decode.io.progress import progress
+from fmri_decode.io.table import Row
 from fmri_decode.store import Recording, Shot, Stimulus, StoreWriter, content_key, create_store
 from fmri_decode.store.work import Arrays
 

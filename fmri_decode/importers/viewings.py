@@ -9,8 +9,8 @@ import numpy as np
 import scipy
 from PIL import Image
 
+from fmri_decode.io.text import words
 from fmri_decode.store import BLANK, Recording, Stimulus, Store, content_key
-from fmri_decode.text import words
 
 MAX_CLASSES = 12
 """So few stimuli are a localiser's classes, even in a fixed order, if they recur in the run or in most runs."""

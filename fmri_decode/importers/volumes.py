@@ -9,11 +9,11 @@ import nibabel as nib
 import numpy as np
 
 from fmri_decode.errors import UserError, located
-from fmri_decode.importers.datalad import require_content
 from fmri_decode.importers.flat_map import FlatMap, cifti_map
 from fmri_decode.importers.masks import Mask
 from fmri_decode.importers.matrices import split_array_name
 from fmri_decode.importers.scan_files import ScanFile, open_image, open_scans, reading
+from fmri_decode.io.datalad import require_content
 from fmri_decode.store import VoxelLayout
 
 MAX_VOXELS = 2_000_000

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
-from fmri_decode.errors import UserError
-from fmri_decode.files import file_digest
+from fmri_decode.errors import UserError, some_of
 from fmri_decode.importers.bold import signal_keys
-from fmri_decode.importers.downloads import chosen_subjects, draw_val, hdf5_dataset, not_as_published, require, some_of
+from fmri_decode.importers.downloads import chosen_subjects, draw_val, hdf5_dataset, not_as_published, require
 from fmri_decode.importers.events import Span, tile_run
 from fmri_decode.importers.films import listed_shots
 from fmri_decode.importers.flat_map import FlatMap, region_map
+from fmri_decode.io.files import file_digest
+from fmri_decode.io.pickles import load_numpy
 from fmri_decode.io.progress import progress
-from fmri_decode.pickles import load_numpy
 from fmri_decode.store import Recording, Stimulus, StoreWriter, content_key, create_store
 from fmri_decode.store.work import Arrays
 

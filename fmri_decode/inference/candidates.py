@@ -8,8 +8,8 @@ from typing import Literal
 from PIL import Image
 
 from fmri_decode.errors import UserError, located
-from fmri_decode.importers.media import read_picture
-from fmri_decode.importers.table import MAX_CAPTION_CHARACTERS, has_columns, read_table, read_text
+from fmri_decode.io.media import read_picture
+from fmri_decode.io.table import MAX_CAPTION_CHARACTERS, has_columns, read_table, read_text
 
 Candidate = str | Path | Image.Image
 """A caption, a picture's file, or a picture."""

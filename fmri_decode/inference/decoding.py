@@ -9,11 +9,11 @@ from torch import Tensor
 
 from fmri_decode.batch import Batch, Features
 from fmri_decode.inference.task_decoder import TaskDecoder
+from fmri_decode.io.text import words
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.predictions import POOLED, Decoded, DecodedShot, embeddings_of
 from fmri_decode.store import content_key
-from fmri_decode.text import words
-from fmri_decode.timeline import lengths_of
+from fmri_decode.store.timeline import lengths_of
 
 # Larger embeddings, such as a prompt's tokens, are kept for each decoded shot and not for each scan.
 MAX_VALUES_PER_SCAN = 4096

@@ -14,7 +14,7 @@ from fmri_decode.lightning_modules.task import Columns, MissingData, Task
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.models.segmenters import choose_cuts, cut_loss, cut_probabilities, jittered
 from fmri_decode.store import content_key
-from fmri_decode.timeline import matched_cuts
+from fmri_decode.store.timeline import matched_cuts
 
 
 class BoundaryTask(Task):

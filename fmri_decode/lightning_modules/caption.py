@@ -12,13 +12,13 @@ from torch import Tensor
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.distributed.whole_batch import gather, gather_means
+from fmri_decode.io.text import word_f1
 from fmri_decode.lightning_modules.task import Columns, MissingData, Task
 from fmri_decode.models.encoders import Encoder, Probability
 from fmri_decode.models.mappers import PrefixMapper, TokenProjector
 from fmri_decode.predictions import DecodedShot
 from fmri_decode.pretrained.llm import LanguageModel
 from fmri_decode.store import BLANK
-from fmri_decode.text import word_f1
 
 SHOTS_PER_PASS = 64
 N_EXAMPLES = 12

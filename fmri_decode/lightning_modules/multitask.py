@@ -15,7 +15,7 @@ from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo
 from fmri_decode.checkpoints import file as checkpoint_file
 from fmri_decode.checkpoints.migrations import KEY, VERSION
-from fmri_decode.config import merge
+from fmri_decode.configs import merge
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.distributed import collectives

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from fmri_decode.batch import Batch, DataInfo, Features
-from fmri_decode.files import safe_name
+from fmri_decode.io.files import safe_name
 
 Probability = Annotated[float, Field(ge=0, lt=1)]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from fmri_decode.errors import UserError
-from fmri_decode.pickles import load_torch
+from fmri_decode.io.pickles import load_torch
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from torchvision.models.feature_extraction import create_feature_extractor
 from torchvision.transforms.v2 import functional
 
 from fmri_decode.errors import UserError
-from fmri_decode.files import file_digest
+from fmri_decode.io.files import file_digest
+from fmri_decode.io.pickles import load_torch
 from fmri_decode.models.onednn import use_onednn
-from fmri_decode.pickles import load_torch
 from fmri_decode.pretrained import hub
 from fmri_decode.pretrained.embedders import as_in_mindeye2
 

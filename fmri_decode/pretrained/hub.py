@@ -14,7 +14,7 @@ import torch
 from safetensors import SafetensorError
 
 from fmri_decode.errors import UserError, first_line
-from fmri_decode.files import file_digest
+from fmri_decode.io.files import file_digest
 from fmri_decode.models.onednn import use_onednn
 
 PIPELINE = "model_index.json"

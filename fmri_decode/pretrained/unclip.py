@@ -13,7 +13,7 @@ from diffusers.utils.torch_utils import randn_tensor
 from PIL import Image
 
 from fmri_decode.errors import UserError
-from fmri_decode.pickles import load_torch
+from fmri_decode.io.pickles import load_torch
 from fmri_decode.pretrained import availability
 from fmri_decode.pretrained.declarations import PretrainedModel
 from fmri_decode.pretrained.embedders import pictures_of

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from fmri_decode.distributed import collectives
-from fmri_decode.files import append_lines, atomic, recover_lines, safe_name
+from fmri_decode.io.files import append_lines, atomic, recover_lines, safe_name
 from fmri_decode.predictions import CENTRES_FILE, FILE_NAME, Decoded
 from fmri_decode.renderers.renderer import Renderer
 

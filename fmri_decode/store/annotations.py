@@ -6,7 +6,7 @@ from typing import Literal
 import pydantic
 
 from fmri_decode.errors import UserError
-from fmri_decode.files import whole_lines
+from fmri_decode.io.files import whole_lines
 
 METHODS = ("keyframe", "mimevis")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fmri_decode.files import atomic
+from fmri_decode.io.files import atomic
 from fmri_decode.store.annotations import METHODS, annotation_file
 from fmri_decode.store.reader import OWN_CAPTIONS, Store
 from fmri_decode.store.work import Arrays

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fmri_decode.errors import UserError
-from fmri_decode.files import atomic, exclusive
+from fmri_decode.io.files import atomic, exclusive
 
 Arrays = Mapping[str, np.ndarray]
 

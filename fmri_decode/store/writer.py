@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from fmri_decode.errors import UserError
-from fmri_decode.files import move_into_place
+from fmri_decode.io.files import move_into_place
 from fmri_decode.store import layout
 from fmri_decode.store.pictures import encode_pictures
 from fmri_decode.store.records import SPLITS, Recording, Stimulus, VoxelLayout

@@ -13,7 +13,7 @@ import torch
 from commands import fit_command
 from processes import ENGINES
 
-from fmri_decode.config import PRESETS
+from fmri_decode.configs import PRESETS
 
 CONFIG = """\
 ClusterName=test

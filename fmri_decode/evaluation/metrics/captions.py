@@ -10,8 +10,8 @@ import numpy as np
 from fmri_decode import registry
 from fmri_decode.evaluation.metric import Definition, Measure, Metric, Rate, obtaining
 from fmri_decode.evaluation.pair import Pair, Reference, captioned, shuffles
+from fmri_decode.io.text import words
 from fmri_decode.pretrained.embedders import Embedder
-from fmri_decode.text import words
 
 MAX_CONSTANTS = 1000
 BATCH_SIZE = 64

@@ -11,7 +11,7 @@ from pydantic import Field
 from fmri_decode.evaluation.metric import Measure, Metric, Rate, obtaining
 from fmri_decode.evaluation.pair import Frames, Item, Pair, Picture, Reference, captioned, pictured, shuffles
 from fmri_decode.io.progress import progress
-from fmri_decode.text import words
+from fmri_decode.io.text import words
 
 LEXICON = "of COCO's 80 classes, found by this package's word list; true are the labels and those in the references"
 

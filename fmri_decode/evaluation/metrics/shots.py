@@ -11,7 +11,7 @@ from scipy.stats import entropy
 from fmri_decode.evaluation.metric import Definition, Measure, Metric, Rate
 from fmri_decode.evaluation.pair import Pair, Reference, shuffles
 from fmri_decode.evaluation.statistics import ratio
-from fmri_decode.timeline import cuts_of, matches
+from fmri_decode.store.timeline import cuts_of, matches
 
 PROTOCOLS = {
     "boundary_f1": "F1 of cuts matched one to one within one scan, pooled over runs",

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fmri_decode.errors import UserError
+from fmri_decode.errors import UserError, some_of
 from fmri_decode.importers.bids.names import BidsName, confounds_among, inherited_files, parse_name
-from fmri_decode.importers.datalad import is_placeholder
-from fmri_decode.importers.downloads import some_of
+from fmri_decode.io.datalad import is_placeholder
 
 BOLD_ENDINGS = (".nii", ".nii.gz", ".func.gii")
 # A standard space has one grid for all scan sessions, which a subject's own need not have.

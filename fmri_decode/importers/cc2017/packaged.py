@@ -15,10 +15,10 @@ from fmri_decode.importers.bold import clean_run, signal_keys
 from fmri_decode.importers.cc2017.segments import TR, Segment, splits_of
 from fmri_decode.importers.downloads import chosen_subjects, require
 from fmri_decode.importers.films import DETECTION_SIZE, detect_cuts, regular_edges
-from fmri_decode.importers.media import array_picture
 from fmri_decode.importers.motion import add_shots, encode_shots
+from fmri_decode.io.media import array_picture
+from fmri_decode.io.pickles import load_numpy, load_torch
 from fmri_decode.io.progress import progress
-from fmri_decode.pickles import load_numpy, load_torch
 from fmri_decode.store import Split, Stimulus, StoreWriter, VoxelLayout, content_key
 from fmri_decode.store.work import Arrays
 

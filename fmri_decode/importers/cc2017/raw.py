@@ -7,14 +7,14 @@ from typing import Literal
 
 import numpy as np
 
-from fmri_decode.errors import UserError, located
-from fmri_decode.files import file_digest
+from fmri_decode.errors import UserError, located, some_of
 from fmri_decode.importers.bold import clean_run, signal_keys
 from fmri_decode.importers.cc2017.segments import N_REPEATS, SEGMENTS, TR, Segment, splits_of
 from fmri_decode.importers.cc2017.vertices import reliable_vertices
-from fmri_decode.importers.downloads import chosen_subjects, require, some_of
+from fmri_decode.importers.downloads import chosen_subjects, require
 from fmri_decode.importers.films import film_shots
 from fmri_decode.importers.volumes import Series
+from fmri_decode.io.files import file_digest
 from fmri_decode.io.progress import progress
 from fmri_decode.store import Split, Stimulus, StoreWriter, VoxelLayout, content_key
 from fmri_decode.store.work import Arrays

@@ -9,8 +9,8 @@ from typing import Any
 
 from fmri_decode.errors import UserError, first_line, located
 from fmri_decode.importers.nsd.download import Descriptions
-from fmri_decode.importers.table import read_table
 from fmri_decode.io.progress import progress
+from fmri_decode.io.table import read_table
 
 ORIGIN = "cocodataset.org (annotations_trainval2017.zip; --coco names its folder)"
 

@@ -11,7 +11,7 @@ import numpy as np
 from fmri_decode.importers.downloads import chosen_subjects, hdf5_dataset, not_as_published, require
 from fmri_decode.importers.nsd import coco
 from fmri_decode.importers.nsd.download import Descriptions, Download, Session, TestSet, subject_name
-from fmri_decode.pickles import load_numpy
+from fmri_decode.io.pickles import load_numpy
 from fmri_decode.store import VoxelLayout
 from fmri_decode.store.work import WorkFolder
 

@@ -14,8 +14,8 @@ from fmri_decode.importers.downloads import chosen_subjects, hdf5_dataset, not_a
 from fmri_decode.importers.masks import Mask
 from fmri_decode.importers.nsd import coco
 from fmri_decode.importers.nsd.download import EARLY_TRIALS, Descriptions, Download, Session, TestSet, subject_name
-from fmri_decode.importers.table import read_table
 from fmri_decode.importers.volumes import Series
+from fmri_decode.io.table import read_table
 from fmri_decode.store import VoxelLayout
 from fmri_decode.store.work import WorkFolder
 

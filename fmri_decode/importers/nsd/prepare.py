@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fmri_decode.errors import UserError, located
-from fmri_decode.importers.downloads import hdf5_dataset, some_of
-from fmri_decode.importers.media import array_picture
+from fmri_decode.errors import UserError, located, some_of
+from fmri_decode.importers.downloads import hdf5_dataset
 from fmri_decode.importers.nsd.download import Download, Session, TestSet
 from fmri_decode.importers.nsd.mindeye2 import is_mindeye2, open_mindeye2
 from fmri_decode.importers.nsd.native import STIMULI, open_native
+from fmri_decode.io.media import array_picture
 from fmri_decode.io.progress import progress
 from fmri_decode.store import Recording, Shot, Split, Stimulus, StoreWriter, content_key, create_store, encode_pictures
 from fmri_decode.store.work import Arrays

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fmri_decode.text import content_words
+from fmri_decode.io.text import content_words
 
 # A word that nearly every caption has, as in "a photo of ...", claims nothing.
 MAX_PRIOR = 0.95

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fmri_decode.text import MARKS, TOKEN, content_words
+from fmri_decode.io.text import MARKS, TOKEN, content_words
 
 END, UNKNOWN = 0, 1
 """`END` starts and ends a caption, and pads its row. `UNKNOWN` stands for any word that the vocabulary lacks."""

@@ -14,7 +14,7 @@ from fmri_decode.models.linear.regression import response
 from fmri_decode.models.linear.semi_markov import Durations
 from fmri_decode.models.linear.spans import Spans
 from fmri_decode.models.linear.stimulus_space import Choices, StimulusSpace
-from fmri_decode.timeline import cuts_of, lengths_of
+from fmri_decode.store.timeline import cuts_of, lengths_of
 
 TEMPERATURES = (0.7, 1, 1.4, 2, 3, 5)
 # Scans around a cut are blends that fit neither shot, so their evidence may have to be damped against the durations.

@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from fmri_decode.models.linear.examples import N_FOLDS, Examples, Signals
 from fmri_decode.models.linear.temporal import shifted
 from fmri_decode.models.ridge import RidgePath
-from fmri_decode.timeline import cuts_of, matched_cuts
+from fmri_decode.store.timeline import cuts_of, matched_cuts
 
 WINDOWS = (1, 2, 4, 8, 16)
 CHANGE_LAGS = (-2, -1, 0, 1, 2)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from fmri_decode.io.text import content_words, word_f1
 from fmri_decode.models.captioning.channel import Channel
 from fmri_decode.models.linear.readout import Content, Shots
-from fmri_decode.text import content_words, word_f1
 
 # Each shot takes many samples, each of which needs odds for the whole vocabulary.
 SHOTS_PER_BATCH = 12

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fmri_decode.io.text import words
 from fmri_decode.models.gram import MAX_DOUBLE, row_products
-from fmri_decode.text import words
 
 MAX_LANDMARKS = 1024
 MIN_CONTEXTS = 3

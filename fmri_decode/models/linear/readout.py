@@ -18,7 +18,7 @@ from fmri_decode.models.linear.calibration import Calibration, confidence_slope,
 from fmri_decode.models.linear.examples import Examples, Signals
 from fmri_decode.models.linear.semi_markov import Durations
 from fmri_decode.models.linear.stimulus_space import StimulusSpace
-from fmri_decode.timeline import lengths_of
+from fmri_decode.store.timeline import lengths_of
 
 # If the noise model holds, noise alone reaches a Bayes factor of k at most once in k times.
 MIN_LOG_EVIDENCE = math.log(20)

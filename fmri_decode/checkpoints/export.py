@@ -1,0 +1,68 @@
+"""`decode-cli export`: a model to share, as safetensors with a model card."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from fmri_decode.checkpoints import export_format
+from fmri_decode.checkpoints.checkpoint import Checkpoint
+from fmri_decode.checkpoints.migrations import KEY, VERSION
+from fmri_decode.errors import UserError
+from fmri_decode.io.folders import require_empty, whole_folder
+from fmri_decode.io.text import escape_markdown
+from fmri_decode.predictions import METRICS_FILE, predictions_digest, read_predictions
+
+
+def export(ckpt_path: Path, out: Path, scores: Path | None) -> None:
+    """``scores`` is an evaluated folder of this model's predictions. No path to the data or the run is kept."""
+    require_empty(out)
+    checkpoint = Checkpoint.read(ckpt_path)
+    results = scores and _results(scores, checkpoint)
+    known, name = checkpoint.provenance, Path(checkpoint.provenance.store).name
+    gallery = known.gallery and (Path(known.gallery[0]).name, known.gallery[1])
+    config = checkpoint.config | {"data": checkpoint.config["data"] | {"store": name, "cache_dir": None}}
+    if augmentation := config["data"].get("augmentation"):
+        config["data"]["augmentation"] = augmentation | {"wordnet": None}
+    if weights := config["model"]["encoder"].get("weights"):
+        config["model"] = config["model"] | {"encoder": config["model"]["encoder"] | {"weights": Path(weights).name}}
+    config["model"] = config["model"] | {"tasks": _without_folders(config["model"]["tasks"])}
+    # The sketches are derived from the participants' scans, which an export does not share.
+    memory = {"viewings": known.memory.get("viewings", [])}
+    entry = {
+        "version": VERSION,
+        "identity": checkpoint.identity,
+        "config": config,
+        "record": checkpoint.record | {"job": None},
+        "info": asdict(checkpoint.info),
+        "provenance": asdict(replace(known, store=name, gallery=gallery, memory=memory)),
+    }
+    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), trim_blocks=True, finalize=_as_text)
+    card = pages.get_template("model_card.md.jinja").render(entry, results=results)
+    with whole_folder(out) as folder:
+        export_format.save(folder, {KEY: entry, "state_dict": checkpoint.weights})
+        (folder / "README.md").write_text(card + "\n", encoding="utf-8")
+
+
+def _results(folder: Path, checkpoint: Checkpoint) -> dict[str, Any]:
+    if any(p.model != checkpoint.identity or p.control for p in read_predictions(folder)):
+        raise UserError(f"{folder} is a control, or was not decoded by {checkpoint.path}. Give --scores its own.")
+    path = folder / METRICS_FILE
+    results = json.loads(path.read_bytes()) if path.exists() else {}
+    if results.get("predictions_digest") != predictions_digest(folder):
+        raise UserError(f"{folder} has no current scores. Run `decode-cli evaluate`.")
+    return results
+
+
+def _as_text(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else escape_markdown(str(value))
+
+
+def _without_folders(tasks: dict[str, Any]) -> dict[str, Any]:
+    """Leave only the name of a task's file of further text, which decoding does not read."""
+    return {
+        label: task | {"further_text": Path(task["further_text"]).name} if task.get("further_text") else task
+        for label, task in tasks.items()
+    }

@@ -1,0 +1,138 @@
+"""Describing a fit for its checkpoints, and going on from one: restoring, resuming and initialising."""
+
+import inspect
+import logging
+import uuid
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from lightning import Trainer
+
+from fmri_decode.checkpoints.checkpoint import Checkpoint
+from fmri_decode.checkpoints.file import plain_config
+from fmri_decode.checkpoints.migrations import VERSION
+from fmri_decode.checkpoints.record import record_of
+from fmri_decode.configs import merge
+from fmri_decode.datamodules.augmentation import Augmentation
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.datamodules.synthesis import Synthesis
+from fmri_decode.errors import UserError
+from fmri_decode.inference.model_config import complete_plug_ins
+from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.models.adapters import under_own_names
+
+log = logging.getLogger(__name__)
+
+FREE_ON_RESUME = (
+    "data.store",
+    "data.cache_dir",
+    "data.cache_targets",
+    "data.num_workers",
+    "model.shard_optimizer",
+    "model.compile_blocks",
+    "model.renderer",
+    "model.encoder.checkpointing",
+    "model.decoding_seed",
+)
+
+
+# Of the trainer's options, those that change what a step does. Its limits may be raised.
+FIXED_ON_RESUME = (
+    "accumulate_grad_batches",
+    "gradient_clip_val",
+    "gradient_clip_algorithm",
+    "limit_train_batches",
+    "limit_val_batches",
+)
+
+
+def describe_run(config: dict[str, Any], model: MultiTask, data: StoreDataModule, trainer: Trainer) -> dict[str, Any]:
+    """The entry that makes a checkpoint self-contained, from the run's full config as plain values."""
+    assert model.info is not None
+    pinned = {"model": config["model"] | model.specs, "data": config["data"] | {"store": data.provenance.store}}
+    config = plain_config(config | pinned)
+    record = record_of(config, trainer, data.store.fingerprint, data.training_batch_size)
+    record["captions_digest"] = data.captions_digest
+    return {
+        "version": VERSION,
+        "identity": uuid.uuid4().hex[:16],
+        "config": config,
+        "record": record,
+        "info": asdict(model.info),
+        "provenance": asdict(data.provenance),
+    }
+
+
+def restore(checkpoint: Checkpoint, model: MultiTask, data: StoreDataModule) -> None:
+    """Give the model the checkpoint's layers and weights, and the data the normalisation that it was trained with."""
+    model.restore_weights(checkpoint)
+    data.provenance, data.separate_subjects = checkpoint.provenance, model.has_adapters
+
+
+def resume(checkpoint: Checkpoint, model: MultiTask, data: StoreDataModule) -> None:
+    """Restore for more training, which must be on the same data."""
+    if checkpoint.path.is_dir():
+        raise UserError(f"{checkpoint.path} is an export, which has no optimiser to resume. Pass it as --init_from.")
+    if not checkpoint.has_trainer_state:
+        raise UserError(f"{checkpoint.path} was fitted without training steps, so there is nothing to resume.")
+    if data.store.fingerprint != checkpoint.provenance.fingerprint:
+        raise UserError(
+            f"{data.store.path} is not the store that {checkpoint.path} was trained on. Resume with that one, "
+            "or start a new fit with --init_from."
+        )
+    restore(checkpoint, model, data)
+    data.provenance.store = str(data.store.path.resolve())
+
+
+def check_unchanged(checkpoint: Checkpoint, entry: dict[str, Any]) -> None:
+    """Refuse to resume with other options or captions than `describe_run` gave then."""
+    # An option that is newer than the checkpoint had its default.
+    defaults = {
+        "model": _defaults(MultiTask),
+        "data": _defaults(StoreDataModule) | {"synthesis": asdict(Synthesis()), "augmentation": asdict(Augmentation())},
+    }
+    then = merge(defaults, checkpoint.config | {"model": complete_plug_ins(checkpoint.config["model"])})
+    old, new = (
+        dict(_flattened(c | {"trainer": {key: c["trainer"].get(key) for key in FIXED_ON_RESUME}}))
+        for c in (then, entry["config"])
+    )
+    for key in sorted(old.keys() | new.keys()):
+        is_free = key.startswith(FREE_ON_RESUME) or (key.endswith(".revision") and old.get(key) is None)
+        if old.get(key) != new.get(key) and not is_free:
+            raise UserError(
+                f"{checkpoint.path} was trained with {key} {old.get(key)!r}, not {new.get(key)!r}. Resume without "
+                "changing it, or start a new fit with --init_from."
+            )
+    if checkpoint.record.get("captions_digest") not in (None, entry["record"]["captions_digest"]):
+        raise UserError(
+            f"the store's model-labelled captions have changed since {checkpoint.path} was trained. Restore them, or "
+            "start a new fit with --init_from."
+        )
+
+
+def initialise(checkpoint: Checkpoint, model: MultiTask, data: StoreDataModule) -> None:
+    """Copy the weights that a newly built model shares with the checkpoint. Other tasks and subjects start anew."""
+    own = model.state_dict()
+    shared = {key: value for key, value in under_own_names(checkpoint.weights, model).items() if torch.is_tensor(value)}
+    if not shared:
+        raise UserError(f"{checkpoint.path} has no weights in common with this model. Check --init_from.")
+    for key, value in shared.items():
+        if value.shape != own[key].shape:
+            raise UserError(
+                f"{checkpoint.path}: {key} has shape {tuple(value.shape)}, but this model needs "
+                f"{tuple(own[key].shape)}. Use the same layer sizes and, for a subject, the same mask."
+            )
+    model.load_state_dict(shared, strict=False)
+    log.info("Took %d of this model's %d tensors from %s.", len(shared), len(own), checkpoint.path)
+    data.provenance.inherit(checkpoint.provenance)
+
+
+def _defaults(constructor: type) -> dict[str, Any]:
+    return {name: parameter.default for name, parameter in inspect.signature(constructor).parameters.items()}
+
+
+def _flattened(options: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in options.items():
+        yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]

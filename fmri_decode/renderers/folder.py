@@ -1,0 +1,86 @@
+"""The folder of predictions and of their evaluation, which is never overwritten unasked."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from fmri_decode.errors import UserError
+from fmri_decode.io.files import exclusive, safe_name
+from fmri_decode.io.folders import SCRATCH
+from fmri_decode.predictions import CENTRES_FILE, FILE_NAME, METRICS_FILE, MODEL_FILE, UNITS_FILE, read_predictions
+
+EVALUATION_LOCK = ".evaluating"
+
+
+@contextmanager
+def prediction_folder(out: Path, overwrite: bool, job: list[object]) -> Iterator[Path]:
+    """Yield a scratch folder inside ``out``, whose files move up only if the block succeeds.
+
+    ``job`` lists all that decides the result. What an unfinished one left is still there for the same job.
+    Overwriting removes the earlier predictions, their media and their evaluation, and nothing else.
+    """
+    if out.is_file():
+        raise UserError(f"{out} is a file. Give --out a folder.")
+    scratch = out.resolve() / SCRATCH / hashlib.sha256(repr(job).encode()).hexdigest()[:16]
+    was_moving_up = (scratch / FILE_NAME).exists()
+    if (
+        out.is_dir()
+        and any(path.name not in (SCRATCH, EVALUATION_LOCK) for path in out.iterdir())
+        and not (overwrite or was_moving_up)
+    ):
+        raise UserError(f"{out} is not empty. Choose another --out, or pass --overwrite to replace its predictions.")
+    out, is_new = out.resolve(), not out.exists()
+    with exclusive(out / SCRATCH / "lock", f"another `predict` is writing to {out}. Choose another --out."):
+        stale = _results_in(out)
+        scratch.mkdir(exist_ok=True)
+        try:
+            yield scratch
+            if not (scratch / FILE_NAME).exists():
+                raise UserError("nothing was predicted. Remove the trainer's limit on batches.")
+            for path in stale:
+                path.unlink(missing_ok=True)
+            # The predictions file goes last: where it exists, all that it names does.
+            for path in [*scratch.glob("*/*"), *scratch.glob(MODEL_FILE), scratch / FILE_NAME]:
+                target = out / path.relative_to(scratch)
+                target.parent.mkdir(exist_ok=True)
+                path.replace(target)
+            shutil.rmtree(out / SCRATCH)
+        except BaseException:
+            if not any(out.glob(f"{SCRATCH}/*/*{FILE_NAME}")):  # nothing to resume
+                shutil.rmtree(out / SCRATCH)
+                if is_new and not any(out.iterdir()):
+                    out.rmdir()
+            raise
+
+
+def earlier_evaluation(folder: Path, subjects: Sequence[str] = ()) -> list[Path]:
+    """The files that `evaluate` wrote into ``folder``, its scores last. Others' files of those names are refused."""
+    try:
+        results = json.loads((folder / METRICS_FILE).read_bytes())
+        subjects, is_own = [*subjects, *results["subjects"]], "fingerprint" in results["store"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        is_own = False
+    maps = [
+        f"importance-{safe_name(s)}.{suffix}" for s in subjects for suffix in ("npy", "nii.gz", "dscalar.nii", "json")
+    ]
+    names = [*dict.fromkeys(maps), "report.html", "grid.png", UNITS_FILE, METRICS_FILE]
+    found = [*folder.glob("side-by-side-[0-9]*.mp4"), *filter(Path.exists, map(folder.joinpath, names))]
+    if found and not is_own:
+        raise UserError(
+            f"{found[-1]} is not from `decode-cli evaluate`, which writes a file of that name. Move it away."
+        )
+    return found
+
+
+def _results_in(out: Path) -> list[Path]:
+    found = [*earlier_evaluation(out), *out.glob(MODEL_FILE)]
+    if (out / FILE_NAME).is_file():
+        predictions = read_predictions(out)
+        media = [out / name for p in predictions if (name := p.video or p.image)]
+        embeddings = [out / p.embeddings for p in predictions if p.embeddings]
+        named = {path.resolve() for path in (*media, *embeddings, *(e.with_name(CENTRES_FILE) for e in embeddings))}
+        found += [out / FILE_NAME, *(path for path in named if path.is_relative_to(out))]
+    return found

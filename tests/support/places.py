@@ -1,0 +1,6 @@
+"""Where the repository's own files lie."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+RELEASED = ROOT / "tests" / "released"
