@@ -17,7 +17,7 @@ from common import seconds_of
 from PIL import Image
 from simulated_film import PARTS, ar1, caption_of, draw_scenes, draw_shots, haemodynamic_response
 
-from fmri_decode.store import Recording, Shot, Stimulus, VoxelLayout, create_store
+from fmri_decode.store import Recording, Stimulus, StoredShot, VoxelLayout, create_store
 
 RUN_SCANS, TR = 300, 2.0
 NSD_TRIALS, NSD_VOXELS, SESSION_TRIALS = 30_000, 15_724, 750
@@ -27,12 +27,12 @@ import sys, time
 from fmri_decode.cli import main
 from fmri_decode.lightning_modules.evidence import EvidenceTask
 
-def timed(task, data, prepare=EvidenceTask.prepare):
+def timed(task, data, fit=EvidenceTask.fit):
     start = time.perf_counter()
-    prepare(task, data)
+    fit(task, data)
     print("FITTED", time.perf_counter() - start)
 
-EvidenceTask.prepare = timed
+EvidenceTask.fit = timed
 status = main(sys.argv[1:])
 print("PEAK", open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 sys.exit(status)
@@ -55,7 +55,7 @@ def film(folder: Path, n_scans: int, n_voxels: int, n_subjects: int = 1) -> Path
         shots = []
         for shown, lengths in runs:
             spans = zip(np.cumsum(lengths) - lengths, lengths, itertools.count(len(writer.stimuli)))
-            shots.append(tuple(Shot(TR * first, TR * n, int(first), int(n), index) for first, n, index in spans))
+            shots.append(tuple(StoredShot(TR * first, TR * n, int(first), int(n), index) for first, n, index in spans))
             writer.stimuli += [Stimulus(caption_of(scene), (caption_of(scene),)) for scene in shown]
         for subject in map(str, range(n_subjects)):
             writer.add_subject(subject, VoxelLayout((n_voxels,), np.arange(n_voxels)))
@@ -92,7 +92,7 @@ def nsd_subject(folder: Path) -> Path:
         for session, shown in enumerate((rng.permutation(NSD_TRIALS) // 3).reshape(-1, SESSION_TRIALS)):
             noise = rng.standard_normal((SESSION_TRIALS, NSD_VOXELS), np.float32)
             for row, index in enumerate(shown.tolist(), writer.add_scans("1", features[shown] @ tuning + noise)):
-                split, shots = {0: "test", 1: "val"}.get(index % 20, "train"), (Shot(0, 0, 0, 1, index),)
+                split, shots = {0: "test", 1: "val"}.get(index % 20, "train"), (StoredShot(0, 0, 0, 1, index),)
                 writer.recordings.append(Recording("1", str(index), split, row, 1, None, shots, (row,), str(session)))
     return path
 
@@ -103,7 +103,7 @@ def fit_cost(preset: str, store: Path) -> Cost:
     command, printed = [sys.executable, "-c", TIMED_FIT, "fit", *options], []
     if not store.with_name(f"{store.name}.cache").exists():
         cache = "from fmri_decode.cli import main; import sys; sys.exit(main(sys.argv[1:]))"
-        stop = "import fmri_decode.lightning_modules.evidence as e, os; e.EvidenceTask.prepare = lambda *_: os._exit(0)"
+        stop = "import fmri_decode.lightning_modules.evidence as e, os; e.EvidenceTask.fit = lambda *_: os._exit(0)"
         subprocess.run([sys.executable, "-c", f"{stop}; {cache}", "fit", *options], check=True, capture_output=True)
     seconds = seconds_of(lambda: printed.append(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
     fitted, peak = (float(printed[0].partition(mark)[2].split()[0]) for mark in (b"FITTED", b"PEAK"))

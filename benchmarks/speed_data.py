@@ -13,7 +13,7 @@ from speed_steps import NSD_VOXELS
 from fmri_decode.configs import read_config
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.lightning_modules.multitask import MultiTask
-from fmri_decode.store import Recording, Shot, Stimulus, Store, VoxelLayout, create_store
+from fmri_decode.store import Recording, Stimulus, Store, StoredShot, VoxelLayout, create_store
 from fmri_decode.store.rows import READS_BEFORE_MAPPING
 
 N_TRIALS, BATCH_SIZE = 30_000, 48
@@ -46,7 +46,7 @@ def nsd_sized(folder: Path, n_trials: int = N_TRIALS) -> Path:
             writer.add_scans("1", rng.standard_normal((750, NSD_VOXELS), np.float32))
         writer.stimuli += [Stimulus(str(i), (f"picture {i}",), labels=(str(i % 80),)) for i in range(n_trials // 3)]
         for row, index in enumerate(rng.permutation(n_trials) // 3):
-            split, shots = {0: "test", 1: "val"}.get(index % 20, "train"), (Shot(0, 0, 0, 1, int(index)),)
+            split, shots = {0: "test", 1: "val"}.get(index % 20, "train"), (StoredShot(0, 0, 0, 1, int(index)),)
             writer.recordings.append(Recording("1", str(index), split, row, 1, None, shots, (row,), str(row // 750)))
     return path
 

@@ -23,7 +23,7 @@ from fmri_decode.inference.model import DecodingModel, plain_model
 from fmri_decode.inference.scans import Viewer, read_run, read_trials
 from fmri_decode.predictions import DecodedShot, embeddings_of
 from fmri_decode.pretrained import hub
-from fmri_decode.renderers.renderer import RenderContext, Renderer
+from fmri_decode.renderers.renderer import Renderer, build_renderer
 
 TRIALS_PER_BATCH = 32
 
@@ -224,13 +224,9 @@ class Decoder:
         return read_trials(self._known, scans, subject, session, average)
 
     def _picture(self, shot: DecodedShot) -> Image.Image | None:
-        model = self._model
         if self._renderer is None:
-            embedders, known = model.embedders(self._device), self._known
-            context = RenderContext(
-                known, embedders, model.named_tasks(), self._gallery, None, known.simulated, self._device
-            )
-            self._renderer = registry.build("renderer", model.specs["renderer"], context)
+            known = self._known
+            self._renderer = build_renderer(self._model, known, self._device, self._gallery, known.simulated)
         return None if shot.caption == "" else self._renderer.picture(shot)
 
 

@@ -95,7 +95,7 @@ class RunCheckpoints(Checkpoint):
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, content: dict[str, Any]) -> None:  # type: ignore[override]
         # The loader is made before Lightning restores its own counters.
-        trainer.datamodule.resumed_at = settle(content["loops"]["fit_loop"])  # type: ignore[attr-defined]
+        trainer.datamodule.resume_at(*settle(content["loops"]["fit_loop"]))  # type: ignore[attr-defined]
 
     def state_dict(self) -> dict[str, Any]:
         return {"best_score": self.best_score}

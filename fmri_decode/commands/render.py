@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from lightning import Trainer
 
-from fmri_decode import configs, registry
+from fmri_decode import configs
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.distributed import collectives
 from fmri_decode.distributed.strategies import connect, placement
@@ -17,7 +17,7 @@ from fmri_decode.io.progress import progress
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.predictions import FILE_NAME, Decoded, read_predictions
 from fmri_decode.renderers.folder import prediction_folder
-from fmri_decode.renderers.renderer import RenderContext
+from fmri_decode.renderers.renderer import build_renderer
 from fmri_decode.renderers.writer import FolderWriter
 
 log = logging.getLogger(__name__)
@@ -51,10 +51,7 @@ def render(
         model.restore_weights(checkpoint)
         device = trainer.strategy.root_device if torch.cuda.is_available() else torch.device("cpu")
         simulated = any(prediction.simulated for prediction in predictions)
-        context = RenderContext(
-            checkpoint.provenance, model.embedders(device), model.named_tasks(), gallery, None, simulated, device
-        )
-        renderer = registry.build("renderer", model.specs["renderer"], context)
+        renderer = build_renderer(model, checkpoint.provenance, device, gallery, simulated)
         marks = {(p.subject, p.name): p.model_dump(include=MARKS, exclude_defaults=True) for p in predictions}
         writer, size = FolderWriter(scratch, renderer, marks), renderer.batch_size
         for start in progress(collectives.dealt(range(0, len(predictions), size)), "Rendering", "batch"):

@@ -10,7 +10,3 @@ model:
 data:
   prefer: trials
   average_repeats: false
-  # The solution is in closed form. One empty step leads to the validation and the checkpoint.
-  samples_per_epoch: 1
-trainer:
-  max_epochs: 1

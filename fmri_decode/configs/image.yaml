@@ -11,6 +11,3 @@ model:
 data:
   prefer: trials
   average_repeats: false
-  samples_per_epoch: 1
-trainer:
-  max_epochs: 1

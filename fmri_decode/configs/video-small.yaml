@@ -9,7 +9,3 @@ model:
   renderer: {name: direct, target: pixels}
 data:
   average_repeats: false
-  # The solution is in closed form. One empty step leads to the validation and the checkpoint.
-  samples_per_epoch: 1
-trainer:
-  max_epochs: 1

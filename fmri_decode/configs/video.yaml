@@ -9,6 +9,3 @@ model:
   renderer: {name: video, conditioning: text, steps: 30, guidance: 6, width: 576, height: 320}
 data:
   average_repeats: false
-  samples_per_epoch: 1
-trainer:
-  max_epochs: 1

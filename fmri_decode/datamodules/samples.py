@@ -8,7 +8,7 @@ from typing import Literal
 from fmri_decode.predictions import POOLED
 from fmri_decode.store import BLANK, Recording, Store
 
-Clip = int | Literal["shots"]
+ClipRule = int | Literal["shots"]
 """How runs are cut into fixed clips: every so many scans, or one for each shot that is not blank."""
 PROBE = "probe"
 
@@ -96,7 +96,7 @@ def window(take: Take, first: int, n_scans: int) -> Sample:
     return Sample(run.subject, run.name, run.tr, (Piece(take, first, n_scans),), shots)
 
 
-def samples_of(take: Take, clip: Clip | None) -> list[Sample]:
+def samples_of(take: Take, clip: ClipRule | None) -> list[Sample]:
     """The whole take or, of a run, its fixed clips. Scans left over at the end make none."""
     run = take.first
     if clip is None or run.tr is None or (clip == "shots" and not run.shots):

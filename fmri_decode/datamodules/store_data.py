@@ -22,7 +22,7 @@ from fmri_decode.datamodules.further_text import Lines
 from fmri_decode.datamodules.memory import seen_seconds
 from fmri_decode.datamodules.normalise import Statistics, with_new_sessions
 from fmri_decode.datamodules.provenance import Provenance
-from fmri_decode.datamodules.samples import Clip, Sample, Take, samples_of, takes
+from fmri_decode.datamodules.samples import ClipRule, Sample, Take, samples_of, takes
 from fmri_decode.datamodules.streams import (
     MixedStream,
     PairedStream,
@@ -111,7 +111,7 @@ class StoreDataModule(LightningDataModule):
                 raise UserError(f"data.{name} is {value}. It must be at least {least}.")
         self.store = Store(store, captions, subjects)
         self.same_clips, self.cache_targets = same_clips, cache_targets
-        self.clip: Clip | None = (
+        self.clip: ClipRule | None = (
             self.store.settings.get("clip") if clip == "store" else None if clip == "runs" else clip
         )
         self.prefer, self.window, self.synthesis = prefer, window, synthesis
@@ -128,8 +128,11 @@ class StoreDataModule(LightningDataModule):
         """Whether a held-out batch has one subject only, as a model with adapters for some needs."""
         self.keeps_neighbours = False
         """Whether a training batch is divided among the processes in pairs of samples, as MixCo needs."""
-        self.resumed_at = 0, 0
-        """The epoch that training starts in, and how many of its batches are done."""
+        self._resumed_at = 0, 0
+
+    def resume_at(self, epoch: int, n_batches_done: int) -> None:
+        """Start the training batches where an interrupted fit stopped."""
+        self._resumed_at = epoch, n_batches_done
 
     @cached_property
     def provenance(self) -> Provenance:
@@ -327,7 +330,7 @@ class StoreDataModule(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader:
         stream = self.training_stream()
-        epoch, n_done = max(self.resumed_at, (self.trainer.current_epoch if self.trainer else 0, 0))
+        epoch, n_done = max(self._resumed_at, (self.trainer.current_epoch if self.trainer else 0, 0))
         # An epoch that ended within a group would shift every later batch against the groups.
         length = self._group_size * math.ceil((self.samples_per_epoch or stream.one_pass) / self._group_size)
         batches = EpochBatches(length, self.training_batch_size, epoch, n_done, 2 if self.keeps_neighbours else 1)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from PIL import Image
 
 from fmri_decode.importers.motion import MAX_FRAMES
-from fmri_decode.store import BLANK, MOTION_FPS, Recording, Shot, Store
+from fmri_decode.store import BLANK, MOTION_FPS, Recording, Store, StoredShot
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Truth:
     def picture_of(self, stimulus: int) -> int | None:
         return None if stimulus == BLANK else self.store.stimuli[stimulus].picture
 
-    def on_screen(self, time: float) -> tuple[Shot, float]:
+    def on_screen(self, time: float) -> tuple[StoredShot, float]:
         """The shot at ``time`` seconds of this clock, and the stimulus's seconds since that shot's middle."""
         starts = [0, *itertools.accumulate(n_scans for _, _, n_scans in self.parts[:-1])]
         scan = time / (self.tr or 1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fmri_decode.errors import UserError
 from fmri_decode.io.table import Row
-from fmri_decode.store import BLANK, Shot
+from fmri_decode.store import BLANK, StoredShot
 from fmri_decode.store.timeline import scans_per_shot
 
 # Presentation logs jitter by a screen refresh or two.
@@ -131,7 +131,7 @@ def joined_blocks(events: Sequence[Event], tr: float, only_if_lost: bool = False
     return joined
 
 
-def tile_run(spans: Sequence[Span], n_scans: int, tr: float) -> tuple[Shot, ...]:
+def tile_run(spans: Sequence[Span], n_scans: int, tr: float) -> tuple[StoredShot, ...]:
     """Shots from ordered spans, cut to the run, with blanks in the time between."""
     run_end = n_scans * tr
     edges, stimuli = [0.0], []
@@ -152,7 +152,7 @@ def tile_run(spans: Sequence[Span], n_scans: int, tr: float) -> tuple[Shot, ...]
     counts = _taken_from_blanks(scans_per_shot(np.array(edges), is_blank, n_scans, tr), edges, is_blank, tr)
     firsts = np.cumsum(counts) - counts
     return tuple(
-        Shot(edges[i], edges[i + 1] - edges[i], int(firsts[i]), int(counts[i]), stimulus)
+        StoredShot(edges[i], edges[i + 1] - edges[i], int(firsts[i]), int(counts[i]), stimulus)
         for i, stimulus in enumerate(stimuli)
     )
 

@@ -10,7 +10,16 @@ from fmri_decode.importers.bold import clean_run
 from fmri_decode.importers.events import tile_run
 from fmri_decode.importers.phantom_brain import Brain, feature_maps
 from fmri_decode.importers.phantom_scenes import COMBINATIONS, Scene
-from fmri_decode.store import Recording, Shot, Split, Stimulus, StoreWriter, VoxelLayout, content_key, create_store
+from fmri_decode.store import (
+    Recording,
+    Split,
+    Stimulus,
+    StoredShot,
+    StoreWriter,
+    VoxelLayout,
+    content_key,
+    create_store,
+)
 
 TR = 2.0
 LAG = 5.0
@@ -120,7 +129,7 @@ def _add_run(world: _World, brains: dict[str, Brain], name: str, split: Split) -
 
 def _add_trials(world: _World, brains: dict[str, Brain], split: Split) -> None:
     item = world.show(split)
-    name, shots = world.writer.stimuli[item.stimulus].name, (Shot(0, 0, 0, 1, item.stimulus),)
+    name, shots = world.writer.stimuli[item.stimulus].name, (StoredShot(0, 0, 0, 1, item.stimulus),)
     for subject, brain in brains.items():
         betas = brain.betas(np.stack([item.maps] * REPEATS))
         start = world.writer.add_scans(subject, betas)

@@ -15,7 +15,7 @@ from fmri_decode.importers.films import film_shots, listed_shots
 from fmri_decode.io.files import file_digest
 from fmri_decode.io.media import video_seconds
 from fmri_decode.io.table import Row
-from fmri_decode.store import BLANK, Shot, content_key
+from fmri_decode.store import BLANK, StoredShot, content_key
 
 # One event stands for a whole film if it has this share of the events' time.
 FILM_SHARE = 0.8
@@ -37,7 +37,7 @@ class Screening:
 class RunLabels:
     """These are a run's ``shots`` and films. In the ``unlabelled`` seconds a film played that is not to be used."""
 
-    shots: tuple[Shot, ...] = ()
+    shots: tuple[StoredShot, ...] = ()
     screenings: list[Screening] = field(default_factory=list)
     unlabelled: list[tuple[float, float]] = field(default_factory=list)
 
@@ -116,7 +116,7 @@ class RunShots:
             self._videos[path] = content_key(file_digest(path)), video_seconds(path)
         return self._videos[path]
 
-    def _check(self, row: Row, spans: list[Span], shots: tuple[Shot, ...], run_seconds: float) -> None:
+    def _check(self, row: Row, spans: list[Span], shots: tuple[StoredShot, ...], run_seconds: float) -> None:
         shown = [shot for shot in shots if shot.stimulus != BLANK]
         if not any(shot.n_scans for shot in shown):
             raise UserError(

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fmri_decode.store import BLANK, SPLITS, Recording, Shot, Split, Stimulus
+from fmri_decode.store import BLANK, SPLITS, Recording, Split, Stimulus, StoredShot
 
 GAP_SECONDS = 15.0
 """How long the haemodynamic response to one split's stimuli is given to fade before another split's scans."""
@@ -60,7 +60,7 @@ class Stretch:
         return round(self.run_time(scan) + self.film_shift, 6)
 
     @cached_property
-    def source_shots(self) -> list[Shot]:
+    def source_shots(self) -> list[StoredShot]:
         """The shots that reach into the stretch, uncut and counted from the start of ``source``."""
         if self.is_whole:
             return list(self.source.shots)
@@ -89,14 +89,14 @@ class Stretch:
             source_offset=self.source.source_offset + self.first,
         )
 
-    def _cut_shots(self) -> tuple[Shot, ...]:
+    def _cut_shots(self) -> tuple[StoredShot, ...]:
         seconds = self.n_scans * self.tr
         later_onsets = [shot.onset - self.first * self.tr for shot in self.source_shots[1:]]
         edges = np.clip([0, *later_onsets, seconds], 0, seconds).tolist()
         shots = []
         for shot, onset, end in zip(self.source_shots, edges, edges[1:], strict=False):
             first, stop = max(shot.first_scan, self.first), min(shot.first_scan + shot.n_scans, self.stop)
-            shots.append(Shot(onset, end - onset, first - self.first, stop - first, shot.stimulus))
+            shots.append(StoredShot(onset, end - onset, first - self.first, stop - first, shot.stimulus))
         return tuple(shots)
 
 
@@ -182,6 +182,6 @@ def without_scans(stretch: Stretch, is_cut: np.ndarray) -> list[Stretch]:
     return [p for p in pieces if p.n_scans >= MIN_STRETCH_SCANS and (p.n_shown or not p.source.shots)]
 
 
-def _stop_scan(shot: Shot) -> int:
+def _stop_scan(shot: StoredShot) -> int:
     """A shot too short to own a scan goes with the scan that follows it."""
     return shot.first_scan + max(shot.n_scans, 1)

@@ -24,7 +24,7 @@ from fmri_decode.importers.surfaces import hemisphere_files
 from fmri_decode.importers.volumes import Series
 from fmri_decode.io.progress import progress
 from fmri_decode.io.table import Row
-from fmri_decode.store import Recording, Shot, Stimulus, StoreWriter, content_key, create_store
+from fmri_decode.store import Recording, Stimulus, StoredShot, StoreWriter, content_key, create_store
 from fmri_decode.store.work import Arrays
 
 VALUES_PER_STEP = 1 << 25
@@ -68,7 +68,7 @@ def prepare_trials(
             with located(row):
                 split = declared_split(row, labelled)
             candidates.append(Candidate(row["subject"], name, split, exclusive, str(row)))
-            shots = (Shot(0, 0, 0, 1, stimuli[name]),) if labelled else ()
+            shots = (StoredShot(0, 0, 0, 1, stimuli[name]),) if labelled else ()
             recordings.append(
                 Recording(row["subject"], name, "test", start, 1, None, shots, tuple(keys), row["session"])
             )

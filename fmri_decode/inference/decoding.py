@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fmri_decode.batch import Batch, Features
-from fmri_decode.inference.task_decoder import TaskDecoder
+from fmri_decode.inference.task_decoder import FindsCuts, TaskDecoder
 from fmri_decode.io.text import words
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.predictions import POOLED, Decoded, DecodedShot, embeddings_of
@@ -46,7 +46,8 @@ def segment(
     tasks: Sequence[TaskDecoder], features: Features, batch: Batch, window: int
 ) -> list[tuple[Tensor, Tensor | None]]:
     """The first task that segments decides the cuts. With none, every ``window`` scans make a shot."""
-    segmented = next(filter(None, (task.segment(features, batch) for task in tasks)), None)
+    answers = (task.segment(features, batch) for task in tasks if isinstance(task, FindsCuts))
+    segmented = next(filter(None, answers), None)
     return segmented or [(torch.arange(n_scans)[window::window], None) for n_scans in batch.lengths]
 
 

@@ -15,7 +15,7 @@ from fmri_decode.batch import Batch, DataInfo, Features
 from fmri_decode.inference.task_decoder import MissingData, TaskDecoder
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.models.linear.decoder import LinearDecoder, Viewers
-from fmri_decode.models.linear.readout import Shots
+from fmri_decode.models.linear.readout import ShotReadings
 from fmri_decode.models.precision import full_precision
 from fmri_decode.predictions import DecodedShot
 from fmri_decode.registry import TargetName
@@ -115,7 +115,7 @@ class EvidenceDecoder(TaskDecoder):
 
     def _read(
         self, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]
-    ) -> dict[tuple[str, ...], tuple[Shots, list[DecodedShot]]]:
+    ) -> dict[tuple[str, ...], tuple[ShotReadings, list[DecodedShot]]]:
         """Give the ``shots`` their embeddings, and return them with their readings, grouped by their viewers."""
         index, remaining = self.decoder.content.space.index, iter(shots)
         readings, shots_of = defaultdict(list), defaultdict(list)
@@ -129,7 +129,7 @@ class EvidenceDecoder(TaskDecoder):
                 shot.embeddings |= {name: values[row].numpy() for name, values in embeddings.items()}
                 shots_of[tuple(viewers)].append(shot)
             readings[tuple(viewers)].append(decoded)
-        return {subjects: (Shots.joined(parts), shots_of[subjects]) for subjects, parts in readings.items()}
+        return {subjects: (ShotReadings.joined(parts), shots_of[subjects]) for subjects, parts in readings.items()}
 
 
 def _samples(batch: Batch) -> Iterator[tuple[Viewers, int]]:

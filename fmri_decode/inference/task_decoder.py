@@ -1,6 +1,6 @@
 """The part of a task that decodes, which needs no Lightning."""
 
-from typing import ClassVar
+from typing import ClassVar, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
@@ -13,6 +13,14 @@ class MissingData(UserError):
     """Raised by a task's constructor when the training data has nothing for it to learn from."""
 
 
+@runtime_checkable
+class FindsCuts(Protocol):
+    """Is a task that divides a run into shots."""
+
+    def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]] | None:
+        """Give for each sample the first scan of each shot after the first, and (n_scans - 1,) cut probabilities."""
+
+
 class TaskDecoder(nn.Module):
     """These are the hooks by which a trained task decodes. Every `Task` has them.
 
@@ -22,10 +30,6 @@ class TaskDecoder(nn.Module):
 
     reads_viewers: ClassVar[bool] = False
     """Whether it reads the voxels from `Batch.showings`, and so can pool viewers without an encoder."""
-
-    def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]] | None:
-        """Per sample: the first scan of each shot after the first, and (n_scans - 1,) cut probabilities."""
-        return None
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         """Write this task's predictions into ``shots``."""

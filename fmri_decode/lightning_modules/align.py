@@ -8,7 +8,7 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
-from fmri_decode.lightning_modules.shots import Share, Shots, TrainingShots, shot_vectors
+from fmri_decode.lightning_modules.shots import HeldOutShots, Share, TrainingShots, shot_vectors
 from fmri_decode.lightning_modules.task import Columns, Task, available_targets
 from fmri_decode.models import losses
 from fmri_decode.models.encoders import Encoder, Probability
@@ -95,7 +95,7 @@ class AlignTask(Task):
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         columns = {}
         for name in self.sizes:
-            if not (shots := Shots.having([name], features, labels, self.reads_tokens)):
+            if not (shots := HeldOutShots.having([name], features, labels, self.reads_tokens)):
                 continue
             columns[f"{name}/brain"] = self._embed(name, shots.vectors).float()
             columns[f"{name}/true"], columns[f"{name}/ids"] = shots.targets[name], shots.ids

@@ -18,7 +18,8 @@ from fmri_decode.inference.evidence import EvidenceDecoder
 from fmri_decode.io.progress import stage
 from fmri_decode.lightning_modules.boundary import cut_counts, cut_metrics, splice_columns
 from fmri_decode.lightning_modules.caption import caption_metrics
-from fmri_decode.lightning_modules.task import Columns, Task
+from fmri_decode.lightning_modules.closed_form import ClosedFormTask
+from fmri_decode.lightning_modules.task import Columns
 from fmri_decode.models.linear.decoder import LinearDecoder, values_held
 from fmri_decode.models.linear.examples import Examples
 from fmri_decode.models.linear.readout import Content
@@ -33,7 +34,7 @@ MAX_MEANING_WIDTH, COPIES_OF_TARGETS = 1024, 3
 MAX_UNKNOWN_SHARE = 0.1
 
 
-class EvidenceTask(EvidenceDecoder, Task):
+class EvidenceTask(EvidenceDecoder, ClosedFormTask):
     """Finds shots, captions and pictures from a cross-validated ridge, and says how far to trust each.
 
     This class fits and scores it. `EvidenceDecoder` has its options, its state and its decoding.
@@ -53,7 +54,7 @@ class EvidenceTask(EvidenceDecoder, Task):
         for_stimuli = COPIES_OF_TARGETS * n_stimuli * sum(widths.get(name, 0) for name in options["targets"])
         return 4 * max(for_stimuli, values_held(sizes, n_outputs))
 
-    def prepare(self, data: StoreDataModule) -> None:
+    def fit(self, data: StoreDataModule) -> None:
         with stage("learning what was shown"):
             content = fit_content(data, self._describe, self.dimensions, self.recombine, self.write, self.further_text)
         latest: dict[str, tuple[Examples, Examples | None]] = {}

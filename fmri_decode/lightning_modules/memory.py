@@ -12,6 +12,7 @@ from fmri_decode import registry
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.io.memory import ram_limit
+from fmri_decode.lightning_modules.closed_form import ClosedFormTask
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,9 @@ def closed_form_bytes(
     No scan is read. Before the ``targets``' shapes are known, it is a lower bound. It is 0 if no task holds scans.
     """
     sizes, widths = data.subject_sizes(), {name: math.prod(shape) for name, shape in targets.items()}
-    held = max(registry.lookup("task", spec["name"]).memory_needed(spec, sizes, widths) for spec in tasks.values())
+    classes = [(registry.lookup("task", spec["name"]), spec) for spec in tasks.values()]
+    needs = (task.memory_needed(spec, sizes, widths) for task, spec in classes if issubclass(task, ClosedFormTask))
+    held = max(needs, default=0)
     if not held:
         return 0
     needed, limit = n_processes * (START_UP_BYTES + held), ram_limit()

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -24,8 +24,11 @@ from fmri_decode.distributed.whole_batch import ready_for_backward
 from fmri_decode.errors import UserError
 from fmri_decode.inference.decoding import segment
 from fmri_decode.inference.model import OPTIONAL_TASKS, DecodingModel
+from fmri_decode.inference.task_decoder import FindsCuts
 from fmri_decode.lightning_modules.clipping import FusedClipping
+from fmri_decode.lightning_modules.closed_form import one_empty_step
 from fmri_decode.lightning_modules.memory import closed_form_bytes, state_memory
+from fmri_decode.lightning_modules.starts import Fresh, Start
 from fmri_decode.lightning_modules.task import Task, labels_of, training_features
 from fmri_decode.lightning_modules.true_shots import as_decoded
 from fmri_decode.models.optimiser import FusedAdamW
@@ -109,10 +112,28 @@ class MultiTask(DecodingModel, FusedClipping):
                 "loss_weights at least 0."
             )
         self.shard_optimizer = shard_optimizer
-        self.new_subjects: Sequence[str] = ()
-        """Those whom a fit is about to add to a trained model."""
-        self.on_built: Callable[[], None] = lambda: None
-        """Called in a new fit once the layers exist, before the tasks prepare."""
+        self._start: Start = Fresh()
+
+    @property
+    def is_closed_form(self) -> bool:
+        """Whether the built model has nothing to train by gradients."""
+        return not any(parameter.requires_grad for parameter in self.parameters())
+
+    def begin(self, start: Start, data: StoreDataModule) -> None:
+        """Say where the weights come from, before a `Trainer` is given this model and ``data``."""
+        self._start = start
+        start.load(self, data)
+
+    def prepare(self, data: StoreDataModule, stage: str, device: torch.device) -> None:
+        """Load the ``stage``'s targets, and do once what the start needs them for."""
+        if stage != "predict":
+            # Loading a model may draw random numbers, and whether one is loaded depends on the cache.
+            with torch.random.fork_rng(devices=[]):
+                data.load_targets(self.embedders(device), stage)
+        is_built_by_caller = self.info is not None and isinstance(self._start, Fresh)
+        if not is_built_by_caller:
+            self._start.prepare(self, data)
+        self._start = Start()
 
     def _build_tasks(self, info: DataInfo) -> None:
         """Create the tasks, and the weights of their losses."""
@@ -135,23 +156,10 @@ class MultiTask(DecodingModel, FusedClipping):
         self._seed = data.seed if data else 0
         if self.info is None:
             self._check_renderer()
-        if stage != "predict":
-            # Loading a model may draw random numbers, and whether one is loaded depends on the cache.
-            with torch.random.fork_rng(devices=[]):
-                data.load_targets(self.embedders(self.trainer.strategy.root_device), stage)
-        if self.info is None:
-            self.build(data.info())
-            self.encoder.load_pretrained()
-            self.on_built()
-            self._state_memory(data)
-            for task in self.named_tasks().values():
-                task.prepare(data)
-        elif self.new_subjects:
-            self._state_memory(data)
-            for task in self.named_tasks().values():
-                task.add_subjects(data, self.new_subjects)
-            self.new_subjects = ()
+        self.prepare(data, stage, self.trainer.strategy.root_device)
         if stage == "fit":
+            if self.is_closed_form:
+                one_empty_step(self.trainer, data)
             allow_unused_parameters(self.trainer)
             data.keeps_neighbours = any(task.mixes_neighbours for task in self.named_tasks().values())
 
@@ -184,10 +192,11 @@ class MultiTask(DecodingModel, FusedClipping):
                 "provenance": asdict(provenance),
             }
 
-    def _state_memory(self, data: StoreDataModule) -> None:
-        trainer, targets = self.trainer, cast(DataInfo, self.info).targets
-        closed_form = closed_form_bytes(self.specs["tasks"], data, targets, trainer.num_devices)
-        state_memory(closed_form, self, data.device, trainer.world_size if self.shard_optimizer else 1)
+    def state_memory(self, data: StoreDataModule) -> None:
+        """Print what the built model's fit will need, or refuse it."""
+        n_on_node = data.trainer.num_devices if data.trainer else 1
+        closed_form = closed_form_bytes(self.specs["tasks"], data, cast(DataInfo, self.info).targets, n_on_node)
+        state_memory(closed_form, self, data.device, collectives.world_size() if self.shard_optimizer else 1)
 
     def _check_renderer(self) -> None:
         """Refuse at the start a model that would train to the end, and could then render nothing."""
@@ -211,7 +220,7 @@ class MultiTask(DecodingModel, FusedClipping):
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         self.select_adapters(batch)
-        finds_cuts = any(type(task).segment is not Task.segment for task in self.named_tasks().values())
+        finds_cuts = any(isinstance(task, FindsCuts) for task in self.named_tasks().values())
         if batch.labels and self.undivided and not finds_cuts and not self.trainer.testing:
             window = cast(DataInfo, self.info).window
             batch.labels = batch.labels.undivided(

@@ -13,7 +13,8 @@ from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.io.progress import steps
 from fmri_decode.lightning_modules.caption import caption_metrics
-from fmri_decode.lightning_modules.task import Columns, Task, available_targets, cosine_metrics, labels_of
+from fmri_decode.lightning_modules.closed_form import ClosedFormTask
+from fmri_decode.lightning_modules.task import Columns, available_targets, cosine_metrics, labels_of
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.models.gram import BLOCK
 from fmri_decode.models.losses import similarities
@@ -29,7 +30,7 @@ MAX_WHOLE_WEIGHTS = 16_000_000
 log = logging.getLogger(__name__)
 
 
-class RidgeTask(Task):
+class RidgeTask(ClosedFormTask):
     """Ridge regression from each subject's voxels to each target, such as a caption's embedding and the pixels.
 
     The first target that the data has is also read out as the nearest training stimulus, which gives the caption.
@@ -83,7 +84,7 @@ class RidgeTask(Task):
         kept = sum(size.n_voxels * min(n, options["max_rank"] or n) for size in sizes for n in outputs)
         return 4 * (kept + max(map(in_hand, sizes), default=0))
 
-    def prepare(self, data: StoreDataModule) -> None:
+    def fit(self, data: StoreDataModule) -> None:
         self.add_subjects(data, list(self.n_voxels))
         table = data.training_targets(self.first)
         captions = {row: data.store.caption(stimulus) for stimulus, row in table.rows.items()}

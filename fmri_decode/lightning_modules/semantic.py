@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
 from fmri_decode.datamodules.store_data import StoreDataModule
-from fmri_decode.lightning_modules.shots import Share, Shots, TrainingShots
+from fmri_decode.lightning_modules.shots import HeldOutShots, Share, TrainingShots
 from fmri_decode.lightning_modules.task import Columns, Task, cosine_metrics, target_shape
 from fmri_decode.models import losses
 from fmri_decode.models.encoders import Encoder, Probability
@@ -110,7 +110,7 @@ class SemanticTask(Task):
         return {self.target: self.mean.value}
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
-        if not (shots := Shots.having([self.target], features, labels)):
+        if not (shots := HeldOutShots.having([self.target], features, labels)):
             return {}
         tokens, true = self.mean(self.mlp(shots.vectors)), shots.targets[self.target]
         columns = {"regressed": self.mean.cosines(tokens, true)}

@@ -19,7 +19,7 @@ def shot_vectors(features: Features, shot_lengths: Tensor, tokens: bool) -> Tens
 
 
 @dataclass(frozen=True)
-class Shots:
+class HeldOutShots:
     """Holds the ``vectors`` (mean pooled ones, or the encoder's shot tokens) of the shots that have some targets."""
 
     vectors: Tensor
@@ -27,7 +27,9 @@ class Shots:
     ids: Tensor
 
     @classmethod
-    def having(cls, names: list[str], features: Features, labels: Labels, tokens: bool = False) -> "Shots | None":
+    def having(
+        cls, names: list[str], features: Features, labels: Labels, tokens: bool = False
+    ) -> "HeldOutShots | None":
         """Select those with the named targets, which must be of one modality so that a shot has all or none."""
         if not labels.targets.keys() >= set(names):
             return None
@@ -65,7 +67,7 @@ class TrainingShots:
     def having(
         cls, names: list[str], features: Features, batch: Batch, labels: Labels, tokens: bool = False
     ) -> "TrainingShots | None":
-        """Select as `Shots.having` does. It gives None only if no process has such a shot."""
+        """Select as `HeldOutShots.having` does. It gives None only if no process has such a shot."""
         if not labels.targets.keys() >= set(names):
             return None
         local_ids = labels.targets[names[0]].ids

@@ -6,12 +6,12 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 
-from fmri_decode.batch import Batch, DataInfo, Features, Labels, SubjectSize
+from fmri_decode.batch import Batch, DataInfo, Features, Labels
 from fmri_decode.distributed.strategies import allow_unused_parameters
 from fmri_decode.distributed.whole_batch import gather, gather_means, ready_for_backward
 from fmri_decode.errors import UserError
@@ -25,6 +25,14 @@ if TYPE_CHECKING:
 
 Columns = dict[str, Any]
 """Per-item observations by name: tensors or lists, which are joined over batches."""
+
+
+@runtime_checkable
+class AddsSubjects(Protocol):
+    """Is a task that fits something for each subject in `Task.prepare`, and can do so for later ones."""
+
+    def add_subjects(self, data: StoreDataModule, subjects: Sequence[str]) -> None:
+        """Fit the ``subjects`` whom `decode-cli adapt` adds. It must change nothing for the others."""
 
 
 class Task(TaskDecoder, FusedClipping):
@@ -49,16 +57,8 @@ class Task(TaskDecoder, FusedClipping):
         super().__init__()
         self._observed: list[Columns] = []
 
-    @classmethod
-    def memory_needed(cls, options: Mapping[str, Any], sizes: Sequence[SubjectSize], widths: Mapping[str, int]) -> int:
-        """Estimate the bytes that `prepare` holds, if that is much. ``widths`` counts the values of known targets."""
-        return 0
-
     def prepare(self, data: StoreDataModule) -> None:
         """Fit whatever needs no gradient steps, once, before a new fit."""
-
-    def add_subjects(self, data: StoreDataModule, subjects: Sequence[str]) -> None:
-        """The same for ``subjects`` whom `decode-cli adapt` adds. It must change nothing for the others."""
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
         """Scalars by name. A loss is left out where the batch has nothing for it."""

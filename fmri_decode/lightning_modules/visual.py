@@ -10,7 +10,7 @@ from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
-from fmri_decode.lightning_modules.shots import Share, Shots, TrainingShots
+from fmri_decode.lightning_modules.shots import HeldOutShots, Share, TrainingShots
 from fmri_decode.lightning_modules.task import Columns, Task, cosine_metrics, target_shape
 from fmri_decode.models import losses
 from fmri_decode.models.assist import MapProjector, assist_stem, upsampler
@@ -127,7 +127,7 @@ class VisualTask(Task):
         return centres | ({self.latent: self.latent_mean.value} if self.latent else {})
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
-        if not (shots := Shots.having(self.names, features, labels)):
+        if not (shots := HeldOutShots.having(self.names, features, labels)):
             return {}
         return {
             name: (self.token_mean if name == self.tokens else self.latent_mean).cosines(values, shots.targets[name])

@@ -39,7 +39,7 @@ def select_adapter(model: nn.Module, groups: Sequence[Mapping[str, Any]], subjec
             module.set_adapter([name for name in names if name in module.lora_A])  # type: ignore[operator]
 
 
-def under_own_names(weights: Mapping[str, Any], model: nn.Module) -> dict[str, Tensor]:
+def weights_that_fit(weights: Mapping[str, Any], model: nn.Module) -> dict[str, Tensor]:
     """Those of the ``weights`` that ``model`` has. An adapted layer keeps its own under another name."""
     plain = {key.replace(".base_layer.", "."): value for key, value in weights.items()}
     return {key: plain[name] for key in model.state_dict() if (name := key.replace(".base_layer.", ".")) in plain}

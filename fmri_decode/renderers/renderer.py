@@ -9,7 +9,9 @@ from typing import Any, ClassVar
 import torch
 from PIL import Image, PngImagePlugin
 
+from fmri_decode import registry
 from fmri_decode.datamodules.provenance import Provenance
+from fmri_decode.inference.model import DecodingModel
 from fmri_decode.predictions import RECONSTRUCTIONS, Decoded, DecodedShot, Origin
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.renderers.drawing import heading, panel
@@ -49,6 +51,20 @@ class Renderer:
     def picture(self, shot: DecodedShot) -> Image.Image | None:
         """One bare picture of a shot that is not blank, if the renderer has one to give."""
         return None
+
+
+def build_renderer(
+    model: DecodingModel,
+    provenance: Provenance,
+    device: torch.device,
+    gallery: Path | None,
+    simulated: bool,
+    cache_dir: Path | None = None,
+) -> Renderer:
+    """Build the renderer of a trained ``model``. The other arguments are as in `RenderContext`."""
+    embedders, tasks = model.embedders(device), model.named_tasks()
+    context = RenderContext(provenance, embedders, tasks, gallery, cache_dir, simulated, device)
+    return registry.build("renderer", model.specs["renderer"], context)
 
 
 class NoRenderer(Renderer):

@@ -77,7 +77,7 @@ class Stimulus:
 
 
 @dataclass(frozen=True)
-class Shot:
+class StoredShot:
     """``onset`` and ``duration`` are seconds on the stimulus clock. A short shot may own no scan."""
 
     onset: float
@@ -118,7 +118,7 @@ class Recording:
     start: int
     n_scans: int
     tr: float | None
-    shots: tuple[Shot, ...] = ()
+    shots: tuple[StoredShot, ...] = ()
     keys: tuple[int, ...] = ()
     session: str = ""
     source_run: str = ""
@@ -135,9 +135,9 @@ class Recording:
         return f"{self.keys[0] % 2**64:016x}" if self.keys else None
 
     @cached_property
-    def scanned_shots(self) -> list[Shot]:
+    def scanned_shots(self) -> list[StoredShot]:
         """The shots as the scans show them: those without a scan dropped, blanks that then meet joined."""
-        kept: list[Shot] = []
+        kept: list[StoredShot] = []
         for shot in self.shots:
             if not shot.n_scans:
                 continue
@@ -148,11 +148,11 @@ class Recording:
             kept.append(shot)
         return kept
 
-    def shots_within(self, first: int, n_scans: int) -> list[Shot]:
+    def shots_within(self, first: int, n_scans: int) -> list[StoredShot]:
         """The `scanned_shots` of scans ``first`` to ``first + n_scans``, cut to fit and counted from there."""
         kept, tr = [], self.tr or 0
         for shot in self.scanned_shots:
             start, end = max(shot.first_scan - first, 0), min(shot.first_scan + shot.n_scans - first, n_scans)
             if end > start:
-                kept.append(Shot(start * tr, (end - start) * tr, start, end - start, shot.stimulus))
+                kept.append(StoredShot(start * tr, (end - start) * tr, start, end - start, shot.stimulus))
         return kept

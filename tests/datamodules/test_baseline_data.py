@@ -75,7 +75,7 @@ def test_no_batch_splits_a_group_of_subjects(viewers, batch_size, n_samples, gro
     data = StoreDataModule(viewers, window=4, same_clips=True, batch_size=batch_size, samples_per_epoch=n_samples)
     groups, subjects = defaultdict(list), Counter()
     for epoch in range(3):
-        data.resumed_at = epoch, 0
+        data.resume_at(epoch, 0)
         for number, batch in enumerate(data.train_dataloader()):
             assert len(batch.scans) <= batch_size
             subjects.update(batch.subjects)

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
-from fmri_decode.store import Recording, Shot, Stimulus, Store, VoxelLayout, create_store
+from fmri_decode.store import Recording, Stimulus, Store, StoredShot, VoxelLayout, create_store
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_memory_does_not_grow_with_the_store(tmp_path):
             writer.add_subject("a", VoxelLayout((5000,), np.arange(5000)))
             writer.stimuli.append(Stimulus("cat", ("cat",)))
             for run in range(n_runs):
-                start, shots = writer.add_scans("a", scans), (Shot(0, 200, 0, 100, 0),)
+                start, shots = writer.add_scans("a", scans), (StoredShot(0, 200, 0, 100, 0),)
                 writer.recordings.append(Recording("a", str(run), "train", start, 100, 2.0, shots))
         assert sum(1 for _ in StoreDataModule(str(path), batch_size=4).train_dataloader()) > n_runs
         used = tracemalloc.get_traced_memory()[1]

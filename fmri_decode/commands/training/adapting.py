@@ -1,7 +1,6 @@
 """`decode-cli adapt`: a fit of new subjects alone, on top of a trained model."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,6 @@ from fmri_decode.checkpoints.writing import CheckpointFiles
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.multitask import MultiTask
-from fmri_decode.lightning_modules.task import Task
-from fmri_decode.models.adapters import under_own_names
 from fmri_decode.store import OWN_CAPTIONS, Store
 
 USAGE = "decode-cli adapt --ckpt_path CKPT --data.store STORE --trainer.default_root_dir RUN [--lora_rank N] ..."
@@ -52,34 +49,9 @@ def as_fit(config: dict[str, Any], arguments: list[str]) -> tuple[dict[str, Any]
     return configs.merge(configs.merge(parent.config, config), own), others
 
 
-def start_from(parent: Checkpoint, model: MultiTask, data: StoreDataModule) -> None:
-    """Give ``model`` all of the parent's layers and weights, and new input layers for the subjects of ``data``."""
-    own, subjects = data.info(), model.adapted[-1]["subjects"]
-    known = parent.info
-    model.build(replace(known, n_voxels=known.n_voxels | own.n_voxels, flat_maps=known.flat_maps | own.flat_maps))
-    model.load_state_dict(under_own_names(parent.weights, model), strict=False)
-    tasks = model.named_tasks().values()
-    if not any(p.requires_grad for p in model.parameters()) and all(
-        type(t).add_subjects is Task.add_subjects for t in tasks
-    ):
-        raise UserError(f"{parent.path} has no layer for each subject. Pass --lora_rank 8 to train adapters instead.")
-    data.provenance.extend(parent.provenance)
-    data.separate_subjects = model.has_adapters
-    model.new_subjects = subjects
-
-
 def needs_no_steps(model: MultiTask, data: StoreDataModule) -> bool:
     """Say whether the new subjects bring nothing to validate on, which only a closed-form model can do without."""
-    if data.labelled("val") and data.labelled("train"):
-        return False
-    return not any(parameter.requires_grad for parameter in model.parameters())
-
-
-def add_without_steps(model: MultiTask, data: StoreDataModule) -> None:
-    """Add the new subjects with no trainer, which would need labelled batches to train and validate on."""
-    data.load_targets(model.embedders(model.device), "fit")
-    for task in model.named_tasks().values():
-        task.add_subjects(data, model.new_subjects)
+    return model.is_closed_form and not (data.labelled("val") and data.labelled("train"))
 
 
 def save(model: MultiTask, entry: dict[str, Any], path: Path) -> None:

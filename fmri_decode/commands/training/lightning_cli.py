@@ -31,7 +31,7 @@ from fmri_decode.checkpoints.writing import CheckpointFiles
 from fmri_decode.commands.evaluation import METRICS_HELP, TEST_METRICS, metric_specs
 from fmri_decode.commands.training import adapting
 from fmri_decode.commands.training.predictor import Predictor
-from fmri_decode.commands.training.restoring import check_unchanged, describe_run, initialise, restore, resume
+from fmri_decode.commands.training.restoring import check_unchanged, describe_run
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.distributed import collectives, failures
 from fmri_decode.distributed.launch import is_requeued, job_id
@@ -43,6 +43,7 @@ from fmri_decode.inference.candidates import read_candidates
 from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.lightning_modules.memory import closed_form_bytes
 from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.lightning_modules.starts import Adapting, Initialised, Restored, Resuming
 from fmri_decode.models.precision import gpu_has_bf16
 from fmri_decode.predictions import Control
 from fmri_decode.renderers.folder import prediction_folder
@@ -61,6 +62,7 @@ EXPECTED_WARNINGS = (
     ".*is smaller than the logging interval",
     ".*The `srun` command is available",
     ".*LeafSpec",
+    ".*`max_epochs` was not set",
     ".*You have overridden `on_after_batch_transfer`",
     ".*is not supported by the model summary",
     "(?s).*(JsonargparseDeprecationWarning|will be removed in v5.0.0)",
@@ -253,18 +255,17 @@ class DecodeCLI(LightningCLI):
             closed_form_bytes(model.specs["tasks"], datamodule, {}, trainer.num_devices)
         with collectives.held_by_first(claim_run_folder(self._checkpoints.best.parent, resumed, options.overwrite)):
             if self._checkpoint:
-                resume(self._checkpoint, model, datamodule)
+                model.begin(Resuming(self._checkpoint), datamodule)
                 check_unchanged(self._checkpoint, self._describe_run())
             elif options.adapt_from:
-                adapting.start_from(Checkpoint.read(Path(options.adapt_from)), model, datamodule)
+                model.begin(Adapting(Checkpoint.read(Path(options.adapt_from))), datamodule)
                 if adapting.needs_no_steps(model, datamodule):
-                    adapting.add_without_steps(model, datamodule)
+                    model.prepare(datamodule, "fit", model.device)
                     collectives.on_first(lambda: adapting.save(model, self._describe_run(), self._checkpoints.best))
                     log.info("Added %s: %s", ", ".join(model.adapted[-1]["subjects"]), self._checkpoints.best)
                     return
             elif options.init_from:
-                parent = Checkpoint.read(Path(options.init_from))
-                model.on_built = lambda: initialise(parent, model, datamodule)
+                model.begin(Initialised(Checkpoint.read(Path(options.init_from))), datamodule)
             trainer.fit(model, datamodule=datamodule, ckpt_path=resumed, weights_only=True)
         if options.trainer.fast_dev_run:
             return
@@ -307,7 +308,7 @@ class DecodeCLI(LightningCLI):
         return self._checkpoint
 
     def _restore(self) -> None:
-        restore(self._trained, self.model, self.datamodule)
+        self.model.begin(Restored(self._trained), self.datamodule)
 
     def _job(self) -> list[object]:
         """All that decides a prediction, so that only the same one is resumed."""

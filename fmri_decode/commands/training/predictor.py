@@ -7,7 +7,6 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from fmri_decode import registry
 from fmri_decode.batch import Batch
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.datamodules.controls import with_shuffled_scans
@@ -23,7 +22,7 @@ from fmri_decode.inference.identification import CandidateScorer
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.lightning_modules.true_shots import from_labels
 from fmri_decode.predictions import SYNTHETIC, Control, Decoded
-from fmri_decode.renderers.renderer import RenderContext, Renderer
+from fmri_decode.renderers.renderer import Renderer, build_renderer
 from fmri_decode.renderers.writer import FolderWriter
 
 
@@ -91,9 +90,7 @@ class Predictor:
         if not gallery and provenance.picture_size and store.fingerprint == provenance.pictures_from[1]:
             gallery = store.path  # the training store, wherever it now lies
         device = self.trainer.strategy.root_device
-        embedders, cache = model.embedders(device), self.data.cache_dir
-        context = RenderContext(provenance, embedders, model.named_tasks(), gallery, cache, store.simulated, device)
-        return registry.build("renderer", model.specs["renderer"], context)
+        return build_renderer(model, provenance, device, gallery, store.simulated, self.data.cache_dir)
 
 
 class _Write(Callback):

@@ -1,13 +1,11 @@
-"""Describing a fit for its checkpoints, and going on from one: restoring, resuming and initialising."""
+"""Describing a fit for its checkpoints, and refusing to resume one with other options."""
 
 import inspect
-import logging
 import uuid
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-import torch
 from lightning import Trainer
 
 from fmri_decode.checkpoints.checkpoint import Checkpoint
@@ -21,9 +19,6 @@ from fmri_decode.datamodules.synthesis import Synthesis
 from fmri_decode.errors import UserError
 from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.lightning_modules.multitask import MultiTask
-from fmri_decode.models.adapters import under_own_names
-
-log = logging.getLogger(__name__)
 
 FREE_ON_RESUME = (
     "data.store",
@@ -65,27 +60,6 @@ def describe_run(config: dict[str, Any], model: MultiTask, data: StoreDataModule
     }
 
 
-def restore(checkpoint: Checkpoint, model: MultiTask, data: StoreDataModule) -> None:
-    """Give the model the checkpoint's layers and weights, and the data the normalisation that it was trained with."""
-    model.restore_weights(checkpoint)
-    data.provenance, data.separate_subjects = checkpoint.provenance, model.has_adapters
-
-
-def resume(checkpoint: Checkpoint, model: MultiTask, data: StoreDataModule) -> None:
-    """Restore for more training, which must be on the same data."""
-    if checkpoint.path.is_dir():
-        raise UserError(f"{checkpoint.path} is an export, which has no optimiser to resume. Pass it as --init_from.")
-    if not checkpoint.has_trainer_state:
-        raise UserError(f"{checkpoint.path} was fitted without training steps, so there is nothing to resume.")
-    if data.store.fingerprint != checkpoint.provenance.fingerprint:
-        raise UserError(
-            f"{data.store.path} is not the store that {checkpoint.path} was trained on. Resume with that one, "
-            "or start a new fit with --init_from."
-        )
-    restore(checkpoint, model, data)
-    data.provenance.store = str(data.store.path.resolve())
-
-
 def check_unchanged(checkpoint: Checkpoint, entry: dict[str, Any]) -> None:
     """Refuse to resume with other options or captions than `describe_run` gave then."""
     # An option that is newer than the checkpoint had its default.
@@ -110,23 +84,6 @@ def check_unchanged(checkpoint: Checkpoint, entry: dict[str, Any]) -> None:
             f"the store's model-labelled captions have changed since {checkpoint.path} was trained. Restore them, or "
             "start a new fit with --init_from."
         )
-
-
-def initialise(checkpoint: Checkpoint, model: MultiTask, data: StoreDataModule) -> None:
-    """Copy the weights that a newly built model shares with the checkpoint. Other tasks and subjects start anew."""
-    own = model.state_dict()
-    shared = {key: value for key, value in under_own_names(checkpoint.weights, model).items() if torch.is_tensor(value)}
-    if not shared:
-        raise UserError(f"{checkpoint.path} has no weights in common with this model. Check --init_from.")
-    for key, value in shared.items():
-        if value.shape != own[key].shape:
-            raise UserError(
-                f"{checkpoint.path}: {key} has shape {tuple(value.shape)}, but this model needs "
-                f"{tuple(own[key].shape)}. Use the same layer sizes and, for a subject, the same mask."
-            )
-    model.load_state_dict(shared, strict=False)
-    log.info("Took %d of this model's %d tensors from %s.", len(shared), len(own), checkpoint.path)
-    data.provenance.inherit(checkpoint.provenance)
 
 
 def _defaults(constructor: type) -> dict[str, Any]:

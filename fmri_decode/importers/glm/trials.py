@@ -21,7 +21,7 @@ from fmri_decode.importers.run_options import RunOptions
 from fmri_decode.importers.run_rows import seconds_of
 from fmri_decode.importers.trial_splits import place_trials
 from fmri_decode.io.progress import progress
-from fmri_decode.store import Presentation, Recording, Shot, Split, content_key
+from fmri_decode.store import Presentation, Recording, Split, StoredShot, content_key
 from fmri_decode.store.work import Arrays
 
 MAX_TUNING_RUNS = 20
@@ -134,7 +134,7 @@ def _trial(stimuli: EventStimuli, run: BoldRun, event: Event) -> Recording:
     else:
         name = f"{name}, {row['run']}@{event.onset:.10g}s"
     shown = _presentation(run, event)
-    shots = (Shot(0, 0, 0, 1, stimulus),)
+    shots = (StoredShot(0, 0, 0, 1, stimulus),)
     return Recording(row["subject"], name, "test", 0, 1, None, shots, tuple(keys), row["session"], presentation=shown)
 
 

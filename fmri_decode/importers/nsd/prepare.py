@@ -14,7 +14,16 @@ from fmri_decode.importers.nsd.mindeye2 import is_mindeye2, open_mindeye2
 from fmri_decode.importers.nsd.native import STIMULI, open_native
 from fmri_decode.io.media import array_picture
 from fmri_decode.io.progress import progress
-from fmri_decode.store import Recording, Shot, Split, Stimulus, StoreWriter, content_key, create_store, encode_pictures
+from fmri_decode.store import (
+    Recording,
+    Split,
+    Stimulus,
+    StoredShot,
+    StoreWriter,
+    content_key,
+    create_store,
+    encode_pictures,
+)
 from fmri_decode.store.work import Arrays
 
 VAL_SHARE = 0.05
@@ -139,7 +148,7 @@ def _add_session(
         keys = (content_key(betas[offset]), writer.picture_keys[stimulus.picture or 0])
         place = (session.subject, stimulus.name, splits[image], start + offset)
         writer.recordings.append(
-            Recording(*place, 1, None, (Shot(0, 0, 0, 1, stimuli[image]),), keys, str(session.number))
+            Recording(*place, 1, None, (StoredShot(0, 0, 0, 1, stimuli[image]),), keys, str(session.number))
         )
 
 

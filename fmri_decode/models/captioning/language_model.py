@@ -20,7 +20,7 @@ LEARNING_RATE, WEIGHT_DECAY = 4e-3, 0.1
 BATCH_SIZE = 64
 
 
-class LanguageModel(nn.Module):
+class CaptionTransformer(nn.Module):
     """This gives the odds of a caption's next token, from the tokens so far and an embedding of ``n_features``."""
 
     def __init__(self, n_words: int, n_features: int, width: int) -> None:
@@ -55,7 +55,7 @@ class LanguageModel(nn.Module):
 
 
 def train(
-    model: LanguageModel, captions: Tensor, embed: Callable[[Tensor], Tensor], n_steps: int, progress: Progress
+    model: CaptionTransformer, captions: Tensor, embed: Callable[[Tensor], Tensor], n_steps: int, progress: Progress
 ) -> None:
     """Train on (n, n_tokens) ``captions``. ``embed`` draws new embeddings for the rows of each batch."""
     optimiser = torch.optim.AdamW(model.parameters(), LEARNING_RATE, (0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fmri_decode.models.captioning.continuations import Continuations
-from fmri_decode.models.captioning.language_model import LanguageModel
+from fmri_decode.models.captioning.language_model import CaptionTransformer
 from fmri_decode.models.captioning.vocabulary import END
 
 # A caption can be cut short where the model gave its end at least this probability.
@@ -16,7 +16,7 @@ MIN_END_PROBABILITY = 0.02
 
 
 @dataclass
-class Samples:
+class DrawnCaptions:
     """These are sampled captions. All three are (n, n_samples, n_tokens).
 
     Attributes:
@@ -43,8 +43,8 @@ class Samples:
 
 
 def sample(
-    model: LanguageModel, embeddings: Tensor, continuations: Continuations, draws: Tensor, temperatures: Tensor
-) -> Samples:
+    model: CaptionTransformer, embeddings: Tensor, continuations: Continuations, draws: Tensor, temperatures: Tensor
+) -> DrawnCaptions:
     """Sample a caption for each of (n, n_samples, n_features) ``embeddings``, from the known ``continuations`` alone.
 
     All n use the same (n_samples,) ``temperatures`` and uniform ``draws`` (n_samples, n_tokens), so that none depends
@@ -67,7 +67,7 @@ def sample(
         active, tokens, state = active[goes_on], tokens[goes_on], (state[0][:, goes_on], state[1][:, goes_on])
         if not len(active):
             break
-    return Samples(*(values.view(-1, n_samples, n_tokens) for values in (captions, chosen, ending)))
+    return DrawnCaptions(*(values.view(-1, n_samples, n_tokens) for values in (captions, chosen, ending)))
 
 
 def _draw(logits: Tensor, draws: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 
 from fmri_decode.io.text import content_words, word_f1
 from fmri_decode.models.captioning.channel import Channel
-from fmri_decode.models.linear.readout import Content, Shots
+from fmri_decode.models.linear.readout import Content, ShotReadings
 
 # Each shot takes many samples, each of which needs odds for the whole vocabulary.
 SHOTS_PER_BATCH = 12
@@ -24,7 +24,7 @@ class Caption:
     support: dict[str, float]
 
 
-def captions_of(content: Content, channel: Channel | None, shots: Shots) -> list[Caption]:
+def captions_of(content: Content, channel: Channel | None, shots: ShotReadings) -> list[Caption]:
     """Caption the shots of one readout. The writer, if there is one, has the supported ones that are of no class."""
     captions = [_chosen(content, shots, index) for index in range(len(shots.choices))]
     if not (channel and (corpus := content.corpus)):
@@ -42,7 +42,9 @@ def captions_of(content: Content, channel: Channel | None, shots: Shots) -> list
     return captions
 
 
-def gains_of_writing(content: Content, channel: Channel | None, shots: Shots, true: Sequence[str]) -> list[float]:
+def gains_of_writing(
+    content: Content, channel: Channel | None, shots: ShotReadings, true: Sequence[str]
+) -> list[float]:
     """Say for each shot by how much F1 of content words its written caption beats the chosen one."""
 
     def scores(content: Content) -> torch.Tensor:
@@ -60,7 +62,7 @@ def is_clear_loss(gains: Sequence[float]) -> bool:
     return bool(-mean > max(CLEAR_LOSS, 2 * float(deviation) / len(gains) ** 0.5))
 
 
-def _chosen(content: Content, shots: Shots, index: int) -> Caption:
+def _chosen(content: Content, shots: ShotReadings, index: int) -> Caption:
     space, choice = content.space, int(shots.choices[index])
     origin = "typical" if shots.is_typical[index] else "retrieved" if choice < space.n_seen else "recombined"
     text, is_supported = space.caption_of(choice), shots.is_supported[index]

@@ -14,7 +14,7 @@ from fmri_decode.io.progress import stage, steps
 from fmri_decode.models.linear.captions import Caption, captions_of, gains_of_writing, is_clear_loss
 from fmri_decode.models.linear.cross_validation import values_for_folds
 from fmri_decode.models.linear.examples import Examples, Signals
-from fmri_decode.models.linear.readout import Content, Readout, Shots
+from fmri_decode.models.linear.readout import Content, Readout, ShotReadings
 from fmri_decode.models.linear.shared_space import PrincipalComponents, SharedSpace
 from fmri_decode.models.linear.subject import Settings, SubjectModel, fit_subject
 
@@ -99,7 +99,7 @@ class LinearDecoder:
         readout, viewer_ratio = self._readout(list(viewers))
         return readout.segment(self.content, _mean(self._signals(viewers)), repeats * viewer_ratio)
 
-    def decode(self, viewers: Viewers, lengths: Tensor, repeats: int) -> tuple[Shots, dict[str, Tensor]]:
+    def decode(self, viewers: Viewers, lengths: Tensor, repeats: int) -> tuple[ShotReadings, dict[str, Tensor]]:
         """Decode one sample's shots of these ``lengths``, and draw each target's (n_shots, n_values) for them."""
         signals, (readout, viewer_ratio) = self._signals(viewers), self._readout(list(viewers))
         votes = [
@@ -119,7 +119,7 @@ class LinearDecoder:
             targets[name] = torch.stack(drawn).mean(dim=0)
         return shots, targets
 
-    def captions(self, subjects: Sequence[str], shots: Shots) -> list[Caption]:
+    def captions(self, subjects: Sequence[str], shots: ShotReadings) -> list[Caption]:
         """Caption the ``shots`` that `decode` gave for these ``subjects``."""
         return captions_of(self.content, self._readout(subjects)[0].channel, shots)
 
@@ -127,7 +127,9 @@ class LinearDecoder:
         """Compare written with chosen captions on some of a subject's validation shots."""
         scans, lengths = validation.scans.split(validation.sample_lengths), validation.lengths.split(validation.samples)
         samples = itertools.islice(zip(scans, lengths, validation.repeats, strict=True), max_shots)
-        shots = Shots.joined([self.decode({subject: rows}, sizes, repeats)[0] for rows, sizes, repeats in samples])
+        shots = ShotReadings.joined(
+            [self.decode({subject: rows}, sizes, repeats)[0] for rows, sizes, repeats in samples]
+        )
         captioned = [index for index, caption in enumerate(validation.captions[: len(shots.choices)]) if caption]
         judged = captioned[:: max(1, len(captioned) // max_shots)]
         true = [validation.captions[index] or "" for index in judged]

@@ -48,7 +48,7 @@ class Content:
 
 
 @dataclass
-class Shots:
+class ShotReadings:
     """These are decoded shots. ``choices`` (n_shots,) index `StimulusSpace.choices`.
 
     ``codes`` is (n_shots, width), and ``meanings`` (n_shots, n_meanings) about the training mean. ``is_typical`` marks
@@ -63,11 +63,11 @@ class Shots:
     is_typical: Tensor
     posteriors: Tensor
 
-    def __getitem__(self, rows: list[int]) -> "Shots":
-        return Shots(*(values[rows] for values in vars(self).values()))
+    def __getitem__(self, rows: list[int]) -> "ShotReadings":
+        return ShotReadings(*(values[rows] for values in vars(self).values()))
 
     @classmethod
-    def joined(cls, parts: Sequence["Shots"]) -> "Shots":
+    def joined(cls, parts: Sequence["ShotReadings"]) -> "ShotReadings":
         return cls(*(torch.cat(same) for same in zip(*(vars(part).values() for part in parts), strict=True)))
 
 
@@ -139,7 +139,9 @@ class Readout:
         assert content.durations is not None
         return self.bayesian.segment(self.codes(signals), repeats, content.space, content.durations)
 
-    def read(self, content: Content, signals: Signals, lengths: Tensor, repeats: float, is_inlier: Tensor) -> Shots:
+    def read(
+        self, content: Content, signals: Signals, lengths: Tensor, repeats: float, is_inlier: Tensor
+    ) -> ShotReadings:
         """Decode one sample's shots of these ``lengths``, whose signals are the mean of ``repeats`` recordings.
 
         ``is_inlier`` (n_shots,) marks those whose scans are like the ones that the confidence was calibrated on.
@@ -152,7 +154,7 @@ class Readout:
             confidences = torch.tensor(self.calibration(reading.expected_agreement)) * is_trusted
             is_supported = is_trusted & (reading.log_evidence > MIN_LOG_EVIDENCE)
             is_typical = torch.zeros_like(is_trusted)
-            return Shots(
+            return ShotReadings(
                 reading.codes, meanings, reading.choice, confidences, is_supported, is_typical, reading.posterior
             )
         is_blank = space.choices.is_blank[reading.choice]
@@ -163,7 +165,7 @@ class Readout:
             is_typical = ~is_supported & ~is_blank
             nearest = space.index.nearest(embeddings, self.hubness)
             choices = torch.where(is_blank, reading.choice, nearest.masked_fill(is_typical, space.index.typical))
-        return Shots(reading.codes, meanings, choices, confidences, is_supported, is_typical, reading.posterior)
+        return ShotReadings(reading.codes, meanings, choices, confidences, is_supported, is_typical, reading.posterior)
 
     def codes(self, signals: Signals) -> Tensor:
         """Give one sample's (n_scans, width) codes, with the overlap of neighbouring scans undone."""

@@ -1,0 +1,35 @@
+"""What a method provides that is solved from all its training data at once, with no gradient steps."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lightning import Trainer
+
+from fmri_decode.batch import SubjectSize
+from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.lightning_modules.task import Task
+
+
+class ClosedFormTask(Task):
+    """Is a task that learns everything in `fit`, and keeps it in buffers or in its extra state.
+
+    It is a plug-in of the kind `task`, and decodes and is scored by the same hooks as any other. It needs no options
+    of the trainer: a model with nothing to train by gradients takes `one_empty_step`.
+    """
+
+    @classmethod
+    def memory_needed(cls, options: Mapping[str, Any], sizes: Sequence[SubjectSize], widths: Mapping[str, int]) -> int:
+        """Estimate the bytes that `fit` holds, or give 0. ``widths`` counts the values of each known target."""
+        return 0
+
+    def fit(self, data: StoreDataModule) -> None:
+        """Solve for all the subjects. ``data.whole("train", subject)`` yields a subject's labelled batches."""
+        raise NotImplementedError
+
+    def prepare(self, data: StoreDataModule) -> None:
+        self.fit(data)
+
+
+def one_empty_step(trainer: Trainer, data: StoreDataModule) -> None:
+    """Shorten a fit to the one step after which Lightning validates and saves."""
+    data.samples_per_epoch, trainer.fit_loop.max_epochs = 1, 1
