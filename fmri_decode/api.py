@@ -1,4 +1,4 @@
-"""Decoding from Python: a trained model, and an array or NIfTI image."""
+"""`Decoder` applies a trained model to an array or a NIfTI image, from Python."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +16,7 @@ from fmri_decode.batch import Batch
 from fmri_decode.checkpoints import export_format
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.errors import UserError
+from fmri_decode.importers.importer import has_own_cleaning
 from fmri_decode.inference.candidates import Candidate, as_candidates
 from fmri_decode.inference.decoding import scan_embeddings
 from fmri_decode.inference.identification import CandidateScorer, span_means
@@ -32,7 +33,7 @@ Confounds = str | Path | Mapping[str, str | Path] | None
 
 @dataclass
 class Shot:
-    """A shot of a run, with its times in seconds on the stimulus clock, or a trial, with none.
+    """This is a decoded shot of a run, with its times in seconds on the stimulus clock, or a trial, with none.
 
     ``caption`` is empty for a blank. Whatever the model does not give is None.
     """
@@ -49,7 +50,7 @@ class Shot:
 
 
 class Decoder:
-    """A trained model. A mistake in what it is given raises `UserError`."""
+    """A decoder applies a trained model to new scans. A mistake in what it is given raises `UserError`."""
 
     def __init__(
         self, checkpoint: Checkpoint, renderer: registry.Spec | None, gallery: Path | None, device: str
@@ -61,7 +62,7 @@ class Decoder:
         self._renderer: Renderer | None = None
         self._scorer: CandidateScorer | None = None
         self.subjects: dict[str, int] = dict(checkpoint.info.n_voxels)
-        """The number of voxels of each."""
+        """This gives the number of voxels of each subject whom the model knows."""
 
     @classmethod
     def load(
@@ -73,7 +74,7 @@ class Decoder:
         gallery: str | Path | None = None,
         device: str = "cpu",
     ) -> "Decoder":
-        """``source`` is a checkpoint, a run's folder, an exported folder, or the hub name of one.
+        """Load a model from a checkpoint, a run's folder, an exported folder, or the hub name of one.
 
         ``renderer`` and ``gallery`` are as `--model.renderer` and `--gallery` of `predict`.
         """
@@ -94,7 +95,7 @@ class Decoder:
         confounds: Confounds = None,
         pictures: bool = True,
     ) -> list[Shot]:
-        """The shots of one run, or one for each trial, according to what the model was trained on.
+        """Decode the shots of one run, or one shot for each trial, according to what the model was trained on.
 
         Args:
             scans: A NIfTI image or file on the training grid, or an (n_scans, n_voxels) array, as it would be given
@@ -171,7 +172,7 @@ class Decoder:
         self, scans: Any, subject: str | None, tr: float | None, session: str, average: bool, confounds: Confounds
     ) -> tuple[Iterator[Batch], float | None, int]:
         """Clean and normalise the scans as in training. Also gives the TR, and the number of scans that were given."""
-        if self._known.importer in ("cc2017", "webvid"):
+        if has_own_cleaning(self._known.importer):
             raise UserError(
                 f"`prepare {self._known.importer}` cleans scans in its own way. Use `predict` on its store."
             )
@@ -189,7 +190,7 @@ class Decoder:
             for name in self.subjects
             if name in given
         }
-        name, first = next(iter(viewers.items()))
+        first_subject, first = next(iter(viewers.items()))
         if any((viewer.n_rows, viewer.tr) != (first.n_rows, first.tr) for viewer in viewers.values()):
             counts = {subject: viewer.n_rows for subject, viewer in viewers.items()}
             raise UserError(f"pooled subjects need equally many scans at one TR, and have {counts}. Cut them alike.")
@@ -198,10 +199,10 @@ class Decoder:
             device, count = self._device, len(numbers)
             showings = [{s: viewer.samples[number].to(device) for s, viewer in viewers.items()} for number in numbers]
             samples = Batch(
-                subjects=[name] * count,
+                subjects=[first_subject] * count,
                 names=list(map(str, numbers)),
                 trs=[first.tr] * count,
-                scans=[showing[name] for showing in showings],
+                scans=[showing[first_subject] for showing in showings],
                 repeats=[first.n_rows if average and not first.tr else 1] * count,
                 lacks_baseline=[any(viewer.lacks_baseline for viewer in viewers.values())] * count,
                 viewers=showings if len(viewers) > 1 else [],
@@ -209,7 +210,8 @@ class Decoder:
             self._model.select_adapters(samples)
             return samples
 
-        return map(batch, BatchSampler(range(len(first.samples)), TRIALS_PER_BATCH, False)), first.tr, first.n_rows
+        sample_numbers = BatchSampler(range(len(first.samples)), TRIALS_PER_BATCH, drop_last=False)
+        return map(batch, sample_numbers), first.tr, first.n_rows
 
     def _viewer(
         self, scans: Any, subject: str, tr: float | None, session: str, average: bool, confounds: Confounds
@@ -225,8 +227,8 @@ class Decoder:
 
     def _picture(self, shot: DecodedShot) -> Image.Image | None:
         if self._renderer is None:
-            known = self._known
-            self._renderer = build_renderer(self._model, known, self._device, self._gallery, known.simulated)
+            provenance = self._known
+            self._renderer = build_renderer(self._model, provenance, self._device, self._gallery, provenance.simulated)
         return None if shot.caption == "" else self._renderer.picture(shot)
 
 

@@ -1,4 +1,4 @@
-"""Short names for every kind of plug-in, and their typed constructors as the config schema.
+"""The registry gives every plug-in a short name, and checks its options against its typed constructor.
 
 A spec is a name, or a mapping of ``name`` and the class's keyword-only constructor arguments. Configs and
 checkpoints hold specs, never import paths, so they can only ever name a registered class.
@@ -13,13 +13,28 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
-import pydantic
-
 from fmri_decode.errors import UserError
 
 Spec = str | dict[str, Any]
 
 BUILT_IN = {
+    "importer": {
+        "runs": "importers.built_in:RunsImporter",
+        "bids": "importers.built_in:BidsImporter",
+        "trials": "importers.built_in:TrialsImporter",
+        "nsd": "importers.built_in:NsdImporter",
+        "cc2017": "importers.built_in:Cc2017Importer",
+        "webvid": "importers.built_in:WebVidImporter",
+        "phantom": "importers.built_in:PhantomImporter",
+    },
+    "datamodule": {
+        "store": "datamodules.store_data:StoreDataModule",
+        "nsd": "datamodules.published:NsdDataModule",
+        "cc2017": "datamodules.published:Cc2017DataModule",
+        "cc2017-syn": "datamodules.published:Cc2017SynDataModule",
+        "webvid": "datamodules.published:WebVidDataModule",
+        "webvid-syn": "datamodules.published:WebVidSynDataModule",
+    },
     "encoder": {
         "mlp": "models.encoders:MlpEncoder",
         "glfa": "models.glfa:GlfaEncoder",
@@ -87,27 +102,31 @@ BUILT_IN = {
 
 @dataclass(frozen=True)
 class PlugIn:
-    """Marks a constructor argument as a nested spec: ``Annotated[Spec, PlugIn("segmenter")]``."""
+    """This marks a constructor argument as a nested spec: ``Annotated[Spec, PlugIn("segmenter")]``."""
 
     kind: str
 
 
 @dataclass(frozen=True)
 class TargetName:
-    """Marks a task's option as naming one or more of `model.targets`, which are then computed for it."""
+    """This marks a task's option as naming one or more of `model.targets`, which are then computed for it."""
 
 
 def entries(kind: str) -> dict[str, metadata.EntryPoint]:
-    """Ours, and those of other packages in the entry-point group ``fmri_decode.<kind>s``. Imports nothing."""
+    """List the plug-ins of a kind by name, without importing them.
+
+    They are the built-in ones, and those of other packages in the entry-point group ``fmri_decode.<kind>s``.
+    """
     group = f"fmri_decode.{kind}s"
-    found = {name: metadata.EntryPoint(name, f"fmri_decode.{value}", group) for name, value in BUILT_IN[kind].items()}
+    by_name = {name: metadata.EntryPoint(name, f"fmri_decode.{path}", group) for name, path in BUILT_IN[kind].items()}
     for entry in _installed(_import_folders()).select(group=group):
-        if found.setdefault(entry.name, entry).value != entry.value:
+        first_claim = by_name.setdefault(entry.name, entry)
+        if first_claim.value != entry.value:
             raise UserError(
-                f"the {kind} name {entry.name!r} is claimed by both {found[entry.name].value} and "
+                f"the {kind} name {entry.name!r} is claimed by both {first_claim.value} and "
                 f"{entry.value}. Uninstall or rename one."
             )
-    return found
+    return by_name
 
 
 def _import_folders() -> tuple[tuple[str, int], ...]:
@@ -123,17 +142,26 @@ def _installed(import_folders: tuple[tuple[str, int], ...]) -> Any:
 
 
 def lookup(kind: str, name: object) -> Any:
-    found = entries(kind)
-    if not isinstance(name, str) or name not in found:
+    """Import the class that is registered under a name."""
+    available = entries(kind)
+    if not isinstance(name, str) or name not in available:
         raise UserError(
-            f"there is no {kind} named {name!r}. Set `name` to one of {', '.join(sorted(found))}, or "
+            f"there is no {kind} named {name!r}. Set `name` to one of {', '.join(sorted(available))}, or "
             "install the package that provides it."
         )
-    return found[name].load()
+    return available[name].load()
+
+
+def summary(kind: str, name: str) -> str:
+    """Give the first line of a plug-in's docstring or, if it has none, its import path."""
+    description = lookup(kind, name).__doc__ or entries(kind)[name].value
+    return description.strip().splitlines()[0]
 
 
 def complete(kind: str, spec: object, default_name: str | None = None) -> dict[str, Any]:
     """Check a spec against its constructor and fill in the defaults, as plain values. Builds nothing."""
+    import pydantic  # too slow to import for `decode-cli prepare --help`
+
     given = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
     name = given.pop("name", default_name)
     constructor = lookup(kind, name).__init__
@@ -144,8 +172,9 @@ def complete(kind: str, spec: object, default_name: str | None = None) -> dict[s
         if parameter.kind is parameter.KEYWORD_ONLY
     }
     config = pydantic.ConfigDict(extra="forbid", protected_namespaces=(), allow_inf_nan=False)
+    schema = pydantic.create_model(str(name), __config__=config, **fields)
     try:
-        options = pydantic.create_model(str(name), __config__=config, **fields)(**given).model_dump(mode="json")
+        options = schema(**given).model_dump(mode="json")
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         key = problem["loc"][0]
@@ -164,7 +193,7 @@ def complete(kind: str, spec: object, default_name: str | None = None) -> dict[s
 
 
 def target_names(task: Mapping[str, Any], kind: str = "task") -> list[str]:
-    """The targets that a task's completed spec asks for."""
+    """List the targets that a task's completed spec asks for."""
     values = (task[key] for key in _marked(lookup(kind, task["name"]).__init__, TargetName))
     return [name for value in values for name in ([value] if isinstance(value, str) else value or ())]
 

@@ -4,9 +4,10 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
-from commands import cli, fit, fit_command, predict
+from commands import cli, fit, fit_command, predict, refused
 from lab import read_lines
 from places import ROOT
 from processes import CLIPPING, gradients, record, succeed
@@ -14,11 +15,37 @@ from processes import CLIPPING, gradients, record, succeed
 from fmri_decode.evaluation.pair import Pair, Shown
 
 
-@pytest.mark.slow
-def test_an_installed_package_adds_an_encoder_and_a_task(tiny, runs, tmp_path, monkeypatch):
-    options = ["--no-deps", "--no-build-isolation", "--no-index", "--target", tmp_path / "site"]
+@pytest.fixture(scope="module")
+def example_site(tmp_path_factory):
+    """A folder in which the example package is installed."""
+    site = tmp_path_factory.mktemp("site")
+    options = ["--no-deps", "--no-build-isolation", "--no-index", "--target", site]
     subprocess.run([sys.executable, "-m", "pip", "install", *options, ROOT / "examples/plug-in"], check=True)
-    monkeypatch.syspath_prepend(tmp_path / "site")
+    return site
+
+
+@pytest.mark.slow
+def test_an_installed_package_adds_a_data_set_and_a_closed_form_method(example_site, tmp_path, monkeypatch):
+    assert "invalid choice" in refused("prepare", "npz")
+    monkeypatch.syspath_prepend(example_site)
+    assert "SUBJECT.npz" in cli("prepare", "--help")
+    rng, categories = np.random.default_rng(0), ["a face", "a house", "a chair"] * 10
+    for subject, n_voxels in (("01", 20), ("02", 25)):
+        betas = np.tile(rng.normal(size=(3, n_voxels)), (10, 1)) + 0.2 * rng.normal(size=(30, n_voxels))
+        splits = ["train"] * 18 + ["val"] * 6 + ["test"] * 6
+        np.savez(tmp_path / subject, betas=betas, category=categories, split=splits)
+    store = tmp_path / "study.h5"
+    cli("prepare", "npz", tmp_path, "--out", store)
+
+    method = ["--model.encoder", "none", "--model.tasks.centroid", "{}", "--model.renderer", "none"]
+    lines = read_lines(predict(fit([], store, tmp_path / "run", *method), store, tmp_path / "out"))
+    decoded = {(line["subject"], line["name"]): line["shots"][0]["caption"] for line in lines}
+    assert decoded == {(subject, f"trial-{n}"): categories[n] for subject in ("01", "02") for n in range(24, 30)}
+
+
+@pytest.mark.slow
+def test_an_installed_package_adds_an_encoder_and_a_task(example_site, tiny, runs, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(example_site)
     assert "word_count" in cli("modules")
     added = ["--model.encoder", "{name: tanh, width: 8}", "--model.tasks.word_count", "{}"]
     best = fit(tiny.mindshot, runs, tmp_path / "run", *added)

@@ -1,35 +1,39 @@
 """`decode-cli fetch` downloads every model that a config needs, for nodes that cannot reach the internet."""
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from fmri_decode import configs, registry
-from fmri_decode.annotation.methods import DEFAULT_MODELS
-from fmri_decode.checkpoints.checkpoint import Checkpoint
+from fmri_decode.commands.common.metric_options import TEST_METRICS, metric_specs
+from fmri_decode.commands.common.parser import Parser
 from fmri_decode.errors import UserError
-from fmri_decode.inference.model_config import complete_plug_ins
-from fmri_decode.pretrained import availability
-from fmri_decode.pretrained.declarations import PretrainedModel, merged, models_of, rendering_models, training_models
 
 log = logging.getLogger(__name__)
 
 
-def fetch(
-    ckpt_path: Path | None, metrics: Sequence[registry.Spec], annotate: str | None, options: Sequence[str]
-) -> None:
-    """Nothing is loaded, so a login node will do. All models are tried before a failure is reported."""
-    config, unknown = configs.gather(options)
-    if unknown:
-        raise UserError(f"`fetch` takes --config and --model options, and not {unknown[0]}. Leave it out.")
-    if ckpt_path:
-        config = configs.merge(Checkpoint.read(ckpt_path).config, config)
+def main(arguments: list[str]) -> None:
+    """Download the models that a --config needs. Nothing is loaded, so a login node will do."""
+    options, config_arguments = _parser().parse_known_args(arguments)
+
+    from fmri_decode.annotation.methods import DEFAULT_MODELS
+    from fmri_decode.evaluation.scoring import complete_metrics
+    from fmri_decode.inference.model_config import complete_plug_ins
+    from fmri_decode.pretrained import availability, declarations
+
+    metrics = complete_metrics(metric_specs(options.metrics))
+    config = _config(options.ckpt_path, config_arguments)
     specs = complete_plug_ins(config.get("model") or {})
-    models = [*training_models(specs), *rendering_models(specs)] if "model" in config else []
-    models += [PretrainedModel(DEFAULT_MODELS[annotate])] if annotate else []
-    for spec in metrics:
-        models += models_of("metric", registry.complete("metric", spec), specs)
-    models, failures = merged(models), []
+    models = []
+    if "model" in config:
+        models += declarations.training_models(specs) + declarations.rendering_models(specs)
+    if options.annotate:
+        models.append(declarations.PretrainedModel(DEFAULT_MODELS[options.annotate]))
+    for metric in metrics:
+        models += declarations.models_of("metric", registry.complete("metric", metric), specs)
+    models = declarations.merged(models)
+
+    failures = []  # all models are tried before a failure is reported
     for model in models:
         try:
             log.info("%s: %s", model.name, availability.download(model))
@@ -37,3 +41,20 @@ def fetch(
             failures.append(f"  {error}")
     if failures:
         raise UserError("\n".join([f"{len(failures)} of {len(models)} models could not be fetched:", *failures]))
+
+
+def _config(ckpt_path: Path | None, config_arguments: list[str]) -> dict[str, Any]:
+    from fmri_decode.checkpoints.checkpoint import Checkpoint
+
+    config, unknown = configs.gather(config_arguments)
+    if unknown:
+        raise UserError(f"`fetch` takes --config and --model options, and not {unknown[0]}. Leave it out.")
+    return configs.merge(Checkpoint.read(ckpt_path).config, config) if ckpt_path else config
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="decode-cli fetch", description=main.__doc__, allow_abbrev=False)
+    parser.add_argument("--ckpt_path", type=Path, help="those of this checkpoint, at its revisions")
+    parser.add_argument("--metrics", nargs="+", default=TEST_METRICS, help="and of these metrics (default: of `test`)")
+    parser.add_argument("--annotate", choices=["keyframe", "mimevis"], help="and this method's captioner")
+    return parser

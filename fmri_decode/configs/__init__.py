@@ -1,8 +1,10 @@
-"""Presets, config files and command-line overrides, merged into one config. Imports no torch."""
+"""This module merges presets, config files and single options into one config. It imports no torch."""
 
 import functools
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from fmri_decode.errors import UserError
 PRESETS = Path(__file__).parent
 MAX_BYTES = 1 << 20
 SECTIONS = ("model", "data", "trainer")
+ROLES = {"method": 0, "data": 1, "variant": 1, "data_variant": 2}
+"""A preset says what it is under the key `role`. It must not follow one with a higher number, which it would undo."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -29,12 +33,18 @@ class _Loader(yaml.SafeLoader):
 
 
 def presets() -> dict[str, Path]:
+    """List the presets' files by the names that `--config` takes."""
     paths = sorted(PRESETS.glob("*.yaml")) + sorted(PRESETS.glob("*/*.yaml"))
     return {path.relative_to(PRESETS).with_suffix("").as_posix(): path for path in paths}
 
 
 def read_config(name: str) -> dict[str, Any]:
-    """A preset by name, or else a YAML file."""
+    """Read the options of the preset with this name, or else of a YAML file."""
+    config, _ = _read_with_role(name)
+    return config
+
+
+def _read_with_role(name: str) -> tuple[dict[str, Any], str | None]:
     path = presets().get(name, Path(name))
     if not path.is_file():
         raise UserError(f"--config {name}: no such file or preset. `decode-cli modules` lists them.")
@@ -46,11 +56,14 @@ def read_config(name: str) -> dict[str, Any]:
     if config.get("data", {}).get("subjects") is not None:  # YAML reads 01 as the number 1, and 010 as 8
         names = yaml.load(path.read_bytes(), yaml.BaseLoader)["data"]["subjects"]
         config["data"]["subjects"] = _as_names(names, f"{path}: data.subjects")
-    return config
+    role = config.pop("role", None)
+    if role not in (None, *ROLES):
+        raise UserError(f"{path}: role is {role!r}. Set it to one of {', '.join(ROLES)}, or leave it out.")
+    return config, role
 
 
 def merge(base: Any, overlay: Any) -> Any:
-    """``overlay`` on ``base``, key by key. Naming another plug-in or class drops the old one's options."""
+    """Put ``overlay`` on ``base``, key by key. Naming another plug-in or class drops the old one's options."""
     if isinstance(base, str) and isinstance(overlay, dict) and "class_path" not in overlay:
         base = {"name": base}
     if not (isinstance(base, dict) and isinstance(overlay, dict)):
@@ -60,35 +73,76 @@ def merge(base: Any, overlay: Any) -> Any:
     return base | {key: merge(base.get(key), value) for key, value in overlay.items()}
 
 
-def gather(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
-    """Merge each ``--config`` in order, and then each ``--model.*`` and ``--data.subjects``.
+@dataclass(frozen=True)
+class Arguments:
+    """These are a command's arguments, sorted into layers of config and those that are left for another parser."""
 
-    It returns the config and the other arguments.
-    jsonargparse would replace a mapping of plug-ins whole, where an overlay should change one option of one.
+    methods: list[dict[str, Any]]
+    """These are the configs up to the last whose role is `method`."""
+    overlays: list[dict[str, Any]]
+    """These are the later configs, and then the single options."""
+    data_name: Any
+    """This is the last `data.name` given, or None. The layers lack it, as a new name must not drop other options."""
+    others: list[str]
+
+    def merged(self, data_settings: dict[str, Any] | None = None) -> dict[str, Any]:
+        """Merge the layers in order. A DataModule's ``data_settings`` go between the methods and the overlays."""
+        settings = [{"data": data_settings}] if data_settings else []
+        return functools.reduce(merge, [*self.methods, *settings, *self.overlays], {})
+
+
+def read_arguments(arguments: Sequence[str], verbatim: Collection[str] = ()) -> Arguments:
+    """Read each ``--config``, ``--model.*``, ``--data.subjects`` and ``--data.name``, and the ``verbatim`` options.
+
+    The values of the last stay text. jsonargparse cannot be left to read the others, because it would replace a mapping
+    of plug-ins whole, where an overlay should change one option of one.
     """
-    config: dict[str, Any] = {}
-    others, names, single_options = [], [], []
+    files, single_options, others = [], [], []
+    roles: list[tuple[str, str]] = []
+    n_methods = 0
     remaining = iter(arguments)
     for argument in remaining:
         option, has_value, value = argument.partition("=")
-        if not re.fullmatch(r"-c|--config|--data\.subjects|--model(\..+)?", option):
+        if not (option in verbatim or re.fullmatch(r"-c|--config|--data\.(subjects|name)|--model(\..+)?", option)):
             others.append(argument)
             continue
         if not has_value and (value := next(remaining, "--")).startswith("--"):
             raise UserError(f"{option} needs a value.")
-        if option == "--data.subjects":
-            single_options.append({"data": {"subjects": subject_names(value, option)}})
-        elif option.startswith("--model"):
-            overlay = parse_yaml(value, option)
-            for key in reversed(option[2:].split(".")):
-                overlay = {key: overlay}
-            single_options.append(overlay)
-        else:
-            config = merge(config, read_config(value))
-            names.append(value)
-    config = functools.reduce(merge, single_options, config)
-    _check_order([name for name in names if name in presets()])
-    return config, others
+        if option not in ("-c", "--config"):
+            single_options.append(_single_option(option, value))
+            continue
+        config, role = _read_with_role(value)
+        files.append(config)
+        if role:
+            roles.append((value, role))
+        if role == "method":
+            n_methods = len(files)
+    _check_order(roles)
+    data_name = None
+    for layer in (*files, *single_options):
+        data_name = layer.get("data", {}).pop("name", data_name)
+    return Arguments(files[:n_methods], files[n_methods:] + single_options, data_name, others)
+
+
+def gather(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """Merge each ``--config`` in order and then the single options. Return that config and the other arguments."""
+    given = read_arguments(arguments)
+    config = given.merged()
+    if given.data_name is not None:
+        config = merge(config, {"data": {"name": given.data_name}})
+    return config, given.others
+
+
+def _single_option(option: str, text: str) -> dict[str, Any]:
+    """Turn ``--a.b value`` into the config ``{a: {b: value}}``."""
+    value: Any = text
+    if option == "--data.subjects":
+        value = subject_names(text, option)
+    elif option.startswith("--model"):
+        value = parse_yaml(text, option)
+    for key in reversed(option.removeprefix("--").split(".")):
+        value = {key: value}
+    return value
 
 
 def subject_names(text: str, source: str) -> list[str] | None:
@@ -108,15 +162,15 @@ def _as_names(value: Any, source: str) -> list[str]:
     return names
 
 
-def _check_order(names: list[str]) -> None:
-    """Refuse an order of presets in which a later one would silently undo an earlier one."""
-    ranks = [2 if n.startswith("ablations/data-") else "/" in n or "model" not in read_config(n) for n in names]
-    for index in range(1, len(names)):
-        if ranks[index] < ranks[index - 1]:
-            raise UserError(f"--config {names[index]} would undo {names[index - 1]}. Give them in the other order.")
+def _check_order(roles: Sequence[tuple[str, str]]) -> None:
+    """Refuse an order of (name, role) pairs in which a later config would silently undo an earlier one."""
+    for (earlier, earlier_role), (later, later_role) in itertools.pairwise(roles):
+        if ROLES[later_role] < ROLES[earlier_role]:
+            raise UserError(f"--config {later} would undo {earlier}. Give them in the other order.")
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
+    """Parse YAML without building any object that it names. An error says that the text came from ``source``."""
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:

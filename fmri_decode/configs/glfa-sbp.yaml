@@ -1,4 +1,5 @@
 # GLFA's last stage with MindShot's boundary predictor, on flat maps. For a GPU.
+role: method
 model:
   encoder: {name: glfa, n_scans: 5, alignment_kernel: 13, checkpointing: true, weights: null}
   targets:

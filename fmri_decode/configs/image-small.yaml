@@ -1,4 +1,5 @@
 # Our recipe for trials, on a laptop: ridge as evidence, a prior from the training pictures, and a confidence for each.
+role: method
 model:
   encoder: none
   targets:

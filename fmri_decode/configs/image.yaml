@@ -1,4 +1,5 @@
 # image-small with larger models. Stable Diffusion 1.4 generates from the caption and the decoded latent, on a GPU.
+role: method
 model:
   encoder: none
   targets:

@@ -1,4 +1,5 @@
 # MindShot on voxels, sized for a laptop CPU.
+role: method
 model:
   encoder: {name: mlp, width: 128, depth: 0, voxel_dropout: 0.3, scan_noise: 1.0, sample_noise: 0.25}
   targets:

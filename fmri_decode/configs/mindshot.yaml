@@ -1,4 +1,5 @@
 # MindShot at the paper's size, on flat maps. For a GPU.
+role: method
 model:
   # Set `weights` to GLFA's pretrained-fmri-encoder.pth, which the paper starts from.
   encoder: {name: glfa, n_scans: null, mapper_hidden: 257, checkpointing: true, weights: null}

@@ -1,4 +1,5 @@
 # MindVideo's last stage, on one subject's voxels. For a GPU.
+role: method
 model:
   encoder: {name: mindvideo, n_scans: 2, next_scan: true, checkpointing: true, weights: null}
   targets:

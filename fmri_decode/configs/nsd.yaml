@@ -1,4 +1,5 @@
 # Data settings, to follow a method: NSD with single training trials, as in SynMind.
+role: data
 data:
   prefer: trials
   average_repeats: false

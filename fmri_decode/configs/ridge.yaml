@@ -1,4 +1,5 @@
 # The linear baseline, for runs and for trials.
+role: method
 model:
   encoder: none
   targets:

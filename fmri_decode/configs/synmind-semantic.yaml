@@ -1,4 +1,5 @@
 # SynMind*: the paper's semantic branch alone, rendered by Stable Diffusion 1.4. For a GPU.
+role: method
 model:
   encoder: {name: mlp, width: 4096, depth: 0}
   targets:

@@ -1,4 +1,5 @@
 # SynMind sized for a laptop CPU. It draws its pictures itself, with no generator.
+role: method
 model:
   encoder: {name: mlp, width: 128, depth: 0, voxel_dropout: 0.3, scan_noise: 0.5}
   targets:

@@ -1,4 +1,5 @@
 # SynMind at the paper's size: MindEye2's unCLIP picture, refined by Stable Diffusion 1.4. For a large GPU.
+role: method
 model:
   encoder: {name: mlp, width: 4096, depth: 0}
   targets:

@@ -1,4 +1,5 @@
 # Our recipe for runs, on a laptop: ridge as evidence, whole-run segmentation, and a confidence for each shot.
+role: method
 model:
   encoder: none
   targets:

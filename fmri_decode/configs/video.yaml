@@ -1,4 +1,5 @@
 # video-small with a larger code and text model, and ModelScope's video from each caption. Rendering needs a GPU.
+role: method
 model:
   encoder: none
   targets:

@@ -32,6 +32,7 @@ class NoiseTask(Task):
     """
 
     loss_names = ("mse",)
+    has_video_generator = True  # which the renderer `video` then uses in place of its own
 
     def __init__(
         self,

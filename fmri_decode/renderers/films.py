@@ -1,4 +1,4 @@
-"""Generated video: each shot is made alone, and the shots are joined by their durations (MindShot section 3.4)."""
+"""These renderers generate each shot alone, and join the shots by their durations (MindShot section 3.4)."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,7 +13,6 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from fmri_decode import registry
 from fmri_decode.errors import UserError
-from fmri_decode.lightning_modules.noise import NoiseTask
 from fmri_decode.models.precision import gpu_has_bf16
 from fmri_decode.predictions import CONDITION, NEGATIVE, SYNTHETIC, Decoded, DecodedShot, embeddings_of
 from fmri_decode.pretrained import hub
@@ -26,13 +25,13 @@ Side = Annotated[int, Field(gt=0, multiple_of=8)]
 
 
 class FilmRenderer(Renderer):
-    """Writes bare frames, ready to be scored. A blank shot is grey, and a trial is a single frame."""
+    """This writes bare frames, ready to be scored. A blank shot is grey, and a trial is a single frame."""
 
     def __init__(self, context: RenderContext, size: tuple[int, int], fps: int, synthetic_fps: int) -> None:
         self._size, self._rates, self._simulated = size, (fps, synthetic_fps), context.simulated
 
     def frames(self, shot: DecodedShot, n_frames: int) -> Iterable[Image.Image]:
-        """Exactly ``n_frames`` of a shot that is not blank."""
+        """Generate exactly ``n_frames`` of a shot that is not blank."""
         raise NotImplementedError
 
     def render(self, samples: Sequence[Decoded], paths: Sequence[Path]) -> None:
@@ -44,9 +43,8 @@ class FilmRenderer(Renderer):
             # Rounding the cuts, not the lengths, keeps a long run from drifting.
             ends = np.round(np.cumsum([shot.n_scans for shot in sample.shots]) * sample.tr * fps).astype(int)
             counts = np.diff([0, *ends[:-1], max(1, ends[-1])]).tolist()
-            write_video(
-                path, itertools.chain.from_iterable(map(self._shot, sample.shots, counts)), fps, self._simulated
-            )
+            frames = itertools.chain.from_iterable(map(self._shot, sample.shots, counts))
+            write_video(path, frames, fps, self._simulated)
 
     def picture(self, shot: DecodedShot) -> Image.Image:
         return next(self._shot(shot, 1))
@@ -59,7 +57,7 @@ class FilmRenderer(Renderer):
 
 
 class VideoRenderer(FilmRenderer):
-    """Generates each shot with ModelScope, or another 3-D UNet, from its caption, its fMRI tokens or both.
+    """Generate each shot with ModelScope, or another 3-D UNet, from its caption, its fMRI tokens or both.
 
     Args:
         model: A diffusers pipeline by hub name or folder. With null, the `noise` task's, with its adapters, or else
@@ -115,8 +113,12 @@ class VideoRenderer(FilmRenderer):
 
     @classmethod
     def needed_models(cls, options: Options, config: Options) -> list[PretrainedModel]:
-        tuned = (t for t in config["tasks"].values() if issubclass(registry.lookup("task", t["name"]), NoiseTask))
-        return named_in(options) or named_in(next(tuned, {})) or [PretrainedModel(MODELSCOPE)]
+        if named := named_in(options):
+            return named
+        for task in config["tasks"].values():
+            if getattr(registry.lookup("task", task["name"]), "has_video_generator", False):
+                return named_in(task)
+        return [PretrainedModel(MODELSCOPE)]
 
     def frames(self, shot: DecodedShot, n_frames: int) -> Iterable[Image.Image]:
         pairs = []
@@ -135,7 +137,7 @@ class VideoRenderer(FilmRenderer):
         )
 
     def _decoded_pair(self, shot: DecodedShot) -> np.ndarray:
-        """(2, n_tokens, width): the condition and its negative."""
+        """Give the condition and its negative, as (2, n_tokens, width)."""
         if self._tokens is None:
             return np.concatenate([embeddings_of([shot], name) for name in (CONDITION, NEGATIVE)])
         aligned, empty = embeddings_of([shot], self._tokens), self._generator.prompts.embed([""])
@@ -146,7 +148,7 @@ class VideoRenderer(FilmRenderer):
 
 
 class PipelineRenderer(FilmRenderer):
-    """Generates each shot from its caption with any diffusers text-to-video pipeline.
+    """Generate each shot from its caption with any diffusers text-to-video pipeline.
 
     A shot that outlasts one call of the pipeline is filled with further calls, on other seeds.
 

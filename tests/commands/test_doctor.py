@@ -14,7 +14,7 @@ import tiny_presets
 import torch
 from commands import call, cli, fit, fit_command, refused
 
-from fmri_decode.commands.diagnosis import memory, step
+from fmri_decode.commands.doctor import memory, step
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.store import BLANK, Store
 from fmri_decode.store.excerpt import write_excerpt
@@ -223,9 +223,9 @@ def test_when_one_runs_out_of_memory_the_others_are_not_left_waiting(tiny, runs,
 
 
 def second_never_starts():
-    from fmri_decode.commands import doctor
+    from fmri_decode.commands.doctor import checks
 
-    doctor.CONNECT_SECONDS = 2
+    checks.CONNECT_SECONDS = 2
     if os.environ["RANK"] == "1":
         sys.exit(0)
 

@@ -18,10 +18,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from fmri_decode import registry
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.checkpoints.migrations import KEY
-from fmri_decode.commands.training.restoring import restore
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.datamodules.streams import WindowStream
 from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.lightning_modules.starts import Restored
 from fmri_decode.store import Store
 
 TASKS = ("boundary", "caption", "align")
@@ -78,7 +78,7 @@ def test_presets_in_an_order_that_would_undo_one(runs, tmp_path, names):
 def test_every_trainable_parameter_gets_a_gradient(tiny, phantom, tmp_path):
     checkpoint = Checkpoint.read(fit(tiny.mindshot, phantom, tmp_path, "--model.encoder.depth", 2))
     model, data = MultiTask(**checkpoint.config["model"]), StoreDataModule(str(phantom))
-    restore(checkpoint, model, data)
+    model.begin(Restored(checkpoint), data)
     data.load_targets(model.embedders(torch.device("cpu")), "fit")
     model.log_dict = model.log = lambda *_, **__: None
     model.training_step(next(iter(data.train_dataloader()))).backward()

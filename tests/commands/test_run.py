@@ -29,11 +29,11 @@ def test_folds_in_time_test_each_scan_once_and_resume(tiny, tmp_path, monkeypatc
     manifest = cinema.write_manifest(tmp_path / "runs.tsv", "ab", {"train": (0, cinema.N_SCANS)})
     arguments, fits = command(manifest, out := tmp_path / "out", tiny, "--lag", 0, "--folds", 3), []
 
-    def stopped_at_the_second_fit(name, options, run=lightning_cli.run):
-        fits.extend([options[options.index("--data.store") + 1]] * (name == "fit"))
-        if name == "fit" and len(fits) == 2:
+    def stopped_at_the_second_fit(step, options, run=lightning_cli.run):
+        fits.extend([options[options.index("--data.store") + 1]] * (step.name == "fit"))
+        if step.name == "fit" and len(fits) == 2:
             raise OSError("the disk is full")
-        run(name, options)
+        run(step, options)
 
     monkeypatch.setattr(lightning_cli, "run", stopped_at_the_second_fit)
     assert "disk is full" in refused(*arguments)
@@ -89,7 +89,7 @@ def test_folds_by_stimulus_with_another_preset(trials, tiny, tmp_path):
 def test_a_launchers_processes_share_the_folds(trials, tiny, tmp_path):
     options = ["--config", "ridge", "--config", tiny.mindshot[1], "--folds", 3, "--metrics", "pixels"]
     cli("run", trials, "--out", tmp_path / "one", *options)
-    hook = processes.record("fmri_decode.commands.run:write_fold", tmp_path / "folds", fold_number)
+    hook = processes.record("fmri_decode.commands.run.analysis:write_fold", tmp_path / "folds", fold_number)
     printed = processes.succeed(["run", trials, "--out", tmp_path / "two", *options], hook, ranks=2)
     folds = {path.stem: torch.load(path) for path in (tmp_path / "folds").iterdir()}
     assert folds == {"0-0": 0, "1-0": 1, "0-1": 2}

@@ -13,7 +13,9 @@ import tempfile
 import traceback
 
 PRELOADED = [
-    "fmri_decode.commands.training.lightning_cli",
+    "fmri_decode.commands.fit",
+    "fmri_decode.commands.predict",
+    "fmri_decode.commands.test",
     "fmri_decode.lightning_modules.evidence",
     "fmri_decode.pretrained.open_clip_embedders",
     "fmri_decode.renderers.diffusion",

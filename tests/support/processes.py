@@ -25,7 +25,9 @@ CLIPPING = "fmri_decode.lightning_modules.multitask:MultiTask.configure_gradient
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
     [
-        "fmri_decode.commands.training.lightning_cli",
+        "fmri_decode.commands.fit",
+        "fmri_decode.commands.predict",
+        "fmri_decode.commands.test",
         "fmri_decode.lightning_modules.caption",
         "fmri_decode.lightning_modules.noise",
         "fmri_decode.renderers.diffusion",

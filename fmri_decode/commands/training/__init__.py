@@ -1,1 +1,1 @@
-"""The commands that run on a Lightning `Trainer`: `fit`, `adapt`, `validate`, `test` and `predict`."""
+"""These modules serve the commands built on LightningCLI: fit, adapt, validate, test and predict."""

@@ -1,6 +1,5 @@
-"""`decode-cli adapt`: a fit of new subjects alone, on top of a trained model."""
+"""This module turns `decode-cli adapt` into a fit of new subjects alone, on top of a trained model."""
 
-import argparse
 from pathlib import Path
 from typing import Any
 
@@ -18,35 +17,34 @@ USAGE = "decode-cli adapt --ckpt_path CKPT --data.store STORE --trainer.default_
 OPTIMISER_OPTIONS = {"learning_rate", "weight_decay", "warmup", "schedule", "loss_weights", "shard_optimizer"}
 
 
-def as_fit(config: dict[str, Any], arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
-    """The config and the other arguments of the `fit` that does it."""
-    parser = argparse.ArgumentParser(usage=USAGE, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("--ckpt_path", type=Path, help="the trained model")
-    parser.add_argument("--data.store", dest="store", help="its subjects that the model lacks are added")
-    parser.add_argument("--data.subjects", help="add only these")
-    parser.add_argument("--lora_rank", type=int, default=0, help="also train adapters on the shared layers")
-    given, others = parser.parse_known_args(arguments)
-    if not (given.ckpt_path and given.store) or given.lora_rank < 0:
+def as_fit(given: dict[str, Any]) -> dict[str, Any]:
+    """Turn the config that `adapt` was ``given`` into that of the fit which adds the new subjects."""
+    config = dict(given)
+    parent_path, lora_rank = config.pop("ckpt_path", None), str(config.pop("lora_rank", 0))
+    store_path = config.get("data", {}).get("store")
+    if not (parent_path and store_path and lora_rank.isdecimal()):
         raise UserError(f"give a checkpoint, a store, and a --lora_rank of 0 or more if any: {USAGE}")
-    parent, store = Checkpoint.read(given.ckpt_path), Store(given.store, OWN_CAPTIONS)
+    parent, store = Checkpoint.read(Path(parent_path)), Store(store_path, OWN_CAPTIONS)
     wanted = config.get("data", {}).get("subjects") or list(store.subjects)
     if unknown := set(wanted) - store.subjects.keys():
         raise UserError(f"{store.path} has no subject {min(unknown)!r}. It has {list(store.subjects)}.")
     kind, known = parent.info.kind, parent.info.n_voxels
-    if not (new := [s for s in store.subjects if s in wanted and s not in known and store.select("train", kind, s)]):
+    untrained = [subject for subject in store.subjects if subject in wanted and subject not in known]
+    new_subjects = [subject for subject in untrained if store.select("train", kind, subject)]
+    if not new_subjects:
         raise UserError(
             f"{store.path} has no new subject with training {kind}; the model knows {list(known)}. "
             "Give a new person a name of their own."
         )
     if config.get("model", {}).keys() - OPTIMISER_OPTIONS:
         raise UserError("`adapt` keeps the model as it is. Of its options, change only those of the optimiser.")
-    groups = [*(parent.config["model"].get("adapted") or ()), {"subjects": new, "lora_rank": given.lora_rank}]
-    own = {
-        "model": {"adapted": groups},
-        "data": {"store": given.store, "prefer": kind},
-        "adapt_from": str(given.ckpt_path),
+    earlier_groups = parent.config["model"].get("adapted") or ()
+    adaptation = {
+        "model": {"adapted": [*earlier_groups, {"subjects": new_subjects, "lora_rank": int(lora_rank)}]},
+        "data": {"prefer": kind},
+        "adapt_from": str(parent_path),
     }
-    return configs.merge(configs.merge(parent.config, config), own), others
+    return configs.merge(configs.merge(parent.config, config), adaptation)
 
 
 def needs_no_steps(model: MultiTask, data: StoreDataModule) -> bool:

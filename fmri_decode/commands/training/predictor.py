@@ -1,4 +1,4 @@
-"""Decoding a store's test split into a folder, plainly or as a control."""
+"""This module decodes a store's test split into a folder, plainly or as a control."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ from fmri_decode.renderers.writer import FolderWriter
 
 @dataclass
 class Predictor:
-    """``model`` and ``data`` have been restored from ``checkpoint``."""
+    """This decodes the test split of ``data`` with ``model``. Both have been restored from ``checkpoint``."""
 
     trainer: Trainer
     model: MultiTask
@@ -109,7 +109,7 @@ class _Write(Callback):
 def _marks(
     sample: Sample, seen: set[tuple[str, str]], films: Mapping[tuple[str, str], list[Span]], common: dict[str, Any]
 ) -> dict[str, Any]:
-    """What a line says of where its scans are from.
+    """Say where a sample's scans are from, for its line of the predictions.
 
     ``seen`` names the recordings met in training, and ``films`` has the seconds in which others show its film.
     """

@@ -1,4 +1,4 @@
-"""Describing a fit for its checkpoints, and refusing to resume one with other options."""
+"""This module describes a fit for its checkpoints, and refuses to resume one with other options."""
 
 import inspect
 import uuid
@@ -44,7 +44,7 @@ FIXED_ON_RESUME = (
 
 
 def describe_run(config: dict[str, Any], model: MultiTask, data: StoreDataModule, trainer: Trainer) -> dict[str, Any]:
-    """The entry that makes a checkpoint self-contained, from the run's full config as plain values."""
+    """Make the entry that makes a checkpoint self-contained, from the run's full config as plain values."""
     assert model.info is not None
     pinned = {"model": config["model"] | model.specs, "data": config["data"] | {"store": data.provenance.store}}
     config = plain_config(config | pinned)
@@ -67,11 +67,8 @@ def check_unchanged(checkpoint: Checkpoint, entry: dict[str, Any]) -> None:
         "model": _defaults(MultiTask),
         "data": _defaults(StoreDataModule) | {"synthesis": asdict(Synthesis()), "augmentation": asdict(Augmentation())},
     }
-    then = merge(defaults, checkpoint.config | {"model": complete_plug_ins(checkpoint.config["model"])})
-    old, new = (
-        dict(_flattened(c | {"trainer": {key: c["trainer"].get(key) for key in FIXED_ON_RESUME}}))
-        for c in (then, entry["config"])
-    )
+    trained_with = checkpoint.config | {"model": complete_plug_ins(checkpoint.config["model"])}
+    old, new = _comparable(merge(defaults, trained_with)), _comparable(entry["config"])
     for key in sorted(old.keys() | new.keys()):
         is_free = key.startswith(FREE_ON_RESUME) or (key.endswith(".revision") and old.get(key) is None)
         if old.get(key) != new.get(key) and not is_free:
@@ -84,6 +81,12 @@ def check_unchanged(checkpoint: Checkpoint, entry: dict[str, Any]) -> None:
             f"the store's model-labelled captions have changed since {checkpoint.path} was trained. Restore them, or "
             "start a new fit with --init_from."
         )
+
+
+def _comparable(config: dict[str, Any]) -> dict[str, Any]:
+    """Give a config's options by their dotted names, with only those of the trainer that must not change."""
+    trainer = {key: config["trainer"].get(key) for key in FIXED_ON_RESUME}
+    return dict(_flattened(config | {"trainer": trainer}))
 
 
 def _defaults(constructor: type) -> dict[str, Any]:

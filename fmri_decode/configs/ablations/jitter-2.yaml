@@ -1,2 +1,3 @@
 # For predict or test, Table 8: each predicted cut is moved by two scans.
+role: variant
 model: {tasks: {boundary: {jitter: 2}}}

@@ -1,2 +1,3 @@
 # After mindshot, Table 10: no noise prediction.
+role: variant
 model: {tasks: {noise: null}}

@@ -1,4 +1,5 @@
 # After glfa: contrastive training of the encoder, with no alignment layer.
+role: variant
 model:
   encoder: {alignment_kernel: null, dropout: 0.6}
   targets:

@@ -1,4 +1,5 @@
 # After mindvideo: masked pretraining.
+role: variant
 model:
   tasks:
     noise: null

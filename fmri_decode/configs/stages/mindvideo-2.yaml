@@ -1,4 +1,5 @@
 # After mindvideo: contrastive training of the encoder.
+role: variant
 model:
   encoder: {dropout: 0.6, voxel_dropout: 0.2}
   targets:

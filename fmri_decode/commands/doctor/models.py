@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from fmri_decode.commands.diagnosis.report import size
+from fmri_decode.commands.doctor.report import size
 from fmri_decode.errors import UserError
 from fmri_decode.pretrained import availability
 from fmri_decode.pretrained.declarations import PretrainedModel, merged, rendering_models, training_models

@@ -1,4 +1,4 @@
-"""`decode-cli run`: from a study or a store to a report, cross-validated if asked."""
+"""This module does the work of `decode-cli run`: it imports the data, fits and decodes each fold, and reports."""
 
 import itertools
 import json
@@ -14,9 +14,12 @@ from typing import Any
 import numpy as np
 
 from fmri_decode import configs, registry
-from fmri_decode.commands.evaluation import metric_specs
-from fmri_decode.commands.sources import Source
+from fmri_decode.commands.common.metric_options import metric_specs
+from fmri_decode.commands.fit import FitCommand
+from fmri_decode.commands.predict import PredictCommand
+from fmri_decode.commands.run.sources import Source
 from fmri_decode.commands.training import lightning_cli
+from fmri_decode.commands.training.resolution import data_settings
 from fmri_decode.datamodules.pooling import NothingToPool
 from fmri_decode.distributed import collectives
 from fmri_decode.distributed.launch import working_alone
@@ -42,7 +45,7 @@ SET_HERE = ("--data.store", "--trainer.default_root_dir", "--ckpt_path", "--trai
 QUIET = ["--trainer.enable_model_summary", "false"]
 
 
-def run(
+def analyse(
     source: Source,
     out: Path,
     folds: int | None,
@@ -58,7 +61,7 @@ def run(
     specs = complete_metrics(metric_specs(metrics))
     if taken := [option for option in options if option.partition("=")[0] in SET_HERE]:
         raise UserError(f"`run` sets {taken[0]} itself, and fits each fold on one device. Leave it out, or use `fit`.")
-    configs.gather(options)  # a mistyped config is refused before the import
+    data_settings(configs.read_arguments(options).data_name)  # a mistyped config is refused before the import
     with _without_greetings():
         connect_for_separate_work()
         with collectives.held_by_first(_locked(out)):
@@ -79,8 +82,8 @@ def run(
 @contextmanager
 def _locked(out: Path) -> Iterator[None]:
     # An import that was interrupted leaves these, and no job yet.
-    ours = {out / LOCK, out / NEW_STORE_FILE, out / f".{NEW_STORE_FILE}.partial"}
-    if out.exists() and not (out / JOB_FILE).exists() and (out.is_file() or set(out.iterdir()) - ours):
+    leftovers = {out / LOCK, out / NEW_STORE_FILE, out / f".{NEW_STORE_FILE}.partial"}
+    if out.exists() and not (out / JOB_FILE).exists() and (out.is_file() or set(out.iterdir()) - leftovers):
         raise UserError(f"{out} is not an empty folder, nor one that `run` began. Choose another --out.")
     with exclusive(out / LOCK, f"another `run` is writing to {out}. Choose another --out."):
         yield
@@ -150,7 +153,7 @@ class _Analysis:
             if store != self.store.path:
                 write_fold(self.store, self.plan, fold, store, voxels)
             where = ["--data.store", str(store), "--trainer.default_root_dir", str(folder), "--overwrite"]
-            lightning_cli.run("fit", ["--data.cache_dir", str(self.cache), *QUIET, *self.fit_options, *where])
+            lightning_cli.run(FitCommand, ["--data.cache_dir", str(self.cache), *QUIET, *self.fit_options, *where])
             (folder / FITTED).touch()
         _predict(folder, alone)
         with suppress(NothingToPool):
@@ -201,15 +204,14 @@ def _predict(model: Path, files: FoldFiles, *options: str) -> None:
     if not (files.predictions / FILE_NAME).exists():
         checkpoint = model / "checkpoints" / "best.ckpt"
         where = ["--ckpt_path", str(checkpoint), "--data.store", str(files.store), "--out", str(files.predictions)]
-        lightning_cli.run("predict", [*where, *options])
+        lightning_cli.run(PredictCommand, [*where, *options])
 
 
 def _with_recipe(store: Store, options: Sequence[str]) -> tuple[Kind, list[str]]:
     """Decide between the store's runs and trials, and put their recipe first unless the options name a method."""
-    config, others = configs.gather(options)
-    asked = [word for option in others for word in option.split("=", 1)]
-    prefer = asked[asked.index("--data.prefer") + 1] if "--data.prefer" in asked[:-1] else None
-    prefer = prefer or config.get("data", {}).get("prefer", "runs")
+    given = configs.read_arguments(options, verbatim=["--data.prefer"])
+    config = given.merged(data_settings(given.data_name))
+    prefer = config.get("data", {}).get("prefer", "runs")
     labelled = [kind for kind in RECIPES if any(recording.shots for recording in store.recordings(kind=kind))]
     if not labelled:
         raise UserError("nothing in the data is labelled. Give each run its events, or each trial its stimulus.")
@@ -218,7 +220,8 @@ def _with_recipe(store: Store, options: Sequence[str]) -> tuple[Kind, list[str]]
     if "encoder" not in config.get("model", {}):
         log.info("Using the recipe %s, for %s.", RECIPES[kind], kind)
         options = ["--config", RECIPES[kind], *options]
-    renderer = complete_plug_ins(configs.gather(options)[0]["model"])["renderer"]["name"]
+        config, _ = configs.gather(options)
+    renderer = complete_plug_ins(config["model"])["renderer"]["name"]
     # Without pictures these would show caption cards, which take longer to write than the fit takes.
     if not len(store.picture_keys) and registry.lookup("renderer", renderer).needs_training_pictures:
         options = [*options, "--model.renderer", "none"]

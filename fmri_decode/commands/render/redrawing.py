@@ -1,4 +1,4 @@
-"""`decode-cli render`: a folder of predictions drawn again by another renderer, with no scans and no decoding."""
+"""This module draws a folder of predictions again with another renderer. It needs no scans and decodes nothing."""
 
 import logging
 from collections.abc import Sequence
@@ -25,10 +25,13 @@ log = logging.getLogger(__name__)
 MARKS = {"model", "parts", "signal", "control", "simulated", "seen_in_training", "viewers", "start"}
 
 
-def render(
+def redraw(
     folder: Path, ckpt_path: Path, out: Path, gallery: Path | None, overwrite: bool, options: Sequence[str]
 ) -> None:
-    """``options`` are overlays and --model.renderer settings, on top of the checkpoint's own."""
+    """Render the predictions in ``folder`` into ``out``.
+
+    ``options`` are overlays and --model.renderer settings, on top of the checkpoint's own.
+    """
     overlay, unknown = configs.gather(options)
     changes = overlay.get("model", {})
     if unknown or overlay.keys() - {"model"} or not isinstance(changes, dict) or changes.keys() - {"renderer"}:
@@ -46,19 +49,20 @@ def render(
         )
     model = MultiTask(**configs.merge(checkpoint.config, overlay)["model"])
     job = [checkpoint.identity, file_digest(folder / FILE_NAME), model.specs["renderer"], gallery]
-    connect(trainer := Trainer(**placement(), logger=False, enable_checkpointing=False))
+    trainer = Trainer(**placement(), logger=False, enable_checkpointing=False)
+    connect(trainer)
     with collectives.held_by_first(prediction_folder(out, overwrite, job)) as scratch:
         model.restore_weights(checkpoint)
         device = trainer.strategy.root_device if torch.cuda.is_available() else torch.device("cpu")
         simulated = any(prediction.simulated for prediction in predictions)
         renderer = build_renderer(model, checkpoint.provenance, device, gallery, simulated)
         marks = {(p.subject, p.name): p.model_dump(include=MARKS, exclude_defaults=True) for p in predictions}
-        writer, size = FolderWriter(scratch, renderer, marks), renderer.batch_size
-        for start in progress(collectives.dealt(range(0, len(predictions), size)), "Rendering", "batch"):
+        writer = FolderWriter(scratch, renderer, marks)
+        batch_starts = collectives.dealt(range(0, len(predictions), renderer.batch_size))
+        for start in progress(batch_starts, "Rendering", "batch"):
+            batch = predictions[start : start + renderer.batch_size]
             with located(folder / FILE_NAME):
-                samples = [
-                    Decoded.load(prediction.embeddings_in(folder)) for prediction in predictions[start : start + size]
-                ]
+                samples = [Decoded.load(prediction.embeddings_in(folder)) for prediction in batch]
             writer.write(samples)
         collectives.on_first(lambda: model.summary(checkpoint.provenance.layouts).write(scratch))
         collectives.on_first(lambda: writer.write_centres(model.centres))

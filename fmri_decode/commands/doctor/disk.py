@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fmri_decode import registry
-from fmri_decode.commands.diagnosis.report import size
-from fmri_decode.commands.diagnosis.step import Measurements, open_store
+from fmri_decode.commands.doctor.report import size
+from fmri_decode.commands.doctor.step import Measurements, open_store
 from fmri_decode.datamodules.augmentation import Augmentation, AugmentedContents
 from fmri_decode.datamodules.targets import Contents, bytes_to_cache, default_cache
 from fmri_decode.errors import UserError

@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from fmri_decode.commands.diagnosis.report import size
+from fmri_decode.commands.doctor.report import size
 from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError
 from fmri_decode.io.memory import ram_limit

@@ -13,7 +13,8 @@ import yaml
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.memory import is_oom_error
 
-from fmri_decode.commands.diagnosis import memory
+from fmri_decode.commands.doctor import memory
+from fmri_decode.commands.fit import FitCommand
 from fmri_decode.commands.training import lightning_cli
 from fmri_decode.distributed import collectives, failures
 from fmri_decode.errors import UserError, first_line
@@ -30,7 +31,7 @@ PATIENCE_SECONDS = failures.GRACE_SECONDS - 5
 
 @dataclass
 class Measurements:
-    """What one step shows of a whole fit."""
+    """These are what one step shows of a whole fit."""
 
     seconds: float
     n_trained_weights: int
@@ -39,7 +40,7 @@ class Measurements:
 
 
 class Probe(Callback):
-    """Writes a step's `Measurements` to ``path``. `fit` builds it from a config, so it can hand back no object."""
+    """This writes a step's `Measurements` to ``path``. `fit` builds it from a config, so it can return no object."""
 
     def __init__(self, path: str) -> None:
         self._path, self._start = Path(path), 0.0
@@ -62,7 +63,7 @@ class Probe(Callback):
 
 
 class TrialFit:
-    """One step of the resolved fit ``config``, on an excerpt of its store or else on a phantom.
+    """This takes one step of the resolved fit ``config``, on an excerpt of its store or else on a phantom.
 
     All processes share ``scratch``, and nothing is written elsewhere but the models that are downloaded.
     """
@@ -74,6 +75,7 @@ class TrialFit:
         self.measurements: Measurements | None = None
 
     def check(self) -> str:
+        """Take the step, keep its `measurements`, and say how it went."""
         try:
             self.measurements = step = self._fit()
         finally:
@@ -98,7 +100,7 @@ class TrialFit:
         config, measured = (self._scratch / f"{collectives.rank()}.{suffix}" for suffix in ("yaml", "json"))
         config.write_text(yaml.safe_dump(self._shortened(measured), sort_keys=False))
         try:
-            lightning_cli.run("fit", ["--config", str(config)])
+            lightning_cli.run(FitCommand, ["--config", str(config)])
         except UserError as error:
             raise UserError(str(error).replace(str(self._store), self._source)) from error
         except (RuntimeError, MemoryError) as error:
@@ -141,6 +143,7 @@ class TrialFit:
 
 
 def open_store(data: Mapping[str, Any]) -> Store:
+    """Open the store that the ``data`` section of a config names."""
     return Store(data["store"], data["captions"], data["subjects"])
 
 

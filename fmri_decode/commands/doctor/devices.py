@@ -11,7 +11,7 @@ import torch
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-from fmri_decode.commands.diagnosis.report import size
+from fmri_decode.commands.doctor.report import size
 from fmri_decode.distributed import collectives
 from fmri_decode.distributed.strategies import placement
 from fmri_decode.errors import UserError, first_line

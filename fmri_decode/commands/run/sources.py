@@ -1,4 +1,4 @@
-"""What `decode-cli run` starts from: a store, a manifest or a BIDS folder."""
+"""This module opens what `decode-cli run` starts from: a store, a manifest or a BIDS folder."""
 
 import logging
 from dataclasses import dataclass
@@ -19,7 +19,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Source:
-    """``options`` are those given for the import. ``for_runs`` and ``for_bids`` spell all that there are, by name."""
+    """This is the user's data, with the ``options`` that were given for importing it.
+
+    ``for_runs`` and ``for_bids`` spell all the options that there are, by name.
+    """
 
     path: Path
     captions: Path | None

@@ -1,4 +1,4 @@
-"""`decode-cli doctor` says whether a config will run on this machine, or in this job."""
+"""This module makes the checks of `decode-cli doctor`, in the order that they are printed."""
 
 import io
 import logging
@@ -13,13 +13,15 @@ from typing import Any
 import yaml
 from lightning import Trainer
 
-from fmri_decode.commands.diagnosis import devices
-from fmri_decode.commands.diagnosis.disk import Disks
-from fmri_decode.commands.diagnosis.memory import check_memory
-from fmri_decode.commands.diagnosis.models import ModelSurvey
-from fmri_decode.commands.diagnosis.report import Finding, Report, abandon, attempt, deadline
-from fmri_decode.commands.diagnosis.step import Measurements, TrialFit
+from fmri_decode.commands.doctor import devices
+from fmri_decode.commands.doctor.disk import Disks
+from fmri_decode.commands.doctor.memory import check_memory
+from fmri_decode.commands.doctor.models import ModelSurvey
+from fmri_decode.commands.doctor.report import Finding, Report, abandon, attempt, deadline
+from fmri_decode.commands.doctor.step import Measurements, TrialFit
+from fmri_decode.commands.fit import FitCommand
 from fmri_decode.commands.training import lightning_cli
+from fmri_decode.commands.training.trainer import default_precision
 from fmri_decode.distributed import collectives
 from fmri_decode.distributed.strategies import connect
 from fmri_decode.errors import UserError, first_line
@@ -28,7 +30,7 @@ CONNECT_SECONDS = 120
 """Nodes that read Python from a cold shared disk can start a minute apart."""
 
 
-def doctor(options: Sequence[str]) -> None:
+def check_all(options: Sequence[str]) -> None:
     """Make every check for a `fit` with these ``options``, and fail at the end if any did."""
     config, report, disks = _resolved(options), Report(), Disks()
     with _quiet():
@@ -55,7 +57,7 @@ def doctor(options: Sequence[str]) -> None:
 def _resolved(options: Sequence[str]) -> dict[str, Any]:
     """Give the whole config, defaults included, as `fit` itself parses and checks it."""
     with redirect_stdout(io.StringIO()) as printed, suppress(SystemExit):
-        lightning_cli.run("fit", [*options, "--print_config"])
+        lightning_cli.run(FitCommand, [*options, "--print_config"])
     config = yaml.safe_load(printed.getvalue())
     if not config["model"]["tasks"]:
         raise UserError("`doctor` needs a model to check. Pass --config, as to `fit`.")
@@ -72,17 +74,17 @@ def _check_devices(options: dict[str, Any], report: Report) -> Trainer:
         options.update(devices.ON_CPU)
         trainer = devices.trainer_on(options)
     device = trainer.strategy.root_device
-    found = refusal or attempt(lambda: devices.check_devices(trainer, options["accelerator"]))
+    finding = refusal or attempt(lambda: devices.check_devices(trainer, options["accelerator"]))
 
     # A node without its GPUs joins with another backend than the others, so its own fault is the one to name.
-    remedy = devices.NETWORK_REMEDY if found.passed else found.text
+    remedy = devices.NETWORK_REMEDY if finding.passed else finding.text
     with deadline(CONNECT_SECONDS, "collective", f"the processes did not meet in {CONNECT_SECONDS} s. {remedy}"):
         try:
             connect(trainer)
-            report.add("devices", found)
+            report.add("devices", finding)
         except RuntimeError as error:
             abandon("collective", f"the processes could not meet ({first_line(error)}). {remedy}")
-        precision = options["precision"] or lightning_cli.default_precision(options["accelerator"])
+        precision = options["precision"] or default_precision(options["accelerator"])
         report.check("bf16", lambda: devices.check_bf16(device, str(precision)))
         report.check("collective", lambda: devices.check_collective(device))
     return trainer

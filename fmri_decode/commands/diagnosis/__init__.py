@@ -1,1 +1,0 @@
-"""The checks that `decode-cli doctor` makes of a machine and a config."""
