@@ -12,6 +12,8 @@ from lab import read_lines
 from places import ROOT
 from processes import CLIPPING, gradients, record, succeed
 
+from fmri_decode import Decoder
+from fmri_decode.errors import UserError
 from fmri_decode.evaluation.pair import Pair, Shown
 
 
@@ -39,7 +41,7 @@ def test_an_installed_package_adds_a_data_set_and_a_closed_form_method(example_s
 
     method = ["--model.encoder", "none", "--model.tasks.centroid", "{}", "--model.renderer", "none"]
     lines = read_lines(predict(fit([], store, tmp_path / "run", *method), store, tmp_path / "out"))
-    decoded = {(line["subject"], line["name"]): line["shots"][0]["caption"] for line in lines}
+    decoded = {(line["subject"], line["stimulus"]): line["caption"] for line in lines}
     assert decoded == {(subject, f"trial-{n}"): categories[n] for subject in ("01", "02") for n in range(24, 30)}
 
 
@@ -87,3 +89,9 @@ def test_the_manuals_lines_attach_the_predictor_to_a_plain_module():
     names["run"] = torch.tensor([0.5] * 3 + [-0.5] * 5)[:, None].expand(8, 6)
     exec(use, names)
     torch.testing.assert_close(torch.stack(names["shots"]), names["encoder"](names["run"][[0, 7]]))
+
+
+def test_raw_scans_are_refused_where_the_importer_cleans_in_its_own_way(tiny, webvid, tmp_path):
+    decoder = Decoder.load(fit(tiny.ridge, webvid, tmp_path))
+    with pytest.raises(UserError, match="`prepare webvid` cleans scans in its own way"):
+        decoder.decode(np.zeros((10, 4)))
