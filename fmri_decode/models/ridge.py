@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fmri_decode.models.gram import BLOCK, CPU, add_products, device_for, dtype_for, row_products, solve_penalised
+from fmri_decode.models.low_rank import leading_svd
 from fmri_decode.models.onednn import linear
 
 
@@ -44,9 +45,20 @@ class RidgePath:
 
     def solve(self, penalty: float) -> tuple[Tensor, Tensor]:
         """Give the float32 W (n_voxels, n_outputs) and b (n_outputs,)."""
+        weight = self._weight_of(self._solved(penalty, self._right).cpu())
+        return weight.float(), (self.y_mean - self.x_mean.to(weight.dtype) @ weight).float()
+
+    def solve_factorised(self, penalty: float, rank: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Give W as float32 factors (n_voxels, k) and (k, n_outputs) with k up to ``rank``, and b.
+
+        The second factor holds the leading singular vectors of W or, with fewer rows than voxels, of the fitted
+        outputs, so that the whole of W never exists.
+        """
         solved = self._solved(penalty, self._right).cpu()
-        weight = solved if self._x is None else linear(solved.T, self._x.T).T
-        return weight.float().contiguous(), (self.y_mean - self.x_mean.to(weight.dtype) @ weight).float()
+        spanned = solved if self._x is None else self._right.cpu() - penalty * solved
+        axes = leading_svd(spanned, rank, n_iterations=2)[2].T.contiguous()
+        factor = self._weight_of(solved @ axes.T)
+        return factor.float(), axes.float(), (self.y_mean - self.x_mean.to(factor.dtype) @ factor @ axes).float()
 
     def predict(self, x: Tensor, penalties: Iterable[float]) -> Iterable[Tensor]:
         """Yield float32 (len(x), n_outputs) for each penalty in turn, without forming its weights."""
@@ -71,6 +83,9 @@ class RidgePath:
             x, y = x.to(self._gram), y.to(self._gram)
             add_products(self._gram, x.T)
             self._right.addmm_(x.T, y)
+
+    def _weight_of(self, solved: Tensor) -> Tensor:
+        return solved.contiguous() if self._x is None else self._x.T @ solved
 
     def _solved(self, penalty: float, right: Tensor) -> Tensor:
         return solve_penalised(self._gram.clone, penalty, right)

@@ -65,7 +65,8 @@ def test_every_fold_and_the_final_fit_are_scikit_learns(n_voxels, is_large, seed
         validation.shift_by(shift)
         held_out, (weight, bias) = validation.held_out([penalty])[1], validation.solve(penalty)
     for fold in range(4):
-        for_gains = (folds >= 2) != (fold >= 2) if shares_gains else folds != fold
+        other_half = torch.isin(folds, torch.tensor(validation.first_half)) != (fold in validation.first_half)
+        for_gains = other_half if shares_gains else folds != fold
         gains_shift = 0 if shares_gains and abs(shift) < 1 else shift
         expected, rows = plain_fit(examples, shift, for_gains, folds != fold, penalty, gains_shift), folds == fold
         np.testing.assert_allclose(held_out[examples.per_row(rows)], expected[examples.per_row(rows)], atol=1e-3)
@@ -80,11 +81,19 @@ def test_a_folds_own_labels_do_not_reach_its_predictions(n_voxels, monkeypatch):
 
     def first_fold():
         validation = CrossValidation(examples, CPU)
+        validation.first_half = (0, 2)
         return (validation.held_out([50.0])[1] - validation.targets.mean(dim=0))[: examples.sample_lengths[0]]
 
     before = first_fold()
     examples.codes[:10] = 5 * torch.randn(10, 3)
     torch.testing.assert_close(first_fold(), before, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("films", [(0, 0, 1, 1), (0, 1, 0, 1), (0, 1, 1, 0)])
+def test_each_half_of_the_folds_gets_a_run_of_each_film(films):
+    examples = examples_with(300, 0)
+    examples.codes *= torch.tensor([[1, 0, 0], [0, 1, 1]])[torch.tensor(films)[examples.folds()]]
+    assert sorted(films[fold] for fold in CrossValidation(examples, CPU).first_half) == [0, 1]
 
 
 @pytest.mark.parametrize("signal", [0.1, 0.3, 3])

@@ -1,11 +1,13 @@
 """Cross-validating the regression from voxels to targets, with voxel gains that have not seen the held-out fold."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fmri_decode.batch import shot_means
 from fmri_decode.io.progress import stage, steps
@@ -41,6 +43,21 @@ class CrossValidation:
         self._is_costly = self._shares_gains or min(n_rows, n_voxels) > MAX_DOUBLE
         self._primal = PrimalRidge(self._scans, self.targets, device) if n_rows > n_voxels else None
         self._of_half: dict[bool, DualRidge] = {}
+
+    @functools.cached_property
+    def first_half(self) -> tuple[int, ...]:
+        """The half of the folds whose codes are most like the others' in mean and covariance. No scan is looked at.
+
+        Gains from one film or task would favour the wrong voxels for another.
+        """
+        folds, codes = self._folds.unique().tolist(), pad(self._examples.codes, (1, 0), value=1)
+        moments = torch.stack([(rows := codes[self._folds == fold]).T @ rows / len(rows) for fold in folds])
+
+        def difference(half: tuple[int, ...]) -> float:
+            is_in_half = torch.tensor([fold in half for fold in folds])
+            return float((moments[is_in_half].mean(dim=0) - moments[~is_in_half].mean(dim=0)).norm())
+
+        return min(itertools.combinations(folds, len(folds) // 2), key=difference)
 
     def shift_by(self, shift: float) -> None:
         """Read the scans ``shift`` rows later from now on. It can be done once."""
@@ -104,11 +121,10 @@ class CrossValidation:
         if not self._shares_gains:
             gains = self._gains(self._folds != fold)
             return DualRidge(self._scans, self.targets, gains, self._device).predict(rows, penalties)
-        middle = int(self._folds.max() + 1) // 2
-        if (is_late := fold >= middle) not in self._of_half:
-            gains = self._gains((self._folds >= middle) != is_late)
-            self._of_half[is_late] = DualRidge(self._scans, self.targets, gains, self._device)
-        return self._of_half[is_late].predict(rows, penalties)
+        if (half := fold in self.first_half) not in self._of_half:
+            gains = self._gains(torch.isin(self._folds, torch.tensor(self.first_half)) != half)
+            self._of_half[half] = DualRidge(self._scans, self.targets, gains, self._device)
+        return self._of_half[half].predict(rows, penalties)
 
     def _rows_of(self, fold: int) -> Tensor:
         return self._examples.per_row(self._folds == fold)
