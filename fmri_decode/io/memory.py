@@ -11,8 +11,9 @@ CONTROL_GROUPS = Path("/sys/fs/cgroup")
 def ram_limit() -> int:
     """Give the least of the machine's RAM, Slurm's grant and the limits of this process's control groups."""
     limits = [psutil.virtual_memory().total, *_control_group_limits()]
-    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
-        limits.append(megabytes << 20)
+    megabytes = os.environ.get("SLURM_MEM_PER_NODE", "")
+    if megabytes.isdecimal() and int(megabytes):
+        limits.append(int(megabytes) << 20)
     return min(limits)
 
 
