@@ -1,4 +1,4 @@
-"""The one batch type, and what models know of the data.
+"""Define the one batch type, and what models know of the data.
 
 A sample is some scans of one subject, divided into shots; a trial is one scan and one shot. Tensors over
 scans or shots run through the whole batch, sample after sample, with no padding.
@@ -16,9 +16,16 @@ from fmri_decode.store import Kind
 
 @dataclass(frozen=True)
 class DataInfo:
-    """Sizes that come from the training data. ``targets`` has the shape of each target that it could supply.
+    """This holds what a model is told of the training data when it is built.
 
-    ``flat_maps`` has, for each subject whose values are pixels, the picture's size and their C-order indices in it.
+    Attributes:
+        kind: Whether the data are "runs" or "trials".
+        n_voxels: Each subject's number of voxels.
+        window: The number of scans in a window, through which a whole run is decoded.
+        targets: The shape of each target that the data could supply.
+        longest_caption: The longest caption of training, or None if it has no captions.
+        classes: The object classes that stimuli may be labelled with.
+        flat_maps: For each subject whose values are pixels, the picture's size and their C-order indices in it.
     """
 
     kind: Kind
@@ -32,7 +39,7 @@ class DataInfo:
 
 @dataclass(frozen=True)
 class SubjectSize:
-    """Counts a subject's voxels, and their scans or trials for training and for validation."""
+    """This counts a subject's voxels, and their scans or trials for training and for validation."""
 
     n_voxels: int
     n_training: int
@@ -41,10 +48,11 @@ class SubjectSize:
 
 @dataclass
 class Target:
-    """``values`` is (n_shots, ...). Shots with equal ``ids`` show the same thing; -1 marks a shot with no target.
+    """This holds one target's (n_shots, ...) ``values`` for the shots of a batch.
 
-    Their values may still differ: each shot's number in ``draws`` picks one of its stimulus's captions or altered
-    views, modulo their count. With None, a shot's value is the mean over them.
+    Shots with equal ``ids`` show the same thing, and -1 marks a shot with no target. Their values may still differ:
+    each shot's number in ``draws`` picks one of its stimulus's captions or altered views, modulo their count. With
+    None, a shot's value is the mean over them.
     """
 
     values: Tensor
@@ -52,12 +60,13 @@ class Target:
     draws: list[int] | None = None
 
     def of_shots(self, shots: list[int]) -> "Target":
+        """Select the shots at these indices."""
         return Target(self.values[shots], self.ids[shots], self.draws and [self.draws[shot] for shot in shots])
 
 
 @dataclass
 class Labels:
-    """What was shown, per shot. A blank's caption is empty, and None means not known.
+    """This says what was shown in each shot of a batch. A blank's caption is empty, and None means not known.
 
     Of several captions, a training batch has one drawn at random and any other batch the first.
 
@@ -74,13 +83,13 @@ class Labels:
 
     @property
     def starts(self) -> Tensor:
-        """(n_scans,) bool: whether each scan is the first of a shot."""
+        """Mark the first scan of each shot, as (n_scans,) bools."""
         starts = torch.zeros(int(self.shot_lengths.sum()), dtype=torch.bool, device=self.shot_lengths.device)
         starts[self.shot_lengths.cumsum(0) - self.shot_lengths] = True
         return starts
 
     def undivided(self, piece_lengths: list[int]) -> "Labels":
-        """With consecutive pieces of these lengths as the shots, each labelled as the shot that covers most of it."""
+        """Make consecutive pieces of these lengths the shots, each labelled as the shot that covers most of it."""
         kept = covering_shots(self.shot_lengths, piece_lengths)
         return replace(
             self,
@@ -93,7 +102,9 @@ class Labels:
 
 @dataclass
 class Batch:
-    """Per sample: (n_scans, n_voxels) ``scans``, the run or stimulus name, and the TR (None for a trial).
+    """This holds for each sample its (n_scans, n_voxels) ``scans``, its subject, its name and its TR.
+
+    The name is a run's or a stimulus's. The TR is in seconds, and None for a trial.
 
     ``labels`` is None in prediction. ``seeds`` give each sample the same random draws in any process. A filler is
     a stand-in with no captions or targets, for a process that the samples did not reach; it must count for nothing.
@@ -114,32 +125,36 @@ class Batch:
     next_scans: list[Tensor | None] = field(default_factory=list)
     """The (n_voxels,) scan after each sample in its own recording. Its end and a synthetic clip have none."""
     is_synthetic: list[bool] = field(default_factory=list)
-    lacks_baseline: list[bool] = field(default_factory=list)
     """Whether each sample is a synthetic clip, whose scans need not have followed each other."""
+    lacks_baseline: list[bool] = field(default_factory=list)
 
     @property
     def showings(self) -> list[dict[str, Tensor]]:
-        """Each sample's scans by subject, whether it is pooled or not."""
+        """Give each sample's scans by subject, whether it is pooled or not."""
         return self.viewers or [{subject: scans} for subject, scans in zip(self.subjects, self.scans, strict=True)]
 
     @property
     def lengths(self) -> list[int]:
+        """Count the scans of each sample."""
         return [len(scans) for scans in self.scans]
 
     def seeds_of(self, shot_lengths: Tensor) -> Tensor:
-        """(n_shots,) from the samples' seeds or, in a batch that has none, from torch's generator."""
-        seeds, samples = self.seeds or torch.randint(2**62, (len(self.scans),)).tolist(), self.samples_of(shot_lengths)
+        """Give (n_shots,) seeds, from the samples' seeds or, in a batch that has none, from torch's generator."""
+        seeds = self.seeds or torch.randint(2**62, (len(self.scans),)).tolist()
+        samples = self.samples_of(shot_lengths)
         return torch.tensor([seeds[sample] + shot - samples.index(sample) for shot, sample in enumerate(samples)])
 
     def samples_of(self, shot_lengths: Tensor) -> list[int]:
-        """The sample that each shot lies in."""
-        return torch.repeat_interleave(torch.tensor(self.lengths))[shot_lengths.cpu().cumsum(0) - 1].tolist()
+        """Give the index of the sample that each shot lies in."""
+        sample_of_scan = torch.repeat_interleave(torch.tensor(self.lengths))
+        last_scans = shot_lengths.cpu().cumsum(0) - 1
+        return sample_of_scan[last_scans].tolist()
 
 
 def covering_shots(shot_lengths: Tensor, piece_lengths: list[int]) -> list[int]:
-    """For each piece of another division of the same scans, the shot that covers most of it; in a tie, the first."""
-    owners = torch.repeat_interleave(shot_lengths.cpu()).split(piece_lengths)
-    return [int(piece.bincount().argmax()) for piece in owners]
+    """Give the shot that covers most of each piece of another division of the same scans, or the first in a tie."""
+    shot_of_scan = torch.repeat_interleave(shot_lengths.cpu()).split(piece_lengths)
+    return [int(piece.bincount().argmax()) for piece in shot_of_scan]
 
 
 def shot_means(per_scan: Tensor, shot_lengths: Tensor) -> Tensor:
@@ -150,7 +165,7 @@ def shot_means(per_scan: Tensor, shot_lengths: Tensor) -> Tensor:
 
 
 class Features:
-    """An encoder's output: ``tokens`` (n_scans, n_tokens, width) and ``pooled`` (n_scans, width).
+    """This is an encoder's output: ``tokens`` (n_scans, n_tokens, width) and ``pooled`` (n_scans, width).
 
     ``pooled`` may be a function, if it is costly and not always needed. ``to_shots`` turns the tokens and the shots'
     lengths into each shot's tokens; it is given the (n_scans, ...) ``shot_inputs`` in place of the tokens, if there are
@@ -171,9 +186,11 @@ class Features:
 
     @cached_property
     def pooled(self) -> Tensor:
+        """Give the (n_scans, width) pooled vectors, which are computed at most once."""
         return self._pooled if isinstance(self._pooled, Tensor) else self._pooled()
 
     def of_scans(self, rows: Tensor) -> "Features":
+        """Select the features of the scans at these ``rows``."""
         return self._mapped(lambda values: values[rows])
 
     def averaged(self, owners: Tensor, counts: Tensor) -> "Features":
@@ -182,7 +199,7 @@ class Features:
         return self._mapped(lambda values: shot_means(values[order], counts))
 
     def shots(self, shot_lengths: Tensor) -> Tensor:
-        """(n_shots, *encoder.shot_shape), computed once however many tasks ask."""
+        """Give the shots' (n_shots, *encoder.shot_shape) tokens, which are computed once however many tasks ask."""
         if (key := tuple(shot_lengths.tolist())) not in self._shots:
             inputs = self.tokens if self._shot_inputs is None else self._shot_inputs
             self._shots[key] = self._to_shots(inputs, shot_lengths)

@@ -1,16 +1,16 @@
-"""The one exception that the command line shows without a traceback, and the signals that end a command."""
+"""Define the exception that the command line shows without a traceback, and the signals that end a command."""
 
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 STOP_SIGNALS = [int(getattr(signal, name)) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
-"""How a scheduler asks a job to stop. The process then exits with 128 plus the signal's number."""
+"""A scheduler asks a job to stop with one of these. The process then exits with 128 plus the signal's number."""
 MAX_NAMED = 8
 
 
 class UserError(Exception):
-    """A mistake in the user's files or options. The message names the file, the cause and the remedy."""
+    """This reports a mistake in the user's files or options. Its message names the file, the cause and the remedy."""
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def located(place: object) -> Iterator[None]:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, cut down to fit inside one of our messages."""
+    """Cut a library's error down to its first line, to fit inside one of our messages."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
 
 

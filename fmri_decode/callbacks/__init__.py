@@ -1,1 +1,1 @@
-"""Lightning callbacks."""
+"""This package holds the Lightning callbacks."""

@@ -1,4 +1,4 @@
-"""Keeping a run's best and last checkpoints, and stopping between two steps when a scheduler asks."""
+"""Keep a run's best and last checkpoints, and stop between two steps when a scheduler asks."""
 
 import math
 import shutil
@@ -27,7 +27,7 @@ SIGNALS = [*STOP_SIGNALS, int(signal.SIGINT)]
 
 
 class RunCheckpoints(Checkpoint):
-    """After each validation, writes ``last.ckpt`` and, if the score is no worse than before, ``best.ckpt``.
+    """This writes ``last.ckpt`` after each validation and, if the score is no worse than before, ``best.ckpt``.
 
     ``last.ckpt`` is also written every ``minutes``, and on one of `SIGNALS`, after which the process exits.
     ``describe`` gives the entry that makes them self-contained. A fit's last step is always validated.
@@ -52,7 +52,7 @@ class RunCheckpoints(Checkpoint):
             signal.signal(number, self._note_signal)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        """Here all that belongs to the earlier batches is done, their validation included."""
+        """Save and stop here if asked to, since the earlier batches are done, their validation included."""
         if batch_idx % trainer.accumulate_grad_batches:
             return
         votes = [time.monotonic() - self._saved_at >= self._seconds, *(self._signal == n for n in SIGNALS)]
@@ -127,7 +127,7 @@ class RunCheckpoints(Checkpoint):
         return self._best_so_far is not None and self._best_so_far.exists()
 
     def _bring_best(self) -> None:
-        """The best.ckpt beside a last.ckpt is always of the same run."""
+        """Make sure that the best.ckpt beside a last.ckpt is of the same run, by copying or removing it."""
         if not (self._best_so_far and self._has_best()):
             self.best.unlink(missing_ok=True)
         elif self._best_so_far.resolve() != self.best.resolve():

@@ -1,4 +1,4 @@
-"""Keeping Lightning from delaying the end of a job."""
+"""Keep Lightning from delaying the end of a job."""
 
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
@@ -7,7 +7,7 @@ from fmri_decode.distributed import failures
 
 
 class EndTogether(Callback):
-    """Reports an error before Lightning's teardown, which can wait for the GPU, and takes the stop signals back.
+    """This reports an error before Lightning's teardown, which can wait for the GPU, and takes the stop signals back.
 
     Lightning's own handler of SIGTERM starts a collective that the other processes do not expect.
     """

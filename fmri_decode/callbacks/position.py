@@ -1,4 +1,4 @@
-"""Where in its epochs a saved fit stands."""
+"""Work out where in its epochs a saved fit stands."""
 
 from typing import Any
 
@@ -13,11 +13,8 @@ def settle(loop: dict[str, Any]) -> tuple[int, int]:
     its batches are done.
     """
     batches, epochs = loop["epoch_loop.batch_progress"], loop["epoch_progress"]
-    epoch, n_done, n_ever = (
-        epochs["current"]["processed"],
-        batches["current"]["processed"],
-        batches["total"]["processed"],
-    )
+    epoch = epochs["current"]["processed"]
+    n_done, n_ever = batches["current"]["processed"], batches["total"]["processed"]
     if batches["is_last_batch"] and batches["current"]["ready"] == n_done:
         epoch, n_done = epoch + 1, 0
     batches.update(total=dict.fromkeys(STAGES, n_ever), current=dict.fromkeys(STAGES, n_done), is_last_batch=False)

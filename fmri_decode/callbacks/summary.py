@@ -1,4 +1,4 @@
-"""What a fit prints about its model."""
+"""Print a summary of a fit's model."""
 
 import logging
 
@@ -9,7 +9,7 @@ log = logging.getLogger(__name__)
 
 
 class FitSummary(ModelSummary):
-    """Prints a network's layers at the start or, for a closed-form model, which has none, its scores at the end."""
+    """This prints a network's layers at the start or, for a closed-form model, its scores at the end."""
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if list(pl_module.parameters()):

@@ -1,1 +1,1 @@
-"""The checkpoint format and its migrations."""
+"""This package holds the checkpoint format and its migrations."""

@@ -1,4 +1,4 @@
-"""What a checkpoint holds beyond Lightning's own state, and reading it back without running code."""
+"""Read back what a checkpoint holds beyond Lightning's own state, without running code."""
 
 import pickle
 import zipfile
@@ -18,7 +18,7 @@ from fmri_decode.errors import UserError
 
 @dataclass
 class Checkpoint:
-    """A trained model's config, weights and provenance, as read from a file or an export."""
+    """This is a trained model's config, weights and provenance, as read from a file or an export."""
 
     path: Path
     config: dict[str, Any]
@@ -27,13 +27,13 @@ class Checkpoint:
     weights: dict[str, Any]
     record: dict[str, Any]
     identity: str
-    """Names these very weights, wherever the file is copied."""
+    """This names these very weights, wherever the file is copied."""
     has_trainer_state: bool
     """Whether it holds the trainer's state."""
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
-        """``path`` is a file, a run's folder, which stands for its best.ckpt, or an exported folder."""
+        """Read a checkpoint's file, an exported folder, or a run's folder, which stands for its best.ckpt."""
         is_export = (path / export_format.SETTINGS).is_file()
         path = path / "checkpoints" / "best.ckpt" if path.is_dir() and not is_export else path
         if not (is_export or path.is_file()):

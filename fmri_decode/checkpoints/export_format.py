@@ -1,4 +1,4 @@
-"""A checkpoint's content as a folder: its tensors in safetensors, and all else in JSON that points to them."""
+"""Keep a checkpoint's content as a folder: its tensors in safetensors, and all else in JSON that points to them."""
 
 import json
 from pathlib import Path
@@ -14,6 +14,7 @@ DIGEST = "tensors_sha256"
 
 
 def save(folder: Path, content: dict[str, Any]) -> None:
+    """Write the ``content`` to a ``folder``. The JSON marks tensors and tuples, and has the tensors' checksum."""
     tensors: dict[str, torch.Tensor] = {}
 
     def plain(value: Any, name: str) -> Any:
@@ -23,9 +24,9 @@ def save(folder: Path, content: dict[str, Any]) -> None:
             tensors[name] = value.clone(memory_format=torch.contiguous_format)
             return {"$tensor": name}
         if isinstance(value, dict):
-            return {key: plain(own, f"{name}/{key}") for key, own in value.items()}
+            return {key: plain(item, f"{name}/{key}") for key, item in value.items()}
         if isinstance(value, list | tuple):
-            parts = [plain(own, f"{name}/{index}") for index, own in enumerate(value)]
+            parts = [plain(item, f"{name}/{index}") for index, item in enumerate(value)]
             return {"$tuple": parts} if isinstance(value, tuple) else parts
         return value
 
@@ -36,6 +37,7 @@ def save(folder: Path, content: dict[str, Any]) -> None:
 
 
 def load(folder: Path) -> dict[str, Any]:
+    """Read back what `save` wrote, and raise a `ValueError` if the tensors fail their checksum."""
     tensors = load_file(folder / TENSORS)
 
     def restored(value: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Reading a checkpoint's file without running or importing anything that it names."""
+"""Read a checkpoint's file without running or importing anything that it names."""
 
 import copy
 import os
@@ -17,7 +17,10 @@ WORD_OPTIONS = ("precision", "gradient_clip_algorithm", "deterministic", "benchm
 
 
 def load(path: Path) -> dict[str, Any]:
-    """The weights and the optimiser's state stay on the disk until they are used: each process reads the file."""
+    """Read a checkpoint's content in the present format, after testing its checksums.
+
+    The weights and the optimiser's state stay on the disk until they are used, since each process reads the file.
+    """
     # torch's reader passes over the archive's checksums.
     with zipfile.ZipFile(path) as archive:
         if damaged := archive.testzip():
@@ -30,7 +33,10 @@ def load(path: Path) -> dict[str, Any]:
 
 
 def plain_config(config: dict[str, Any]) -> dict[str, Any]:
-    """The parts of a config that a checkpoint may hold. The command line's parser would import a `class_path`."""
+    """Select the parts of a config that a checkpoint may hold.
+
+    A `class_path` is refused, since the command line's parser would import it.
+    """
     data = {**config["data"], "synthesis": {**config["data"]["synthesis"]}}
     kept = {"seed_everything": int(config["seed_everything"]), "model": {**config["model"]}, "data": data}
     if _names_class(kept):
@@ -48,7 +54,7 @@ def plain_config(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _names_class(value: Any) -> bool:
-    """Text counts as what it would be parsed to, since the parser reads YAML inside of text too."""
+    """Say whether a value names a class. Text counts as what it parses to, as the parser reads YAML in text too."""
     if isinstance(value, str):
         try:
             parsed = yaml.safe_load(value)

@@ -1,4 +1,4 @@
-"""Bringing the content of an earlier release's checkpoint or export up to the present format, in memory."""
+"""Bring the content of an earlier release's checkpoint or export up to the present format, in memory."""
 
 from typing import Any
 
@@ -35,16 +35,16 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _evidence_from_format_1(state: dict[str, Any]) -> dict[str, Any]:
-    """It read all content as recurring, with no shared space, caption embeddings or filter in time."""
+    """Convert a state that read all content as recurring, with no shared space, caption embeddings or filter."""
     subjects = {}
-    for subject, person in state["people"].items():
-        bayesian = dict(person["reader"])
+    for subject, subject_state in state["people"].items():
+        bayesian = dict(subject_state["reader"])
         direct = bayesian.pop("linear")
         subjects[subject] = {
             "projection": {"direct": direct, "width": len(direct["bias"])},
-            "outliers": person["familiarity"],
-            "readout": {"bayesian": bayesian, "calibration": person["calibration"]},
-            "retinotopy": person["retinotopy"],
+            "outliers": subject_state["familiarity"],
+            "readout": {"bayesian": bayesian, "calibration": subject_state["calibration"]},
+            "retinotopy": subject_state["retinotopy"],
         }
     content = {"space": state["world"], "durations": state["durations"], "is_open_ended": False}
     return {"content": content, "subjects": subjects}

@@ -1,4 +1,4 @@
-"""What a run records of itself, so that its numbers can be traced and repeated."""
+"""Record how a run was made, so that its numbers can be traced and repeated."""
 
 import platform
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ PACKAGES = (
 
 
 def record_of(config: dict[str, Any], trainer: Trainer, fingerprint: str, batch_size: int) -> dict[str, Any]:
-    """``config`` is the checkpoint's, whose models are pinned."""
+    """Describe a run's job, seed, hardware, data and versions. ``config`` is the checkpoint's, with pinned models."""
     device = trainer.strategy.root_device
     return {
         "job": job_id(),
@@ -44,7 +44,7 @@ def record_of(config: dict[str, Any], trainer: Trainer, fingerprint: str, batch_
 
 
 def add_record(folder: Path, record: dict[str, Any], config: dict[str, Any], step: int) -> None:
-    """One line for each start of the run; one from step 0 replaces those before it."""
+    """Append a line to the run's record for this start of it. A start from step 0 replaces the earlier lines."""
     path, now = folder / FILE_NAME, datetime.now(UTC).isoformat(timespec="seconds")
     if not step:
         path.unlink(missing_ok=True)

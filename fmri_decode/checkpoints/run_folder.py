@@ -1,4 +1,4 @@
-"""The folder of a fit, which is never overwritten unasked."""
+"""Guard the folder of a fit, which is never overwritten unasked."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from fmri_decode.io.files import exclusive, remove_partial
 
 
 def run_folder_of(checkpoint: Path) -> Path | None:
-    """The run that a checkpoint still lies in, if any."""
+    """Give the folder of the run that a checkpoint still lies in, or None."""
     return checkpoint.absolute().parents[1] if checkpoint.absolute().parent.name == "checkpoints" else None
 
 
@@ -18,8 +18,8 @@ def claim_run_folder(checkpoints: Path, resumed: Path | None, overwrite: bool) -
     """Hold a run's checkpoint folder for one fit. It may have checkpoints only if the fit resumes one of them."""
     taken = f"another fit is writing to {checkpoints}. Choose another --trainer.default_root_dir."
     with exclusive(checkpoints / ".lock", taken):
-        is_own = resumed is not None and resumed.resolve().parent == checkpoints.resolve()
-        if any(checkpoints.glob("*.ckpt")) and not (is_own or overwrite):
+        resumes_here = resumed is not None and resumed.resolve().parent == checkpoints.resolve()
+        if any(checkpoints.glob("*.ckpt")) and not (resumes_here or overwrite):
             # A fit that was killed between its two saves has only the best.
             latest = checkpoints / ("last.ckpt" if (checkpoints / "last.ckpt").exists() else "best.ckpt")
             raise UserError(

@@ -1,4 +1,4 @@
-"""Writing a checkpoint whole or not at all."""
+"""Write a checkpoint whole or not at all."""
 
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,10 @@ from fmri_decode.io.files import atomic
 
 
 class CheckpointFiles(CheckpointIO):
-    """Lightning's own would hold a second copy in memory, and stage a third in the node's temporary folder."""
+    """This writes checkpoints atomically, straight to their folder.
+
+    Lightning's own plug-in would hold a second copy in memory, and stage a third in the node's temporary folder.
+    """
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         with atomic(Path(path)) as scratch, scratch.open("wb") as file:

@@ -1,1 +1,1 @@
-"""From a store to batches."""
+"""This package turns a store into batches. Start reading at `store_data`."""

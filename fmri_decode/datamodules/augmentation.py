@@ -1,4 +1,4 @@
-"""GLFA's augmentations of the pictures and captions that training aligns to."""
+"""Alter the pictures and captions that training aligns to, as GLFA does."""
 
 import string
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from fmri_decode.datamodules.synonyms import WordNet
-from fmri_decode.datamodules.targets import Content, Contents
+from fmri_decode.datamodules.targets import Contents, Embeddable
 from fmri_decode.errors import UserError
 from fmri_decode.io.text import FUNCTION_WORDS
 from fmri_decode.store import BLANK, Store, content_key
@@ -17,7 +17,7 @@ from fmri_decode.store import BLANK, Store, content_key
 
 @dataclass
 class Augmentation:
-    """How the targets of training batches are varied. Each view is embedded and cached once.
+    """These options say how the targets of training batches are varied. Each view is embedded and cached once.
 
     Args:
         views: Altered versions of each caption and picture, of which a sample draws one. With 0 nothing is altered.
@@ -39,15 +39,19 @@ class Augmentation:
 
 
 class AugmentedContents(Contents):
-    """Lists views in place of each caption and picture. They depend on the content alone, so all fits share a cache."""
+    """This lists altered views in place of each caption and picture.
+
+    The views depend on the content alone, so all fits share a cache.
+    """
 
     def __init__(self, store: Store, augmentation: Augmentation) -> None:
         super().__init__(store)
         self._options = augmentation
         self._wordnet = WordNet(Path(augmentation.wordnet).expanduser()) if augmentation.wordnet else None
-        self._decoded: tuple[Content, list[Image.Image]] | None = None
+        self._decoded: tuple[Embeddable, list[Image.Image]] | None = None
 
-    def of(self, stimulus: int, modality: str) -> tuple[Content, ...]:
+    def of(self, stimulus: int, modality: str) -> tuple[Embeddable, ...]:
+        """List the views of a stimulus's captions or picture. Blanks and videos are not altered."""
         views = range(self._options.views)
         if stimulus == BLANK or modality == "video":
             return super().of(stimulus, modality)
@@ -58,12 +62,14 @@ class AugmentedContents(Contents):
         # A video embedder's content is the shot's frames or, for want of them, its picture as the only frame.
         return tuple((*frames, view) for frames in super().of(stimulus, "video") for view in views)
 
-    def name(self, content: Content) -> str | int:
+    def name(self, content: Embeddable) -> str | int:
+        """Name a picture's view by its content, its number and the options of the crop."""
         if not _is_view(content):
             return super().name(content)
         return f"{super().name(content[:2])}:{content[2]}:{self._options.crop}:{self._options.crop_probability}"
 
-    def load(self, content: Content) -> Any:
+    def load(self, content: Embeddable) -> Any:
+        """Read a picture's view, which is one of the shot's frames and may be cropped."""
         if not _is_view(content):
             return super().load(content)
         # A shot's views are embedded one after another, so its film is decoded once.
@@ -74,7 +80,7 @@ class AugmentedContents(Contents):
         return cropped(frame, self._options.crop, rng) if rng.random() < self._options.crop_probability else frame
 
     def __getstate__(self) -> dict[str, Any]:
-        """A loader's worker embeds nothing, so it is spared the dictionary and the frames."""
+        """Leave out the dictionary and the frames, since a loader's worker embeds nothing."""
         return {**self.__dict__, "_wordnet": None, "_decoded": None}
 
 
@@ -94,7 +100,8 @@ def reworded(caption: str, rng: np.random.Generator, wordnet: WordNet | None) ->
     bare = [word.strip(string.punctuation) for word in words]
     # WordNet would make "in" an inch, and "a" a vitamin.
     content_words = sorted({word.lower() for word in bare} - FUNCTION_WORDS)
-    if wordnet and (options := [(word, found) for word in content_words if (found := wordnet.synonyms(word))]):
+    options = [(word, known) for word in content_words if (known := wordnet.synonyms(word))] if wordnet else []
+    if options:
         old, synonyms = options[rng.integers(len(options))]
         new = synonyms[rng.integers(len(synonyms))]
         words = [
@@ -103,7 +110,7 @@ def reworded(caption: str, rng: np.random.Generator, wordnet: WordNet | None) ->
     return " ".join(words)
 
 
-def _is_view(content: Content) -> bool:
+def _is_view(content: Embeddable) -> bool:
     return isinstance(content, tuple) and len(content) == 3
 
 

@@ -1,4 +1,4 @@
-"""Which samples each process gets in each batch. An empty list stands for a filler, which keeps it in step."""
+"""Choose the samples that each process gets in each batch. An empty list is a filler, which keeps it in step."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from fmri_decode.distributed import collectives
 
 
 class EpochBatches(DistributedSampler):
-    """Gives each epoch the next ``length`` indices of a stream, and each process its share of every batch.
+    """This gives each epoch the next ``length`` indices of a stream, and each process its share of every batch.
 
     The first ``n_done`` batches of the first ``epoch`` are left out, as a resumed fit has had them. A batch is
     divided only between groups of ``group_size`` neighbouring samples.
@@ -22,7 +22,7 @@ class EpochBatches(DistributedSampler):
         self.epoch, self._group_size = epoch, group_size
 
     def __len__(self) -> int:
-        return -(-self._length // self._size)
+        return math.ceil(self._length / self._size)
 
     def __iter__(self) -> Iterator[list[int]]:
         indices = range(self.epoch * self._length, (self.epoch + 1) * self._length)
@@ -33,7 +33,7 @@ class EpochBatches(DistributedSampler):
 
 
 class DealtBatches(DistributedSampler):
-    """Whole ``batches`` dealt to the processes in turn, so that each is computed once, and as one process would."""
+    """This deals whole ``batches`` to the processes in turn, so each is computed once, as one process would."""
 
     def __init__(self, batches: Iterable[list[int]]) -> None:
         padded = [*batches, *[[]] * (collectives.world_size() - 1)]  # type: ignore[list-item]

@@ -1,4 +1,4 @@
-"""Learning what a store's training split shows, before any scans are read."""
+"""Learn what a store's training split shows, before any scans are read."""
 
 import itertools
 import logging
@@ -69,6 +69,7 @@ def _obstacle(write: bool, open_ended: bool, has_meanings: bool, captions: list[
 
 
 def _durations(data: StoreDataModule) -> Durations | None:
+    """Fit the prior on the lengths of the training shots, or give None for trials."""
     if data.kind != "runs":
         return None
     runs = [sample.shots for sample in data.labelled("train")]

@@ -1,4 +1,4 @@
-"""Samples for the controls of `predict`."""
+"""Make the samples for the controls of `predict`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from fmri_decode.errors import UserError
 
 
 def with_shuffled_scans(samples: Sequence[Sample]) -> list[Sample]:
-    """Each trial or clip gets the scans of another of its subject and length, in one seeded cycle.
+    """Give each trial or clip the scans of another of its subject and length, in one seeded cycle.
 
     A whole run, or a clip with no such partner, gets its own scans in a random order. Another run would not do: it
     may follow the same schedule.
@@ -19,8 +19,8 @@ def with_shuffled_scans(samples: Sequence[Sample]) -> list[Sample]:
     rng, groups = np.random.default_rng(0), defaultdict(list)
     for index, sample in enumerate(samples):
         is_run = sample.tr and sample.is_whole
-        groups[index if is_run else (sample.subject, sum(piece.n_scans for piece in sample.pieces))].append(index)
-    mixed = list(samples)
+        groups[index if is_run else (sample.subject, sample.n_scans)].append(index)
+    shuffled = list(samples)
     for group in groups.values():
         cycle = rng.permutation(group)
         for index, other in zip(cycle, np.roll(cycle, 1), strict=True):
@@ -30,5 +30,5 @@ def with_shuffled_scans(samples: Sequence[Sample]) -> list[Sample]:
                 if len(scans) == 1:
                     raise UserError(f"subject {samples[index].subject!r} has one test scan. Shuffling needs two.")
                 pieces = tuple(scans[scan] for scan in rng.permutation(len(scans)))
-            mixed[index] = replace(samples[index], pieces=pieces)
-    return mixed
+            shuffled[index] = replace(samples[index], pieces=pieces)
+    return shuffled

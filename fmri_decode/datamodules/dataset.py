@@ -1,4 +1,4 @@
-"""Reading samples from a store into batches."""
+"""Read samples from a store into batches."""
 
 import os
 import signal
@@ -19,11 +19,11 @@ from fmri_decode.errors import STOP_SIGNALS
 from fmri_decode.store import BLANK, Split, Store, content_key
 
 CaptionUse = Literal["drawn", "first", "mean"]
-"""Which of a stimulus's captions is a shot's label and text target. With `mean`, the label is the first."""
+"""This says which of a stimulus's captions is a shot's label and text target. With `mean`, the label is the first."""
 
 
 class SampleDataset(Dataset[Batch]):
-    """Reads a whole batch at a time. With ``targets`` None, batches carry no labels at all."""
+    """This reads a whole batch at a time. If ``targets`` is None, batches carry no labels at all."""
 
     def __init__(
         self,
@@ -38,6 +38,7 @@ class SampleDataset(Dataset[Batch]):
         self._seed, self._caption_use = seed, caption_use
 
     def __getitem__(self, indices: Sequence[int]) -> Batch:
+        """Read the samples at these ``indices``. No indices give a filler: the first sample, with nothing shown."""
         samples = [self._samples[index] for index in indices or [0]]
         batch = Batch(
             subjects=[sample.subject for sample in samples],
@@ -69,9 +70,10 @@ class SampleDataset(Dataset[Batch]):
         return batch
 
     def completed(self, batch: Batch) -> Batch:
-        """With the targets that are computed as they are needed. That takes the main process's device."""
-        for name, target in batch.labels.targets.items() if batch.labels and self._targets else ():
-            self._targets[name].complete(target)  # type: ignore[index]
+        """Fill in the batch's targets that are not cached, which needs the main process's device."""
+        if batch.labels and self._targets:
+            for name, target in batch.labels.targets.items():
+                self._targets[name].complete(target)
         return batch
 
     def _draws(self, samples: Sequence[Sample], indices: Sequence[int]) -> list[int]:
@@ -96,16 +98,16 @@ class SampleDataset(Dataset[Batch]):
         """Read the scan after a sample. A recording lies in one split, so that scan does too."""
         last = sample.pieces[-1]
         end = last.first_scan + last.n_scans
-        return (
-            None if sample.is_synthetic or end == last.take.first.n_scans else self._piece(Piece(last.take, end, 1))[0]
-        )
+        if sample.is_synthetic or end == last.take.first.n_scans:
+            return None
+        return self._piece(Piece(last.take, end, 1))[0]
 
     def _scans(self, sample: Sample) -> torch.Tensor:
         pieces = list(map(self._piece, sample.pieces))
         return pieces[0] if len(pieces) == 1 else torch.cat(pieces)
 
     def _piece(self, piece: Piece) -> torch.Tensor:
-        """Its repeats, normalised and averaged."""
+        """Read a piece's (n_scans, n_voxels) scans, averaged over its repeats. Trials are z-scored first."""
         repeats = piece.take.repeats
         rows = np.add.outer([r.start + piece.first_scan for r in repeats], np.arange(piece.n_scans))
         scans = torch.from_numpy(self._store.gather(repeats[0].subject, rows.ravel())).view(*rows.shape, -1)
@@ -120,7 +122,10 @@ class SampleDataset(Dataset[Batch]):
 
 
 def shield_worker(_: int) -> None:
-    """Schedulers and terminals signal every process. A worker must live until the fit has saved and dismisses it."""
+    """Make a loader's worker ignore the signals that schedulers and terminals send to every process.
+
+    A worker must live until the fit has saved and dismisses it.
+    """
     for number in (*STOP_SIGNALS, signal.SIGINT):
         if number != signal.SIGTERM:
             signal.signal(number, signal.SIG_IGN)
@@ -136,7 +141,7 @@ def shield_worker(_: int) -> None:
 
 
 class BatchLoader(DataLoader):
-    """Of a `SampleDataset`."""
+    """This loads the batches of a `SampleDataset`, and completes their targets in the main process."""
 
     dataset: SampleDataset
 

@@ -1,4 +1,4 @@
-"""A store's data, in the form that the closed-form decoder fits."""
+"""Put a store's data in the form that the closed-form decoder fits."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -23,7 +23,10 @@ TEXTS_PER_BATCH = 256
 
 @dataclass(frozen=True)
 class Describer:
-    """``names`` are the targets to decode. ``meaning`` is the one that embeds the captions, ``width`` wide."""
+    """This turns captions and their targets into a `StimulusSet`.
+
+    ``names`` are the targets to decode. ``meaning`` is the one that embeds the captions, and is ``width`` wide.
+    """
 
     names: Sequence[str]
     meaning: str | None
@@ -123,9 +126,9 @@ def examples_of(
         assert labels is not None
         shown = describe(labels.captions, labels.targets)
         codes, meanings = space.encode(shown), space.meanings_of(shown)
-        owners = torch.tensor(batch.samples_of(labels.shot_lengths))
+        sample_of_shot = torch.tensor(batch.samples_of(labels.shot_lengths))
         for index, (name, scans, repeats) in enumerate(zip(batch.names, batch.scans, batch.repeats, strict=True)):
-            shots = (owners == index).nonzero()[:, 0].tolist()
+            shots = (sample_of_shot == index).nonzero()[:, 0].tolist()
             captions, lengths = [labels.captions[shot] for shot in shots], labels.shot_lengths[shots]
             sample, first_row = next(samples)
             all_scans[first_row : first_row + len(scans)] = scans

@@ -1,10 +1,10 @@
-"""Captions with no brain data, which the user supplies for the caption writer to learn from."""
+"""Read captions with no brain data, which the user supplies for the caption writer to learn from."""
 
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from fmri_decode.datamodules.targets import Content, Contents
+from fmri_decode.datamodules.targets import Contents, Embeddable
 from fmri_decode.errors import UserError
 from fmri_decode.io.table import MAX_CAPTION_CHARACTERS, read_text
 from fmri_decode.io.text import words
@@ -22,7 +22,8 @@ class Lines(Contents):
         super().__init__(store)
         self._texts = texts
 
-    def of(self, stimulus: int, modality: str) -> tuple[Content, ...]:
+    def of(self, stimulus: int, modality: str) -> tuple[Embeddable, ...]:
+        """Give the text whose index is ``stimulus``."""
         return (self._texts[stimulus],)
 
 

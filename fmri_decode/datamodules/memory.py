@@ -1,4 +1,4 @@
-"""What a model remembers of its training and validation data, to recognise it in another store."""
+"""Keep what a model remembers of its training and validation data, to recognise it in another store."""
 
 import functools
 from typing import Any
@@ -54,8 +54,8 @@ def copied_recordings(memory: Memory, store: Store, kind: Kind) -> set[tuple[str
 
     @functools.cache
     def originals(subject: str) -> list[np.ndarray]:
-        among = runs_to_compare([entry["subject"] for entry in memory[kind]], sketches, subject)
-        return [sketches[index].astype(np.float32) for index in among]
+        comparable = runs_to_compare([entry["subject"] for entry in memory[kind]], sketches, subject)
+        return [sketches[index].astype(np.float32) for index in comparable]
 
     return {(r.subject, r.name) for r in tested if any(copies_in(_run_sketch(store, r), originals(r.subject)))}
 
@@ -68,8 +68,10 @@ def _trial_sketches(store: Store, trials: list[Recording]) -> np.ndarray:
     """Give the `pattern_sketches` of the ``trials``, in their order."""
     sketches = np.full((len(trials), N_PROJECTIONS), np.nan)
     for subject in {trial.subject for trial in trials}:
-        own = [index for index, trial in enumerate(trials) if trial.subject == subject]
-        for start in range(0, len(own), TRIALS_PER_READ):
-            part = own[start : start + TRIALS_PER_READ]
-            sketches[part] = pattern_sketches(store.gather(subject, np.array([trials[index].start for index in part])))
+        subject_trials = [index for index, trial in enumerate(trials) if trial.subject == subject]
+        for start in range(0, len(subject_trials), TRIALS_PER_READ):
+            block = subject_trials[start : start + TRIALS_PER_READ]
+            sketches[block] = pattern_sketches(
+                store.gather(subject, np.array([trials[index].start for index in block]))
+            )
     return sketches

@@ -1,4 +1,4 @@
-"""Z-scoring trials with the statistics of training trials or, in a new scan session, with its own."""
+"""Z-score trials with the statistics of training trials or, in a new scan session, with that session's own."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -18,10 +18,11 @@ UNNAMED, NEW_SESSION = "(none)", "(new)"
 """The first is there if some training trials named no session. Otherwise trials that name none are in the second."""
 
 Statistics = dict[str, dict[str, torch.Tensor]]
-"""Subject to session to (2, n_voxels): the mean, and 1 over the standard deviation (0 for a dead voxel)."""
+"""By subject and session, this holds (2, n_voxels): the mean, and 1 / standard deviation (0 for a dead voxel)."""
 
 
 def trial_statistics(store: Store) -> Statistics:
+    """Measure each subject's training trials, all together and in each scan session that has enough of them."""
     statistics: Statistics = {}
     for subject in store.subjects:
         trials = list(store.recordings("train", "trials", subject))

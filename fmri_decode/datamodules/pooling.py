@@ -1,4 +1,4 @@
-"""Joining the samples of subjects who saw the same showing, for `predict --pool`."""
+"""Join the samples of subjects who saw the same showing, for `predict --pool`."""
 
 import logging
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""What a model was trained on, kept in its checkpoint so that other data can be checked against it."""
+"""Record in a model's checkpoint what it was trained on, so that other data can be checked against it."""
 
 import itertools
 from dataclasses import dataclass, field
@@ -20,7 +20,9 @@ MAX_TYPICAL_Z = 5
 
 @dataclass
 class Provenance:
-    """Plain values and tensors only. ``picture_size`` is the commonest in training, if it had pictures.
+    """This describes a model's training data, in plain values and tensors only.
+
+    ``picture_size`` is the commonest in training, if it had pictures.
 
     ``trained_on`` and ``validated_on`` hold the keys of those recordings. ``voxels`` has each subject's `grid`,
     `indices` and `vertices`.
@@ -51,6 +53,7 @@ class Provenance:
 
     @classmethod
     def of(cls, store: Store, kind: Kind) -> "Provenance":
+        """Describe the store's training and validation data of this ``kind``."""
         subjects = [subject for name, subject in store.subjects.items() if store.select("train", kind, name)]
         pictures = store.pictures_in("train", kind)
         sizes = [store.picture(index).size for index in pictures[:: 1 + len(pictures) // N_SIZE_PICTURES]]
@@ -74,8 +77,8 @@ class Provenance:
             start_time=store.settings.get("start_time", 0.0),
             memory=memory_of(store, kind),
             voxels={
-                name: {"grid": own.grid, "indices": torch.tensor(own.indices), "vertices": own.vertices}
-                for name, own in layouts.items()
+                name: {"grid": layout.grid, "indices": torch.tensor(layout.indices), "vertices": layout.vertices}
+                for name, layout in layouts.items()
             },
         )
 
@@ -100,8 +103,8 @@ class Provenance:
                     f"{store.path}: subject {name!r} has as many voxels as in training, but at other places. "
                     "Prepare the store with the mask and grid used in training."
                 )
-            now, then = subject.affine, self.affines[name]
-            if now and then and not np.allclose(now, then, atol=0.01):
+            affine, trained_affine = subject.affine, self.affines[name]
+            if affine and trained_affine and not np.allclose(affine, trained_affine, atol=0.01):
                 raise UserError(
                     f"{store.path}: subject {name!r} lies on another grid than in training (the affines differ). "
                     "Resample the scans to the training grid."
@@ -147,7 +150,7 @@ class Provenance:
             )
 
     def seen_in(self, store: Store, split: Split) -> set[tuple[str, str]]:
-        """(subject, name) of a split's recordings whose signal, pictures or clips the model met too early."""
+        """Give the (subject, name) of a split's recordings whose signal, pictures or clips the model met too early."""
         seen = {*self.trained_on.tolist(), *(self.validated_on.tolist() if split == "test" else ())}
         names = {(r.subject, r.name) for r in store.recordings(split, self.kind) if not seen.isdisjoint(r.keys)}
         # The training store's own copies were found when it was imported.
@@ -155,7 +158,7 @@ class Provenance:
         return names | (copied_recordings(self.memory, store, self.kind) if is_other_test else set())
 
     def inherit(self, parent: "Provenance") -> None:
-        """What a parent model met is no test data for this one either."""
+        """Add what a ``parent`` model was trained and validated on, which is no test data for this one either."""
         self.trained_on = torch.cat([self.trained_on, parent.trained_on]).unique()
         self.validated_on = torch.cat([self.validated_on, parent.validated_on]).unique()
         self.memory = {
@@ -163,7 +166,7 @@ class Provenance:
         }
 
     def extend(self, parent: "Provenance") -> None:
-        """Become that of the parent model with these subjects added."""
+        """Turn this into the provenance of the ``parent`` model with these subjects added."""
         self.inherit(parent)
         parent._check_confounds(self.store, self.confounds)
         for name in ("n_voxels", "layouts", "affines", "statistics", "voxels"):
@@ -178,7 +181,7 @@ class Provenance:
 
     @property
     def pictures_from(self) -> tuple[str, str]:
-        """The path and fingerprint of the store whose training pictures the model knows."""
+        """Give the path and fingerprint of the store whose training pictures the model knows."""
         return self.gallery or (self.store, self.fingerprint)
 
     def check_scale(self, scores: torch.Tensor, subject: str) -> None:

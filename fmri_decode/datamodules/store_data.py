@@ -1,4 +1,4 @@
-"""The DataModule for any store."""
+"""Define the DataModule that serves any store."""
 
 import copy
 import hashlib
@@ -51,7 +51,9 @@ SPLITS_OF_STAGE: dict[str, tuple[Split, ...]] = {
 
 
 class StoreDataModule(LightningDataModule):
-    """Windows, clips or trials for training; whole runs, clips or trials, with repeats averaged, for all else.
+    """This serves a store's runs or trials in batches.
+
+    Training gets windows, clips or trials. All else gets whole runs, clips or trials, with repeats averaged.
 
     Args:
         store: The file that `decode-cli prepare` wrote.
@@ -98,7 +100,7 @@ class StoreDataModule(LightningDataModule):
         super().__init__()
         if store is None:
             raise UserError("no store is named. Pass --data.store, a file made by `decode-cli prepare`.")
-        for name, value, least in [
+        for name, value, minimum in [
             ("window", window, 2),
             ("clip", clip if isinstance(clip, int) else None, 1),
             ("batch_size", batch_size, 1),
@@ -107,13 +109,15 @@ class StoreDataModule(LightningDataModule):
             ("num_workers", num_workers, 0),
             ("seed", seed, 0),
         ]:
-            if value is not None and value < least:
-                raise UserError(f"data.{name} is {value}. It must be at least {least}.")
+            if value is not None and value < minimum:
+                raise UserError(f"data.{name} is {value}. It must be at least {minimum}.")
         self.store = Store(store, captions, subjects)
         self.same_clips, self.cache_targets = same_clips, cache_targets
-        self.clip: ClipRule | None = (
-            self.store.settings.get("clip") if clip == "store" else None if clip == "runs" else clip
-        )
+        self.clip: ClipRule | None
+        if clip == "store":
+            self.clip = self.store.settings.get("clip")
+        else:
+            self.clip = None if clip == "runs" else clip
         self.prefer, self.window, self.synthesis = prefer, window, synthesis
         self.average_repeats, self.max_val_shots = average_repeats, max_val_shots
         self.batch_size, self.samples_per_epoch = batch_size, samples_per_epoch
@@ -136,7 +140,7 @@ class StoreDataModule(LightningDataModule):
 
     @cached_property
     def provenance(self) -> Provenance:
-        """Measured on this store, unless a checkpoint's has been assigned."""
+        """Describe the training data. It is measured on this store, unless a checkpoint's has been adopted."""
         if kind := self.store.kind_to_train(self.prefer):
             with progress.stage("measuring the training scans"):
                 return Provenance.of(self.store, kind)
@@ -151,6 +155,7 @@ class StoreDataModule(LightningDataModule):
 
     @property
     def kind(self) -> Kind:
+        """Say whether the model's data are "runs" or "trials"."""
         return self.provenance.kind
 
     @property
@@ -166,6 +171,7 @@ class StoreDataModule(LightningDataModule):
         return min(n_subjects, self.batch_size)
 
     def setup(self, stage: str) -> None:
+        """Refuse a stage whose splits are empty, do not fit the model, or hold what it was trained on."""
         if stage == self._stage:
             return
         self._stage = stage
@@ -239,10 +245,11 @@ class StoreDataModule(LightningDataModule):
 
     @property
     def device(self) -> torch.device:
-        """The trainer's device, for a task that prepares before it has been moved there."""
+        """Give the trainer's device, for a task that prepares before it has been moved there."""
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
     def info(self) -> DataInfo:
+        """Describe the training data's sizes, targets and classes, from which a model is built."""
         shown = [self.store.stimuli[s] for s in self.store.shown("train", self.kind) if s != BLANK]
         layouts = {subject: self.store.voxels(subject) for subject in self.provenance.n_voxels}
         return DataInfo(
@@ -259,11 +266,12 @@ class StoreDataModule(LightningDataModule):
 
     @cached_property
     def captions_digest(self) -> str:
-        """Of those in training and validation. Model-labelled ones lie outside the store and its fingerprint."""
+        """Hash the captions of training and validation, as model-labelled ones lie outside the store's fingerprint."""
         shown = [*self.store.shown("train", self.kind), *self.store.shown("val", self.kind)]
         return hashlib.sha256(json.dumps(list(map(self.store.caption, shown))).encode()).hexdigest()[:32]
 
     def training_targets(self, name: str) -> TargetTable:
+        """Give the training split's table of the named target, once `load_targets` has run."""
         return self._targets["train"][name]
 
     def embed_texts(self, name: str, texts: Sequence[str]) -> TargetTable:
@@ -274,19 +282,19 @@ class StoreDataModule(LightningDataModule):
         )
 
     def labelled(self, split: Split, subject: str | None = None) -> list[Sample]:
-        """Each labelled run, clip or trial of a split, in the order of `whole`."""
+        """List each labelled run, clip or trial of a split, in the order of `whole`."""
         return self._samples(split, subject)
 
     def recorded(self, split: Split, subject: str) -> list[Sample]:
-        """Each run, clip or trial of a subject in a split, labelled or not."""
+        """List each run, clip or trial of a subject in a split, labelled or not."""
         return self._samples(split, subject, labelled_only=False)
 
     def unlabelled(self, samples: Sequence[Sample]) -> Iterator[Batch]:
-        """The scans of the ``samples`` once in every process, with no labels."""
+        """Yield the scans of the ``samples`` once in every process, with no labels."""
         yield from self._loader(samples, self._in_batches(samples), None)
 
     def whole(self, split: Split, subject: str) -> Iterator[Batch]:
-        """Each labelled run or trial of a subject once in every process, for methods that need no gradient steps.
+        """Yield each labelled run or trial of a subject once in every process, for methods with no gradient steps.
 
         A text target is the mean over the stimulus's captions.
         """
@@ -296,7 +304,7 @@ class StoreDataModule(LightningDataModule):
     def in_order(
         self, samples: Sequence[Sample], targets_of: Split | None = None, done: Container[tuple[str, str]] = ()
     ) -> DataLoader:
-        """This process's batches of the ``samples``, with no labels unless the split of their targets is named.
+        """Load this process's batches of the ``samples``, with no labels unless their targets' split is named.
 
         Batches are left out whose every (subject, name) is ``done``.
         """
@@ -304,6 +312,7 @@ class StoreDataModule(LightningDataModule):
         return self._loader(samples, DealtBatches(batches), targets_of)
 
     def training_stream(self) -> Stream:
+        """Build the endless stream of training samples: windows, clips or trials, and any synthetic clips."""
         stream: Stream
         if self.kind == "runs" and self.clip is None:
             stream = WindowStream(self._takes("train"), self.window, self.seed)
@@ -318,14 +327,14 @@ class StoreDataModule(LightningDataModule):
         return PairedStream(stream, self._takes("train"), self._group_size) if self.same_clips else stream
 
     def held_out(self, split: Split, labelled_only: bool = True) -> list[Sample]:
-        """What is validated, tested or predicted."""
+        """List the samples of a split that are validated, tested or predicted."""
         if self.kind == "runs" and self.synthesis.n_test:
             with located(self.store.path):
                 return held_out_clips(self._splicer(split), self.synthesis.n_test)
         return self._samples(split, labelled_only=labelled_only)
 
     def probes(self, split: Split) -> list[Sample]:
-        """Splices of real changes, and decoys."""
+        """List splices with and without a change of content, which show whether a model finds cuts or splices."""
         return splice_probes(self._splicer(split)) if self.kind == "runs" else []
 
     def train_dataloader(self) -> DataLoader:
@@ -372,7 +381,7 @@ class StoreDataModule(LightningDataModule):
         return Splicer(self.store, self._takes(split), self.synthesis, blanks=self.clip != "shots")
 
     def _longest_sample(self) -> int:
-        """A model trained on clips must see a whole run through windows no longer than they were."""
+        """Give the window in scans through which a whole run is seen, which is no longer than training's clips."""
         if self.kind != "runs" or self.clip is None:
             return self.window
         spliced = map(sum, self.synthesis.ratios) if self.synthesis.share else ()

@@ -1,4 +1,4 @@
-"""Which samples training and validation see. A training sample depends on the seed and its index alone."""
+"""Choose the samples that training and validation see. A training sample depends on the seed and its index alone."""
 
 import logging
 from collections import defaultdict
@@ -19,17 +19,19 @@ N_PROBES = 256
 
 
 class Samples(Protocol):
+    """This is anything that gives a sample for an index, such as a list or a `Stream`."""
+
     def __getitem__(self, index: int, /) -> Sample: ...
 
 
 class Stream(Samples, Protocol):
-    """Endless samples, of which ``one_pass`` show the data about once."""
+    """This gives samples without end, of which ``one_pass`` show the data about once."""
 
     one_pass: int
 
 
 class WindowStream:
-    """Windows of runs at random offsets."""
+    """This gives windows of runs at random offsets."""
 
     def __init__(self, runs: Sequence[Take], n_scans: int, seed: int) -> None:
         self._runs, self._window, self._seed = runs, n_scans, seed
@@ -44,7 +46,7 @@ class WindowStream:
 
 
 class ShuffledStream:
-    """Passes over the first ``length`` of ``samples``, each in a new order."""
+    """This passes again and again over the first ``length`` of the ``samples``, each time in a new order."""
 
     def __init__(self, samples: Samples, length: int, seed: int) -> None:
         self._samples, self._seed, self.one_pass = samples, seed, length
@@ -59,7 +61,7 @@ class ShuffledStream:
 
 
 class MixedStream:
-    """``real`` samples with synthetic clips spread evenly among them."""
+    """This gives the ``real`` samples with synthetic clips spread evenly among them."""
 
     def __init__(self, real: Stream, splicer: Splicer, synthesis: Synthesis, seed: int) -> None:
         self._real, self._splicer, self._synthesis, self._seed = real, splicer, synthesis, seed
@@ -80,7 +82,7 @@ class MixedStream:
 
 
 class PairedStream:
-    """Each sample of ``stream`` for every subject in turn. A subject who did not see it leaves the sample as it is.
+    """This gives each sample of ``stream`` for every subject in turn, or as it is for one who did not see it.
 
     A sample comes ``group_size`` times. Where the subjects outnumber that, they take turns in the groups.
     """
@@ -95,16 +97,16 @@ class PairedStream:
         sample = replace(self._stream[number], pairing=number)
         pieces = []
         for piece in sample.pieces:
-            own = self._runs.get((subject, piece.take.first.name))
+            subject_run = self._runs.get((subject, piece.take.first.name))
             # One name does not mean one film: runs are often just numbered.
-            if subject == sample.subject or own is None or own.first.shots != piece.take.first.shots:
+            if subject == sample.subject or subject_run is None or subject_run.first.shots != piece.take.first.shots:
                 return sample
-            pieces.append(replace(piece, take=own))
+            pieces.append(replace(piece, take=subject_run))
         return replace(sample, subject=subject, pieces=tuple(pieces))
 
 
 def held_out_clips(splicer: Splicer, n_clips: int) -> list[Sample]:
-    """A synthetic validation or test set, balanced over the ratios, without decoys, and the same for every seed."""
+    """Draw a synthetic validation or test set, balanced over the ratios, without decoys, and alike for any seed."""
     if splicer.missing_ratios:
         raise UserError(
             f"the held-out shots are unlabelled, too short or too alike for the ratios {splicer.missing_ratios}. "
@@ -115,7 +117,7 @@ def held_out_clips(splicer: Splicer, n_clips: int) -> list[Sample]:
 
 
 def splice_probes(splicer: Splicer) -> list[Sample]:
-    """Real changes and decoys, the same for every seed, to see whether a model finds cuts or only splices."""
+    """Draw real changes and decoys, alike for any seed, to see whether a model finds cuts or only splices."""
     rng = np.random.default_rng(0)
     two_shots = [ratio for ratio in splicer.ratios if all(ratio)]
     return [
@@ -126,18 +128,18 @@ def splice_probes(splicer: Splicer) -> list[Sample]:
 
 
 def limit_shots(samples: Sequence[Sample], max_shots: int) -> list[Sample]:
-    """A fixed selection with about ``max_shots`` shots, shared equally among subjects. Runs may be cut short."""
+    """Make a fixed selection of about ``max_shots`` shots, shared equally among subjects. Runs may be cut short."""
     by_subject = defaultdict(list)
     for index in np.random.default_rng(0).permutation(len(samples)):
         by_subject[samples[index].subject].append(samples[index])
     kept = []
-    for own in by_subject.values():
-        room = max(2, max_shots // len(by_subject))
-        for sample in own:
-            if len(sample.shots) > room and sample.is_whole:
-                sample = window(sample.pieces[0].take, 0, sum(n_scans for n_scans, _ in sample.shots[:room]))
+    for subject_samples in by_subject.values():
+        n_shots_left = max(2, max_shots // len(by_subject))
+        for sample in subject_samples:
+            if len(sample.shots) > n_shots_left and sample.is_whole:
+                sample = window(sample.pieces[0].take, 0, sum(n_scans for n_scans, _ in sample.shots[:n_shots_left]))
             kept.append(sample)
-            room -= len(sample.shots)
-            if room <= 0:
+            n_shots_left -= len(sample.shots)
+            if n_shots_left <= 0:
                 break
     return kept

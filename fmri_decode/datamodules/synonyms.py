@@ -1,4 +1,4 @@
-"""English synonyms, from the database files of WordNet 3."""
+"""Find English synonyms in the database files of WordNet 3."""
 
 import re
 from collections import defaultdict
@@ -13,11 +13,11 @@ ENDINGS = {
     "adj": "er> est> er>e est>e",
     "adv": "",
 }
-"""By part of speech, WordNet's rules from the ending of an inflected word to that of its base form."""
+"""By part of speech, these are WordNet's rules from the ending of an inflected word to that of its base form."""
 
 
 class WordNet:
-    """``folder`` holds `data.noun`, `noun.exc` and their like for verbs, adjectives and adverbs."""
+    """This reads a ``folder`` with `data.noun`, `noun.exc` and their like for verbs, adjectives and adverbs."""
 
     def __init__(self, folder: Path) -> None:
         for name in (name for part in ENDINGS for name in (f"data.{part}", f"{part}.exc")):
@@ -31,11 +31,11 @@ class WordNet:
 
     def synonyms(self, word: str) -> list[str]:
         """List, in order, the other words of every sense of a lower-case ``word`` and of its base forms."""
-        found: set[str] = set()
+        related: set[str] = set()
         for part, synsets in self._synsets.items():
             for form in self._forms(word, part):
-                found.update(*synsets.get(form, ()))
-        return sorted(found - {word})
+                related.update(*synsets.get(form, ()))
+        return sorted(related - {word})
 
     def _forms(self, word: str, part: str) -> list[str]:
         if word in self._irregular[part]:

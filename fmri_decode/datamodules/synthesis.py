@@ -1,4 +1,4 @@
-"""Multi-shot clips spliced from the shots of one split (MindShot section 3.1), and decoy splices."""
+"""Splice multi-shot clips from the shots of one split (MindShot section 3.1), and make decoy splices."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 @dataclass
 class Synthesis:
-    """How training clips are synthesised from runs.
+    """These options say how training clips are synthesised from runs.
 
     Args:
         share: Proportion of training samples that are synthetic, from 0 (real windows only) to 1.
@@ -54,7 +54,7 @@ def spread(index: int, share: float) -> tuple[bool, int]:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Source:
-    """A shot to cut pieces from. Shots with equal ``content`` show the same thing."""
+    """This is a shot to cut pieces from. Shots with equal ``content`` show the same thing."""
 
     take: Take
     first_scan: int
@@ -64,7 +64,7 @@ class _Source:
 
 
 class _Pool:
-    """The shots of one subject and TR that can make one ratio."""
+    """This holds the shots of one subject and TR that can make one ratio."""
 
     def __init__(self, sources: Sequence[_Source], first: int, second: int) -> None:
         self.first, self.second = first, second
@@ -79,11 +79,12 @@ class _Pool:
         ]
 
     def is_long(self, source: _Source) -> bool:
+        """Say whether one shot is long enough to give both parts of a decoy."""
         return source.n_scans >= self.first + DECOY_GAP + self.second
 
 
 class Splicer:
-    """Draws clips from ``runs``. Parts of a clip share a subject and a TR, and no scan is read or copied.
+    """This draws clips from ``runs``. Parts of a clip share a subject and a TR, and no scan is read or copied.
 
     ``ratios`` keeps those asked for that the shots are long enough to make, and ``decoy_ratios`` those for
     which a decoy exists: another showing of the stimulus or caption, or distant parts of one long shot.
@@ -114,38 +115,38 @@ class Splicer:
         self.decoy_ratios = [ratio for ratio in self.ratios if self._decoys.get(ratio)]
 
     def draw(self, index: int, decoys: float, rng: np.random.Generator) -> Sample:
-        """The ``index``-th clip of a sequence that is balanced over ratios, with a share of ``decoys``."""
+        """Draw the ``index``-th clip of a sequence that is balanced over ratios, with a share of ``decoys``."""
         turn, position = divmod(index, len(self.ratios))
         ratio = self.ratios[position]
         is_decoy = ratio in self.decoy_ratios and spread(turn, decoys)[0]
         return self.decoy(ratio, rng) if is_decoy else self.change(ratio, rng)
 
     def change(self, ratio: tuple[int, int], rng: np.random.Generator) -> Sample:
-        """Two shots of different content or, where the ratio has a 0, one shot."""
-        a, pool = _choose(self._changes[ratio], rng)
+        """Draw a clip of two shots of different content or, where the ratio has a 0, of one shot."""
+        first, pool = _choose(self._changes[ratio], rng)
         if not all(ratio):
-            return self._clip([_cut(a, sum(ratio), rng)], [(sum(ratio), a.stimulus)])
-        b = a
-        while b.content == a.content:
-            b = _choose(pool.seconds, rng)
-        pieces = [_cut(a, ratio[0], rng), _cut(b, ratio[1], rng)]
-        return self._clip(pieces, [(ratio[0], a.stimulus), (ratio[1], b.stimulus)])
+            return self._clip([_cut(first, sum(ratio), rng)], [(sum(ratio), first.stimulus)])
+        second = first
+        while second.content == first.content:
+            second = _choose(pool.seconds, rng)
+        pieces = [_cut(first, ratio[0], rng), _cut(second, ratio[1], rng)]
+        return self._clip(pieces, [(ratio[0], first.stimulus), (ratio[1], second.stimulus)])
 
     def decoy(self, ratio: tuple[int, int], rng: np.random.Generator) -> Sample:
-        """A splice with no change of content: one shot."""
-        a, pool = _choose(self._decoys[ratio], rng)
-        b = _choose(pool.alike[a.content], rng)
-        while b is a and not pool.is_long(a):
-            b = _choose(pool.alike[a.content], rng)
-        if b is a:
-            early, late = sorted(rng.integers(a.n_scans - sum(ratio) - DECOY_GAP + 1, size=2).tolist())
+        """Draw a splice with no change of content, which is labelled as one shot."""
+        first, pool = _choose(self._decoys[ratio], rng)
+        second = _choose(pool.alike[first.content], rng)
+        while second is first and not pool.is_long(first):
+            second = _choose(pool.alike[first.content], rng)
+        if second is first:
+            early, late = sorted(rng.integers(first.n_scans - sum(ratio) - DECOY_GAP + 1, size=2).tolist())
             pieces = [
-                Piece(a.take, a.first_scan + early, ratio[0]),
-                Piece(a.take, a.first_scan + late + ratio[0] + DECOY_GAP, ratio[1]),
+                Piece(first.take, first.first_scan + early, ratio[0]),
+                Piece(first.take, first.first_scan + late + ratio[0] + DECOY_GAP, ratio[1]),
             ]
         else:
-            pieces = [_cut(a, ratio[0], rng), _cut(b, ratio[1], rng)]
-        return self._clip(pieces, [(sum(ratio), a.stimulus)])
+            pieces = [_cut(first, ratio[0], rng), _cut(second, ratio[1], rng)]
+        return self._clip(pieces, [(sum(ratio), first.stimulus)])
 
     def _clip(self, pieces: list[Piece], shots: list[tuple[int, int]]) -> Sample:
         run = pieces[0].take.first

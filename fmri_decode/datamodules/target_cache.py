@@ -1,4 +1,4 @@
-"""Frozen embeddings on the disk, written in parts by however many processes and jobs need them."""
+"""Keep frozen embeddings on the disk, written in parts by however many processes and jobs need them."""
 
 import logging
 import math
@@ -21,7 +21,10 @@ MIN_PART_ROWS, MAX_PARTS = 64, 256
 
 
 class CachedRows:
-    """``n_rows`` rows in ``folder``, of which ``compute`` gives any range. A killed job loses one part at most."""
+    """This caches ``n_rows`` rows in ``folder``, of which ``compute`` gives any range.
+
+    Missing parts are computed on construction. A killed job loses one part at most.
+    """
 
     def __init__(self, folder: Path, n_rows: int, compute: Callable[[range], np.ndarray], what: str) -> None:
         self._folder, self._n_rows = folder, n_rows
@@ -40,7 +43,7 @@ class CachedRows:
         self.shape, self._dtype = first.shape[1:], first.dtype
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """Read into memory of their own: a mapping's pages would count towards the process."""
+        """Read (len(rows), *shape) values into new memory, since a mapped file's pages would count to the process."""
         values = np.empty((len(rows), *self.shape), self._dtype)
         parts, places = np.divmod(rows, self._part_rows)
         for part in np.unique(parts).tolist():

@@ -1,4 +1,4 @@
-"""An embedder's output for a store's stimuli, cached or computed as it is needed."""
+"""Provide an embedder's output for a store's stimuli, cached or computed as it is needed."""
 
 import hashlib
 import json
@@ -23,17 +23,17 @@ BLANK_TEXT = "a blank screen"
 HALF_PRECISION_FROM = 1 << 14
 MAX_ROWS_FOR_MEAN = 4096
 
-Content = str | tuple[Any, ...]
-"""A caption, or a kind and an index: of a "picture", or for a video embedder of a "motion" or a "still"."""
+Embeddable = str | tuple[Any, ...]
+"""This is a caption, or a kind and an index. The kind is "picture" or, for a video embedder, "motion" or "still"."""
 
 
 class Contents:
-    """Says what there is to embed of a store's stimuli, and reads it."""
+    """This says what there is to embed of a store's stimuli, and reads it."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
 
-    def of(self, stimulus: int, modality: str) -> tuple[Content, ...]:
+    def of(self, stimulus: int, modality: str) -> tuple[Embeddable, ...]:
         """List a stimulus's captions, or at most one picture or motion."""
         if stimulus == BLANK:
             return (BLANK_TEXT,) if modality == "text" else ()
@@ -44,13 +44,13 @@ class Contents:
             return (("motion", shown.motion),)
         return () if shown.picture is None else (("still" if modality == "video" else "picture", shown.picture),)
 
-    def name(self, content: Content) -> str | int:
+    def name(self, content: Embeddable) -> str | int:
         """Give a name that is the same for the same content in any store."""
         if isinstance(content, str):
             return content
         return int((self.store.motion_keys if content[0] == "motion" else self.store.picture_keys)[content[1]])
 
-    def load(self, content: Content) -> Any:
+    def load(self, content: Embeddable) -> Any:
         """Read what an embedder takes: a text, a picture or a list of frames."""
         if isinstance(content, str):
             return content
@@ -75,7 +75,7 @@ def bytes_to_cache(
     return max(0, len(items) * n_values * _stored_type(n_values).itemsize - sum(part.stat().st_size for part in parts))
 
 
-def _table_name(contents: Contents, items: Sequence[Content], embedder: Embedder) -> str:
+def _table_name(contents: Contents, items: Sequence[Embeddable], embedder: Embedder) -> str:
     names = list(map(contents.name, items))
     return hashlib.sha256(json.dumps([embedder.identity(), names], sort_keys=True).encode()).hexdigest()[:32]
 
@@ -85,7 +85,7 @@ def _stored_type(n_values: int) -> np.dtype:
 
 
 class TargetTable:
-    """Each distinct picture or list of captions among the ``stimuli`` has one row, of ``shape``.
+    """This holds a target: one row of ``shape`` for each distinct picture or list of captions of the ``stimuli``.
 
     A row of several captions reads as the mean of their embeddings, unless ``first_caption_only``. Only the single
     captions are cached, each once, and large ones in fp16. Other ``contents`` may list altered views instead.
@@ -106,7 +106,7 @@ class TargetTable:
     ) -> None:
         self._contents = contents = contents or Contents(store)
         kept = slice(1 if first_caption_only else None)
-        groups = {s: found[kept] for s in stimuli if (found := contents.of(s, embedder.modality))}
+        groups = {s: listed[kept] for s in stimuli if (listed := contents.of(s, embedder.modality))}
         self._items = sorted({item for group in groups.values() for item in group})
         self._item_numbers = {item: number for number, item in enumerate(self._items)}
         row_of = {group: row for row, group in enumerate(sorted(set(groups.values())))}
@@ -145,7 +145,7 @@ class TargetTable:
         return self._read_items([self._item_numbers[caption or BLANK_TEXT] for caption in captions])
 
     def mean(self) -> torch.Tensor:
-        """Of the rows or, of very many, of some spread evenly among them."""
+        """Average the rows or, if there are very many, some that are spread evenly among them."""
         rows = range(len(self))[:: math.ceil(len(self) / MAX_ROWS_FOR_MEAN)]
         sums = (self.read(rows[i : i + BATCH_SIZE]).double().sum(dim=0) for i in range(0, len(rows), BATCH_SIZE))
         return (sum(sums, torch.zeros(())) / len(rows)).float()
@@ -160,6 +160,7 @@ class TargetTable:
         return self.complete(target) if self._cache else target
 
     def complete(self, target: Target) -> Target:
+        """Fill in the values of a ``target`` from `gather` that has none yet, in place, and return it."""
         if not len(target.values):
             rows = target.ids.clamp(min=0).tolist()
             if target.draws is None:

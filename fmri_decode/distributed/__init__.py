@@ -1,1 +1,1 @@
-"""Running one command in several processes: launchers, collectives and Lightning strategies."""
+"""This package runs one command in several processes, with launchers, collectives and Lightning strategies."""

@@ -1,4 +1,4 @@
-"""What the processes of one job do together, in plain torch. With one process, nothing is sent.
+"""Let the processes of one job work together, in plain torch. With one process, nothing is sent.
 
 All processes must call these functions in the same order.
 """
@@ -27,7 +27,7 @@ def rank() -> int:
 
 
 def share(n_items: int) -> slice:
-    """Give this process's run of ``n_items``. The processes' lengths differ by at most one."""
+    """Give this process's contiguous slice of ``n_items``. The processes' lengths differ by at most one."""
     start, stop = (-(-n_items * number // world_size()) for number in (rank(), rank() + 1))
     return slice(start, stop)
 

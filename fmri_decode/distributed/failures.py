@@ -1,4 +1,6 @@
-"""Ending every process of a job soon after one has failed or been told to stop. Imports no torch until they connect.
+"""End every process of a job soon after one has failed or been told to stop.
+
+This module imports no torch until the processes connect.
 
 Under NCCL a process waits for a lost peer inside C code, where no signal handler of Python's runs, and destroying its
 process group at exit can wait too. So a thread watches a key in the job's store, and exits without either.
@@ -16,11 +18,11 @@ from fmri_decode.errors import STOP_SIGNALS, first_line
 
 POLL_SECONDS = 0.5
 GRACE_SECONDS = 15
-"""How long a process is given to remove half-written files and to exit by itself."""
+"""A process is given this long to remove half-written files and to exit by itself."""
 
 
 class _Watchdog(threading.Thread):
-    """Ends this process `GRACE_SECONDS` after any process announces its end, or after the job's store is lost."""
+    """This ends the process `GRACE_SECONDS` after any process announces its end, or the job's store is lost."""
 
     def __init__(self) -> None:
         from torch import distributed as dist
@@ -67,6 +69,7 @@ def watch() -> None:
 
 
 def is_one_of_several() -> bool:
+    """Say whether this process has connected with others, and is watching them."""
     return _watchdog is not None
 
 
@@ -91,6 +94,7 @@ def stop_before_more_work(number: int) -> None:
 
 
 def stop_if_asked() -> None:
+    """Exit now if `stop_before_more_work` has remembered a stop signal."""
     if _unanswered_signal:
         sys.exit(128 + _unanswered_signal)
 

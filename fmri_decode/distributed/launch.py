@@ -1,4 +1,4 @@
-"""Where this process stands among those that srun or torchrun started. Imports no torch."""
+"""Find where this process stands among those that srun or torchrun started. This module imports no torch."""
 
 import os
 from collections.abc import Iterator
@@ -11,6 +11,8 @@ _ALONE = ContextVar("alone", default=False)
 
 @dataclass(frozen=True)
 class Launch:
+    """This is a process's place in its job: its ``rank`` among all, and its ``local_rank`` on its node."""
+
     rank: int = 0
     local_rank: int = 0
     n_processes: int = 1
@@ -24,7 +26,10 @@ def launch() -> Launch:
 
 
 def _launched() -> Launch:
-    """A batch script's own shell has SLURM_NTASKS too, but is one process. Only a step's variables count."""
+    """Read the launcher's environment variables.
+
+    Only a Slurm step's count: a batch script's own shell has SLURM_NTASKS too, but is one process.
+    """
     env = os.environ
     if "TORCHELASTIC_RUN_ID" in env:
         size = int(env["WORLD_SIZE"])
@@ -50,14 +55,16 @@ def working_alone() -> Iterator[None]:
 
 
 def is_working_alone() -> bool:
+    """Say whether this code runs inside `working_alone`."""
     return _ALONE.get()
 
 
 def job_id() -> str | None:
-    """Of the Slurm job, which keeps it when it is requeued."""
+    """Give the Slurm job's cluster and number, which it keeps when it is requeued, or None outside of Slurm."""
     job = os.environ.get("SLURM_JOB_ID")
     return job and f"{os.environ.get('SLURM_CLUSTER_NAME', '')}:{job}"
 
 
 def is_requeued() -> bool:
+    """Say whether Slurm has started this job before."""
     return int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0

@@ -1,4 +1,4 @@
-"""A Lightning strategy that divides weights, gradients and optimiser state among the devices, with torch's FSDP2."""
+"""Divide weights, gradients and optimiser state among the devices, by a Lightning strategy on torch's FSDP2."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -18,7 +18,7 @@ from fmri_decode.errors import UserError
 
 
 class FullySharded(DDPStrategy):
-    """Applies `fully_shard` where `DDPStrategy` would wrap the model, and saves the checkpoints of a single process.
+    """This applies `fully_shard` where `DDPStrategy` would wrap the model, and saves a single process's checkpoints.
 
     A process may skip any layer, such as another subject's, so most weights are gathered together for the whole step.
     Only the layers that a module names in its method ``always_run`` are gathered just while they run.

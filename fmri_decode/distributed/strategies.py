@@ -1,4 +1,4 @@
-"""Setting a Lightning `Trainer` up for one process or many."""
+"""Set a Lightning `Trainer` up for one process or many."""
 
 import logging
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ DDP_NAMES = ("auto", "ddp", "ddp_find_unused_parameters_true")
 
 
 class DataParallel(DDPStrategy):
-    """Is Lightning's DDP, but for a closed-form model, which torch refuses to wrap because it has no gradients."""
+    """This is Lightning's DDP, but leaves a closed-form model unwrapped. Torch refuses one with no gradients."""
 
     def configure_ddp(self) -> None:
         assert self.model is not None

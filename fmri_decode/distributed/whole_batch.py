@@ -1,4 +1,4 @@
-"""Computing the whole batch's loss on every process, with no collective in the backward pass.
+"""Compute the whole batch's loss on every process, with no collective in the backward pass.
 
 Each process backpropagates that loss through its own rows only. DDP and FSDP then average the processes' gradients,
 so what flows into those rows is multiplied by the world size. A parameter that acts on the gathered rows, such as a
@@ -44,10 +44,10 @@ def gather_means(means: Mapping[str, Tensor], n_items: int) -> dict[str, Tensor]
     """
     if world_size() == 1:
         return dict(means) if n_items else {}
-    everyones = gather([(name, n_items, mean.item()) for name, mean in means.items() if n_items])
+    gathered = gather([(name, n_items, mean.item()) for name, mean in means.items() if n_items])
     whole = {}
-    for name in dict.fromkeys(name for name, _, _ in everyones):
-        terms = [(count, value) for other, count, value in everyones if other == name]
+    for name in dict.fromkeys(name for name, _, _ in gathered):
+        terms = [(count, value) for other, count, value in gathered if other == name]
         total = sum(count for count, _ in terms)
         whole[name] = torch.tensor(sum(count * value for count, value in terms) / total)
         if name in means:
@@ -69,7 +69,7 @@ def _with_gradient_times(values: Tensor, factor: float) -> Tensor:
 
 
 class _Visit(torch.autograd.Function):
-    """Leads the backward pass to a parameter without giving it a gradient, so that it still counts as unused."""
+    """This leads the backward pass to a parameter without giving it a gradient, so it still counts as unused."""
 
     @staticmethod
     def forward(context: Any, loss: Tensor, parameter: Tensor) -> Tensor:

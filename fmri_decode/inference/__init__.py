@@ -1,1 +1,1 @@
-"""Using a trained model."""
+"""This package uses a trained model to decode scans and to identify stimuli."""

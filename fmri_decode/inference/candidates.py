@@ -1,4 +1,4 @@
-"""The captions or pictures that a user asks to identify a shot among."""
+"""Read the captions or pictures among which a user asks to identify a shot."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -12,7 +12,7 @@ from fmri_decode.io.media import read_picture
 from fmri_decode.io.table import MAX_CAPTION_CHARACTERS, has_columns, read_table, read_text
 
 Candidate = str | Path | Image.Image
-"""A caption, a picture's file, or a picture."""
+"""This is a caption, a picture's file, or a picture."""
 
 MAX_CANDIDATES = 100_000
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
@@ -62,11 +62,12 @@ def as_candidates(entries: Sequence[object], folder: Path = Path()) -> list[Cand
 
 
 def modality_of(candidates: Sequence[Candidate]) -> Literal["text", "image"]:
+    """Say whether the candidates, which are all of one kind, are captions or pictures."""
     return "text" if isinstance(candidates[0], str) else "image"
 
 
 def content_of(candidate: Candidate) -> str | Image.Image:
-    """Give what an embedder takes."""
+    """Give a candidate as an embedder takes it: a text or an RGB picture."""
     if isinstance(candidate, Path):
         return read_picture(candidate)
     return candidate if isinstance(candidate, str) else candidate.convert("RGB")

@@ -45,24 +45,34 @@ def scan_embeddings(
 def segment(
     tasks: Sequence[TaskDecoder], features: Features, batch: Batch, window: int
 ) -> list[tuple[Tensor, Tensor | None]]:
-    """The first task that segments decides the cuts. With none, every ``window`` scans make a shot."""
+    """Give each sample's cuts and their probabilities, from the first task that finds cuts.
+
+    Without such a task, every ``window`` scans make a shot.
+    """
     answers = (task.segment(features, batch) for task in tasks if isinstance(task, FindsCuts))
     segmented = next(filter(None, answers), None)
     return segmented or [(torch.arange(n_scans)[window::window], None) for n_scans in batch.lengths]
 
 
 def predicted_lengths(cuts: Sequence[Tensor], batch: Batch) -> list[int]:
-    """The scans in each shot of the batch, given each sample's ``cuts``."""
-    return [length for own, n in zip(cuts, batch.lengths, strict=True) for length in lengths_of(own.cpu().numpy(), n)]
+    """Count the scans in each shot of the batch, given each sample's ``cuts``."""
+    return [
+        length
+        for sample_cuts, n_scans in zip(cuts, batch.lengths, strict=True)
+        for length in lengths_of(sample_cuts.cpu().numpy(), n_scans)
+    ]
 
 
 def decode(
     tasks: Sequence[TaskDecoder], features: Features, batch: Batch, window: int, merge_repeats: bool, seed: int
 ) -> list[Decoded]:
+    """Cut each sample into shots, let every task describe them, and join neighbours as `merge_shots` does.
+
+    A run also gets its smaller embeddings scan by scan.
+    """
     decoded = []
-    for index, ((cuts, probabilities), n_scans) in enumerate(
-        zip(segment(tasks, features, batch, window), batch.lengths, strict=True)
-    ):
+    segmented = segment(tasks, features, batch, window)
+    for index, ((cuts, probabilities), n_scans) in enumerate(zip(segmented, batch.lengths, strict=True)):
         decoded.append(
             Decoded(
                 subject=POOLED if batch.viewers else batch.subjects[index],

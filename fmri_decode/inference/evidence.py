@@ -1,4 +1,4 @@
-"""Decoding with this project's own recipe: shots, captions, embeddings and confidences."""
+"""Decode shots, captions, embeddings and confidences with this project's own recipe."""
 
 import itertools
 from collections import defaultdict
@@ -24,14 +24,14 @@ PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
 
 
 class EvidenceDecoder(TaskDecoder):
-    """Decodes with the task `evidence`, whose options and fitted state it holds.
+    """This decodes with the task `evidence`, whose options and fitted state it holds.
 
     `EvidenceTask` fits it, in closed form but for the caption writer. docs/recipes.md describes the method.
 
     Args:
         targets: Names under `model.targets` to decode for the renderer. Those that the data lacks are left out.
         meaning: The target that embeds captions. With null, captions are compared by their words alone.
-        dimensions: Of the code that the voxels are regressed on.
+        dimensions: Size of the code that is predicted from the voxels.
         penalties: Multiples of the number of voxels, chosen among by cross-validation on the training data.
         write: Whether a caption writer is trained, where the captions are many sentences that do not recur.
         further_text: A .txt file of more captions for the writer, one on each line. They need no brain data.
@@ -71,6 +71,7 @@ class EvidenceDecoder(TaskDecoder):
 
     @property
     def decoder(self) -> LinearDecoder:
+        """Give the fitted `LinearDecoder`, which exists after a fit or once a checkpoint is loaded."""
         assert self._fitted is not None
         return self._fitted
 
@@ -139,4 +140,6 @@ def _samples(batch: Batch) -> Iterator[tuple[Viewers, int]]:
 
 
 def _by_sample(shot_lengths: Tensor, batch: Batch) -> Sequence[Tensor]:
-    return shot_lengths.cpu().split(torch.bincount(torch.tensor(batch.samples_of(shot_lengths))).tolist())
+    """Divide the batch's ``shot_lengths`` among its samples."""
+    n_shots = torch.bincount(torch.tensor(batch.samples_of(shot_lengths)))
+    return shot_lengths.cpu().split(n_shots.tolist())

@@ -1,4 +1,4 @@
-"""Scoring candidate captions or pictures against decoded embeddings."""
+"""Score candidate captions or pictures against decoded embeddings."""
 
 from collections.abc import Sequence
 

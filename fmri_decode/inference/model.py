@@ -1,4 +1,4 @@
-"""An encoder and its tasks, as far as decoding needs them. `MultiTask` adds their training."""
+"""Define an encoder and its tasks, as far as decoding needs them. `MultiTask` adds their training."""
 
 import inspect
 import itertools
@@ -40,7 +40,7 @@ TRAINING_OPTIONS = {
 
 
 class DecodingModel(nn.Module):
-    """Decodes batches with the tasks on one encoder, in plain torch. `MultiTask` describes the options."""
+    """This decodes batches with the tasks on one encoder, in plain torch. `MultiTask` describes the options."""
 
     task_kind: ClassVar[str] = "task_decoder"
     """The kind of plug-in that the tasks are built as."""
@@ -69,7 +69,7 @@ class DecodingModel(nn.Module):
         self.info: DataInfo | None = None
 
     def embedders(self, device: torch.device) -> dict[str, Embedder]:
-        """The embedders of the targets that the tasks use."""
+        """Build the embedders of the targets that the tasks use, to run on ``device``."""
         named = {name for spec in self.specs["tasks"].values() for name in registry.target_names(spec, self.task_kind)}
         used = named if self.info is None else self.info.targets
         built = {name: registry.build("embedder", s) for name, s in self.specs["targets"].items() if name in used}
@@ -106,6 +106,7 @@ class DecodingModel(nn.Module):
             ) from error
 
     def named_tasks(self) -> Mapping[str, TaskDecoder]:
+        """Give the tasks by their labels."""
         return cast(dict[str, TaskDecoder], dict(self.tasks.items()))
 
     def select_adapters(self, batch: Batch) -> None:

@@ -1,4 +1,4 @@
-"""Checking the plug-ins that a model's config names."""
+"""Check the plug-ins that a model's config names."""
 
 import re
 from typing import Any

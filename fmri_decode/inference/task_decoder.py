@@ -1,4 +1,4 @@
-"""The part of a task that decodes, which needs no Lightning."""
+"""Define the part of a task that decodes, which needs no Lightning."""
 
 from typing import ClassVar, Protocol, runtime_checkable
 
@@ -10,12 +10,12 @@ from fmri_decode.predictions import DecodedShot
 
 
 class MissingData(UserError):
-    """Raised by a task's constructor when the training data has nothing for it to learn from."""
+    """A task's constructor raises this when the training data has nothing for it to learn from."""
 
 
 @runtime_checkable
 class FindsCuts(Protocol):
-    """Is a task that divides a run into shots."""
+    """This is a task that divides a run into shots."""
 
     def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]] | None:
         """Give for each sample the first scan of each shot after the first, and (n_scans - 1,) cut probabilities."""
@@ -41,7 +41,7 @@ class TaskDecoder(nn.Module):
         self.decode(features, batch, shot_lengths, shots)
 
     def voxel_weights(self, subject: str) -> Tensor | None:
-        """As `Encoder.voxel_weights`, of a task that reads the voxels itself."""
+        """Give the (n_voxels,) mean absolute weights of a task that reads the voxels itself, or None."""
         return None
 
     def centres(self, subject: str) -> dict[str, Tensor]:

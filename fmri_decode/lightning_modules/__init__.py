@@ -1,1 +1,1 @@
-"""One LightningModule per task, and the one that combines them."""
+"""This package holds one LightningModule per task, and `multitask`, which combines them. Start at `task`."""

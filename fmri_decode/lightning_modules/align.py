@@ -1,4 +1,4 @@
-"""Alignment of shots to frozen image and text embeddings."""
+"""Align shots to frozen image and text embeddings."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -20,13 +20,13 @@ ROWS_PER_PASS = 1024
 
 
 class AlignTask(Task):
-    """Pulls each shot towards the embeddings of its keyframe and caption (MindShot's alignment loss).
+    """This pulls each shot towards the embeddings of its keyframe and caption (MindShot's alignment loss).
 
     Args:
         targets: Names under `model.targets`. The loss is the mean over those that the data has.
         head: Reads a shot's mean `pooled` vector through a linear layer, or its `tokens` through GLFA's head. Tokens
             of the target's own shape are aligned as they are.
-        dropout: In the head.
+        dropout: Dropout in the head.
         loss: CLIP's InfoNCE, or SoftCLIP. In neither are repeats of a stimulus negatives.
         temperature: Divides the cosines.
         learn_temperature: Whether it is trained, ten times as fast as the other weights, down to 0.01.
@@ -84,9 +84,9 @@ class AlignTask(Task):
         return {"contrastive": torch.stack(terms).mean()} if terms else {}
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
-        means = shot_vectors(features, shot_lengths, self.reads_tokens)
+        vectors = shot_vectors(features, shot_lengths, self.reads_tokens)
         for name in self.sizes:
-            for shot, embedding in zip(shots, self._embed(name, means).float().cpu().numpy(), strict=True):
+            for shot, embedding in zip(shots, self._embed(name, vectors).float().cpu().numpy(), strict=True):
                 shot.embeddings[name] = embedding
 
     def centres(self, subject: str) -> dict[str, Tensor]:
@@ -121,10 +121,11 @@ class AlignTask(Task):
 
 
 def two_way_accuracy(brain: Tensor, true: Tensor, ids: Tensor) -> float:
-    """How often a shot is nearer its own target than that of a shot with another; chance is 0.5."""
+    """Give how often a shot is nearer its own target, by cosine, than that of a shot with another. Chance is 0.5."""
     wins = 0.0
     for rows in torch.arange(len(ids)).split(ROWS_PER_PASS):
         cosines = losses.similarities(brain[rows], true)
         others = ids[rows, None] != ids
-        wins += (((cosines < cosines.gather(1, rows[:, None])) & others).sum(1) / others.sum(1)).sum().item()
+        is_beaten = (cosines < cosines.gather(1, rows[:, None])) & others
+        wins += (is_beaten.sum(1) / others.sum(1)).sum().item()
     return wins / len(ids)

@@ -1,4 +1,4 @@
-"""The shot boundary predictor (MindShot section 3.2)."""
+"""Train the shot boundary predictor (MindShot section 3.2), and score its cuts."""
 
 import itertools
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from fmri_decode.store.timeline import matched_cuts
 
 
 class BoundaryTask(Task):
-    """Finds the cuts between shots from the pooled vector of each scan (MindShot eq. 1).
+    """This finds the cuts between shots from the pooled vector of each scan (MindShot eq. 1).
 
     Args:
         segmenter: The network.
@@ -75,16 +75,15 @@ class BoundaryTask(Task):
         return {"counts": cut_counts(self.segment(features, batch), batch, labels)}
 
     def observe_splices(self, features: Features, batch: Batch, labels: Labels) -> Columns:
-        return splice_columns(
-            [x.sigmoid() for x in self.segmenter(features.pooled.split(batch.lengths))], batch, labels
-        )
+        probabilities = [logits.sigmoid() for logits in self.segmenter(features.pooled.split(batch.lengths))]
+        return splice_columns(probabilities, batch, labels)
 
     def summarise(self, columns: Columns) -> dict[str, float]:
         return cut_metrics(columns, self.threshold)
 
 
 def cut_counts(segmented: Sequence[tuple[Tensor, Tensor | None]], batch: Batch, labels: Labels) -> Tensor:
-    """(n_samples, 3): the matched, the predicted and the true cuts."""
+    """Count each sample's matched, predicted and true cuts, as (n_samples, 3). A match may be one scan off."""
     counts = []
     for (cuts, _), starts in zip(segmented, labels.starts.split(batch.lengths), strict=True):
         true = starts.nonzero()[1:, 0].cpu().numpy()
@@ -93,7 +92,10 @@ def cut_counts(segmented: Sequence[tuple[Tensor, Tensor | None]], batch: Batch, 
 
 
 def splice_columns(probabilities: Sequence[Tensor], batch: Batch, labels: Labels) -> Columns:
-    """From each probe's (n_scans - 1,) probabilities of a cut."""
+    """Give each probe's probability of a cut at its splice, and whether its content truly changes there.
+
+    ``probabilities`` has (n_scans - 1,) for each probe.
+    """
     starts = labels.starts.split(batch.lengths)
     return {
         "at_splice": torch.stack([x[i - 1] for x, i in zip(probabilities, labels.splices, strict=True)]),
@@ -102,7 +104,7 @@ def splice_columns(probabilities: Sequence[Tensor], batch: Batch, labels: Labels
 
 
 def cut_metrics(columns: Columns, threshold: float) -> dict[str, float]:
-    """Of the two above."""
+    """Give the boundary F1 from `cut_counts`, and from `splice_columns` how well changes are told from decoys."""
     metrics = {}
     if "counts" in columns:
         matched, predicted, true = columns["counts"].sum(dim=0).tolist()

@@ -1,4 +1,4 @@
-"""Keyframe captioning through a frozen language model (MindShot section 3.3)."""
+"""Caption keyframes through a frozen language model (MindShot section 3.3)."""
 
 import itertools
 import math
@@ -26,7 +26,7 @@ MAX_BUDGET_GROWTH = 4
 
 
 class CaptionTask(Task):
-    """Maps each shot to soft tokens from which a frozen LLM writes its caption (MindShot eq. 2).
+    """This maps each shot to soft tokens, from which a frozen language model writes its caption (MindShot eq. 2).
 
     A blank shot is trained to an empty answer, which no caption can be mistaken for.
 
@@ -39,12 +39,12 @@ class CaptionTask(Task):
         every_layer: Whether a soft token is a key and a value for each of the LLM's layers (prefix tuning), which
             learns from far fewer captions. Otherwise it is an input embedding, as in the paper.
         hidden: Width between the mapper's two layers.
-        dropout: On the mapper's input.
+        dropout: Dropout on the mapper's input.
         tokens_per_step: Bounds time and memory whatever the captions' length: each step sends only about
             this many tokens through the LLM, drawing shots in proportion to their scans. Null sends all.
         steps_per_pass: Raises `tokens_per_step`, at most fourfold, until this many steps send as many tokens as
             the distinct training captions have. Few captions then cost little, and many are still all read.
-        lora_rank: Of adapters on the LLM's attention. With 0 it stays as it is, as in the paper.
+        lora_rank: Rank of the adapters on the LLM's attention. With 0 it stays as it is, as in the paper.
     """
 
     loss_names = ("nll",)
@@ -152,12 +152,12 @@ class CaptionTask(Task):
         return self._prompt_tokens + answer_length - 1
 
     def _write(self, prefixes: Tensor) -> list[str]:
-        passes = (some.to(self.device) for some in prefixes.split(SHOTS_PER_PASS))
-        return [caption for some in passes for caption in self.llm.generate(some, self._max_tokens)]
+        passes = (group.to(self.device) for group in prefixes.split(SHOTS_PER_PASS))
+        return [caption for group in passes for caption in self.llm.generate(group, self._max_tokens)]
 
 
 def caption_metrics(columns: Columns) -> dict[str, float]:
-    """Word overlap of the ``decoded`` and ``true`` columns, and the share that match in every word."""
+    """Give the mean word F1 of the ``decoded`` and ``true`` columns, and the share that match in every word."""
     overlaps = torch.tensor([word_f1(*pair) for pair in zip(columns["decoded"], columns["true"], strict=True)])
     mean = overlaps.mean().item()
     return {"score": mean, "word_f1": mean, "exact": (overlaps == 1).float().mean().item()}

@@ -1,4 +1,4 @@
-"""Gradient clipping inside the optimiser's step, for a task alone and for several together."""
+"""Clip gradients inside the optimiser's step, for a task alone and for several together."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from fmri_decode.models.optimiser import FusedAdamW
 
 
 class FusedClipping(LightningModule):
-    """Hands the trainer's clipping to `FusedAdamW`, which is quicker and also takes sharded gradients."""
+    """This hands the trainer's clipping to `FusedAdamW`, which is quicker and also takes sharded gradients."""
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None

@@ -1,4 +1,7 @@
-"""This project's own recipe: ridge regression through a shared space, read as evidence."""
+"""Fit and score this project's own recipe: ridge regression through a shared space, read as evidence.
+
+`models.linear.decoder` explains the method.
+"""
 
 import logging
 from collections import Counter
@@ -35,7 +38,7 @@ MAX_UNKNOWN_SHARE = 0.1
 
 
 class EvidenceTask(EvidenceDecoder, ClosedFormTask):
-    """Finds shots, captions and pictures from a cross-validated ridge, and says how far to trust each.
+    """This finds shots, captions and pictures by cross-validated ridge, and says how far to trust each.
 
     This class fits and scores it. `EvidenceDecoder` has its options, its state and its decoding.
     """
@@ -55,6 +58,7 @@ class EvidenceTask(EvidenceDecoder, ClosedFormTask):
         return 4 * max(for_stimuli, values_held(sizes, n_outputs))
 
     def fit(self, data: StoreDataModule) -> None:
+        """Learn what was shown, and then fit the `LinearDecoder`, with one subject's scans in memory at a time."""
         with stage("learning what was shown"):
             content = fit_content(data, self._describe, self.dimensions, self.recombine, self.write, self.further_text)
         latest: dict[str, tuple[Examples, Examples | None]] = {}
@@ -73,6 +77,7 @@ class EvidenceTask(EvidenceDecoder, ClosedFormTask):
         self._report(self._subjects)
 
     def add_subjects(self, data: StoreDataModule, subjects: Sequence[str]) -> None:
+        """Fit new subjects on their own labels or, if they have none, on what the model's viewers saw at the time."""
         decoder, settings = self.decoder, self._settings(data)
         for subject in subjects:
             if data.labelled("train", subject):
@@ -85,24 +90,30 @@ class EvidenceTask(EvidenceDecoder, ClosedFormTask):
         self._report(subjects)
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
-        """Captions and targets are scored on the true shots, as other tasks' are in validation, and on its own."""
+        """Score captions and targets on the predicted shots, and captions also on the true ones, as other tasks do."""
         columns: Columns = {}
-        true = self._decoded(features, batch, labels.shot_lengths)
-        own = true
+        on_true_shots = self._decoded(features, batch, labels.shot_lengths)
+        on_predicted_shots = on_true_shots
         if segmented := self.segment(features, batch):
             columns["counts"] = cut_counts(segmented, batch, labels)
             lengths = torch.tensor(predicted_lengths([cuts for cuts, _ in segmented], batch))
-            found = self._decoded(features, batch, lengths)
-            own = [found[shot] for shot in covering_shots(lengths, labels.shot_lengths.tolist())]
-        if known := [shot for shot, caption in enumerate(labels.captions) if None not in (caption, true[shot].caption)]:
+            predicted = self._decoded(features, batch, lengths)
+            on_predicted_shots = [predicted[shot] for shot in covering_shots(lengths, labels.shot_lengths.tolist())]
+        known = [
+            shot for shot, caption in enumerate(labels.captions) if None not in (caption, on_true_shots[shot].caption)
+        ]
+        if known:
             columns["true"] = [labels.captions[shot] for shot in known]
-            columns["decoded"], columns["given_cuts"] = ([some[shot].caption for shot in known] for some in (own, true))
+            columns["decoded"] = [on_predicted_shots[shot].caption for shot in known]
+            columns["given_cuts"] = [on_true_shots[shot].caption for shot in known]
         for name, basis in self.decoder.content.space.bases.items():
-            if (target := labels.targets.get(name)) and (has := target.ids.cpu() >= 0).any():
-                decoded = torch.stack([torch.from_numpy(shot.embeddings[name]).flatten() for shot in own])
+            if (target := labels.targets.get(name)) and (has_target := target.ids.cpu() >= 0).any():
+                decoded = torch.stack(
+                    [torch.from_numpy(shot.embeddings[name]).flatten() for shot in on_predicted_shots]
+                )
                 cosines = torch.cosine_similarity(decoded - basis.mean, target.values.flatten(1).cpu() - basis.mean)
-                columns[f"{name}_cosine"] = cosines[has]
-        return columns | {"supported": torch.tensor([shot.notes["supported"] for shot in own])}
+                columns[f"{name}_cosine"] = cosines[has_target]
+        return columns | {"supported": torch.tensor([shot.notes["supported"] for shot in on_predicted_shots])}
 
     def observe_splices(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         return splice_columns([changes for _, changes in self.segment(features, batch) or ()], batch, labels)  # type: ignore[misc]
@@ -114,9 +125,8 @@ class EvidenceTask(EvidenceDecoder, ClosedFormTask):
             metrics |= caption_metrics(columns)
             scores.append(metrics.pop("score"))
             if self._is_run:
-                metrics["word_f1_on_true_shots"] = caption_metrics(columns | {"decoded": columns["given_cuts"]})[
-                    "score"
-                ]
+                on_true_shots = caption_metrics(columns | {"decoded": columns["given_cuts"]})
+                metrics["word_f1_on_true_shots"] = on_true_shots["score"]
         for name in filter(lambda name: name.endswith("_cosine"), columns):
             metrics[name] = columns[name].mean().item()
             scores.append((1 + metrics[name]) / 2)
@@ -124,7 +134,8 @@ class EvidenceTask(EvidenceDecoder, ClosedFormTask):
         return metrics | ({"score": sum(scores) / len(scores)} if scores else {})
 
     def _decoded(self, features: Features, batch: Batch, lengths: Tensor) -> list[DecodedShot]:
-        self.decode(features, batch, lengths, shots := list(map(DecodedShot, lengths.tolist())))
+        shots = [DecodedShot(n_scans) for n_scans in lengths.tolist()]
+        self.decode(features, batch, lengths, shots)
         return shots
 
     def _report(self, subjects: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""The losses of GLFA's functional alignment."""
+"""Define the losses of GLFA's functional alignment."""
 
 import itertools
 
@@ -13,7 +13,7 @@ from fmri_decode.models.encoders import Encoder
 
 
 class FunctionalTask(Task):
-    """Keeps aligned flat maps near their inputs, and brings together subjects who saw the same clip.
+    """This keeps aligned flat maps near their inputs, and brings together subjects who saw the same clip.
 
     It needs the encoder `glfa` with an `alignment_kernel`, and `data.same_clips` for the second loss.
     """
@@ -32,11 +32,11 @@ class FunctionalTask(Task):
         n_scans = sum(length for _, _, length in local)
         maps, aligned = (gather(features.extras[name][:n_scans].float()) for name in ("maps", "aligned_maps"))
         inside = (maps != 0).any(dim=0)
-        found = {"drift": (aligned - maps)[:, inside].square().mean()}
+        terms = {"drift": (aligned - maps)[:, inside].square().mean()}
         samples = zip(clips, subjects, aligned[:, inside].split(lengths), strict=True)
         gaps = [
             (a - b).square().mean()
             for (clip, subject, a), (other_clip, other_subject, b) in itertools.combinations(samples, 2)
             if clip is not None and clip == other_clip and subject != other_subject
         ]
-        return found | ({"subjects": torch.stack(gaps).mean()} if gaps else {})
+        return terms | ({"subjects": torch.stack(gaps).mean()} if gaps else {})

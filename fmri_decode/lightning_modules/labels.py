@@ -1,4 +1,4 @@
-"""Object classification from the shared latent (SynMind eq. 2)."""
+"""Classify objects from the shared latent (SynMind eq. 2)."""
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ from fmri_decode.predictions import DecodedShot
 
 
 class LabelsTask(Task):
-    """Says which of the store's object classes a shot shows, to keep subjects in one space (SynMind eq. 2).
+    """This says which of the store's object classes a shot shows, to keep subjects in one space (SynMind eq. 2).
 
     A stimulus with no labels is taken as unlabelled, not as empty.
     """
@@ -35,7 +35,7 @@ class LabelsTask(Task):
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         present = self.classifier(shot_means(features.pooled, shot_lengths)) > 0
         for shot, row in zip(shots, present.tolist(), strict=True):
-            shot.notes["labels"] = [name for name, found in zip(self.classes, row, strict=True) if found]
+            shot.notes["labels"] = [name for name, is_present in zip(self.classes, row, strict=True) if is_present]
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         known = [shot for shot, objects in enumerate(labels.objects) if objects]
@@ -46,6 +46,6 @@ class LabelsTask(Task):
         return {"logits": logits, "true": torch.tensor(true, device=logits.device)}
 
     def summarise(self, columns: Columns) -> dict[str, float]:
-        found, true = columns["logits"] > 0, columns["true"]
-        f1 = (2 * (found & true).sum() / (found.sum() + true.sum()).clamp(min=1)).item()
+        predicted, true = columns["logits"] > 0, columns["true"]
+        f1 = (2 * (predicted & true).sum() / (predicted.sum() + true.sum()).clamp(min=1)).item()
         return {"score": f1, "f1": f1}

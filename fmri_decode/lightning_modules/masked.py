@@ -1,4 +1,4 @@
-"""MindVideo's first stage: masked autoencoding of voxel patches."""
+"""Train MindVideo's first stage, the masked autoencoding of voxel patches."""
 
 from typing import Annotated
 
@@ -15,13 +15,13 @@ from fmri_decode.models.space_time import sine_positions, vit_block
 
 
 class MaskedTask(Task):
-    """Predicts the hidden patches of each scan from its visible ones. It needs the encoder `mindvideo`.
+    """This predicts the hidden patches of each scan from its visible ones. It needs the encoder `mindvideo`.
 
     Args:
         ratio: Share of the patches that are hidden.
-        width: Of the decoder, which later stages drop.
-        depth: Its blocks.
-        heads: Its attention heads.
+        width: Width of the decoder, which later stages drop.
+        depth: Number of its blocks.
+        heads: Number of its attention heads.
     """
 
     loss_names = ("mse",)
@@ -66,16 +66,13 @@ class MaskedTask(Task):
         return {"explained": 1 - unexplained, "score": 1 / (1 + unexplained)}
 
     def _hidden_patches(self, features: Features, batch: Batch, seeds: Tensor) -> tuple[Tensor, Tensor]:
-        """Predicted and true, each (n_scans, hidden patches, patch), given a seed for each sample."""
+        """Give the predicted and true (n_scans, n_hidden, patch) patches, masked by one seed for each sample."""
         tokens = features.tokens
         generators = (torch.Generator().manual_seed(seed) for seed in seeds.tolist())
         draws = [torch.rand(n, tokens.shape[1], generator=g) for n, g in zip(batch.lengths, generators, strict=True)]
         order = torch.cat(draws).argsort(dim=1).to(tokens.device)
-        rows, visible, hidden = (
-            torch.arange(len(tokens))[:, None],
-            order[:, : self.n_visible],
-            order[:, self.n_visible :],
-        )
+        rows = torch.arange(len(tokens))[:, None]
+        visible, hidden = order[:, : self.n_visible], order[:, self.n_visible :]
         filled = self.mask_token.repeat(*order.shape, 1)
         filled[rows, visible] = self.embed(self._encode(tokens[rows, visible])).float()
         predicted = self.decoder(filled + self.positions).float()

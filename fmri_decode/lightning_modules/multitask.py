@@ -1,4 +1,4 @@
-"""Any list of tasks on one shared encoder."""
+"""Train any list of tasks on one shared encoder."""
 
 import logging
 import math
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 class MultiTask(DecodingModel, FusedClipping):
-    """Trains the tasks together and decodes with them. Layers are built once the data's sizes are known.
+    """This trains the tasks together and decodes with them. Layers are built once the data's sizes are known.
 
     Args:
         encoder: The shared encoder: a registered `name` and its options.
@@ -116,7 +116,7 @@ class MultiTask(DecodingModel, FusedClipping):
 
     @property
     def is_closed_form(self) -> bool:
-        """Whether the built model has nothing to train by gradients."""
+        """Say whether the built model has nothing to train by gradients."""
         return not any(parameter.requires_grad for parameter in self.parameters())
 
     def begin(self, start: Start, data: StoreDataModule) -> None:
@@ -262,12 +262,12 @@ class MultiTask(DecodingModel, FusedClipping):
 
     def test_step(self, batch: Batch) -> None:
         tasks, features = list(self.named_tasks().values()), self.encoder.read_batch(batch)
-        decoded = features, batch
+        as_predicted = features, batch
         if not (self.test_on_true_shots or any(labels_of(batch).splices)):
-            found = segment(tasks, features, batch, cast(DataInfo, self.info).window)
-            decoded = as_decoded(features, batch, [cuts for cuts, _ in found])
+            segmented = segment(tasks, features, batch, cast(DataInfo, self.info).window)
+            as_predicted = as_decoded(features, batch, [cuts for cuts, _ in segmented])
         for task in tasks:
-            task.collect(*((features, batch) if task.scores_cuts else decoded))
+            task.collect(*((features, batch) if task.scores_cuts else as_predicted))
 
     def on_validation_epoch_end(self) -> None:
         self._report("val")
@@ -299,9 +299,13 @@ class MultiTask(DecodingModel, FusedClipping):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def summary(self, layouts: dict[str, int | None]) -> ModelSummary:
+        """Collect the model's targets, loss weights and voxel weights, which are saved with its predictions."""
         info, readers = cast(DataInfo, self.info), [self.encoder, *self.named_tasks().values()]
         voxels = {
-            s: w.tolist() for reader in readers for s in info.n_voxels if (w := reader.voxel_weights(s)) is not None
+            subject: weights.tolist()
+            for reader in readers
+            for subject in info.n_voxels
+            if (weights := reader.voxel_weights(subject)) is not None
         }
         return ModelSummary(
             targets={name: self.specs["targets"][name] for name in info.targets},
@@ -313,6 +317,7 @@ class MultiTask(DecodingModel, FusedClipping):
         )
 
     def named_tasks(self) -> Mapping[str, Task]:
+        """Give the tasks by their labels."""
         return cast(dict[str, Task], dict(self.tasks.items()))
 
     def _report(self, stage: str) -> None:

@@ -1,4 +1,4 @@
-"""Noise prediction through a frozen video UNet."""
+"""Train on noise prediction through a frozen video UNet."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -18,7 +18,7 @@ from fmri_decode.registry import TargetName
 
 
 class NoiseTask(Task):
-    """Conditions a video UNet on each shot's tokens, to predict the noise added to that shot's cached latents.
+    """This conditions a video UNet on each shot's tokens, to predict the noise added to its cached latents.
 
     It decodes those tokens, and the mean training fMRI's as the negative, for the renderer `video`.
 
@@ -27,7 +27,7 @@ class NoiseTask(Task):
         revision: Its hub commit. A fit records the one that it used.
         target: A name under `model.targets`, whose embedder is `video_latent`.
         prompt: A `prompt` target to condition on in place of the brain, which tunes the generator alone.
-        lora_rank: Of the adapters on the UNet. With 0 it stays as it is.
+        lora_rank: Rank of the adapters on the UNet. With 0 it stays as it is.
         lora_layers: They go on the layers whose names hold one of these.
     """
 
@@ -67,6 +67,7 @@ class NoiseTask(Task):
         self.add_subjects(data, list(self._n_voxels))
 
     def add_subjects(self, data: StoreDataModule, subjects: Sequence[str]) -> None:
+        """Measure each subject's mean training scan, from which the negative condition is made."""
         # Of training scans only: GLFA's own negative is the mean of the test scans.
         for subject in subjects:
             total, count = torch.zeros(self._n_voxels[subject], dtype=torch.float64), 0
@@ -99,7 +100,7 @@ class NoiseTask(Task):
         return {"mse": mse, "score": 1 / (1 + mse)}
 
     def _known(self, labels: Labels) -> list[int]:
-        """The shots that have all that is needed."""
+        """List the shots that have all the targets that are needed."""
         needed = [self.target, *filter(None, [self.prompt])]
         if not labels.targets.keys() >= set(needed):
             return []

@@ -1,4 +1,4 @@
-"""The linear baseline."""
+"""Fit the linear baseline, a ridge regression for each subject and target."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class RidgeTask(ClosedFormTask):
-    """Ridge regression from each subject's voxels to each target, such as a caption's embedding and the pixels.
+    """This regresses each target, such as a caption's embedding or the pixels, on each subject's voxels by ridge.
 
     The first target that the data has is also read out as the nearest training stimulus, which gives the caption.
     A run is decoded scan by scan, and cut wherever that stimulus changes. Nearness is the cosine about the
@@ -127,8 +127,8 @@ class RidgeTask(ClosedFormTask):
         return (caption_metrics(columns) if "true" in columns else {}) | (cosine_metrics(cosines) if cosines else {})
 
     def voxel_weights(self, subject: str) -> Tensor:
-        each = torch.stack([_mean_magnitudes(fits[subject]) for fits in self.solutions.values()])
-        return torch.nn.functional.normalize(each, p=1).mean(dim=0)
+        by_target = torch.stack([_mean_magnitudes(fits[subject]) for fits in self.solutions.values()])
+        return torch.nn.functional.normalize(by_target, p=1).mean(dim=0)
 
     def centres(self, subject: str) -> dict[str, Tensor]:
         return {name: solutions[subject]["mean"] for name, solutions in self.solutions.items()}
@@ -156,10 +156,11 @@ class RidgeTask(ClosedFormTask):
         if len(penalties) > 1:
             x, y = (torch.cat(parts) for parts in zip(*pairs("val"), strict=True))
             if len(self.shapes[name]) == 3:  # a picture is shown as it is, so its contrast matters
-                qualities = [-(found - y).square().sum() for found in path.predict(x, penalties)]
+                qualities = [-(predicted - y).square().sum() for predicted in path.predict(x, penalties)]
             else:
                 qualities = [
-                    torch.cosine_similarity(found - mean, y - mean).sum() for found in path.predict(x, penalties)
+                    torch.cosine_similarity(predicted - mean, y - mean).sum()
+                    for predicted in path.predict(x, penalties)
                 ]
             penalty = penalties[int(torch.stack(qualities).argmax())]
         weight, bias = path.solve(penalty)
@@ -175,23 +176,23 @@ class RidgeTask(ClosedFormTask):
         return solution
 
     def _read(self, name: str, batch: Batch, shot_lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Two (n_shots, n_values): each shot's decoded target, and the training mean of its subject."""
+        """Give each shot's decoded target and the training mean of its subject, both (n_shots, n_values)."""
         solutions, shot_lengths = self.solutions[name], shot_lengths.cpu()
         means, decoded = torch.stack([solutions[subject]["mean"] for subject in batch.subjects]), []
         with full_precision(shot_lengths):
             for viewers, mean in zip(batch.showings, means, strict=True):
                 # Pooled viewers are averaged about their own means, which differ if their training stimuli did.
                 fits = [(scans.cpu(), solutions[subject]) for subject, scans in viewers.items()]
-                each = [_mapped(x, fit) + (fit["bias"] + (mean - fit["mean"])) for x, fit in fits]
-                decoded.append(torch.stack(each).mean(dim=0))
+                by_viewer = [_mapped(x, fit) + (fit["bias"] + (mean - fit["mean"])) for x, fit in fits]
+                decoded.append(torch.stack(by_viewer).mean(dim=0))
         return shot_means(torch.cat(decoded), shot_lengths), means[batch.samples_of(shot_lengths)]
 
     def _nearest(self, decoded: Tensor, means: Tensor) -> Tensor:
-        """(n_shots,) rows of the candidates."""
+        """Give the (n_shots,) rows of the nearest candidates, by the cosine about each shot's training mean."""
         nearest = torch.zeros(len(decoded), dtype=torch.long)
         for mean in means.unique(dim=0):
-            own = (means == mean).all(dim=1)
-            nearest[own] = similarities(decoded[own] - mean, self.candidates - mean).argmax(dim=1)
+            has_mean = (means == mean).all(dim=1)
+            nearest[has_mean] = similarities(decoded[has_mean] - mean, self.candidates - mean).argmax(dim=1)
         return nearest
 
 

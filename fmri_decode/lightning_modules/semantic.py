@@ -1,4 +1,4 @@
-"""SynMind's subject-shared semantic encoder."""
+"""Train SynMind's subject-shared semantic encoder."""
 
 from typing import Annotated, Any, Literal
 
@@ -20,18 +20,18 @@ MAX_CAPTIONS = 10_000
 
 
 class SemanticTask(Task):
-    """Regresses each shot on its caption's tokens, and refines them with a diffusion prior (SynMind eq. 3 to 6).
+    """This regresses a caption's tokens on each shot, and refines them by a diffusion prior (SynMind eq. 3 to 6).
 
     A shot that no other task captions gets the nearest training caption, marked as retrieved.
 
     Args:
         target: A name under `model.targets`, whose embedder gives tokens.
         depth: Residual layers before the one that gives the tokens.
-        dropout: In those layers.
+        dropout: Dropout in those layers.
         prior: The diffusion prior. With null, the regressed tokens are the output.
         output: The tokens that decoding gives. A generator needs the prior's `sampled` ones; the `regressed` ones
             identify better, because a sample adds detail that the scans do not hold. It may change after a fit.
-        temperature: SoftCLIP's.
+        temperature: SoftCLIP's temperature.
         centred: Whether SoftCLIP takes its cosines about the training mean. Otherwise they depend on how near
             each caption is to that mean, which the regressed tokens must first learn to cancel.
         mixco: Proportion of shots blended with another, with their targets blended alike.
@@ -101,8 +101,10 @@ class SemanticTask(Task):
         tokens = regressed = self.mean(self.mlp(shot_means(features.pooled, shot_lengths)))
         if self.prior and self.output == "sampled":
             tokens = self.prior.sample(regressed, [shot.seed for shot in shots])
-        for shot, own, caption in zip(shots, tokens.cpu().numpy(), self._nearest_captions(regressed), strict=True):
-            shot.embeddings[self.target] = own
+        for shot, shot_tokens, caption in zip(
+            shots, tokens.cpu().numpy(), self._nearest_captions(regressed), strict=True
+        ):
+            shot.embeddings[self.target] = shot_tokens
             if shot.caption is None and caption is not None:
                 shot.caption, shot.notes["caption_origin"] = caption, "retrieved"
 

@@ -1,4 +1,4 @@
-"""The shots of a batch beside their targets, for tasks that regress on them."""
+"""Put the shots of a batch beside their targets, for tasks that regress on them."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -15,12 +15,13 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def shot_vectors(features: Features, shot_lengths: Tensor, tokens: bool) -> Tensor:
+    """Give each shot's ``tokens`` from the encoder or, if that is false, the mean of its scans' pooled vectors."""
     return features.shots(shot_lengths) if tokens else shot_means(features.pooled, shot_lengths)
 
 
 @dataclass(frozen=True)
 class HeldOutShots:
-    """Holds the ``vectors`` (mean pooled ones, or the encoder's shot tokens) of the shots that have some targets."""
+    """This holds the `shot_vectors` of the shots that have some ``targets``. Repeats have equal ``ids``."""
 
     vectors: Tensor
     targets: dict[str, Tensor]
@@ -42,7 +43,7 @@ class HeldOutShots:
 
 @dataclass(frozen=True)
 class TrainingShots:
-    """Holds this process's shots of a training batch, and leads from them to the whole batch's losses.
+    """This holds one process's shots of a training batch, and leads from them to the whole batch's losses.
 
     A process that has none holds one stand-in, which counts for nothing, so that all processes run the same layers.
 
@@ -82,7 +83,8 @@ class TrainingShots:
         if len(rows) < len(local_ids):
             targets = {name: values[rows] for name, values in targets.items()}
         samples, seeds = batch.samples_of(labels.shot_lengths), batch.seeds_of(labels.shot_lengths)
-        return cls(vectors, seeds[rows].tolist(), len(known), ids, targets, [samples[row] // 2 for row in rows])
+        pairs = [samples[row] // 2 for row in rows]
+        return cls(vectors, seeds[rows].tolist(), len(known), ids, targets, pairs)
 
     def mixed(self, share: float, beta: float) -> "TrainingShots":
         """Blend a ``share`` of the vectors with another's (MixCo, SynMind eq. 4).

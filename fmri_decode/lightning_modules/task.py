@@ -1,4 +1,4 @@
-"""What every task provides."""
+"""Define what every task provides."""
 
 from __future__ import annotations
 
@@ -24,19 +24,19 @@ if TYPE_CHECKING:
     from fmri_decode.datamodules.store_data import StoreDataModule
 
 Columns = dict[str, Any]
-"""Per-item observations by name: tensors or lists, which are joined over batches."""
+"""These are observations of each item by name. They are tensors or lists, and are joined over batches."""
 
 
 @runtime_checkable
 class AddsSubjects(Protocol):
-    """Is a task that fits something for each subject in `Task.prepare`, and can do so for later ones."""
+    """This is a task that fits something for each subject in `Task.prepare`, and can do so for later ones."""
 
     def add_subjects(self, data: StoreDataModule, subjects: Sequence[str]) -> None:
         """Fit the ``subjects`` whom `decode-cli adapt` adds. It must change nothing for the others."""
 
 
 class Task(TaskDecoder, FusedClipping):
-    """Plug-in kind `task`, constructed with a `DataInfo` and the encoder whose sizes it should fit.
+    """This is the base class of the plug-in kind `task`. It is constructed with a `DataInfo` and the encoder.
 
     A task overrides the hooks that it has a use for: these, and `segment`, `decode` and `centres` of `TaskDecoder`.
     `MultiTask` runs several on one encoder; `alone` lets a plain ``Trainer`` fit one by itself. Options marked with
@@ -61,11 +61,11 @@ class Task(TaskDecoder, FusedClipping):
         """Fit whatever needs no gradient steps, once, before a new fit."""
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
-        """Scalars by name. A loss is left out where the batch has nothing for it."""
+        """Give a training batch's scalar losses by name. A loss is left out where the batch has nothing for it."""
         return {}
 
     def n_items(self, batch: Batch, labels: Labels) -> int:
-        """How many terms its losses are the mean of. Each process's losses are weighted by it."""
+        """Count the terms that its losses are the mean of. Each process's losses are weighted by that number."""
         return len(batch.scans)
 
     def always_run(self) -> list[nn.Module]:
@@ -73,22 +73,22 @@ class Task(TaskDecoder, FusedClipping):
         return []
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
-        """What `summarise` needs from a validation or test batch of whole runs or trials."""
+        """Give what `summarise` needs from a validation or test batch of whole runs or trials."""
         return {}
 
     def observe_splices(self, features: Features, batch: Batch, labels: Labels) -> Columns:
-        """The same, from a batch of spliced probes."""
+        """Give what `summarise` needs from a batch of spliced probes."""
         return {}
 
     def finish_observing(self, batches: list[Columns]) -> None:
         """Change in place what this process observed of a split, for work that is cheaper on many batches at once."""
 
     def summarise(self, columns: Columns) -> dict[str, float]:
-        """Metrics over a whole split. The one named ``score``, from 0 to 1, helps to choose the checkpoint."""
+        """Give the metrics of a whole split. The one named ``score``, from 0 to 1, helps to choose the checkpoint."""
         return {}
 
     def examples(self, columns: Columns) -> Sequence[tuple[str, str]]:
-        """(true, decoded) texts for the log."""
+        """Give some (true, decoded) texts for the log."""
         return []
 
     def whole_batch_losses(self, features: Features, batch: Batch) -> dict[str, Tensor]:
@@ -100,18 +100,21 @@ class Task(TaskDecoder, FusedClipping):
         return gather_means(local, self.n_items(batch, labels) if local else 0)
 
     def collect(self, features: Features, batch: Batch) -> None:
+        """Observe a validation or test batch, and keep the result on the CPU for `finish`."""
         labels = labels_of(batch)
         observe = self.observe_splices if any(labels.splices) else self.observe
-        found: Columns = {} if batch.is_filler else observe(features, batch, labels)
-        self._observed.append({name: v.cpu() if isinstance(v, Tensor) else v for name, v in found.items()})
+        columns: Columns = {} if batch.is_filler else observe(features, batch, labels)
+        self._observed.append(
+            {name: values.cpu() if isinstance(values, Tensor) else values for name, values in columns.items()}
+        )
 
     def finish(self) -> tuple[dict[str, float], Sequence[tuple[str, str]]]:
-        """Metrics and examples of all that was collected in any process, which is then forgotten."""
+        """Give the metrics and examples of all that was collected in any process, and then forget it."""
         self.finish_observing(self._observed)
         observed = defaultdict(list)
         # Batches were dealt in turn, so this is their order in a single process.
-        for found in itertools.chain(*itertools.zip_longest(*gather([self._observed]), fillvalue={})):
-            for name, values in found.items():
+        for of_batch in itertools.chain(*itertools.zip_longest(*gather([self._observed]), fillvalue={})):
+            for name, values in of_batch.items():
                 observed[name].append(values)
         columns = {
             name: torch.cat(parts) if isinstance(parts[0], Tensor) else [x for part in parts for x in part]
@@ -159,13 +162,14 @@ def training_features(encoder: Encoder, batch: Batch) -> Features:
 
 
 def labels_of(batch: Batch) -> Labels:
+    """Give a batch's labels. A batch for prediction has none, which is a `ValueError`."""
     if batch.labels is None:
         raise ValueError("a batch for prediction has no labels")
     return batch.labels
 
 
 def available_targets(info: DataInfo, wanted: Sequence[str]) -> dict[str, int]:
-    """The flattened size of each wanted target that the training data has. There must be one."""
+    """Give the flattened size of each wanted target that the training data has, or raise `MissingData` if none."""
     sizes = {name: math.prod(info.targets[name]) for name in wanted if name in info.targets}
     if not sizes:
         raise MissingData(f"the training data has no captions or pictures for the targets {list(wanted)}")
@@ -173,17 +177,16 @@ def available_targets(info: DataInfo, wanted: Sequence[str]) -> dict[str, int]:
 
 
 def target_shape(info: DataInfo, name: str, n_axes: int) -> tuple[int, ...]:
-    """The shape of a target that must be tokens (2 axes), a picture (3) or a video (4)."""
+    """Give the shape of a target that must be tokens (2 axes), a picture (3) or a video (4)."""
     available_targets(info, [name])
     if len(shape := info.targets[name]) != n_axes:
-        remedy = {2: "Set its `output` to tokens", 3: "Name a `pixels` or `vae` target", 4: "Name a `video_latent`"}[
-            n_axes
-        ]
+        remedies = {2: "Set its `output` to tokens", 3: "Name a `pixels` or `vae` target", 4: "Name a `video_latent`"}
+        remedy = remedies[n_axes]
         raise UserError(f"the target {name!r} has shape {shape}, where {n_axes} axes are needed. {remedy}.")
     return shape
 
 
 def cosine_metrics(columns: Columns) -> dict[str, float]:
-    """The mean of each column of cosines, and of them all as a score from 0 to 1."""
+    """Give the mean of each column of cosines, and the mean of those as a score from 0 to 1."""
     metrics = {f"{name}_cosine": values.mean().item() for name, values in columns.items()}
     return metrics | {"score": (1 + sum(metrics.values()) / len(metrics)) / 2}

@@ -1,4 +1,4 @@
-"""Decodings that know the true shots, for scoring a test and for the ceiling control."""
+"""Make decodings that know the true shots, for scoring a test and for the ceiling control."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,13 +23,13 @@ def as_decoded(features: Features, batch: Batch, cuts: Sequence[Tensor]) -> tupl
     chosen = [scans_of[shot] for shot in covering_shots(torch.tensor(predicted), labels.shot_lengths.tolist())]
     lengths = torch.tensor([len(scans) for scans in chosen])
     per_sample = torch.bincount(torch.tensor(batch.samples_of(labels.shot_lengths)), lengths).long().tolist()
-    rows, everything = torch.cat(chosen).to(device), [scan for scans in batch.scans for scan in scans]
-    scans = [torch.stack([everything[row] for row in own.tolist()]) for own in rows.split(per_sample)]
+    rows, all_scans = torch.cat(chosen).to(device), [scan for scans in batch.scans for scan in scans]
+    scans = [torch.stack([all_scans[row] for row in sample_rows.tolist()]) for sample_rows in rows.split(per_sample)]
     return features.of_scans(rows), replace(batch, scans=scans, labels=replace(labels, shot_lengths=lengths.to(device)))
 
 
 def from_labels(batch: Batch, seed: int) -> list[Decoded]:
-    """What a faultless decoder would give: the true shots, captions and targets."""
+    """Give what a faultless decoder would: the true shots, captions and targets."""
     labels = labels_of(batch)
     decoded = [Decoded(*sample, shots=[]) for sample in zip(batch.subjects, batch.names, batch.trs, strict=True)]
     for shot, sample in enumerate(batch.samples_of(labels.shot_lengths)):

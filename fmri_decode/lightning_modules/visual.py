@@ -1,4 +1,4 @@
-"""SynMind's subject-shared visual encoder."""
+"""Train SynMind's subject-shared visual encoder."""
 
 import math
 from typing import Annotated, Literal
@@ -22,23 +22,23 @@ OptionalTarget = Annotated[str | None, registry.TargetName()]
 
 
 class VisualTask(Task):
-    """An MLP that feeds VisionPrior (image tokens) and VisionAssist (a picture and a feature map; SynMind eq. 7).
+    """This decodes image tokens (VisionPrior), and a picture and a feature map (VisionAssist; SynMind eq. 7).
 
-    Each branch is named by its target under `model.targets`, and is left out with null.
+    One MLP feeds all the branches. Each is named by its target under `model.targets`, and is left out with null.
 
     Args:
         tokens: What VisionPrior samples.
         latent: The pixels or VAE latent that VisionAssist draws.
         features: The square feature map that VisionAssist predicts, under SoftCLIP.
         depth: Fully connected layers of the MLP.
-        dropout: In those layers.
+        dropout: Dropout in those layers.
         prior: The diffusion prior.
         latent_loss: L1, as in the paper, gives each pixel's median, which erases a small object whose place is
             uncertain. MSE gives its mean.
-        channels: Of the upsampling stages. With none, the picture is a linear map of the MLP's output.
-        projector_width: Between the convolutions that give the feature map.
-        assist_dropout: On VisionAssist's first layer.
-        temperature: SoftCLIP's.
+        channels: Channels of the upsampling stages. With none, the picture is a linear map of the MLP's output.
+        projector_width: Width between the convolutions that give the feature map.
+        assist_dropout: Dropout on VisionAssist's first layer.
+        temperature: SoftCLIP's temperature.
         mixco: Proportion of shots blended with another, with their targets blended alike.
         mixco_beta: The blend is drawn from Beta(mixco_beta, mixco_beta).
     """
@@ -119,8 +119,8 @@ class VisualTask(Task):
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         decoded = self._decode(shot_means(features.pooled, shot_lengths), [shot.seed for shot in shots])
         for name, values in decoded.items():
-            for shot, own in zip(shots, values.cpu().numpy(), strict=True):
-                shot.embeddings[name] = own
+            for shot, embedding in zip(shots, values.cpu().numpy(), strict=True):
+                shot.embeddings[name] = embedding
 
     def centres(self, subject: str) -> dict[str, Tensor]:
         centres = {self.tokens: self.token_mean.value} if self.tokens else {}

@@ -1,1 +1,1 @@
-"""Trainable parts and their mathematics, in plain torch."""
+"""This package holds the trainable parts and their mathematics, in plain torch."""

@@ -1,4 +1,4 @@
-"""Adding subjects to a trained model without changing what it gives for the others."""
+"""Add subjects to a trained model without changing what it gives for the others."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -14,18 +14,20 @@ def add_adapters(model: nn.Module, groups: Sequence[Mapping[str, Any]]) -> None:
 
     Only the last group's adapters and input layers are left to train.
     """
-    inputs = [module for module in model.modules() if isinstance(module, SubjectLinear)]
-    own = {layer for module in inputs for layer in module.modules()}
-    shared = [name for name, module in model.named_modules() if isinstance(module, nn.Linear) and module not in own]
+    input_modules = [module for module in model.modules() if isinstance(module, SubjectLinear)]
+    subject_layers = {layer for module in input_modules for layer in module.modules()}
+    shared_names = [
+        name for name, module in model.named_modules() if isinstance(module, nn.Linear) and module not in subject_layers
+    ]
     for number, group in enumerate(groups):
-        if group["lora_rank"] and shared:
+        if group["lora_rank"] and shared_names:
             from peft import LoraConfig, inject_adapter_in_model
 
-            config = LoraConfig(r=group["lora_rank"], lora_alpha=group["lora_rank"], target_modules=shared)
+            config = LoraConfig(r=group["lora_rank"], lora_alpha=group["lora_rank"], target_modules=shared_names)
             with warnings.catch_warnings(action="ignore"):  # that the model has an adapter already
                 inject_adapter_in_model(config, model, _name(number))
     model.requires_grad_(False)
-    for module in inputs:
+    for module in input_modules:
         for subject in groups[-1]["subjects"]:
             module.of(subject).requires_grad_(True)
     select_adapter(model, groups, groups[-1]["subjects"][0])
@@ -40,7 +42,10 @@ def select_adapter(model: nn.Module, groups: Sequence[Mapping[str, Any]], subjec
 
 
 def weights_that_fit(weights: Mapping[str, Any], model: nn.Module) -> dict[str, Tensor]:
-    """Those of the ``weights`` that ``model`` has. An adapted layer keeps its own under another name."""
+    """Select those of the ``weights`` that ``model`` has, under its names for them.
+
+    A layer with an adapter keeps its own weights under ``base_layer``, so names are compared without that.
+    """
     plain = {key.replace(".base_layer.", "."): value for key, value in weights.items()}
     return {key: plain[name] for key in model.state_dict() if (name := key.replace(".base_layer.", ".")) in plain}
 

@@ -1,4 +1,4 @@
-"""SynMind's VisionAssist: a small feature map, from which a picture and a vision model's map are predicted."""
+"""Build SynMind's VisionAssist: a small feature map, from which a picture and a vision model's map are predicted."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ CHANNELS, SIDE = 64, 7
 
 
 def assist_stem(width: int, dropout: float) -> nn.Module:
-    """(n, width) to (n, CHANNELS, SIDE, SIDE)."""
+    """Build the layers that map (n, width) vectors to (n, CHANNELS, SIDE, SIDE) feature maps."""
     return nn.Sequential(
         nn.Linear(width, CHANNELS * SIDE**2),
         nn.Dropout(dropout),
@@ -22,7 +22,7 @@ def assist_stem(width: int, dropout: float) -> nn.Module:
 
 
 def upsampler(shape: tuple[int, ...], channels: Sequence[int]) -> nn.Module:
-    """From the stem to (n, *shape), doubling the side with each entry of ``channels`` until it is the target's."""
+    """Build the layers from the stem to (n, *shape). Each entry of ``channels`` doubles the side, up to that."""
     n_out, height, width = shape
     layers: list[nn.Module] = []
     for stage, (before, after) in enumerate(itertools.pairwise([CHANNELS, *channels]), 1):
@@ -37,7 +37,7 @@ def upsampler(shape: tuple[int, ...], channels: Sequence[int]) -> nn.Module:
 
 
 class MapProjector(nn.Module):
-    """Three 1x1 convolutions from the stem to a square map of ``n_tokens`` tokens of ``width``."""
+    """This maps the stem to a square of ``n_tokens`` tokens of ``width``, by three 1x1 convolutions."""
 
     def __init__(self, n_tokens: int, width: int, hidden: int) -> None:
         super().__init__()
@@ -53,5 +53,5 @@ class MapProjector(nn.Module):
         )
 
     def forward(self, stem: Tensor) -> Tensor:
-        """(n, n_tokens, width)."""
+        """Map the (n, CHANNELS, SIDE, SIDE) stem to (n, n_tokens, width)."""
         return self.layers(stem).flatten(2).transpose(1, 2)

@@ -1,4 +1,4 @@
-"""`torch.compile` for the layers where it pays."""
+"""Apply `torch.compile` to the layers where it pays."""
 
 from timm.models.vision_transformer import Block
 from torch import nn
@@ -7,7 +7,10 @@ from fmri_decode.models.prior_layers import Attention, SwiGlu
 
 
 def compile_blocks(model: nn.Module) -> None:
-    """Block by block, in place: a whole step has shapes that depend on the data, and like blocks share their code."""
+    """Compile the model's transformer blocks one by one, in place.
+
+    A whole step has shapes that depend on the data, whereas blocks that are alike share their compiled code.
+    """
     for module in model.modules():
         if isinstance(module, Block | Attention | SwiGlu):
             module.compile()

@@ -1,4 +1,4 @@
-"""fMRI encoders: scans to tokens and a pooled vector per scan."""
+"""Define the fMRI encoders, which give tokens and a pooled vector for each scan."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,11 @@ Probability = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Encoder(nn.Module):
-    """Plug-in kind `encoder`, constructed with a `DataInfo`. It is never told where in a run a scan lies."""
+    """This is the base class of the plug-in kind `encoder`, which turns scans into `Features`.
+
+    It is constructed with a `DataInfo`, and gives ``n_tokens`` tokens of ``width`` for each scan. It is never told
+    where in a run a scan lies.
+    """
 
     width: int
     n_tokens: int
@@ -23,14 +27,14 @@ class Encoder(nn.Module):
 
     @property
     def shot_shape(self) -> tuple[int, int]:
-        """Of what `Features.shots` gives for a shot: by default, its scans' tokens averaged."""
+        """Give the (n_tokens, width) of a shot in `Features.shots`, which by default averages its scans' tokens."""
         return self._shot_shape or (self.n_tokens, self.width)
 
     def load_pretrained(self) -> None:
-        """Called before a new fit, and never when a checkpoint is restored."""
+        """Load any published weights. This is called before a new fit, and never when a checkpoint is restored."""
 
     def voxel_weights(self, subject: str) -> Tensor | None:
-        """(n_voxels,) mean absolute weights of the first layer, if that has one for each voxel."""
+        """Give the first layer's (n_voxels,) mean absolute weights, or None unless it has some for each voxel."""
         first = next((module for module in self.modules() if isinstance(module, SubjectLinear)), None)
         return first.of(subject).weight.detach().abs().mean(dim=0) if first else None
 
@@ -44,7 +48,7 @@ class Encoder(nn.Module):
 
 
 class NoEncoder(Encoder):
-    """No features, for tasks that read the voxels themselves."""
+    """This gives no features, for tasks that read the voxels themselves."""
 
     width = n_tokens = 0
 
@@ -57,7 +61,7 @@ class NoEncoder(Encoder):
 
 
 class SubjectLinear(nn.Module):
-    """One linear map per subject, from its own number of voxels to a shared width."""
+    """This holds one linear map per subject, from that subject's number of voxels to a shared width."""
 
     def __init__(self, n_voxels: dict[str, int], width: int) -> None:
         super().__init__()
@@ -65,7 +69,7 @@ class SubjectLinear(nn.Module):
         self.layers = nn.ModuleDict({self._key(name): nn.Linear(n, width) for name, n in n_voxels.items()})
 
     def forward(self, scans: Sequence[Tensor], subjects: Sequence[str]) -> Tensor:
-        """(n_scans, width) over all samples, in their order, with one product per subject."""
+        """Map all the samples' scans to (n_scans, width), in their order, with one product per subject."""
         samples = defaultdict(list)
         for index, subject in enumerate(subjects):
             samples[subject].append(index)
@@ -76,6 +80,7 @@ class SubjectLinear(nn.Module):
         return torch.cat([mapped[index] for index in range(len(scans))])
 
     def of(self, subject: str) -> nn.Linear:
+        """Give the subject's layer."""
         return cast(nn.Linear, self.layers[self._key(subject)])
 
     @staticmethod
@@ -84,7 +89,9 @@ class SubjectLinear(nn.Module):
 
 
 class MlpEncoder(Encoder):
-    """A linear layer per subject, then shared residual blocks, scan by scan. Its one token is the pooled vector.
+    """This encodes each scan by a linear layer per subject and then shared residual blocks.
+
+    Its one token is the pooled vector.
 
     Args:
         width: Size of the shared space.

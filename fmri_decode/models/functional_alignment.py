@@ -1,4 +1,4 @@
-"""GLFA's global-local functional alignment: one learned warp of the flat map, shared by all subjects."""
+"""Define GLFA's global-local functional alignment: one learned warp of the flat map, shared by all subjects."""
 
 import itertools
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class FunctionalAlignment(nn.Module):
-    """Mixes whole patches, and then each pixel with its neighbours. It starts as almost the identity."""
+    """This mixes whole patches, and then each pixel with its neighbours. It starts as almost the identity."""
 
     def __init__(self, side: int, patch: int, kernel: int) -> None:
         super().__init__()
@@ -17,7 +17,7 @@ class FunctionalAlignment(nn.Module):
         self.weight = nn.Parameter(torch.randn(1, 1, 1, side, side, kernel**2) * 1e-4 / kernel)
 
     def forward(self, maps: Tensor) -> Tensor:
-        """(n, 1, side, side) to the same. Pixels that are 0, as outside the cortex, stay 0."""
+        """Warp (n, 1, side, side) maps, keeping their shape. Pixels that are 0, as outside the cortex, stay 0."""
         inside, side = maps != 0, maps.shape[-1]
         patches = nn.functional.unfold(maps, self.patch, stride=self.patch)
         patches = patches + patches @ self.global_align_weight[0, 0].T

@@ -1,4 +1,4 @@
-"""The encoder of GLFA (Li et al. 2024), which MindShot also uses."""
+"""Define the encoder of GLFA (Li et al. 2024), which MindShot also uses."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from fmri_decode.models.space_time import (
 
 
 class FlatMapVit(nn.Module):
-    """(n, 1, side, side) to (n, 1 + patches, width), the class token first."""
+    """This vision transformer maps (n, 1, side, side) to (n, 1 + n_patches, width), with the class token first."""
 
     pos_embed: Tensor
 
@@ -45,14 +45,16 @@ class FlatMapVit(nn.Module):
 
 
 class GlfaEncoder(Encoder):
-    """A ViT on each scan's flat map, whose class token is the pooled vector, and a mapper from a shot's tokens.
+    """This encodes each scan's flat map by a vision transformer (ViT), and maps a shot's tokens to fewer.
+
+    The class token is the pooled vector.
 
     Args:
-        side: Of the flat map, in pixels.
-        patch: Of a patch, in pixels.
-        width: Of the ViT.
-        depth: Its blocks.
-        heads: Its attention heads.
+        side: Side of the flat map, in pixels.
+        patch: Side of a patch, in pixels.
+        width: Width of the ViT.
+        depth: Number of its blocks.
+        heads: Number of its attention heads.
         n_scans: A shot is resampled to this many scans, which a space-time block joins, as in GLFA. With null its
             tokens are averaged, as in MindShot.
         mapper_hidden: Tokens between the mapper's two layers. By default a quarter of its input's.
@@ -102,11 +104,12 @@ class GlfaEncoder(Encoder):
     def load_pretrained(self) -> None:
         if self._weights is None:
             return
-        weights = read_weights(path := Path(self._weights))
+        path = Path(self._weights)
+        weights = read_weights(path)
         is_trained = any(key.startswith("fmri_encoder.") for key in weights)
-        vit = "fmri_encoder.transformer." if is_trained else "transformer."
-        parts: dict[str, nn.Module] = {vit: self.vit}
-        ignored = [*(vit + name for name in ("pred", "mask_token", "decoder_")), "fmri2clip.", "logit_scale"]
+        vit_prefix = "fmri_encoder.transformer." if is_trained else "transformer."
+        parts: dict[str, nn.Module] = {vit_prefix: self.vit}
+        ignored = [*(vit_prefix + name for name in ("pred", "mask_token", "decoder_")), "fmri2clip.", "logit_scale"]
         if is_trained and self.space_time:
             parts |= {
                 "fmri_encoder_proj.attn.": self.space_time,
@@ -135,7 +138,7 @@ class GlfaEncoder(Encoder):
 
 
 def _pixels(info: DataInfo, subject: str, side: int, lay_out_voxels: bool) -> Tensor:
-    """Where each of a subject's values goes in the flattened picture."""
+    """Give the (n_voxels,) index of each of a subject's values in the flattened picture."""
     n_voxels = info.n_voxels[subject]
     if subject in info.flat_maps:
         grid, pixels = info.flat_maps[subject]

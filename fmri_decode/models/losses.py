@@ -1,4 +1,4 @@
-"""Losses between brain embeddings and frozen targets, and MixCo.
+"""Define the losses between brain embeddings and frozen targets, and MixCo's mixing of samples.
 
 ``brain`` and ``target`` are (n, ...), flattened and L2-normalised here. ``ids`` is (n,), equal for repeats of
 a stimulus. ``mixing`` is (n, n): row i holds the share of each sample in brain embedding i.
@@ -18,7 +18,7 @@ EQUAL_COSINE = 0.9999
 
 
 def similarities(a: Tensor, b: Tensor) -> Tensor:
-    """(len(a), len(b)) cosines in fp32, since bf16 would make false ties."""
+    """Give the (len(a), len(b)) cosines in fp32, since bf16 would make false ties."""
     with full_precision(a):
         return functional.normalize(a.flatten(1).float()) @ functional.normalize(b.flatten(1).float()).T
 
@@ -41,6 +41,7 @@ def mixco(groups: Sequence[int], beta: float, share: float, seeds: Sequence[int]
 
 
 def mix(mixing: Tensor, values: Tensor) -> Tensor:
+    """Blend (n, ...) ``values`` by the (n, n) ``mixing`` matrix, in fp32."""
     with full_precision(values):
         return (mixing @ values.flatten(1).float()).view(len(mixing), *values.shape[1:])
 
@@ -48,7 +49,10 @@ def mix(mixing: Tensor, values: Tensor) -> Tensor:
 def info_nce(
     brain: Tensor, target: Tensor, ids: Tensor, temperature: float | Tensor, mixing: Tensor | None = None
 ) -> Tensor:
-    """CLIP's loss, the mean of both directions. Other repeats of a row's stimuli are left out of its softmax."""
+    """Give CLIP's contrastive loss: the cross-entropy of cosines / temperature, as a mean of both directions.
+
+    Other repeats of a row's stimuli are left out of its softmax.
+    """
     labels = torch.eye(len(ids), device=ids.device) if mixing is None else mixing
     repeats = ((labels > 0).float() @ (ids[:, None] == ids).float() > 0) & (labels == 0)
     logits = (similarities(brain, target) / temperature).masked_fill(repeats, -1e9)
@@ -63,7 +67,9 @@ def soft_clip(
     both_ways: bool = True,
     ids: Tensor | None = None,
 ) -> Tensor:
-    """SoftCLIP: the labels are the targets' similarities to each other. SynMind's eq. 3 is its one direction.
+    """Give the SoftCLIP loss, the cross-entropy of cosines / temperature against soft labels.
+
+    The labels are softmax(the targets' cosines with each other / temperature). SynMind's eq. 3 is its one direction.
 
     Repeats have equal targets, so they share a label equally and are not pushed apart. With ``ids``, so do those that
     were given different captions of their stimulus.
@@ -78,7 +84,7 @@ def soft_clip(
 
 
 def multi_label(logits: Tensor, present: Tensor) -> Tensor:
-    """SynMind's eq. 2 for (n, n_classes): binary cross-entropy summed over classes, averaged over samples."""
+    """Give SynMind's eq. 2 for (n, n_classes): binary cross-entropy summed over classes, averaged over samples."""
     return functional.binary_cross_entropy_with_logits(logits.float(), present.float(), reduction="sum") / len(logits)
 
 

@@ -1,4 +1,4 @@
-"""The leading singular vectors of a large matrix."""
+"""Find the leading singular vectors of a large matrix."""
 
 import torch
 from torch import Tensor

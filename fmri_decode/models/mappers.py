@@ -1,4 +1,4 @@
-"""From a shot's tokens to the input of a frozen model."""
+"""Map a shot's tokens to the input of a frozen model."""
 
 import itertools
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class PrefixMapper(nn.Module):
-    """Two fully connected layers from a shot's tokens to soft tokens of a language model.
+    """This maps a shot's tokens to soft tokens of a language model, by two fully connected layers.
 
     ``scale`` is the spread of that model's own token embeddings, which the soft tokens start near.
     """
@@ -27,12 +27,12 @@ class PrefixMapper(nn.Module):
         )
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """(n_shots, encoder tokens, encoder width) to (n_shots, n_tokens, width)."""
+        """Map (n_shots, encoder tokens, encoder width) to (n_shots, n_tokens, width)."""
         return self.scale * self.layers(tokens)
 
 
 class ResidualMlp(nn.Module):
-    """``depth`` fully connected layers of one width, each added to its input."""
+    """This applies ``depth`` fully connected layers of one width, and adds each one's output to its input."""
 
     def __init__(self, width: int, depth: int, dropout: float) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class ResidualMlp(nn.Module):
 
 
 class TargetMean(nn.Module):
-    """A target's mean over the training stimuli: where its regression starts, and what a score must improve on."""
+    """This holds a target's mean over the training stimuli, where its regression starts and which it must beat."""
 
     value: Tensor
 
@@ -57,21 +57,24 @@ class TargetMean(nn.Module):
         self.register_buffer("value", torch.zeros(shape))
 
     def fit(self, mean: Callable[[], Tensor]) -> None:
-        """A mean that came with a parent's weights is kept, because they were trained around it."""
+        """Compute the mean, unless one came with a parent's weights, which were trained around it."""
         if not self.value.any():
             self.value.copy_(mean())
 
     def forward(self, deviations: Tensor) -> Tensor:
-        """(n, ...) with as many values as the target has, to (n, *shape) in fp32."""
+        """Add the mean to (n, ...) ``deviations`` with as many values as the target, giving (n, *shape) in fp32."""
         return self.value + deviations.float().view(-1, *self.value.shape)
 
     def cosines(self, decoded: Tensor, true: Tensor) -> Tensor:
-        """(n,) cosines about the mean. Without brain data they average 0."""
+        """Give the (n,) cosines of decoded and true targets about the mean. Without brain data they average 0."""
         return torch.cosine_similarity((decoded - self.value).flatten(1), (true - self.value).flatten(1))
 
 
 class TokenProjector(nn.Module):
-    """Each of a shot's tokens to one soft token of a language model, whose own embeddings have the spread ``scale``."""
+    """This maps each of a shot's tokens to one soft token of a language model.
+
+    ``scale`` is the spread of that model's own token embeddings.
+    """
 
     def __init__(self, n_inputs: int, width: int, scale: float, dropout: float) -> None:
         super().__init__()
@@ -83,7 +86,9 @@ class TokenProjector(nn.Module):
 
 
 def clip_head(n_tokens: int, width: int, out_width: int, dropout: float) -> nn.Module:
-    """GLFA's head from (n, n_tokens, width) to (n, out_width). Its 77 tokens become 19, 4 and 1."""
+    """Build GLFA's head from (n, n_tokens, width) to (n, out_width). Its 77 tokens become 19, 4 and 1."""
     sizes = [n_tokens, max(1, n_tokens // 4), max(1, n_tokens // 16), 1]
-    layers = [(nn.Conv1d(a, b, 1, bias=False), nn.Dropout(dropout)) for a, b in itertools.pairwise(sizes)]
-    return nn.Sequential(*[layer for pair in layers for layer in pair][:-1], nn.Flatten(), nn.Linear(width, out_width))
+    layers: list[nn.Module] = []
+    for before, after in itertools.pairwise(sizes):
+        layers += [nn.Conv1d(before, after, 1, bias=False), nn.Dropout(dropout)]
+    return nn.Sequential(*layers[:-1], nn.Flatten(), nn.Linear(width, out_width))

@@ -1,4 +1,4 @@
-"""The encoder of MindVideo (Chen et al. 2023)."""
+"""Define the encoder of MindVideo (Chen et al. 2023)."""
 
 import itertools
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from fmri_decode.models.space_time import (
 
 
 class PatchTransformer(nn.Module):
-    """Space-time blocks on patches of consecutive voxels."""
+    """This applies space-time blocks to patches of consecutive voxels."""
 
     pos_embed: Tensor
 
@@ -39,24 +39,24 @@ class PatchTransformer(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def embed(self, patches: Tensor) -> Tensor:
-        """(n, n_patches, patch) to (n, n_patches, width)."""
+        """Embed (n, n_patches, patch) voxels as (n, n_patches, width) tokens, with their positions."""
         return self.patch_embed["proj"](patches.flatten(1)[:, None]).transpose(1, 2) + self.pos_embed[:, 1:]
 
     def forward(self, tokens: Tensor, checkpointing: bool) -> Tensor:
-        """(n, n_volumes, any number of tokens, width) to the same."""
+        """Transform (n, n_volumes, any number of tokens, width), keeping that shape."""
         return self.norm(run_blocks(self.blocks, tokens, checkpointing))
 
 
 class MindVideoEncoder(Encoder):
-    """A transformer on 1-D patches of one subject's voxels, which attends across a shot's scans in every block.
+    """This is a transformer on 1-D patches of one subject's voxels. Each block attends across a shot's scans.
 
     A scan's pooled vector is the mean of its tokens when it is encoded alone.
 
     Args:
         patch: Voxels in a patch.
-        width: Of the transformer.
-        depth: Its blocks.
-        heads: Its attention heads.
+        width: Width of the transformer.
+        depth: Number of its blocks.
+        heads: Number of its attention heads.
         ratio: Width of its MLPs over its own.
         n_scans: A shot is resampled to this many scans.
         next_scan: Whether a shot with fewer is first given the scan after it, as in MindVideo. At the end of a
@@ -107,7 +107,8 @@ class MindVideoEncoder(Encoder):
     def load_pretrained(self) -> None:
         if self._weights is None:
             return
-        weights = read_weights(path := Path(self._weights))
+        path = Path(self._weights)
+        weights = read_weights(path)
         if (positions := weights.get("pos_embed")) is not None and positions.ndim == 3:
             resized = nn.functional.interpolate(positions[:, 1:].transpose(1, 2), self.n_tokens).transpose(1, 2)
             weights["pos_embed"] = torch.cat([positions[:, :1], resized], dim=1)
@@ -116,12 +117,12 @@ class MindVideoEncoder(Encoder):
         load_parts(path, weights, parts, ignored=("cls_token", "mask_token", "logit_scale", "decoder_"))
 
     def patches(self, scans: Tensor) -> Tensor:
-        """(n, n_voxels) to (n, n_tokens, patch), padded by wrapping round."""
+        """Cut (n, n_voxels) scans into (n, n_tokens, patch), padded by wrapping round."""
         wrapped = torch.arange(self.n_tokens * self.patch, device=scans.device) % scans.shape[1]
         return scans[:, wrapped].unflatten(1, (self.n_tokens, self.patch))
 
     def encode_alone(self, tokens: Tensor) -> Tensor:
-        """(n_scans, any number of tokens, width) to the same, with no attention between the scans."""
+        """Transform (n_scans, any number of tokens, width), with no attention between the scans."""
         return self.trunk(tokens[:, None], self.checkpointing)[:, 0]
 
     def forward(self, scans: Sequence[Tensor], subjects: Sequence[str]) -> Features:

@@ -1,4 +1,4 @@
-"""Faster fp32 matrix products on x86 CPUs with AVX-512, which torch's default leaves unused on AMD's."""
+"""Speed up fp32 matrix products on x86 CPUs with AVX-512, which torch's default leaves unused on AMD's."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ MIN_WORK = 1 << 20
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """As `torch.nn.functional.linear`."""
+    """Compute ``x @ weight.T + bias`` as `torch.nn.functional.linear` does, through oneDNN where that is faster."""
     is_plain = x.is_cpu and x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if not (AVAILABLE and is_plain and x.numel() * len(weight) >= MIN_WORK) or _is_transformed(x, weight):
         return nn.functional.linear(x, weight, bias)
@@ -31,6 +31,8 @@ def _is_transformed(*tensors: Tensor) -> bool:
 
 
 class OneDnnLinear(nn.Linear):
+    """This is an `nn.Linear` that multiplies through `linear`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
 
@@ -61,6 +63,6 @@ class _Linear(torch.autograd.Function):
 
 
 def _product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    """a @ b.T. The kernel reads ``b`` in either order, but not with gaps."""
+    """Compute ``a @ b.T + bias``. The kernel reads ``b`` in either order, but not with gaps."""
     b = b if b.is_contiguous() or b.T.is_contiguous() else b.contiguous()
     return torch.ops.mkldnn._linear_pointwise(a.contiguous(), b, bias, "none", [], "")

@@ -1,4 +1,4 @@
-"""AdamW and gradient clipping in one pass over memory."""
+"""Apply AdamW and gradient clipping in one pass over memory."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class FusedAdamW(torch.optim.AdamW):
-    """Runs torch's fused kernel, which also applies the clipping. Its saved state is that of a plain `AdamW`.
+    """This runs torch's fused kernel, which also applies the clipping. Its saved state is a plain `AdamW`'s.
 
     The parameters may be a mix of plain tensors and FSDP's `DTensor`s, which torch's own step and clipping refuse.
     """
@@ -22,12 +22,12 @@ class FusedAdamW(torch.optim.AdamW):
         self._divisor: Tensor | None = None
 
     def clip(self, max_norm: float) -> None:
-        """Do as `clip_grad_norm_` for the next step, with no pass of its own to scale the gradients."""
+        """Limit the gradients' norm in the next step, as `clip_grad_norm_` does but with no pass to scale them."""
         if gradients := self._gradients():
             self._divisor = ((_total_norm(gradients) + 1e-6) / max_norm).clamp(min=1)
 
     def clip_values(self, limit: float) -> None:
-        """Do as `clip_grad_value_`."""
+        """Clamp each value of the gradients to plus or minus ``limit``, as `clip_grad_value_` does."""
         for gradient in self._gradients():
             _local(gradient).clamp_(-limit, limit)
 

@@ -1,4 +1,4 @@
-"""Adaptive average pooling as a matrix product. Torch's own runs on Apple's GPUs only where the sizes divide."""
+"""Do adaptive average pooling as a matrix product. Torch's own runs on Apple's GPUs only where the sizes divide."""
 
 import torch
 from torch import Tensor, nn

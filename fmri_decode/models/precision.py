@@ -1,4 +1,4 @@
-"""Stepping out of mixed precision."""
+"""Control where mixed precision applies."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 
 
 def full_precision(like: torch.Tensor) -> torch.autocast:
-    """Autocast off on a tensor's device. Under autocast even fp32 inputs give bf16 products."""
+    """Give a context that turns autocast off on a tensor's device, where even fp32 would give bf16 products."""
     return torch.autocast("cpu" if like.is_meta else like.device.type, enabled=False)
 
 
@@ -20,5 +20,5 @@ def place_frozen(network: torch.nn.Module, device: torch.device) -> Any:
 
 
 def gpu_has_bf16() -> bool:
-    """In hardware. Emulated bf16 is slower than fp32."""
+    """Say whether the GPU has bf16 in hardware. Emulated bf16 is slower than fp32."""
     return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -1,4 +1,4 @@
-"""The transformer inside the diffusion prior, with the layers that SynMind inherits from DALL-E 2's prior."""
+"""Define the transformer inside the diffusion prior, with the layers that SynMind inherits from DALL-E 2's prior."""
 
 import math
 
@@ -12,7 +12,7 @@ N_BUCKETS, MAX_DISTANCE = 32, 128
 
 
 def rotate(x: Tensor) -> Tensor:
-    """Rotary positions on the first `ROTARY_DIMS` features of (..., n_tokens, head width)."""
+    """Apply rotary positions to the first `ROTARY_DIMS` features of (..., n_tokens, head width)."""
     n_pairs = min(ROTARY_DIMS, x.shape[-1]) // 2
     rates = 10_000 ** (-torch.arange(n_pairs, device=x.device) / n_pairs)
     angles = torch.arange(x.shape[-2], device=x.device)[:, None] * rates
@@ -22,7 +22,7 @@ def rotate(x: Tensor) -> Tensor:
 
 
 class Attention(nn.Module):
-    """Cosine attention of many query heads on one key and value head, plus a learned null pair."""
+    """This is cosine attention of many query heads on one key and value head, plus a learned null pair."""
 
     def __init__(self, width: int, heads: int, head_width: int) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class Attention(nn.Module):
         self.out = nn.Sequential(nn.Linear(heads * head_width, width, bias=False), nn.LayerNorm(width, bias=False))
 
     def forward(self, x: Tensor, bias: Tensor) -> Tensor:
-        """``x`` is (n, n_tokens, width); ``bias`` is (heads, n_tokens, 1 + n_tokens), the null pair first."""
+        """Attend within (n, n_tokens, width). ``bias`` is (heads, n_tokens, 1 + n_tokens), the null pair first."""
         x = self.norm(x)
         query = rotate(self.query(x).unflatten(2, (self.heads, -1)).transpose(1, 2))
         key, value = self.key_value(x)[:, None].chunk(2, dim=-1)
@@ -44,12 +44,16 @@ class Attention(nn.Module):
         # A GPU's fused kernels need a multiple of 8, and SynMind's heads are 52 wide. Zeros change no product.
         padding = -value.shape[-1] % 8
         padded = (functional.pad(part, (0, padding)) if padding else part for part in parts)
-        query, key, wide = (part.to(value.dtype).expand(-1, self.heads, -1, -1) for part in padded)
-        attended = functional.scaled_dot_product_attention(query, key, wide, bias.to(value.dtype), scale=COSINE_SCALE)
+        query, key, padded_value = (part.to(value.dtype).expand(-1, self.heads, -1, -1) for part in padded)
+        attended = functional.scaled_dot_product_attention(
+            query, key, padded_value, bias.to(value.dtype), scale=COSINE_SCALE
+        )
         return self.out(attended[..., : value.shape[-1]].transpose(1, 2).flatten(2))
 
 
 class SwiGlu(nn.Module):
+    """This is a gated feed-forward layer, down(value * silu(gate)), which is ``ratio`` times as wide inside."""
+
     def __init__(self, width: int, ratio: int) -> None:
         super().__init__()
         self.up = nn.Sequential(nn.LayerNorm(width, bias=False), nn.Linear(width, 2 * ratio * width, bias=False))
@@ -61,7 +65,7 @@ class SwiGlu(nn.Module):
 
 
 class PriorTransformer(nn.Module):
-    """(n, n_tokens, width) to the last ``n_outputs`` tokens of the same. If ``causal``, none sees a later one."""
+    """This transforms (n, n_tokens, width) and gives the last ``n_outputs``. If ``causal``, none sees a later one."""
 
     def __init__(self, width: int, depth: int, heads: int, head_width: int, ratio: int, causal: bool) -> None:
         super().__init__()
@@ -81,9 +85,10 @@ class PriorTransformer(nn.Module):
         return self.out(x)
 
     def _bias(self, n_tokens: int, device: torch.device) -> Tensor:
-        """A learned bias by distance into the past: exact for near tokens, logarithmic beyond."""
+        """Give a learned bias by distance into the past, which is exact for near tokens and logarithmic beyond."""
         past = torch.arange(n_tokens, device=device)[:, None] - torch.arange(-1, n_tokens, device=device)
         exact = N_BUCKETS // 2
         far = exact * (1 + (past.clamp(min=exact) / exact).log() / math.log(MAX_DISTANCE / exact))
-        bias = self.distances(torch.where(past < exact, past, far.long()).clamp(0, N_BUCKETS - 1)).permute(2, 0, 1)
+        buckets = torch.where(past < exact, past, far.long()).clamp(0, N_BUCKETS - 1)
+        bias = self.distances(buckets).permute(2, 0, 1)
         return bias.masked_fill(past < 0, -torch.inf) if self.causal else bias

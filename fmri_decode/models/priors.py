@@ -1,4 +1,4 @@
-"""Diffusion priors: from tokens regressed on the brain to a sample of the frozen model's own (SynMind eq. 5)."""
+"""Define diffusion priors, which turn tokens regressed on the brain into a sample of the target (SynMind eq. 5)."""
 
 import math
 from collections.abc import Sequence
@@ -16,23 +16,23 @@ from fmri_decode.models.prior_layers import PriorTransformer
 
 
 class Prior(nn.Module):
-    """Plug-in kind `prior`, constructed with the target's number of tokens and their width."""
+    """This is the base class of the plug-in kind `prior`. It is constructed with the target's n_tokens and width."""
 
     def loss(self, condition: Tensor, target: Tensor) -> Tensor:
-        """Both are (n, n_tokens, width)."""
+        """Give the scalar training loss for a ``target`` and the brain's ``condition``, both (n, n_tokens, width)."""
         raise NotImplementedError
 
     def seeded_loss(self, condition: Tensor, target: Tensor, seeds: Sequence[int]) -> Tensor:
-        """Override it to draw each row's noise from its seed: the loss is then the same on any number of devices."""
+        """Give the loss. An override that draws each row's noise from its seed is alike on any number of devices."""
         return self.loss(condition, target)
 
     def sample(self, condition: Tensor, seeds: Sequence[int]) -> Tensor:
-        """One target per row, which depends on that row and its seed alone."""
+        """Draw one (n_tokens, width) target for each row, which depends on that row and its seed alone."""
         raise NotImplementedError
 
 
 class TransformerPrior(Prior):
-    """Reads the brain's tokens, a time token and the noisy target, and predicts the clean target.
+    """This predicts the clean target from the brain's tokens, a time token and the noisy target.
 
     Args:
         depth: Transformer layers.
@@ -92,7 +92,7 @@ class TransformerPrior(Prior):
             self.scheduler.set_timesteps(sampling_steps)
 
     def forward(self, condition: Tensor, noisy: Tensor, timesteps: Tensor) -> Tensor:
-        """The clean target, from two (n, n_tokens, width) tensors and (n,) steps of the schedule."""
+        """Predict the clean target from two (n, n_tokens, width) tensors and (n,) steps of the schedule."""
         if self.nulls is not None and self.training:
             dropped = torch.rand(2, len(noisy), 1, 1, device=noisy.device) < self.dropout
             condition = torch.where(dropped[0], self.nulls[0], condition)

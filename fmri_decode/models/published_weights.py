@@ -1,4 +1,4 @@
-"""Loading other people's encoder weights through a key map, strictly."""
+"""Load other people's encoder weights through a key map, strictly."""
 
 import logging
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
+    """Read a file's tensors by name, from under its "model" key if it has one, and drop "module." from the names."""
     content = load_torch(path.expanduser())
     weights = content.get("model", content) if isinstance(content, dict) else None
     if not isinstance(weights, dict):

@@ -1,4 +1,4 @@
-"""Shot boundary predictors, and their use on runs of any length."""
+"""Define the shot boundary predictors, and apply them to runs of any length."""
 
 from collections.abc import Sequence
 
@@ -15,15 +15,15 @@ SIMILARITY_GAIN = 2.0
 
 
 class Segmenter(nn.Module):
-    """Plug-in kind `segmenter`, constructed with the width of the vectors that it reads."""
+    """This is the base class of the plug-in kind `segmenter`. It is constructed with the width of its input."""
 
     def forward(self, samples: Sequence[Tensor]) -> list[Tensor]:
-        """Per (n_scans, width) sample, (n_scans - 1,) logits of a cut between each scan and the next."""
+        """Give for each (n_scans, width) sample the (n_scans - 1,) logits of a cut between a scan and the next."""
         raise NotImplementedError
 
 
 class NeighbourSimilarities(nn.Module):
-    """Describes each scan by its cosines with the ``reach`` scans on either side, and by ``n_content`` more values.
+    """This describes each scan by its cosines with ``reach`` scans on either side, and ``n_content`` more values.
 
     The cosines say that something has changed without saying what was shown, so a network that reads them cannot
     learn the training film by heart. The other values are a learned projection of the scan's own direction: wide
@@ -46,7 +46,7 @@ class NeighbourSimilarities(nn.Module):
 
 
 class BiLstmSegmenter(Segmenter):
-    """MindShot's predictor (section 3.2): a bidirectional LSTM and a linear layer.
+    """This is MindShot's predictor (section 3.2): a bidirectional LSTM and a linear layer.
 
     Args:
         hidden: Size of the state in each direction. The paper's d = 512 is both together.
@@ -90,7 +90,7 @@ class BiLstmSegmenter(Segmenter):
 
 
 def cut_probabilities(segmenter: Segmenter, scans: Tensor, window: int) -> Tensor:
-    """(n_scans - 1,) probabilities for (n_scans, width) of any length, averaged over overlapping windows."""
+    """Give (n_scans - 1,) probabilities of a cut in (n_scans, width), averaged over overlapping windows."""
     window = min(window, len(scans))
     last = len(scans) - window
     starts = sorted({*range(0, last, max(1, window // 8)), last})
@@ -106,7 +106,7 @@ def cut_probabilities(segmenter: Segmenter, scans: Tensor, window: int) -> Tenso
 
 
 def choose_cuts(probabilities: Tensor, threshold: float, peaks_only: bool) -> Tensor:
-    """The first scan of each new shot: where the probability passes ``threshold`` and, if asked, peaks."""
+    """Give the first scan of each new shot, where the probability passes ``threshold`` and, if asked, peaks."""
     chosen = probabilities > threshold
     if peaks_only:
         padded = nn.functional.pad(probabilities, (1, 1))
@@ -115,14 +115,17 @@ def choose_cuts(probabilities: Tensor, threshold: float, peaks_only: bool) -> Te
 
 
 def cut_loss(logits: Sequence[Tensor], cuts: Sequence[Tensor]) -> Tensor:
-    """Eq. 1, from (n_scans - 1,) of each per sample. Within a sample it is a mean, so all lengths count alike."""
-    each = nn.functional.binary_cross_entropy_with_logits(
+    """Give MindShot's eq. 1, the binary cross-entropy of each sample's (n_scans - 1,) logits and true cuts.
+
+    It is averaged within each sample first, so that samples of all lengths count alike.
+    """
+    losses = nn.functional.binary_cross_entropy_with_logits(
         torch.cat(list(logits)), torch.cat(list(cuts)).float(), reduction="none"
     )
-    return torch.stack([part.mean() for part in each.split([len(sample) for sample in cuts])]).mean()
+    return torch.stack([part.mean() for part in losses.split([len(sample) for sample in cuts])]).mean()
 
 
 def jittered(cuts: Tensor, n_scans: int, shift: int, seed: int) -> Tensor:
-    """Each cut moved ``shift`` scans earlier or later at random, but not out of the sample (MindShot's Table 8)."""
+    """Move each cut ``shift`` scans earlier or later at random, but not out of the sample (MindShot's Table 8)."""
     signs = 2 * torch.randint(2, cuts.shape, generator=torch.Generator().manual_seed(seed)) - 1
     return (cuts + shift * signs.to(cuts.device)).clamp(1, n_scans - 1).unique()

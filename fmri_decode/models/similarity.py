@@ -1,4 +1,4 @@
-"""Pixel-level similarity of (n, 3, height, width) pictures from 0 to 1. Either side may be a single picture."""
+"""Compare the pixels of (n, 3, height, width) pictures from 0 to 1. Either side may be a single picture."""
 
 import torch
 from torch import Tensor
@@ -8,18 +8,21 @@ MAX_PSNR = 100
 
 
 def correlation(a: Tensor, b: Tensor) -> Tensor:
-    """(n,) Pearson's r of all values. A constant picture correlates at 0."""
+    """Give (n,) Pearson's r over all the values of each pair. A constant picture correlates at 0."""
     a, b = (x.flatten(1).double() for x in (a, b))
     return torch.cosine_similarity(a - a.mean(dim=1, keepdim=True), b - b.mean(dim=1, keepdim=True), eps=1e-6)
 
 
 def psnr(a: Tensor, b: Tensor) -> Tensor:
-    """(n,) in dB."""
+    """Give the (n,) peak signal-to-noise ratios in dB: -10 log10(mean squared error), up to `MAX_PSNR`."""
     return (-10 * (a - b).square().mean(dim=(1, 2, 3)).log10()).clamp(max=MAX_PSNR)
 
 
 def grey_ssim(a: Tensor, b: Tensor) -> Tensor:
-    """(n,) as scikit-image gives for `rgb2gray`, with Gaussian weights of sigma 1.5 and population covariance."""
+    """Give the (n,) structural similarities (SSIM) of the pictures in grey.
+
+    They match scikit-image's for `rgb2gray`, with Gaussian weights of sigma 1.5 and population covariance.
+    """
     luminance = a.new_tensor([0.2125, 0.7154, 0.0721]).view(3, 1, 1)
     window = torch.exp(-(torch.arange(-5, 6) ** 2) / (2 * 1.5**2))
     a, b = ((x * luminance).sum(dim=1, keepdim=True) for x in (a, b))
@@ -27,12 +30,18 @@ def grey_ssim(a: Tensor, b: Tensor) -> Tensor:
 
 
 def rgb_ssim(a: Tensor, b: Tensor) -> Tensor:
-    """(n,) as scikit-image gives by default over channels: a uniform 7 x 7 window and sample covariance."""
+    """Give the (n,) structural similarities (SSIM), averaged over the colour channels.
+
+    They match scikit-image's default: a uniform 7 x 7 window and sample covariance.
+    """
     return _ssim(a, b, torch.full((7,), 1 / 7), 49 / 48)
 
 
 def _ssim(a: Tensor, b: Tensor, window: Tensor, correction: float) -> Tensor:
-    """Several times as fast as scikit-image. Like it, and unlike torchmetrics, it leaves out the padded border."""
+    """Compute SSIM under a separable ``window``, several times as fast as scikit-image.
+
+    Like it, and unlike torchmetrics, this leaves out the padded border.
+    """
 
     def local_mean(x: Tensor) -> Tensor:
         n_maps = x.shape[0] * x.shape[1]

@@ -1,4 +1,4 @@
-"""The blocks that the GLFA and MindVideo encoders share. Layers are named as in their published checkpoints."""
+"""Define the blocks that the GLFA and MindVideo encoders share. Layers are named as in their checkpoints."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -14,12 +14,12 @@ from fmri_decode.models.pooling import average_pool
 
 
 def vit_block(width: int, heads: int, ratio: float, drop_path: float, block: type[Block] = Block) -> Block:
-    """A pre-norm block on timm's fused attention. torch's LayerNorm has the published epsilon; timm's has not."""
+    """Build a pre-norm block on timm's fused attention. torch's LayerNorm has the published epsilon, unlike timm's."""
     return block(width, heads, ratio, qkv_bias=True, drop_path=drop_path, norm_layer=nn.LayerNorm)
 
 
 class SpaceTimeBlock(Block):
-    """Attention over each volume's tokens, then over the volumes at each token, then an MLP."""
+    """This attends over each volume's tokens, then over the volumes at each token, and then applies an MLP."""
 
     def __init__(self, width: int, heads: int, ratio: float, drop_path: float, **options: Any) -> None:
         super().__init__(width, heads, ratio, drop_path=drop_path, **options)
@@ -27,7 +27,7 @@ class SpaceTimeBlock(Block):
         self.drop_path_temp = DropPath(drop_path)
 
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        """(n, n_volumes, n_tokens, width) to the same."""
+        """Transform (n, n_volumes, n_tokens, width), keeping that shape."""
         x = x + self.drop_path1(self.attn(self.norm1(x).flatten(0, 1))).view(x.shape)
         in_time = self.attn_temp(self.norm_temp(x).transpose(1, 2).flatten(0, 1))
         x = x + self.drop_path_temp(in_time.unflatten(0, (len(x), -1)).transpose(1, 2))
@@ -35,7 +35,7 @@ class SpaceTimeBlock(Block):
 
 
 class TokenMapper(nn.Module):
-    """Linear maps along the token axis through the sizes ``n_tokens``, then a residual projection of the width."""
+    """This maps linearly along the token axis through the sizes ``n_tokens``, and then projects the width."""
 
     def __init__(self, n_tokens: Sequence[int], width: int, out_width: int, dropout: float, norm: bool = False) -> None:
         super().__init__()
@@ -47,25 +47,25 @@ class TokenMapper(nn.Module):
         self.layer_norm = nn.LayerNorm(out_width) if norm else nn.Identity()
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """(n, n_tokens[0], width) to (n, n_tokens[-1], out_width)."""
+        """Map (n, n_tokens[0], width) to (n, n_tokens[-1], out_width)."""
         projected = self.projection(self.channel_mapper(tokens.transpose(1, 2)).transpose(1, 2))
         return self.layer_norm(projected + self.dropout(self.fc(nn.functional.gelu(projected))))
 
 
 def run_blocks(blocks: Iterable[nn.Module], x: Tensor, checkpointing: bool) -> Tensor:
-    """With ``checkpointing``, activations are computed again in the backward pass in place of being kept."""
+    """Apply the blocks in turn. With ``checkpointing``, the backward pass computes their activations again."""
     for block in blocks:
         x = checkpoint(block, x, use_reentrant=False) if checkpointing and torch.is_grad_enabled() else block(x)
     return x
 
 
 def sine_positions(positions: Tensor, width: int) -> Tensor:
-    """(n,) to (n, width): sines, then cosines, as in masked autoencoders."""
+    """Encode (n,) positions as (n, width): sines and then cosines, as in masked autoencoders."""
     angles = positions[:, None] * 10_000 ** (-torch.arange(width // 2) / (width // 2))
     return torch.cat([angles.sin(), angles.cos()], dim=1)
 
 
 def resample_shots(per_scan: Tensor, shot_lengths: Tensor, n_scans: int) -> Tensor:
-    """(all scans, ...) to (n_shots, n_scans, ...): each is the mean of the shot's scans that it overlaps."""
+    """Resample (all scans, ...) to (n_shots, n_scans, ...). Each is the mean of the shot's scans that it overlaps."""
     shots = per_scan.split(shot_lengths.tolist())
     return torch.stack([average_pool(shot, n_scans, dim=0) for shot in shots])

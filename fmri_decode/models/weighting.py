@@ -1,4 +1,4 @@
-"""Combining named losses into one (MindShot eq. 3)."""
+"""Combine named losses into one (MindShot eq. 3)."""
 
 from collections.abc import Iterable, Mapping
 
@@ -9,7 +9,7 @@ BOUND = 3.0
 
 
 class LossWeights(nn.Module):
-    """The sum of ``fixed[name] * loss``, in which each ``learned`` loss L first becomes exp(-s) L + s.
+    """This sums ``fixed[name] * loss``, where each ``learned`` loss L first becomes exp(-s) L + s.
 
     A bare learned multiplier would run to minus infinity. So would s once a loss reaches 0, so it is held
     within +-`BOUND`. The parameters are scalars, which the optimiser does not decay.
@@ -26,8 +26,9 @@ class LossWeights(nn.Module):
         return sum(terms, torch.zeros(()))
 
     def weight(self, name: str) -> Tensor:
-        """What the loss is multiplied by at present."""
+        """Give the factor by which the named loss is multiplied at present."""
         return self.fixed[name] * torch.exp(-self._s(name))
 
     def _s(self, name: str) -> Tensor:
+        """Give the bounded parameter s of a learned loss, and 0 for any other."""
         return BOUND * torch.tanh(self.raw[name] / BOUND) if name in self.raw else torch.zeros(())

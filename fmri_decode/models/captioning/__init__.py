@@ -1,1 +1,1 @@
-"""Writing captions from decoded embeddings, with a language model that learns from text alone."""
+"""Write captions from decoded embeddings, with a language model that learns from text alone. Start at `writer`."""

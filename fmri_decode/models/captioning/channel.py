@@ -1,4 +1,4 @@
-"""How a caption's embedding reaches the decoder: with some gain in each direction, and under Gaussian noise."""
+"""Model how a caption's embedding reaches the decoder: with some gain in each direction, and under Gaussian noise."""
 
 import itertools
 import math
@@ -64,6 +64,11 @@ class Channel:
         return cls(gains @ whitening, whitening)
 
     def log_likelihoods(self, decoded: Tensor, true: Tensor) -> Tensor:
-        """Give (..., n, m), of (..., n, n_features) ``decoded`` features under (..., m, n_features) ``true`` ones."""
+        """Give the (..., n, m) log likelihoods of decoded features under true ones, up to a constant for each row.
+
+            log likelihood = d . e - |e|^2 / 2,  where d = decoded @ from_decoded and e = true @ from_true
+
+        ``decoded`` is (..., n, n_features), and ``true`` is (..., m, n_features).
+        """
         expected = true @ self.from_true
         return decoded @ self.from_decoded @ expected.mT - expected.square().sum(dim=-1)[..., None, :] / 2

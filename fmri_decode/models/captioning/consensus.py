@@ -1,4 +1,4 @@
-"""How far a candidate caption agrees with the training captions, when each counts by the evidence for it."""
+"""Score how far a candidate caption agrees with the training captions, when each counts by the evidence for it."""
 
 import scipy
 import torch

@@ -1,4 +1,4 @@
-"""Which tokens may follow which. Keeping to what training text has shown makes a model of little text fluent."""
+"""Say which tokens may follow which. Keeping to what training text has shown makes a model of little text fluent."""
 
 import torch
 from torch import Tensor

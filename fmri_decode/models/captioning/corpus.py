@@ -1,4 +1,4 @@
-"""The captions that a recipe knows, with their place in the space of meanings."""
+"""Hold the captions that a recipe knows, with their places in the space of meanings."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,6 +33,7 @@ class Corpus:
 
     @cached_property
     def word_support(self) -> WordSupport:
+        """Give what weighs a caption's words by a posterior over the stimuli, whose prior is even."""
         return WordSupport(self.captions, torch.full((len(self.captions),), 1 / len(self.captions)))
 
     @cached_property

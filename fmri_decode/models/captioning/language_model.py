@@ -1,4 +1,4 @@
-"""A small LSTM that continues a caption given an embedding, and its training."""
+"""Define and train a small LSTM that continues a caption, given an embedding."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -44,6 +44,7 @@ class CaptionTransformer(nn.Module):
         return gelu(self.output(self.dropout(hidden))) + after, state  # type: ignore[return-value]
 
     def logits(self, features: Tensor) -> Tensor:
+        """Turn (..., width) features into (..., n_words) logits of the next token."""
         return linear(features, self.words.weight, self.word_bias)
 
     def loss(self, captions: Tensor, embeddings: Tensor) -> Tensor:

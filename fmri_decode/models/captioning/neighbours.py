@@ -1,4 +1,4 @@
-"""What the language model is told of a caption: a blend of the stimuli that lie near it."""
+"""Make what the language model is told of a caption, which is a blend of the stimuli that lie near it."""
 
 import torch
 from torch import Tensor

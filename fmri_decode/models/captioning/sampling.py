@@ -1,4 +1,4 @@
-"""Drawing candidate captions from the language model."""
+"""Draw candidate captions from the language model."""
 
 import math
 from dataclasses import dataclass
@@ -20,8 +20,8 @@ class DrawnCaptions:
     """These are sampled captions. All three are (n, n_samples, n_tokens).
 
     Attributes:
-        tokens: Padded with `END`.
-        log_probabilities: Of each token, the first `END` included, and 0 after that.
+        tokens: The tokens' numbers, padded with `END`.
+        log_probabilities: That of each token, the first `END` included, and 0 after that.
         ending: The log probability that the caption had of ending in each token's place, or -inf where it could not.
     """
 
@@ -34,7 +34,7 @@ class DrawnCaptions:
         return self.tokens, self.log_probabilities.sum(dim=2).where(self.tokens[..., -1] == END, -torch.inf)
 
     def shortest(self) -> tuple[Tensor, Tensor]:
-        """Give the same for each caption cut at the first place where it might well have ended."""
+        """Do as `whole`, with each caption cut at the first place where it might well have ended."""
         could_end = self.ending >= math.log(MIN_END_PROBABILITY)
         is_kept = could_end.cumsum(dim=2) == 0
         is_cut = pad(is_kept[..., :-1], (1, 0), value=True) & ~is_kept

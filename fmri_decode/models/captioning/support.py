@@ -1,4 +1,4 @@
-"""How far the scans support each word of a caption."""
+"""Measure how far the scans support each word of a caption."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Captions as rows of token numbers, and back as sentences."""
+"""Turn captions into rows of token numbers, and those back into sentences."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -35,6 +35,7 @@ class Vocabulary:
 
     @classmethod
     def fit(cls, captions: Sequence[str]) -> "Vocabulary":
+        """Collect the captions' commonest tokens and spellings, and whether most have a capital and a full stop."""
         counts, spellings = Counter[str](), defaultdict[str, Counter[str]](Counter)
         for tokens in map(tokens_of, captions):
             for before, token in zip([".", *tokens], tokens[:MAX_TOKENS], strict=False):
@@ -61,6 +62,7 @@ class Vocabulary:
         return torch.tensor([bool(content_words(spelling)) for spelling in self.spellings])
 
     def number_of(self, token: str) -> int:
+        """Give a token's number, whatever its case, or `UNKNOWN`."""
         return self._numbers.get(token.lower(), UNKNOWN)
 
     def encode(self, captions: Sequence[str]) -> Tensor:

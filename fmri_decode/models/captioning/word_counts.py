@@ -1,4 +1,4 @@
-"""Captions as bags of words, and a linear map from those to their embeddings."""
+"""Treat captions as bags of words, and map those linearly to their embeddings."""
 
 import numpy as np
 import scipy

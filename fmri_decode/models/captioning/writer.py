@@ -1,4 +1,4 @@
-"""The caption writer: it samples sentences about the likeliest stimuli, and keeps the one that the evidence favours."""
+"""Write a caption by sampling sentences about the likeliest stimuli, and keeping that which the evidence favours."""
 
 import math
 from collections.abc import Sequence
@@ -73,6 +73,7 @@ class CaptionWriter:
 
     @classmethod
     def fit(cls, corpus: Corpus, seed: int, progress: Progress = iter) -> "CaptionWriter":
+        """Train the language model and the word vectors on the captions of the ``corpus``. No scans are needed."""
         by_stimulus = [references[:MAX_CAPTIONS_PER_STIMULUS] for references in corpus.captions]
         captions = [caption for references in by_stimulus for caption in references]
         owners = torch.repeat_interleave(torch.tensor(list(map(len, by_stimulus))))

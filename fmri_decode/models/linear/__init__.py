@@ -1,1 +1,1 @@
-"""The closed-form decoder behind the recipes, in plain torch. docs/recipes.md describes the method."""
+"""This is the closed-form decoder behind the recipes, in plain torch. Start reading at `decoder`."""

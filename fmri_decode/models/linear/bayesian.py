@@ -1,5 +1,12 @@
-"""Reading noisy codes as evidence: a run's shots, and for each shot its likeliest choice and its code."""
+"""Read noisy codes as evidence for a run's shots, and for each shot's likeliest choice and its code.
 
+A stimulus with the code c is expected to be decoded as c G + b, where `regression.response` fits G and b. The errors
+around that are Gaussian (see `noise`). For a shot whose mean decoded code is m, Bayes' rule then gives
+
+    p(choice | m) = softmax(log[p(m | choice) / p(m | no signal)] / temperature + log p(choice))
+"""
+
+import math
 from dataclasses import dataclass
 
 import torch
@@ -28,10 +35,14 @@ MAX_TUNING_SHOTS, MAX_TUNING_SCANS = 2000, 1500
 
 @dataclass
 class Reading:
-    """Per shot: its code, and its likeliest choice among `StimulusSpace.choices`.
+    """This holds what `BayesianDecoder.read` concludes about each shot.
 
-    ``expected_agreement`` is the code's cosine with the truth that the posterior expects. ``log_evidence`` is the
-    log Bayes factor of any choice against no signal. ``posterior`` is (n_shots, n_choices).
+    Attributes:
+        codes: (n_shots, width), the estimate from which the shot's picture is drawn.
+        choice: (n_shots,), the index of the likeliest of `StimulusSpace.choices`.
+        expected_agreement: (n_shots,), the code's cosine with the truth that the posterior expects.
+        log_evidence: (n_shots,), the log Bayes factor of any choice against no signal.
+        posterior: (n_shots, n_choices), the probability of each choice.
     """
 
     codes: Tensor
@@ -43,10 +54,16 @@ class Reading:
 
 @dataclass
 class BayesianDecoder:
-    """``choices`` and ``cuts`` are likelihoods of `StimulusSpace.choices`, for reading a shot and for finding one.
+    """This weighs the known captions and stimuli by how well each explains a noisy code.
 
-    A shot's code is a blend of the ``stimuli`` at the temperature ``blend``, plus ``detail`` times what the noisy
-    code has beyond that which is ``expected`` (n_stimuli, width) of the blend.
+    ``choices`` and ``cuts`` are likelihoods of `StimulusSpace.choices`, for reading a shot and for finding one.
+    ``stimuli`` is that of the training stimuli, whose codes C are blended into the code of a shot with the mean m:
+
+        w = softmax(log likelihood ratios / blend + log prior)      (n_stimuli,)
+        code = w C + detail (m - w expected)                        (width,)
+
+    ``expected`` (n_stimuli, width) holds the noisy code that each stimulus should give. The second term thus adds what
+    the scans show beyond the blend.
     """
 
     stimuli: Likelihood
@@ -59,15 +76,19 @@ class BayesianDecoder:
     @classmethod
     def fit(cls, examples: Examples, noisy: Tensor, space: StimulusSpace, is_direct: bool) -> "BayesianDecoder":
         """Fit it on each row's ``noisy`` code (n_rows, width), decoded by a map that was fitted without its fold."""
-        lengths, means, folds = examples.lengths, shot_means(noisy, examples.lengths), examples.folds()
+        lengths, folds = examples.lengths, examples.folds()
+        means = shot_means(noisy, lengths)
         gain, offset, held_out = response(examples.codes, means, folds, is_direct)
-        number = {text: index for index, text in enumerate(space.texts)}
-        true = torch.tensor([-1 if caption is None else number.get(caption, -1) for caption in examples.captions])
+        # Each shot's index among the choices, or -1 if its caption is not one of them.
+        index_of = {text: index for index, text in enumerate(space.texts)}
+        true_choices = torch.tensor(
+            [-1 if caption is None else index_of.get(caption, -1) for caption in examples.captions]
+        )
         # Stimuli with one caption differ, which is one more error.
-        variety = (examples.codes - space.choices.codes[true]) @ gain * (true >= 0)[:, None]
+        variety = (examples.codes - space.choices.codes[true_choices]) @ gain * (true_choices >= 0)[:, None]
 
-        def likelihood(choices: Choices, shots: Tensor, least_signal: float) -> Likelihood:
-            errors = noisy - shots.repeat_interleave(lengths, 0)
+        def likelihood(choices: Choices, shot_codes: Tensor, least_signal: float) -> Likelihood:
+            errors = noisy - shot_codes.repeat_interleave(lengths, 0)
             return Likelihood.fit(noisy.mean(dim=0), choices.codes @ gain + offset, errors, lengths, least_signal)
 
         decoder = cls(
@@ -76,20 +97,22 @@ class BayesianDecoder:
             cuts=likelihood(space.choices, held_out - variety, LEAST_SIGNAL_FOR_CUTS),
             expected=space.stimuli.codes @ gain + offset,
         )
-        some = torch.arange(len(lengths))[:: -(-len(lengths) // MAX_TUNING_SHOTS)]
-        if len(known := some[true[some] >= 0]):
-            ratios, prior = decoder.choices.log_ratios(means[known], lengths[known]), space.choices.log_prior
+        tuning_shots = torch.arange(len(lengths))[:: math.ceil(len(lengths) / MAX_TUNING_SHOTS)]
+        captioned = tuning_shots[true_choices[tuning_shots] >= 0]
+        if len(captioned):
+            ratios = decoder.choices.log_ratios(means[captioned], lengths[captioned])
+            prior = space.choices.log_prior
             decoder.choices.temperature = min(
-                TEMPERATURES, key=lambda t: float(cross_entropy(ratios / t + prior, true[known]))
+                TEMPERATURES, key=lambda t: float(cross_entropy(ratios / t + prior, true_choices[captioned]))
             )
-        hidden = hidden_by_fold(examples, space)[folds[some]]
-        decoder._choose_blend(means[some], lengths[some], examples.codes[some], hidden, space)
+        hidden = hidden_by_fold(examples, space)[folds[tuning_shots]]
+        decoder._choose_blend(means[tuning_shots], lengths[tuning_shots], examples.codes[tuning_shots], hidden, space)
         return decoder
 
     def read(
         self, noisy: Tensor, lengths: Tensor, repeats: float, space: StimulusSpace, hidden: Tensor | None = None
     ) -> Reading:
-        """Of (n_scans, width) ``noisy`` codes in shots of these ``lengths``, each averaged over ``repeats``.
+        """Decode (n_scans, width) ``noisy`` codes in shots of these ``lengths``, each averaged over ``repeats``.
 
         ``hidden`` (n_shots, n_stimuli) marks stimuli that are not to be blended in.
         """
@@ -108,7 +131,7 @@ class BayesianDecoder:
     def segment(
         self, noisy: Tensor, repeats: float, space: StimulusSpace, durations: Durations
     ) -> tuple[Tensor, Tensor]:
-        """The cuts of one run's (n_scans, width) codes, and (n_scans - 1,) probabilities that its content changes."""
+        """Find the cuts in one run's (n_scans, width) codes, and the (n_scans - 1,) probabilities of a change."""
         spans = Spans(self.cuts, space.choices, noisy, repeats, durations.longest)
         posterior, cuts = self._divide(spans, noisy, repeats, space, durations)
         return cuts, spans.change_probabilities(posterior)
@@ -120,19 +143,22 @@ class BayesianDecoder:
 
         A lower one is kept unless a higher gains a hundredth, since it trusts the brain more.
         """
-        step, runs, true = -(-len(noisy) // MAX_TUNING_SCANS), [], []
+        step, runs, true_cuts = math.ceil(len(noisy) / MAX_TUNING_SCANS), [], []
         samples = zip(noisy.split(examples.sample_lengths), examples.lengths.split(examples.samples), strict=True)
         for codes, lengths in list(samples)[::step]:
             runs.append(codes[:MAX_TUNING_SCANS])
-            true.append((cuts := cuts_of(lengths.tolist()))[cuts < MAX_TUNING_SCANS])
+            cuts = cuts_of(lengths.tolist())
+            true_cuts.append(cuts[cuts < MAX_TUNING_SCANS])
         spans = [Spans(self.cuts, space.choices, codes, 1, durations.longest) for codes in runs]
-        best, chosen = -1.0, CUT_TEMPERATURES[0]
-        for self.cuts.temperature in CUT_TEMPERATURES:
+        best_f1, best_temperature = -1.0, CUT_TEMPERATURES[0]
+        for temperature in CUT_TEMPERATURES:
+            self.cuts.temperature = temperature
             predicted = [self._divide(*run, 1, space, durations)[1].numpy() for run in zip(spans, runs, strict=True)]
-            if (f1 := boundary_f1(predicted, true, tolerance_for(examples))) > best + 0.01:
-                best, chosen = f1, self.cuts.temperature  # type: ignore[assignment]
-        self.cuts.temperature = chosen
-        return best
+            f1 = boundary_f1(predicted, true_cuts, tolerance_for(examples))
+            if f1 > best_f1 + 0.01:
+                best_f1, best_temperature = f1, temperature
+        self.cuts.temperature = best_temperature
+        return best_f1
 
     def _divide(
         self, spans: Spans, noisy: Tensor, repeats: float, space: StimulusSpace, durations: Durations
@@ -144,27 +170,32 @@ class BayesianDecoder:
         return torch.from_numpy(posterior), torch.from_numpy(cuts)[chosen.diff() != 0]
 
     def _choose_blend(self, means: Tensor, counts: Tensor, true: Tensor, hidden: Tensor, space: StimulusSpace) -> None:
-        """By squared error in the targets, which are what a shot's code is drawn from."""
+        """Set the ``blend`` and ``detail`` that minimise the squared error in the targets' part of the code."""
         ratios, options = self.stimuli.log_ratios(means, counts), []
         for blend in BLENDS:
             weights = _weights(ratios, blend, space, hidden)
-            missing, rest = true - weights @ space.stimuli.codes, means - weights @ self.expected
-            missing, rest = missing @ space.target_axes, rest @ space.target_axes
-            detail = float(((missing * rest).sum() / rest.square().sum().clamp(min=1e-12)).clamp(0, 4))
-            options.append((float((missing - detail * rest).square().sum()), blend, detail))
+            blend_errors, residuals = true - weights @ space.stimuli.codes, means - weights @ self.expected
+            blend_errors, residuals = blend_errors @ space.target_axes, residuals @ space.target_axes
+            detail = float(((blend_errors * residuals).sum() / residuals.square().sum().clamp(min=1e-12)).clamp(0, 4))
+            options.append((float((blend_errors - detail * residuals).square().sum()), blend, detail))
         _, self.blend, self.detail = min(options)
 
 
 def hidden_by_fold(examples: Examples, space: StimulusSpace) -> Tensor:
-    """(n_folds, n_stimuli): those that only this fold showed. A test's stimuli are not on offer either."""
+    """Mark the stimuli that one fold alone showed, as (n_folds, n_stimuli) bools.
+
+    They are hidden when that fold is decoded, since a test's stimuli are not on offer either.
+    """
     folds = examples.folds()
     nearest = [torch.cdist(codes, space.stimuli.codes).min(dim=1) for codes in examples.codes.split(MAX_TUNING_SHOTS)]
     distances, stimuli = (torch.cat(parts) for parts in zip(*nearest, strict=True))
     shown = torch.zeros(int(folds.max()) + 1, len(space.stimuli.codes), dtype=torch.bool)
-    shown[folds[distances < 1e-2], stimuli[distances < 1e-2]] = True
+    is_match = distances < 1e-2
+    shown[folds[is_match], stimuli[is_match]] = True
     return shown & (shown.sum(dim=0) == 1)
 
 
 def _weights(ratios: Tensor, blend: float, space: StimulusSpace, hidden: Tensor | None) -> Tensor:
+    """Give the (n_shots, n_stimuli) weights with which the training stimuli are blended."""
     scores = ratios / blend + space.stimuli.log_prior
     return (scores if hidden is None else scores.masked_fill(hidden, -1e30)).softmax(dim=1)

@@ -1,4 +1,4 @@
-"""Finding cuts without knowing what the shots show, from the signals' changes and the response to a cut."""
+"""Find cuts without knowing what the shots show, from the signals' changes and the response to a cut."""
 
 import itertools
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fmri_decode.models.linear.examples import N_FOLDS, Examples, Signals
+from fmri_decode.models.linear.regression import contiguous_folds, held_out_predictions
 from fmri_decode.models.linear.temporal import shifted
 from fmri_decode.models.ridge import RidgePath
 from fmri_decode.store.timeline import cuts_of, matched_cuts
@@ -50,7 +51,10 @@ class BoundaryDetector:
 
     @classmethod
     def fit(cls, examples: Examples, held_out: Signals) -> tuple["BoundaryDetector", float] | None:
-        """Fit it, and also return its cross-validated boundary F1. None if there are too few cuts to learn from."""
+        """Fit it, and also return its cross-validated boundary F1. Return None if there are too few cuts.
+
+        The regression's target is 1 at each cut, smoothed by a Gaussian of half the tolerance.
+        """
         sizes, tolerance = examples.sample_lengths, tolerance_for(examples)
         true_cuts = [cuts_of(lengths.tolist()) for lengths in examples.lengths.split(examples.samples)]
         if (n_cuts := sum(map(len, true_cuts))) < N_FOLDS:
@@ -59,10 +63,10 @@ class BoundaryDetector:
         is_cut = [
             np.isin(np.arange(size), cuts).astype(np.float32) for size, cuts in zip(sizes, true_cuts, strict=True)
         ]
-        target = torch.from_numpy(
-            np.concatenate([scipy.ndimage.gaussian_filter1d(row, tolerance / 2) for row in is_cut])
-        )[:, None]
-        is_change = torch.arange(features.shape[1]) < features.shape[1] - _transients(held_out[:1]).shape[1]
+        smoothed = [scipy.ndimage.gaussian_filter1d(row, tolerance / 2) for row in is_cut]
+        target = torch.from_numpy(np.concatenate(smoothed))[:, None]
+        n_change_features = features.shape[1] - _transients(held_out[:1]).shape[1]
+        is_change = torch.arange(features.shape[1]) < n_change_features
         gains = [torch.where(is_change, gain, 1) / features.std(dim=0).clamp(min=1e-6) for gain in CHANGE_GAINS]
         penalties = [penalty * len(target) for penalty in PENALTIES]
         scores = torch.cat([_held_out_scores(features * gain, target, penalties) for gain in gains])
@@ -74,7 +78,8 @@ class BoundaryDetector:
         by_sample = scores[best].split(sizes)
         heights = torch.cat([sample[detector._peaks(sample)] for sample in by_sample]).sort(descending=True).values
         detector.threshold = float(heights[:n_cuts][-1]) if len(heights) else 1.0
-        return detector, boundary_f1([detector._peaks(sample).numpy() for sample in by_sample], true_cuts, tolerance)
+        predicted_cuts = [detector._peaks(sample).numpy() for sample in by_sample]
+        return detector, boundary_f1(predicted_cuts, true_cuts, tolerance)
 
     def segment(self, signals: Signals) -> tuple[Tensor, Tensor]:
         """Give the cuts of one run, and the (n_scans - 1,) probabilities of a cut between each scan and the next."""
@@ -86,7 +91,10 @@ class BoundaryDetector:
 
 
 def find_peaks(values: np.ndarray, height: float, distance: int) -> np.ndarray:
-    """Do as `scipy.signal.find_peaks`, whose import takes longer than a decoding. A flat top counts at its middle."""
+    """Find the indices of the peaks that reach ``height`` and have no higher one kept within ``distance``.
+
+    A flat top counts at its middle. This does as `scipy.signal.find_peaks`, whose import takes longer than a decoding.
+    """
     starts = np.flatnonzero(np.diff(values, prepend=np.nan))
     ends, levels = np.append(starts[1:], len(values)) - 1, values[starts].astype(float)
     is_peak = (levels[1:-1] > levels[:-2]) & (levels[1:-1] > levels[2:]) & (levels[1:-1] >= height)
@@ -106,6 +114,7 @@ def boundary_features(signals: Signals) -> Tensor:
 
 
 def _transients(signals: Signals) -> Tensor:
+    """Give the leading components at several lags around the start of each scan, as (n_scans, n_features)."""
     leading = (signals.shared if signals.shared.shape[1] else signals.codes)[:, :N_TRANSIENT_COMPONENTS]
     # Half a scan early averages the two scans around the cut.
     return torch.cat([shifted(leading, [len(signals)], lag - 0.5) for lag in TRANSIENT_LAGS], dim=1)
@@ -113,11 +122,7 @@ def _transients(signals: Signals) -> Tensor:
 
 def _held_out_scores(features: Tensor, target: Tensor, penalties: Sequence[float]) -> Tensor:
     """Predict the (n_scans, 1) ``target`` from fits without each contiguous fold, as (n_penalties, n_scans)."""
-    folds, scores = torch.arange(len(target)) * N_FOLDS // len(target), torch.zeros(len(penalties), len(target))
-    for fold in range(N_FOLDS):
-        path = RidgePath([(features[folds != fold], target[folds != fold])])
-        scores[:, folds == fold] = torch.stack(list(path.predict(features[folds == fold], penalties)))[..., 0]
-    return scores
+    return held_out_predictions(features, target, contiguous_folds(len(target)), penalties)[..., 0]
 
 
 def _changes(signal: Tensor, window: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""How far to trust an output: confidences that are calibrated on held-out shots, and a test against chance."""
+"""Say how far to trust an output, by confidences calibrated on held-out shots and by a test against chance."""
 
 import math
 from dataclasses import dataclass
@@ -17,38 +17,45 @@ SIGNIFICANCE = 0.01
 
 @dataclass
 class Calibration:
-    """A rising map from the agreement that the posterior expects to that which held-out shots had."""
+    """This is a rising map from the agreement that the posterior expects to that which held-out shots had.
+
+    It interpolates linearly between the points (``expected``, ``found``).
+    """
 
     expected: list[float]
     found: list[float]
 
     @classmethod
-    def fit(cls, expected: Tensor, found: Tensor) -> "Calibration":
+    def fit(cls, expected: Tensor, observed: Tensor) -> "Calibration":
+        """Fit the map to the (n_shots,) expected and observed agreements, by isotonic regression on their bins."""
         bins = np.array_split(expected.argsort().numpy(), max(1, len(expected) // SHOTS_PER_BIN))
-        x, y = (np.array([values.numpy()[own].mean() for own in bins], float) for values in (expected, found))
-        fit = scipy.optimize.isotonic_regression(y)
+        x, y = (np.array([values.numpy()[shots].mean() for shots in bins], float) for values in (expected, observed))
+        isotonic = scipy.optimize.isotonic_regression(y)
         # One point for each flat stretch, so that the map rises strictly and keeps the outputs' order.
-        x = np.array([x[start:stop].mean() for start, stop in zip(fit.blocks, fit.blocks[1:], strict=False)])
-        y = fit.x[fit.blocks[:-1]].clip(0, 1)
+        x = np.array([x[start:stop].mean() for start, stop in zip(isotonic.blocks, isotonic.blocks[1:], strict=False)])
+        y = isotonic.x[isotonic.blocks[:-1]].clip(0, 1)
         x, y = x[x > 0], y[x > 0]
         return cls([0.0, *x.tolist(), 1.001], [0.0, *y.tolist(), min(1.0, float(y.max(initial=0)) + 0.01)])
 
     def __call__(self, expected: Tensor) -> list[float]:
+        """Turn (n_shots,) expected agreements into confidences between 0 and 1."""
         return np.interp(expected.numpy(), self.expected, self.found).tolist()
 
 
 def rank_accuracies(decoded: Tensor, true: Tensor, folds: Tensor) -> Tensor:
-    """For each of (n, width) shots, give the share of other stimuli that its own beats by cosine; NaN without any.
+    """Give for each of (n, width) shots the share of other stimuli that its own beats by cosine, or NaN without any.
 
     Rivals come from the shot's fold where it has some, since a test's rivals were not trained on either.
     """
-    identities, true = true.unique(dim=0, return_inverse=True)[1], normalize(true)
+    identities = true.unique(dim=0, return_inverse=True)[1]
+    true = normalize(true)
     rivals = torch.arange(len(true))[:: math.ceil(len(true) / MAX_RIVALS)]
     margins = (decoded * true).sum(dim=1, keepdim=True) - decoded @ true[rivals].T
     is_other = identities[:, None] != identities[rivals]
     in_fold = is_other & (folds[:, None] == folds[rivals])
     counted = torch.where(in_fold.any(dim=1, keepdim=True), in_fold, is_other)
-    return ((margins.sign() + 1) / 2 * counted).sum(dim=1) / counted.sum(dim=1)
+    wins = (margins.sign() + 1) / 2  # a tie counts as half
+    return (wins * counted).sum(dim=1) / counted.sum(dim=1)
 
 
 def is_above_zero(values: Tensor) -> bool:

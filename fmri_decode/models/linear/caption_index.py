@@ -1,5 +1,6 @@
-"""The embeddings of the captions that can be given, for content whose captions do not recur."""
+"""Find the caption nearest to a decoded embedding, for content whose captions do not recur."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -35,7 +36,7 @@ class CaptionIndex:
         ``shown`` (n, n_meanings) are those of the training stimuli, each presented ``counts`` times.
         """
         centre = counts.float() @ shown / counts.sum()
-        centred = shown[:: -(-len(shown) // MAX_ROWS)] - centre
+        centred = shown[:: math.ceil(len(shown) / MAX_ROWS)] - centre
         axes, variances = principal_axes(centred, MAX_AXES)
         typical = int((normalize(texts[:n_seen]) @ centre).argmax())
         return cls(centre, normalize(texts - centre), typical, axes, variances / (centred.square().mean() + 1e-12))
@@ -55,8 +56,12 @@ class CaptionIndex:
         return (self._topic_similarities(embeddings) - hubness / 2).argmax(dim=1)
 
     def hubness(self, embeddings: Tensor) -> Tensor:
-        """Give each caption's mean similarity to its nearest held-out ``embeddings``, as CSLS does."""
-        similarities = self._topic_similarities(embeddings[:: -(-len(embeddings) // MAX_ROWS)])
+        """Measure how near each caption is to everything, as (n_texts,).
+
+        This is its mean similarity to its nearest held-out ``embeddings``, as in cross-domain similarity local
+        scaling (CSLS).
+        """
+        similarities = self._topic_similarities(embeddings[:: math.ceil(len(embeddings) / MAX_ROWS)])
         return similarities.topk(min(N_NEIGHBOURS, len(similarities)), dim=0).values.mean(dim=0)
 
     def _topic_similarities(self, embeddings: Tensor) -> Tensor:
@@ -65,4 +70,5 @@ class CaptionIndex:
         return normalize(self._rescaled(embeddings, gains)) @ normalize(self._rescaled(self.directions, gains)).T
 
     def _rescaled(self, vectors: Tensor, gains: Tensor) -> Tensor:
+        """Multiply the part of the ``vectors`` along each principal axis by its gain, and leave the rest."""
         return vectors + (vectors @ self.axes.T * (gains - 1)) @ self.axes

@@ -1,4 +1,4 @@
-"""From decoded shots to their captions: chosen among the known ones, or written."""
+"""Give decoded shots their captions, which are chosen among the known ones or written."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,10 @@ CLEAR_LOSS = 0.05
 
 @dataclass
 class Caption:
-    """``text`` is empty for a blank, and None where training had no captions. ``support`` is by content word."""
+    """This is one shot's caption. Its ``text`` is empty for a blank, and None where training had no captions.
+
+    ``origin`` is "retrieved", "recombined", "typical" or "written". ``support`` has a value for each content word.
+    """
 
     text: str | None
     origin: str
@@ -63,8 +66,10 @@ def is_clear_loss(gains: Sequence[float]) -> bool:
 
 
 def _chosen(content: Content, shots: ShotReadings, index: int) -> Caption:
+    """Give a shot the known caption that the readout chose for it."""
     space, choice = content.space, int(shots.choices[index])
-    origin = "typical" if shots.is_typical[index] else "retrieved" if choice < space.n_seen else "recombined"
+    known_as = "retrieved" if choice < space.n_seen else "recombined"
+    origin = "typical" if shots.is_typical[index] else known_as
     text, is_supported = space.caption_of(choice), shots.is_supported[index]
     # The posterior over the known captions holds only where the true one is among them.
     if not text or (is_supported and content.is_open_ended):

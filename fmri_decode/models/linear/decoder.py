@@ -1,4 +1,35 @@
-"""The whole closed-form decoder: fitting it to a group of subjects, and decoding one of them or several pooled."""
+"""Fit the closed-form decoder to a group of subjects, and decode one of them or several pooled.
+
+The method regresses short descriptions of the stimuli on the voxels, and then treats each noisy estimate as evidence
+about what was shown. Its settings are chosen by cross-validation within the training split, and whatever reads an
+estimate is fitted on held-out ones. These are its steps, with the modules of this package that hold them:
+
+    1. Describe each stimulus by a short code and by the embedding of its captions (`stimulus_space`, `codes`).
+    2. Regress both on each subject's voxels, and correct the lag (`regression`, `cross_validation`, `voxel_ridge`).
+    3. Align viewers of the same stimuli in a shared space, which is a second route to both (`shared_space`).
+    4. Undo the overlap of the responses to neighbouring shots (`temporal`).
+    5. Model the held-out errors (`noise`), and weigh each known caption and picture by its posterior (`bayesian`).
+    6. Find the cuts with a semi-Markov model (`semi_markov`, `spans`) or by regression (`boundaries`).
+    7. Choose or write a caption (`caption_index`, `captions`), and draw a picture (`bayesian`, `retinotopy`).
+    8. Give each output a confidence (`calibration`), which is 0 for scans unlike the subject's (`outliers`).
+
+`datamodules.content.fit_content` does step 1, and `LinearDecoder.fit` receives the result as the `Content`. That method
+fits the shared space, and calls `subject.fit_subject` for each subject. A `SubjectModel` has two main parts: a
+`Projection` takes scans to `Signals` (steps 2 and 3), and a `Readout` takes those to shots (most of steps 4 to 8). To
+decode a run, call `LinearDecoder.segment`, `LinearDecoder.decode` and `LinearDecoder.captions`, in that order.
+
+The package uses these words:
+
+    sample      A run, a clip, or the trials of one stimulus. It is divided into shots.
+    shot        Consecutive scans that show one stimulus. For pictures, it is the trials of one stimulus.
+    row         One scan or one trial. Arrays of n_rows hold the samples one after another.
+    blank       A shot in which nothing was shown. Its caption is empty.
+    code        A stimulus's principal components. Their number is called the width.
+    meaning     The sentence embedding of a caption, with n_meanings values.
+    choice      One of the answers on offer: a caption or, where there are none, a training stimulus.
+    held out    Estimated by a fit that did not see that row's fold.
+    recurring   Content whose captions repeat, as in a localiser. Other content, such as a film, is open-ended.
+"""
 
 import itertools
 import math
@@ -21,9 +52,9 @@ from fmri_decode.models.linear.subject import Settings, SubjectModel, fit_subjec
 SHOTS_TO_JUDGE_WRITER = 100
 
 Viewers = Mapping[str, Tensor]
-"""The (n_scans, n_voxels) scans of one showing, by subject."""
+"""This holds the (n_scans, n_voxels) scans of one showing, by subject."""
 Loader = Callable[[str], tuple[Examples, Examples | None]]
-"""Reads a subject's training and validation examples, so that only one subject's scans need be in memory.
+"""This reads a subject's training and validation examples, so that only one subject's scans need be in memory.
 
 It is asked for one subject several times in a row."""
 
@@ -38,7 +69,14 @@ class Pool:
 
 @dataclass
 class LinearDecoder:
-    """This holds all that a recipe has learnt."""
+    """This holds all that a recipe has learnt.
+
+    Attributes:
+        content: What was shown in training, which all subjects share.
+        subjects: Each subject's model, by name.
+        shared: The response that viewers of the same stimuli share, if they saw enough in common.
+        pool: The readout of several viewers' mean signals, if at least two are in the shared space.
+    """
 
     content: Content
     subjects: dict[str, SubjectModel] = field(default_factory=dict)
@@ -47,6 +85,10 @@ class LinearDecoder:
 
     @classmethod
     def fit(cls, content: Content, subjects: Sequence[str], load: Loader, settings: Settings) -> "LinearDecoder":
+        """Fit the shared space, then each subject in turn, and then a readout of the viewers pooled.
+
+        The writer is removed from ``content`` if it does clearly worse than chosen captions on validation shots.
+        """
         decoder, labels, components = cls(content), {}, {}
         # One subject's runs get a shared space too, for later viewers to join.
         if len(subjects) > 1 or settings.is_continuous:
@@ -55,7 +97,7 @@ class LinearDecoder:
                 components[subject] = PrincipalComponents.of(load(subject)[0].scans)
             with stage("fitting the shared space"):
                 decoder.shared = SharedSpace.fit(list(labels.values()), list(components.values()), settings.reach)
-        viewers, followers, gains = [], [], []
+        viewers, followers, writing_gains = [], [], []
         for subject in steps(subjects, "subject"):
             training, validation = load(subject)
             fitted = fit_subject(
@@ -63,15 +105,14 @@ class LinearDecoder:
             )
             decoder.subjects[subject] = fitted.model
             if content.writer and validation:
-                gains += decoder._gains_of_writing(
-                    subject, validation, math.ceil(SHOTS_TO_JUDGE_WRITER / len(subjects))
-                )
+                max_shots = math.ceil(SHOTS_TO_JUDGE_WRITER / len(subjects))
+                writing_gains += decoder._gains_of_writing(subject, validation, max_shots)
             if fitted.model.projection.to_shared:
                 viewers.append((labels[subject], fitted.held_out))
             if fitted.follows_viewers:
                 followers.append(fitted.model)
             del training, validation  # before the next subject's scans are read
-        if is_clear_loss(gains):
+        if is_clear_loss(writing_gains):
             content.writer = None
         if len(viewers) > 1:
             examples, held_out, n_viewers = _pooled(viewers)
@@ -100,8 +141,13 @@ class LinearDecoder:
         return readout.segment(self.content, _mean(self._signals(viewers)), repeats * viewer_ratio)
 
     def decode(self, viewers: Viewers, lengths: Tensor, repeats: int) -> tuple[ShotReadings, dict[str, Tensor]]:
-        """Decode one sample's shots of these ``lengths``, and draw each target's (n_shots, n_values) for them."""
-        signals, (readout, viewer_ratio) = self._signals(viewers), self._readout(list(viewers))
+        """Decode one sample's shots of these ``lengths``, and draw each target's (n_shots, n_values) for them.
+
+        Each viewer's scans are the mean of ``repeats`` recordings. The viewers' signals are averaged before they are
+        read, and the viewers vote on whether a shot's scans are like those of training.
+        """
+        signals = self._signals(viewers)
+        readout, viewer_ratio = self._readout(list(viewers))
         votes = [
             self.subjects[subject].inliers(scans, projected, lengths, repeats)
             for (subject, scans), projected in zip(viewers.items(), signals, strict=True)
@@ -111,10 +157,10 @@ class LinearDecoder:
         shots = readout.read(self.content, _mean(signals), lengths, repeats * viewer_ratio, is_inlier)
         targets = self.content.space.decode(shots.codes)
         for name, blended in targets.items():
-            maps = {subject: self.subjects[subject].retinotopy.get(name) for subject in viewers}
+            pixel_maps = {subject: self.subjects[subject].retinotopy.get(name) for subject in viewers}
             drawn = [
-                draw(shot_means(viewers[subject], lengths), blended) if draw else blended
-                for subject, draw in maps.items()
+                pixel_map(shot_means(viewers[subject], lengths), blended) if pixel_map else blended
+                for subject, pixel_map in pixel_maps.items()
             ]
             targets[name] = torch.stack(drawn).mean(dim=0)
         return shots, targets
@@ -153,11 +199,11 @@ def values_held(sizes: Sequence[SubjectSize], n_outputs: int) -> int:
     """Estimate the most fp32 values that `LinearDecoder.fit` holds at once."""
     # A subject's map, their principal components, and the axes of their outlier detector.
     kept = sum((size.n_voxels + 2 * size.n_training) * (n_outputs + 300) for size in sizes)
-    in_hand = (
+    while_fitting = (
         (size.n_training + size.n_validation) * size.n_voxels + values_for_folds(size.n_training, size.n_voxels)
         for size in sizes
     )
-    return kept + max(in_hand, default=0)
+    return kept + max(while_fitting, default=0)
 
 
 def _mean(signals: Sequence[Signals]) -> Signals:
@@ -170,7 +216,7 @@ def _pooled(viewers: Sequence[tuple[Examples, Signals]]) -> tuple[Examples, Sign
     Returns that viewer's examples, the mean signals, and the mean number of viewers in a row.
     """
     n_viewers = Counter(moment for examples, _ in viewers for moment in set(examples.moments.tolist()))
-    reference, _ = max(viewers, key=lambda viewer: sum(n_viewers[m] - 1 for m in viewer[0].moments.tolist()))
+    reference, _ = max(viewers, key=lambda viewer: sum(n_viewers[seen] - 1 for seen in viewer[0].moments.tolist()))
     rows = [_matching_rows(reference.moments, examples.moments) for examples, _ in viewers]
     counts = (torch.stack(rows) >= 0).sum(dim=0).float()[:, None]
 

@@ -1,4 +1,4 @@
-"""One subject's labelled scans, and the signals that are decoded from scans."""
+"""Hold one subject's labelled scans, and the signals that are decoded from scans."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ N_FOLDS = 6
 
 @dataclass
 class Examples:
-    """Labelled (n_rows, n_voxels) ``scans`` come in consecutive shots, or groups of repeats, of these ``lengths``.
+    """These are labelled (n_rows, n_voxels) ``scans`` in consecutive shots, or groups of repeats, of these ``lengths``.
 
     Attributes:
         codes: (n_shots, width), in the `StimulusSpace`.
@@ -37,13 +37,13 @@ class Examples:
 
     @property
     def sample_lengths(self) -> list[int]:
-        """The number of rows in each sample."""
+        """Count the rows in each sample."""
         ends = self.lengths.cumsum(dim=0)[torch.tensor(self.samples).cumsum(dim=0) - 1]
         return ends.diff(prepend=ends.new_zeros(1)).tolist()
 
     @property
     def targets(self) -> Tensor:
-        """What the voxels are regressed on: (n_shots, width + n_meanings)."""
+        """Join the codes and meanings, which are predicted from the voxels, as (n_shots, width + n_meanings)."""
         return torch.cat([self.codes, self.meanings], dim=1)
 
     def per_row(self, per_shot: Tensor) -> Tensor:
@@ -88,7 +88,7 @@ class Signals:
 
     @property
     def embeddings(self) -> Tensor:
-        """Stimuli are told apart by their captions' meanings or, without those, by their codes."""
+        """Give the vectors by which stimuli are told apart: the meanings or, without those, the codes."""
         return self.meanings if self.meanings.shape[1] else self.codes
 
     def __len__(self) -> int:
@@ -98,4 +98,5 @@ class Signals:
         return Signals(self.codes[rows], self.meanings[rows], self.shared[rows])
 
     def split(self, sizes: Sequence[int]) -> list["Signals"]:
+        """Divide the rows into consecutive samples of these ``sizes``."""
         return [self[rows] for rows in torch.arange(len(self)).split(list(sizes))]

@@ -1,4 +1,4 @@
-"""How a decoded code strays from what its stimulus should give."""
+"""Model how a decoded code strays from what its stimulus should give."""
 
 from dataclasses import dataclass
 
@@ -10,9 +10,13 @@ from fmri_decode.batch import shot_means
 
 @dataclass
 class Noise:
-    """A shot's scans, or a stimulus's trials, share one error, and each adds its own, which averages out.
+    """This is a Gaussian model of the errors in decoded codes, with two levels.
 
-    After ``whitening`` (width, width), the own errors have variance 1 and the ``shared`` one (width,) is diagonal.
+    A shot's scans, or a stimulus's trials, share one error. Each adds an independent error, which averages out. After
+    ``whitening`` (width, width), the independent errors have variance 1 and the shared one has the diagonal variances
+    ``shared`` (width,). The mean m of n rows, whose stimulus should give e, is therefore distributed as
+
+        m ~ Normal(e, diag(shared + 1 / n))
     """
 
     whitening: Tensor
@@ -20,40 +24,59 @@ class Noise:
 
     @classmethod
     def fit(cls, errors: Tensor, lengths: Tensor) -> "Noise":
-        """From (n_rows, width) held-out ``errors``, in consecutive groups of these ``lengths``."""
+        """Estimate both covariances from (n_rows, width) held-out ``errors``, in groups of these ``lengths``.
+
+        The fewer the rows, the more each estimate is shrunk: the independent errors' towards its diagonal, and the
+        shared error's towards its mean variance.
+        """
         means, width = shot_means(errors, lengths).double(), errors.shape[1]
         n_free = len(errors) - len(lengths)
         if n_free >= 2 * width:
             scatter = errors - means.repeat_interleave(lengths, 0)
-            own = scatter.T @ scatter / n_free
+            within = scatter.T @ scatter / n_free
         else:  # too few repeats to tell the two apart
-            n_free, own = len(errors), errors.double().T @ errors.double() / len(errors) / 2
-        share = width / (width + n_free)
-        own = (1 - share) * own + torch.diag(share * own.diagonal() + 1e-6 * own.diagonal().mean() + 1e-12)
-        whitening = torch.linalg.inv(torch.linalg.cholesky(own)).T
+            n_free = len(errors)
+            within = errors.double().T @ errors.double() / len(errors) / 2
+        shrinkage = width / (width + n_free)
+        within = (1 - shrinkage) * within + torch.diag(
+            shrinkage * within.diagonal() + 1e-6 * within.diagonal().mean() + 1e-12
+        )
+        whitening = torch.linalg.inv(torch.linalg.cholesky(within)).T
         means = means @ whitening
         variances, rotation = torch.linalg.eigh(means.T @ means / len(means))
-        share = width / (width + len(means))
-        variances = (1 - share) * variances + share * variances.mean()
-        return cls((whitening @ rotation).float(), (variances - (1 / lengths).mean()).clamp(min=0.01).float())
+        shrinkage = width / (width + len(means))
+        variances = (1 - shrinkage) * variances + shrinkage * variances.mean()
+        # The groups' means still hold 1 / n of the independent errors' variance.
+        shared = (variances - (1 / lengths).mean()).clamp(min=0.01)
+        return cls((whitening @ rotation).float(), shared.float())
 
     def log_ratios(self, means: Tensor, counts: Tensor, expected: Tensor) -> Tensor:
-        """(n, n_choices): how much likelier each choice makes a group than a signal of 0 does.
+        """Give the (n, n_choices) log likelihood ratios of each choice against a signal of 0.
 
-        ``means`` (n, width) are of ``counts`` (n,) rows each. Both they and ``expected`` are whitened.
+            log ratio = sum over the axes of (m e - e^2 / 2) / (shared + 1 / count)
+
+        The ``means`` m (n, width) are of ``counts`` (n,) rows each, and e is a row of ``expected`` (n_choices, width).
+        Both are whitened.
         """
         precision = 1 / (self.shared + 1 / counts[:, None])
         return (means * precision) @ expected.T - precision @ expected.square().T / 2
 
     def log_coherence(self, means: Tensor, counts: Tensor) -> Tensor:
-        """(n,): how much likelier rows are as one group with a signal of 0 than as own errors alone."""
+        """Give the (n,) log likelihood ratios of rows as one group with a signal of 0, against independent errors.
+
+        log ratio = sum over the axes of (count m^2 s / (1 + s) - log(1 + s)) / 2,  where s = count shared
+        """
         spread = counts[:, None] * self.shared
         return (counts[:, None] * means.square() * spread / (1 + spread) - spread.log1p()).sum(dim=1) / 2
 
 
 @dataclass
 class Likelihood:
-    """How likely a noisy code is under each choice. ``temperature`` mends what the Gaussian model leaves out."""
+    """This says how likely a noisy code is under each choice.
+
+    ``centre`` (width,) is the code that stands for no signal, and ``expected`` (n_choices, k) holds the choices'
+    whitened codes. The log ratios are divided by the ``temperature``, which mends what the Gaussian model leaves out.
+    """
 
     centre: Tensor
     expected: Tensor
@@ -64,7 +87,7 @@ class Likelihood:
     def fit(
         cls, centre: Tensor, expected: Tensor, errors: Tensor, lengths: Tensor, least_signal: float
     ) -> "Likelihood":
-        """From the (n_choices, width) codes ``expected``, and errors as for `Noise.fit`.
+        """Fit it to the (n_choices, width) codes ``expected`` of the choices, and to errors as for `Noise.fit`.
 
         Directions are dropped in which the choices' variance is below ``least_signal`` times a shot's error's.
         """
@@ -78,8 +101,9 @@ class Likelihood:
         return cls(centre, expected @ noise.whitening, noise, 1)
 
     def whitened(self, codes: Tensor) -> Tensor:
+        """Centre and whiten (n, width) codes, which leaves the k directions that were kept."""
         return (codes - self.centre) @ self.noise.whitening
 
     def log_ratios(self, means: Tensor, counts: Tensor) -> Tensor:
-        """`Noise.log_ratios` of (n, width) noisy codes, each the mean of ``counts`` rows."""
+        """Give the tempered `Noise.log_ratios` of (n, width) noisy codes, each the mean of ``counts`` rows."""
         return self.noise.log_ratios(self.whitened(means), counts, self.expected) / self.temperature

@@ -1,4 +1,4 @@
-"""Telling a subject's own scans from noise, or from other voxels, on which no calibration holds."""
+"""Tell a subject's own scans from noise, or from other voxels, on which no calibration holds."""
 
 import math
 from collections.abc import Callable
@@ -35,7 +35,10 @@ class Spectrum:
 
     @classmethod
     def fit(cls, training: Examples, validation: Examples | None) -> "Spectrum | None":
-        """Take the axes from two thirds of the training scans, and all else from the rest. None for short clips."""
+        """Take the axes from two thirds of the training scans, and all else from the rest and from validation.
+
+        Return None if the samples are short clips.
+        """
         n_for_axes = 2 * len(training.scans) // 3
         ends = torch.tensor(training.sample_lengths).cumsum(dim=0)
         runs = list(training.scans[n_for_axes:].tensor_split((ends[ends > n_for_axes] - n_for_axes).tolist()))
@@ -43,13 +46,11 @@ class Spectrum:
         if not (runs := [run for run in runs if len(run) >= MIN_SCANS]):
             return None
         n_axes = min(BAND_EDGES[-1], max(1, training.scans.shape[1] // 2), n_for_axes // 2)
-        axes = principal_axes(training.scans[: n_for_axes : -(-n_for_axes // MAX_ROWS)], n_axes)[0]
+        axes = principal_axes(training.scans[: n_for_axes : math.ceil(n_for_axes / MAX_ROWS)], n_axes)[0]
         spectrum = cls(axes, torch.zeros(0), 0, 0)
         log_shares, autocorrelations = (torch.cat(parts) for parts in zip(*map(spectrum._measure, runs), strict=True))
-        spectrum.log_shares, spectrum.autocorrelation = (
-            log_shares.median(dim=0).values,
-            float(autocorrelations.median()),
-        )
+        spectrum.log_shares = log_shares.median(dim=0).values
+        spectrum.autocorrelation = float(autocorrelations.median())
         spectrum.tolerance = max(MIN_TOLERANCE, 1.25 * float(spectrum._distances(log_shares).quantile(0.9)))
         return spectrum
 
@@ -95,15 +96,17 @@ class OutlierDetector:
         Where those two overlap, the data has too little structure, and the threshold fails just that 2%.
         """
         probes = validation or training
-        sampled = training.scans[:: -(-len(training.scans) // MAX_ROWS)]
+        sampled = training.scans[:: math.ceil(len(training.scans) / MAX_ROWS)]
         axes, variances = principal_axes(sampled, N_AXES, without_row_means=True)
         # The likelihood ratio against white noise of variance 1, under which no one component outweighs the rest.
         axes = axes * (1 - 1 / variances.clamp(min=1.01)).sqrt()[:, None]
-        generator, n_orders = torch.Generator().manual_seed(0), min(200, -(-N_NULLS // len(probes.lengths)))
+        generator = torch.Generator().manual_seed(0)
+        n_orders = min(200, math.ceil(N_NULLS / len(probes.lengths)))
         orders = (torch.randperm(axes.shape[1], generator=generator) for _ in range(n_orders))
         shares_along = _power_shares(probes.scans, probes.lengths, without_global_signal=True)
         by_voxel = axes.T.contiguous()
-        nulls, real = torch.cat([shares_along(by_voxel[order].T) for order in orders]), shares_along(axes)
+        nulls = torch.cat([shares_along(by_voxel[order].T) for order in orders])
+        real = shares_along(axes)
         lowest_real = float(real.quantile(0.02, interpolation="lower"))
         threshold = min(lowest_real, math.sqrt(lowest_real * float(nulls.quantile(0.99))))
         return cls(axes, threshold, Spectrum.fit(training, validation) if is_run else None, ignores_global_signal=True)

@@ -1,4 +1,4 @@
-"""From decoded signals to shots: their cuts, captions, embeddings and confidences."""
+"""Turn decoded signals into shots, with their cuts, captions, embeddings and confidences."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -68,6 +68,7 @@ class ShotReadings:
 
     @classmethod
     def joined(cls, parts: Sequence["ShotReadings"]) -> "ShotReadings":
+        """Concatenate the shots of several samples."""
         return cls(*(torch.cat(same) for same in zip(*(vars(part).values() for part in parts), strict=True)))
 
 
@@ -80,12 +81,12 @@ class Readout:
         calibration: Gives the confidence on recurring content.
         taps: The Wiener filter of the embeddings, scaled so that they come out as long as true ones.
         offset: The mean held-out embedding. Left in, it would favour the longest training shots under any scans.
-        hubness: Of each caption, where the signal is weak.
+        hubness: Each caption's `CaptionIndex.hubness`, where the signal is weak.
         slope: Gives the confidence on open-ended content, as in `confidence_slope`.
         beats_chance: Whether held-out stimuli were told apart at all. If not, no output is supported.
         detector: Finds the cuts, where it did better than the semi-Markov model.
         channel: Weighs the stimuli of the corpus.
-        rank_accuracy: Of the held-out training shots, before any filter. It is only reported, as is ``boundary_f1``.
+        rank_accuracy: That of the held-out training shots, unfiltered. It is only reported, as is ``boundary_f1``.
     """
 
     bayesian: BayesianDecoder
@@ -116,17 +117,21 @@ class Readout:
         Only ``is_continuous`` runs are filtered. ``is_direct`` says that no part of the signals came through the
         shared space.
         """
-        sizes, true = training.sample_lengths, Signals.of(training.targets, training.codes.shape[1])
+        sizes = training.sample_lengths
+        true = Signals.of(training.targets, training.codes.shape[1])
         overlap = temporal.overlap(held_out.codes, training.per_row(true.codes), sizes) if is_continuous else 0
         codes = temporal.sharpened(held_out.codes, sizes, overlap)
         readout = cls(BayesianDecoder.fit(training, codes, content.space, is_direct), None, overlap)
-        rank = readout._fit_embeddings(content, training, held_out, true.embeddings, is_continuous)
+        rank_accuracy = readout._fit_embeddings(content, training, held_out, true.embeddings, is_continuous)
         if content.durations:
             fitted = BoundaryDetector.fit(training, held_out) if content.is_open_ended else None
             readout.detector, best_f1 = fitted or (None, -1.0)
-            if not readout.detector or rank >= MIN_RANK_TO_RECOGNISE:
-                f1 = readout.bayesian.choose_cut_temperature(codes, training, content.space, content.durations)
-                readout.detector, best_f1 = (None, f1) if f1 >= best_f1 else (readout.detector, best_f1)
+            if not readout.detector or rank_accuracy >= MIN_RANK_TO_RECOGNISE:
+                semi_markov_f1 = readout.bayesian.choose_cut_temperature(
+                    codes, training, content.space, content.durations
+                )
+                if semi_markov_f1 >= best_f1:
+                    readout.detector, best_f1 = None, semi_markov_f1
             readout.boundary_f1 = best_f1
         if not content.is_open_ended:
             readout.calibration = readout._calibrate(content, training, held_out, validation)
@@ -150,7 +155,7 @@ class Readout:
         reading = self.bayesian.read(self.codes(signals), lengths, repeats, space)
         embeddings = shot_means(self.embeddings(content, signals, [len(signals)]), lengths)
         meanings = embeddings if space.index else embeddings[:, :0]
-        if self.calibration:
+        if self.calibration:  # only recurring content has one
             confidences = torch.tensor(self.calibration(reading.expected_agreement)) * is_trusted
             is_supported = is_trusted & (reading.log_evidence > MIN_LOG_EVIDENCE)
             is_typical = torch.zeros_like(is_trusted)
@@ -196,15 +201,14 @@ class Readout:
 
         # Blanks are easy to tell from the rest, even under wrong labels.
         is_ranked = torch.tensor([caption != "" for caption in training.captions]) & true.any(dim=1)
-        if content.corpus and len(training.folds()[is_ranked].unique()) > 1:
+        folds = training.folds()
+        if content.corpus and len(folds[is_ranked].unique()) > 1:
             axes = content.corpus.axes
-            self.channel = Channel.fit(
-                true[is_ranked] @ axes, embeddings[is_ranked] @ axes, training.folds()[is_ranked]
-            )
-        if len(true[is_ranked].unique(dim=0)) < 2:
+            self.channel = Channel.fit(true[is_ranked] @ axes, embeddings[is_ranked] @ axes, folds[is_ranked])
+        if len(true[is_ranked].unique(dim=0)) < 2:  # there are no two embeddings to tell apart, so codes are ranked
             embeddings = unfiltered = shot_means(held_out.codes, training.lengths)
             true, is_ranked = training.codes, torch.ones_like(is_ranked)
-        folds = training.folds()[is_ranked]
+        folds = folds[is_ranked]
         ranks = rank_accuracies(embeddings[is_ranked], true[is_ranked], folds)
         repeats = torch.tensor(training.repeats).repeat_interleave(torch.tensor(training.samples))
         counts = repeats if content.durations else repeats * training.lengths
@@ -214,17 +218,17 @@ class Readout:
         self.beats_chance = is_above_zero(unfiltered_ranks - chance)
         self.rank_accuracy = float(unfiltered_ranks.nanmean()) if unfiltered_ranks.isfinite().any() else None
         if content.is_open_ended and content.space.index and ranks.nanmean() < MIN_RANK_TO_RECOGNISE:
-            self.hubness = content.space.index.hubness(
-                shot_means(self.embeddings(content, held_out, sizes), training.lengths)
-            )
+            filtered = shot_means(self.embeddings(content, held_out, sizes), training.lengths)
+            self.hubness = content.space.index.hubness(filtered)
         return float(ranks.nanmean())
 
     def _calibrate(
         self, content: Content, training: Examples, held_out: Signals, validation: tuple[Examples, Signals] | None
     ) -> Calibration:
+        """Calibrate the confidence on the validation shots and, if those are few, on held-out training shots."""
         outcomes = list(self._outcomes(content, *validation, None)) if validation else []
-        more = self._outcomes(content, training, held_out, hidden_by_fold(training, content.space))
-        while sum(map(len, outcomes)) < CALIBRATION_SHOTS and (sample := next(more, None)) is not None:
+        training_outcomes = self._outcomes(content, training, held_out, hidden_by_fold(training, content.space))
+        while sum(map(len, outcomes)) < CALIBRATION_SHOTS and (sample := next(training_outcomes, None)) is not None:
             outcomes.append(sample)
         return Calibration.fit(*torch.cat(outcomes).T)
 

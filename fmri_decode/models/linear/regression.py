@@ -1,4 +1,11 @@
-"""Ridge regression from a subject's voxels to the codes, with every choice made by cross-validation."""
+"""Map a subject's voxels to the codes by ridge regression, with every choice made by cross-validation.
+
+    minimise |Y - X W - b|^2 + penalty sum over the voxels v of |W[v]|^2 / gain[v]^2
+
+X is the (n_rows, n_voxels) scans, and Y each row's `Examples.targets`. A voxel's gain is larger the more it varies with
+the codes, so such voxels are penalised less. `cross_validation` finds the gains and the penalty, and `voxel_ridge`
+solves for W and b.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +16,7 @@ from torch import Tensor
 from fmri_decode.io.progress import stage
 from fmri_decode.models.gram import CPU
 from fmri_decode.models.linear.cross_validation import CrossValidation
-from fmri_decode.models.linear.examples import Examples
+from fmri_decode.models.linear.examples import N_FOLDS, Examples
 from fmri_decode.models.linear.temporal import best_shift, shifted
 from fmri_decode.models.onednn import linear
 from fmri_decode.models.ridge import RidgePath
@@ -39,44 +46,72 @@ class LinearMap:
         returns each row's estimate from a fit without its fold, and the chosen one of the ``penalties``.
         """
         n_voxels, width, shift = examples.scans.shape[1], examples.codes.shape[1], 0.0
-        folds = CrossValidation(examples, device)
+        cross_validation = CrossValidation(examples, device)
         with stage("cross-validating"):
-            penalty, held_out = folds.held_out([penalty * n_voxels for penalty in penalties])
+            penalty, held_out = cross_validation.held_out([penalty * n_voxels for penalty in penalties])
         if reach:
-            shift = best_shift(held_out[:, :width], folds.targets[:, :width], examples.sample_lengths, reach)
+            shift = best_shift(held_out[:, :width], cross_validation.targets[:, :width], examples.sample_lengths, reach)
         if shift := round(2 * shift) / 2:
-            folds.shift_by(shift)
+            cross_validation.shift_by(shift)
             with stage("cross-validating with the lag corrected"):
-                penalty, held_out = folds.held_out([penalty])
+                penalty, held_out = cross_validation.held_out([penalty])
         with stage("fitting all folds together"):
-            return cls(*folds.solve(penalty), shift), held_out, penalty / n_voxels
+            return cls(*cross_validation.solve(penalty), shift), held_out, penalty / n_voxels
+
+
+def contiguous_folds(n_rows: int) -> Tensor:
+    """Assign rows in order of time to `N_FOLDS` contiguous folds, as (n_rows,) numbers."""
+    return torch.arange(n_rows) * N_FOLDS // n_rows
+
+
+def held_out_predictions(
+    inputs: Tensor, targets: Tensor, folds: Tensor, penalties: Sequence[float], about_fit_mean: bool = False
+) -> Tensor:
+    """Predict each row by a ridge regression that was fitted without its fold, as (n_penalties, n_rows, n_targets).
+
+    With ``about_fit_mean``, each prediction is given less the mean of the targets that it was fitted on.
+    """
+    held_out = torch.zeros(len(penalties), *targets.shape)
+    for fold in folds.unique():
+        is_held_out = folds == fold
+        path = RidgePath([(inputs[~is_held_out], targets[~is_held_out])])
+        predicted = torch.stack(list(path.predict(inputs[is_held_out], penalties)))
+        held_out[:, is_held_out] = predicted - path.y_mean.float() if about_fit_mean else predicted
+    return held_out
 
 
 def response(codes: Tensor, noisy: Tensor, folds: Tensor, is_direct: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """The (width, width) map and the offset that give a shot's ``noisy`` code, and what each gets without its fold.
+    """Fit how a shot's ``noisy`` code depends on its true one: noisy = codes @ weight + bias, for (n_shots, width).
+
+    Return the (width, width) weight, the (width,) bias, and each shot's expected code from a fit without its fold.
 
     Few shots cannot fix a whole matrix, so it is drawn towards a simpler one: a gain for each axis or, with very few,
     the projection on the codes that the ridge was trained on. That holds only if the ridge ``is_direct``, from these
     very shots.
     """
     spread, offset = float(codes.var(dim=0).sum()) + 1e-6, codes.mean(dim=0)
-    codes, are_few = codes - offset, is_direct and len(codes) < SHOTS_PER_AXIS * codes.shape[1]
+    codes = codes - offset
+    are_few = is_direct and len(codes) < SHOTS_PER_AXIS * codes.shape[1]
 
     def simple(kept: Tensor) -> Tensor:
-        a, b = codes[kept] - codes[kept].mean(dim=0), noisy[kept] - noisy[kept].mean(dim=0)
+        """Fit the simpler (width, width) map to the ``kept`` shots."""
+        true, decoded = codes[kept] - codes[kept].mean(dim=0), noisy[kept] - noisy[kept].mean(dim=0)
         if are_few:
-            return torch.linalg.solve(a.T @ a + 3 * spread * torch.eye(a.shape[1]), a.T @ a)
-        return ((a * b).sum(dim=0) / (a.square().sum(dim=0) + 1e-9)).clamp(min=0).diag()
+            return torch.linalg.solve(true.T @ true + 3 * spread * torch.eye(true.shape[1]), true.T @ true)
+        return ((true * decoded).sum(dim=0) / (true.square().sum(dim=0) + 1e-9)).clamp(min=0).diag()
 
-    base = torch.zeros_like(noisy)
+    simple_fit = torch.zeros_like(noisy)
     for fold in folds.unique():
-        base[folds == fold] = codes[folds == fold] @ simple(folds != fold)
-    gain = ((base * (noisy - noisy.mean(dim=0))).sum() / (base.square().sum() + 1e-12)).clamp(min=0) if are_few else 1
-    rest, penalties = noisy - gain * base, [spread * 10**power for power in (-1, -0.5, 0, 0.5, 1, 2, 6)]
-    held_out = torch.zeros(len(penalties), *noisy.shape)
-    for own in (folds == fold for fold in folds.unique()):
-        held_out[:, own] = torch.stack(list(RidgePath([(codes[~own], rest[~own])]).predict(codes[own], penalties)))
-    best = int(((held_out - rest).square() / (noisy.var(dim=0) + 1e-12)).sum(dim=(1, 2)).argmin())
-    weight, bias = RidgePath([(codes, rest)]).solve(penalties[best])
+        simple_fit[folds == fold] = codes[folds == fold] @ simple(folds != fold)
+    gain = (
+        ((simple_fit * (noisy - noisy.mean(dim=0))).sum() / (simple_fit.square().sum() + 1e-12)).clamp(min=0)
+        if are_few
+        else 1
+    )
+    residuals = noisy - gain * simple_fit
+    penalties = [spread * 10**power for power in (-1, -0.5, 0, 0.5, 1, 2, 6)]
+    held_out = held_out_predictions(codes, residuals, folds, penalties)
+    best = int(((held_out - residuals).square() / (noisy.var(dim=0) + 1e-12)).sum(dim=(1, 2)).argmin())
+    weight, bias = RidgePath([(codes, residuals)]).solve(penalties[best])
     weight += gain * simple(folds >= 0)
-    return weight, bias - offset @ weight, gain * base + held_out[best]
+    return weight, bias - offset @ weight, gain * simple_fit + held_out[best]

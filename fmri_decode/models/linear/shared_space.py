@@ -1,4 +1,4 @@
-"""The response that viewers of the same stimuli share, by regularised multiset canonical correlation analysis.
+"""Learn the response that viewers of the same stimuli share, by regularised multiset canonical correlation analysis.
 
 Each subject's scans are reduced to whitened principal components Z_s. The shared response G is the leading left
 singular vectors of [Z_1 ... Z_S] over the moments that they saw in common (the MAXVAR criterion). A subject is then a
@@ -13,8 +13,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from fmri_decode.models.linear.examples import N_FOLDS, Examples
-from fmri_decode.models.linear.regression import LinearMap
+from fmri_decode.models.linear.examples import Examples
+from fmri_decode.models.linear.regression import LinearMap, contiguous_folds, held_out_predictions
 from fmri_decode.models.linear.temporal import best_shift, shifted
 from fmri_decode.models.low_rank import leading_svd
 from fmri_decode.models.ridge import RidgePath
@@ -34,7 +34,7 @@ READOUT_PENALTIES = (0.1, 0.3, 1, 3)
 
 @dataclass
 class PrincipalComponents:
-    """A subject's scans are reduced to (n_rows, k) ``scores`` on (n_voxels, k) ``axes``, of these ``variances``."""
+    """These are a subject's (n_rows, k) ``scores`` on (n_voxels, k) principal ``axes``, and their ``variances``."""
 
     axes: Tensor
     scores: Tensor
@@ -47,7 +47,8 @@ class PrincipalComponents:
         Of very many voxels, an even sample finds the components' time courses, and one power iteration on all refines
         them. A component that is worth keeping spreads over far more voxels than the sample skips.
         """
-        rank, step = min(MAX_PRINCIPAL_COMPONENTS, len(scans) // ROWS_PER_COMPONENT), scans.shape[1] // SAMPLED_VOXELS
+        rank = min(MAX_PRINCIPAL_COMPONENTS, len(scans) // ROWS_PER_COMPONENT)
+        step = scans.shape[1] // SAMPLED_VOXELS
         if step < 3:
             _, singular_values, axes = leading_svd(scans, rank)
             return cls(axes, scans @ axes, singular_values.square() / len(scans))
@@ -57,6 +58,7 @@ class PrincipalComponents:
         return cls(basis @ rotation.T, left * singular_values, singular_values.square() / len(scans))
 
     def whitened(self, penalty: float) -> Tensor:
+        """Divide the (n_rows, k) scores by sqrt(variance + ``penalty`` times the weakest component's variance)."""
         return self.scores / (self.variances + penalty * self.variances[-1]).sqrt()
 
 
@@ -103,12 +105,11 @@ class SharedSpace:
         true, width = targets[shots], subjects[0].codes.shape[1]
 
         def fitted(shift: float) -> tuple[Tensor, float, Tensor]:
-            scores = [
-                _means_at(
-                    shifted(reduced.whitened(ALIGNMENT_PENALTIES[0]), examples.sample_lengths, shift), rows, moments
-                )
-                for examples, reduced, rows in zip(subjects, components, indices, strict=True)
-            ]
+            """Give the shared response under a shift, with its readout's penalty and held-out codes."""
+            scores = []
+            for examples, reduced, rows in zip(subjects, components, indices, strict=True):
+                whitened = shifted(reduced.whitened(ALIGNMENT_PENALTIES[0]), examples.sample_lengths, shift)
+                scores.append(_means_at(whitened, rows, moments))
             responses = _canonical_variates(scores)
             return responses, *_choose_penalty(responses, true[:, :width])
 
@@ -130,7 +131,8 @@ class SharedSpace:
         is_shared = indices >= 0
         if is_shared.sum() < MIN_MOMENTS or len(folds[is_shared].unique()) < 2:
             return None
-        scores, true = shifted(components.scores, examples.sample_lengths, self.shift), self.responses[indices]
+        scores = shifted(components.scores, examples.sample_lengths, self.shift)
+        true = self.responses[indices]
         penalties = [float(penalty * components.variances[-1] * is_shared.sum()) for penalty in ALIGNMENT_PENALTIES]
         held_out = torch.zeros(len(penalties), *true.shape)
         for fold in folds.unique():
@@ -231,12 +233,8 @@ def _canonical_variates(scores: Sequence[Tensor]) -> Tensor:
 
 def _choose_penalty(responses: Tensor, codes: Tensor) -> tuple[float, Tensor]:
     """Choose the readout's penalty by the held-out cosine with the (n_moments, width) ``codes``, and give those too."""
-    folds, codes = torch.arange(len(codes)) * N_FOLDS // len(codes), codes - codes.mean(dim=0)
+    codes = codes - codes.mean(dim=0)
     penalties = [penalty * float(responses.square().mean()) * len(codes) for penalty in READOUT_PENALTIES]
-    held_out = torch.zeros(len(penalties), *codes.shape)
-    for fold in range(N_FOLDS):
-        path = RidgePath([(responses[folds != fold], codes[folds != fold])])
-        predictions = torch.stack(list(path.predict(responses[folds == fold], penalties)))
-        held_out[:, folds == fold] = predictions - path.y_mean.float()
+    held_out = held_out_predictions(responses, codes, contiguous_folds(len(codes)), penalties, about_fit_mean=True)
     best = int(torch.cosine_similarity(held_out, codes, dim=2).mean(dim=1).argmax())
     return penalties[best], held_out[best]

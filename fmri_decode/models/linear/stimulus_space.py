@@ -1,5 +1,6 @@
-"""What can be shown, as all subjects share it: a space of codes, and the stimuli and captions to choose among."""
+"""Describe what can be shown, for all subjects alike: a space of codes, and the stimuli and captions on offer."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,9 +20,12 @@ MAX_ROWS_FOR_AXES = 4096
 
 @dataclass
 class StimulusSet:
-    """Some stimuli. A blank's caption is empty. ``targets`` are (n, width), with rows of NaN where there is none.
+    """This describes n stimuli.
 
-    ``meanings`` (n, width) are the captions' embeddings.
+    Attributes:
+        captions: One for each stimulus. A blank's is empty.
+        meanings: (n, n_meanings), the captions' embeddings.
+        targets: (n, n_values) for each target's name, with rows of NaN where a stimulus has none.
     """
 
     captions: Sequence[str | None]
@@ -31,21 +35,27 @@ class StimulusSet:
 
 @dataclass
 class Choices:
-    """``codes`` is (n, width). A blank is among them if training had any."""
+    """These are the answers on offer for a shot. A blank is among them if training had any.
+
+    ``codes`` is (n_choices, width). ``log_prior`` and ``is_blank`` are (n_choices,).
+    """
 
     codes: Tensor
     log_prior: Tensor
     is_blank: Tensor
 
     def decide(self, log_ratios: Tensor) -> Tensor:
-        """(n,) from (n, n_choices). A blank must be likelier than all else together, or it would win every doubt."""
+        """Give the (n,) indices of the likeliest choices, from (n, n_choices) log likelihood ratios.
+
+        A blank must be likelier than all else together, or it would win every doubt.
+        """
         posterior = (log_ratios + self.log_prior).softmax(dim=1)
         return posterior.masked_fill(self.is_blank & (posterior <= 0.5), -1).argmax(dim=1)
 
 
 @dataclass
 class Basis:
-    """A target's ``mean``, and its principal ``axes`` (k, width), along which it spreads by ``scale`` in all."""
+    """This holds a target's ``mean`` and principal ``axes`` (k, n_values). ``scale`` is the root of their variance."""
 
     mean: Tensor
     axes: Tensor
@@ -54,9 +64,19 @@ class Basis:
 
 @dataclass
 class StimulusSpace:
-    """A code is the principal components (``joint``) of a stimulus's targets, its caption and whether it is blank.
+    """This turns stimuli into codes, and codes back into targets.
 
-    ``texts`` go with ``captions``; those from ``n_seen`` on are recombined. ``index`` has their embeddings.
+    A code is the principal components of three parts side by side: each target's own principal components, scaled to a
+    total variance of 1; the caption's features; and whether the stimulus is a blank.
+
+    Attributes:
+        bases: The principal axes of each target.
+        caption_space: Gives a caption's features, if training had captions.
+        joint: The principal axes of the three parts together.
+        stimuli: The distinct training stimuli, as choices.
+        captions: The ``texts``, as choices.
+        texts: The ``n_seen`` training captions, then the recombined ones, and last a blank's if there was one.
+        index: The captions' embeddings, if they have any.
     """
 
     bases: dict[str, Basis]
@@ -69,24 +89,31 @@ class StimulusSpace:
     index: CaptionIndex | None = None
 
     @classmethod
-    def fit(cls, shown: StimulusSet, counts: Tensor, most: int, recombine: bool) -> "StimulusSpace":
-        """From distinct training stimuli, each shown ``counts`` times."""
-        bases = {name: _basis(values[values[:, 0].isfinite()], most) for name, values in shown.targets.items()}
-        first = {caption: index for index, caption in reversed(list(enumerate(shown.captions))) if caption}
-        texts = sorted(first)
-        meanings = shown.meanings[[first[text] for text in texts]]
+    def fit(cls, shown: StimulusSet, counts: Tensor, max_components: int, recombine: bool) -> "StimulusSpace":
+        """Fit it to the distinct training stimuli, each shown ``counts`` times.
+
+        With ``recombine``, captions that differ from a known one by a word are on offer too.
+        """
+        bases = {
+            name: _basis(values[values[:, 0].isfinite()], max_components) for name, values in shown.targets.items()
+        }
+        first_row = {caption: index for index, caption in reversed(list(enumerate(shown.captions))) if caption}
+        texts = sorted(first_row)
+        meanings = shown.meanings[[first_row[text] for text in texts]]
         caption_space = CaptionSpace.fit(texts, meanings, CAPTION_DIMENSIONS) if texts else None
+        # The joint axes and the choices are filled in below, since they need this space's own `_parts`.
         space = cls(bases, caption_space, None, None, None, texts, len(texts))  # type: ignore[arg-type]
-        space.joint = _basis(space._parts(shown), most)
+        space.joint = _basis(space._parts(shown), max_components)
         is_blank = torch.tensor([caption == "" for caption in shown.captions])
         space.stimuli = _choices(space.encode(shown), counts, is_blank)
         if caption_space:
-            new = recombined(texts, max(MIN_NEW_CAPTIONS, len(texts))) if recombine else []
+            new_captions = recombined(texts, max(MIN_NEW_CAPTIONS, len(texts))) if recombine else []
             # A new caption's meaning is its source's, moved as the same exchange moves known captions.
             moved = [
-                meanings[i] + torch.stack([meanings[b] - meanings[a] for a, b in pairs]).mean(0) for _, i, pairs in new
+                meanings[source] + torch.stack([meanings[b] - meanings[a] for a, b in pairs]).mean(0)
+                for _, source, pairs in new_captions
             ]
-            space.texts = texts + [text for text, _, _ in new]
+            space.texts = texts + [text for text, _, _ in new_captions]
             meanings = torch.vstack([meanings, *moved])
             space.captions = space._caption_choices(shown, counts, caption_space(space.texts, meanings))
             if meanings.shape[1]:
@@ -97,7 +124,7 @@ class StimulusSpace:
 
     @property
     def choices(self) -> Choices:
-        """What a shot is decided to be: one of the captions or, where there are none, of the stimuli."""
+        """Give what a shot can be decided to be: the captions or, where there are none, the stimuli."""
         return self.captions or self.stimuli
 
     @cached_property
@@ -107,11 +134,11 @@ class StimulusSpace:
 
     @property
     def target_axes(self) -> Tensor:
-        """(width, k): from a code to the targets' part of it or, if there are none, to all of it."""
+        """Give the (width, k) map from a code to the targets' part of it or, if there are none, to all of it."""
         return self.joint.axes[:, : sum(len(basis.axes) for basis in self.bases.values()) or None]
 
     def encode(self, shown: StimulusSet) -> Tensor:
-        """(n, width) codes."""
+        """Give the stimuli's (n, width) codes."""
         return (self._parts(shown) - self.joint.mean) @ self.joint.axes.T
 
     def meanings_of(self, shown: StimulusSet) -> Tensor:
@@ -121,18 +148,21 @@ class StimulusSpace:
         return (shown.meanings - self.index.centre) * torch.tensor([bool(c) for c in shown.captions])[:, None]
 
     def decode(self, codes: Tensor) -> dict[str, Tensor]:
-        """Each target's (n, width) values."""
-        parts, found = codes @ self.joint.axes + self.joint.mean, {}
+        """Reconstruct each target's (n, n_values) values from (n, width) codes."""
+        parts, targets = codes @ self.joint.axes + self.joint.mean, {}
         for name, basis in self.bases.items():
-            own, parts = parts[:, : len(basis.axes)], parts[:, len(basis.axes) :]
-            found[name] = basis.mean + basis.scale * own @ basis.axes
-        return found
+            scores, parts = parts[:, : len(basis.axes)], parts[:, len(basis.axes) :]
+            targets[name] = basis.mean + basis.scale * scores @ basis.axes
+        return targets
 
     def caption_of(self, choice: int) -> str | None:
-        """Of an index into `choices`."""
-        return self.texts[choice] if self.captions else "" if self.stimuli.is_blank[choice] else None
+        """Give the caption of an index into `choices`. It is empty for a blank, and None without captions."""
+        if self.captions:
+            return self.texts[choice]
+        return "" if self.stimuli.is_blank[choice] else None
 
     def _parts(self, shown: StimulusSet) -> Tensor:
+        """Put the stimuli's scaled targets, caption features and blank flag side by side, as (n, n_features)."""
         n = len(shown.captions)
         parts = [
             (shown.targets[name] - basis.mean).nan_to_num() @ basis.axes.T / basis.scale
@@ -146,22 +176,25 @@ class StimulusSpace:
         return torch.cat([*parts, torch.tensor([[float(caption == "")] for caption in shown.captions])], dim=1)
 
     def _caption_choices(self, shown: StimulusSet, counts: Tensor, features: Tensor) -> Choices:
-        """Each caption's code is the one expected of a stimulus that has it."""
-        number = {text: index for index, text in enumerate(self.texts)}
+        """Give each caption the code that is expected of a stimulus that has it, by ridge regression."""
+        index_of = {text: index for index, text in enumerate(self.texts)}
         rows = [row for row, caption in enumerate(shown.captions) if caption]
-        own, stimuli = torch.tensor([number[shown.captions[row] or ""] for row in rows]), self.stimuli
-        (codes,) = RidgePath([(features[own], stimuli.codes[rows])]).predict(features, [0.01])
+        text_indices, stimuli = torch.tensor([index_of[shown.captions[row] or ""] for row in rows]), self.stimuli
+        (codes,) = RidgePath([(features[text_indices], stimuli.codes[rows])]).predict(features, [0.01])
         codes = torch.cat([codes, stimuli.codes[stimuli.is_blank]])
-        counts = torch.cat([torch.bincount(own, counts[rows].float(), len(features)), counts[stimuli.is_blank]])
+        counts = torch.cat(
+            [torch.bincount(text_indices, counts[rows].float(), len(features)), counts[stimuli.is_blank]]
+        )
         return _choices(codes, counts, torch.arange(len(codes)) >= len(self.texts))
 
 
-def _basis(values: Tensor, most: int) -> Basis:
-    axes, variances = principal_axes(values[:: -(-len(values) // MAX_ROWS_FOR_AXES)] - values.mean(dim=0), most)
+def _basis(values: Tensor, max_components: int) -> Basis:
+    sampled = values[:: math.ceil(len(values) / MAX_ROWS_FOR_AXES)]
+    axes, variances = principal_axes(sampled - values.mean(dim=0), max_components)
     return Basis(values.mean(dim=0), axes, max(1e-6, float(variances.sum().sqrt())))
 
 
 def _choices(codes: Tensor, counts: Tensor, is_blank: Tensor) -> Choices:
-    """A blank's prior is its share of the ``counts``. Of the rest, half follows them and half is even."""
+    """Give a blank its share of the ``counts`` as its prior. Of the rest, half follows them and half is even."""
     weights = torch.where(is_blank, counts, (counts + counts[~is_blank].float().mean()) / 2)
     return Choices(codes, (weights / weights.sum()).log(), is_blank)

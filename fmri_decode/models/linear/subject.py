@@ -1,4 +1,4 @@
-"""All that is fitted for one subject."""
+"""Fit one subject: the maps from their voxels, the readout of those maps, and the test for unfamiliar scans."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,6 +40,7 @@ class Projection:
 
     @property
     def is_direct(self) -> bool:
+        """Say whether the codes and meanings come by the direct route alone."""
         return not self.weights[1]
 
     def __call__(self, scans: Tensor, space: SharedSpace | None) -> Signals:
@@ -53,6 +54,7 @@ class Projection:
         return Signals.of(targets + self.weights[1] * space.readout(shared), self.width, shared)
 
     def of_examples(self, examples: Examples, space: SharedSpace | None) -> Signals:
+        """Project each sample of the ``examples`` by itself, and join their rows."""
         samples = examples.scans.split(examples.sample_lengths)
         return Signals.combined([self(scans, space) for scans in samples], torch.cat)
 
@@ -66,10 +68,14 @@ class Projection:
 
 @dataclass
 class Settings:
-    """``penalties`` are per voxel, ``reach`` bounds the shift in scans, and ``pictures`` may get a `Retinotopy`.
+    """These are the options of a fit.
 
-    Runs are not continuous if they are decoded as spliced clips, whose cut lies exactly at the splice. A CUDA
-    ``device`` takes over the large Gram matrices.
+    Attributes:
+        penalties: The ridge penalties to try, per voxel.
+        reach: The most scans by which the lag may be corrected, either way.
+        is_continuous: Whether the samples are unbroken runs. Spliced clips, whose cut lies at the splice, are not.
+        pictures: The targets that may get a `Retinotopy`.
+        device: A CUDA device takes over the large Gram matrices.
     """
 
     penalties: Sequence[float]
@@ -167,6 +173,7 @@ def _stacking_weights(examples: Examples, direct: Tensor, through_shared: Tensor
 def _retinotopy(
     content: Content, training: Examples, held_out: Signals, readout: Readout, settings: Settings
 ) -> dict[str, Retinotopy]:
+    """Fit a pixel map for each picture target, and keep those that lower the held-out error."""
     if not settings.pictures or len(training.lengths) > MAX_TUNING_SHOTS:
         return {}
     space = content.space
@@ -188,12 +195,12 @@ def _noise_power(model: SubjectModel, training: Examples, shared: SharedSpace | 
     offsets = torch.randint(len(scans), (scans.shape[1],), generator=generator)
     voxels = torch.arange(scans.shape[1])
     noise = torch.stack([scans[(row + offsets) % len(scans), voxels] for row in range(len(scans))])
-    signals, single = model.projection(noise, shared), torch.ones(len(noise), dtype=torch.long)
+    signals, unit_lengths = model.projection(noise, shared), torch.ones(len(noise), dtype=torch.long)
     is_run = model.outliers.spectrum is not None
-    powers = _powers(signals, single) if is_run else signals.codes.square().sum(dim=1)
+    powers = _powers(signals, unit_lengths) if is_run else signals.codes.square().sum(dim=1)
     if powers.mean() > model.projection(scans, shared).codes.square().sum(dim=1).mean():
         return 0  # the map amplifies this noise more than real scans, so no lower bound tells the two apart
-    return float((powers * model.outliers.inliers(noise, single) * training.repeats[0]).quantile(0.98))
+    return float((powers * model.outliers.inliers(noise, unit_lengths) * training.repeats[0]).quantile(0.98))
 
 
 def _powers(signals: Signals, lengths: Tensor) -> Tensor:

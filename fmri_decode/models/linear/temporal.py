@@ -1,4 +1,4 @@
-"""Filters along time, for a haemodynamic response that is late and spreads over neighbouring shots.
+"""Filter along time, for a haemodynamic response that is late and spreads over neighbouring shots.
 
 All take (n_rows, width) rows of consecutive samples of the given ``sizes``, and never reach across samples.
 """
@@ -38,14 +38,14 @@ def best_shift(decoded: Tensor, true: Tensor, sizes: Sequence[int], reach: int) 
     It is scored by products alone: blending two scans also lowers the noise, which says nothing of the timing.
     """
     decoded, true = decoded - decoded.mean(dim=0), true - true.mean(dim=0)
-    whole = range(-reach, reach + 1)
-    fits = [float((shifted(decoded, sizes, shift) * true).sum()) for shift in whole]
-    best = max(range(len(fits)), key=lambda index: (fits[index], -abs(whole[index])))
-    if not 0 < best < len(fits) - 1:
-        return whole[best]
+    shifts = range(-reach, reach + 1)
+    products = [float((shifted(decoded, sizes, shift) * true).sum()) for shift in shifts]
+    best = max(range(len(products)), key=lambda index: (products[index], -abs(shifts[index])))
+    if not 0 < best < len(products) - 1:
+        return shifts[best]
     # The top of the parabola through the best three.
-    before, at, after = fits[best - 1 : best + 2]
-    return whole[best] + (after - before) / (2 * (2 * at - before - after) + 1e-12)
+    before, at, after = products[best - 1 : best + 2]
+    return shifts[best] + (after - before) / (2 * (2 * at - before - after) + 1e-12)
 
 
 def filtered(rows: Tensor, sizes: Sequence[int], taps: Sequence[float]) -> Tensor:
