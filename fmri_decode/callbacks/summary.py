@@ -3,7 +3,7 @@
 import logging
 
 from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelSummary
+from lightning.pytorch.callbacks import ModelSummary, TQDMProgressBar
 
 log = logging.getLogger(__name__)
 
@@ -23,3 +23,11 @@ class FitSummary(ModelSummary):
         ]
         if scores and not list(pl_module.parameters()):
             log.info("On the validation split: %s.", ", ".join(scores))
+
+
+class NetworkProgressBar(TQDMProgressBar):
+    """Is Lightning's bar, but for the fit of a closed-form model, whose one empty step would show a loss of 0."""
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not list(pl_module.parameters()):
+            self.disable()

@@ -51,9 +51,9 @@ def fit_content(
         by_stimulus = [*filter(None, captions), *([text] for text in texts)]
         axes, classes = space.index.axes.T, recurring_captions(data)
         content.corpus = Corpus.of(by_stimulus, meanings - space.index.centre, axes, classes)
-    if obstacle:
+    if obstacle and any(captions):
         log.info("Captions will be chosen and not written, as %s.", obstacle)
-    elif content.corpus:
+    if content.corpus and not obstacle:
         shown_progress = partial(progress, what="Training the caption writer", unit="step")
         content.writer = CaptionWriter.fit(content.corpus, data.seed, shown_progress)
     return content

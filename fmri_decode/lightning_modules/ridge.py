@@ -11,14 +11,13 @@ from torch import Tensor
 from fmri_decode.batch import Batch, DataInfo, Features, Labels, SubjectSize, shot_means
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
-from fmri_decode.io.progress import steps
+from fmri_decode.io.progress import stage, steps
 from fmri_decode.lightning_modules.caption import caption_metrics
 from fmri_decode.lightning_modules.closed_form import ClosedFormTask
 from fmri_decode.lightning_modules.task import Columns, available_targets, cosine_metrics, labels_of
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.models.gram import BLOCK
 from fmri_decode.models.losses import similarities
-from fmri_decode.models.low_rank import leading_svd
 from fmri_decode.models.precision import full_precision
 from fmri_decode.models.ridge import RidgePath
 from fmri_decode.predictions import DecodedShot
@@ -42,7 +41,7 @@ class RidgeTask(ClosedFormTask):
         penalties: Multiples of the number of voxels. Each subject and target gets the best on validation data: by
             squared error for pictures, and by that cosine for others.
         max_rank: A map of more than 16 million weights, as from a whole ROI to pixels, is kept as the product of two
-            factors of this rank, from its leading singular vectors. With null, it is kept whole.
+            factors of this rank. With null, it is kept whole.
     """
 
     reads_viewers = True
@@ -76,12 +75,16 @@ class RidgeTask(ClosedFormTask):
     def memory_needed(cls, options: Mapping[str, Any], sizes: Sequence[SubjectSize], widths: Mapping[str, int]) -> int:
         outputs = [widths.get(name, 0) for name in options["targets"]]
 
-        def in_hand(size: SubjectSize) -> int:
-            """Count the rows that are held twice while they are joined, two Gram matrices, and the map."""
-            n_held, width = min(size.n_training, size.n_voxels), size.n_voxels + max(outputs)
-            return (2 * n_held + size.n_validation) * width + n_held**2 + size.n_voxels * max(outputs)
+        def map_size(size: SubjectSize, n_outputs: int) -> int:
+            is_factorised = _is_factorised(size.n_voxels, n_outputs, options["max_rank"])
+            return size.n_voxels * (options["max_rank"] if is_factorised else n_outputs)
 
-        kept = sum(size.n_voxels * min(n, options["max_rank"] or n) for size in sizes for n in outputs)
+        def in_hand(size: SubjectSize) -> int:
+            """Count the rows, some of which are held twice while they are joined, two Gram matrices and a solution."""
+            n_held, width = min(size.n_training, size.n_voxels), size.n_voxels + max(outputs)
+            return (3 * n_held // 2 + size.n_validation) * width + n_held * (n_held + 2 * max(outputs))
+
+        kept = sum(map_size(size, n_outputs) for size in sizes for n_outputs in outputs)
         return 4 * (kept + max(map(in_hand, sizes), default=0))
 
     def fit(self, data: StoreDataModule) -> None:
@@ -150,30 +153,31 @@ class RidgeTask(ClosedFormTask):
                     "ridge needs to fit it and choose its penalty. Add such rows for this subject."
                 )
 
-        path = RidgePath(pairs("train"), data.device)
-        mean, penalties = path.y_mean.float(), [multiple * self.n_voxels[subject] for multiple in self.penalties]
-        penalty = penalties[0]
-        if len(penalties) > 1:
-            x, y = (torch.cat(parts) for parts in zip(*pairs("val"), strict=True))
-            if len(self.shapes[name]) == 3:  # a picture is shown as it is, so its contrast matters
-                qualities = [-(predicted - y).square().sum() for predicted in path.predict(x, penalties)]
+        with stage("multiplying the scans"):
+            path = RidgePath(pairs("train"), data.device)
+        n_voxels, mean, multiple = self.n_voxels[subject], path.y_mean.float(), self.penalties[0]
+        if len(self.penalties) > 1:
+            scans, true = (torch.cat(parts) for parts in zip(*pairs("val"), strict=True))
+            penalties = (multiple * n_voxels for multiple in steps(self.penalties, "penalty"))
+            qualities = [self._quality(name, predicted, true, mean) for predicted in path.predict(scans, penalties)]
+            multiple = self.penalties[int(torch.stack(qualities).argmax())]
+        solution = {"mean": mean, "penalty": torch.tensor(penalty := multiple * n_voxels)}
+        chosen = f"penalty {multiple:g} per voxel"
+        if len(self.penalties) > 1 and multiple in (min(self.penalties), max(self.penalties)):
+            chosen += ", at the end of those tried"
+        with stage("solving"):
+            if self.max_rank and _is_factorised(n_voxels, len(mean), self.max_rank):
+                solution["weight"], solution["axes"], solution["bias"] = path.solve_factorised(penalty, self.max_rank)
+                chosen += f", rank {len(solution['axes'])}"
             else:
-                qualities = [
-                    torch.cosine_similarity(predicted - mean, y - mean).sum()
-                    for predicted in path.predict(x, penalties)
-                ]
-            penalty = penalties[int(torch.stack(qualities).argmax())]
-        weight, bias = path.solve(penalty)
-        solution = {"weight": weight, "bias": bias, "mean": mean, "penalty": torch.tensor(penalty)}
-        chosen = f"penalty {penalty / self.n_voxels[subject]:g} per voxel"
-        if self.max_rank and weight.numel() > MAX_WHOLE_WEIGHTS and 2 * self.max_rank < min(weight.shape):
-            axes = leading_svd(weight, self.max_rank, n_iterations=2)[2].T.contiguous()
-            factor = weight @ axes.T
-            solution |= {"weight": factor, "axes": axes, "bias": mean - path.x_mean.float() @ factor @ axes}
-            kept = factor.norm(dim=1).square().sum() / weight.norm(dim=1).square().sum()
-            chosen += f", rank {len(axes)}, which keeps {kept:.1%} of the squared weights"
+                solution["weight"], solution["bias"] = path.solve(penalty)
         log.info("Ridge from %s to %s: %s.", subject, name, chosen)
         return solution
+
+    def _quality(self, name: str, predicted: Tensor, true: Tensor, mean: Tensor) -> Tensor:
+        if len(self.shapes[name]) == 3:  # a picture is shown as it is, so its contrast matters
+            return -(predicted - true).square().sum()
+        return torch.cosine_similarity(predicted - mean, true - mean).sum()
 
     def _read(self, name: str, batch: Batch, shot_lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Give each shot's decoded target and the training mean of its subject, both (n_shots, n_values)."""
@@ -194,6 +198,10 @@ class RidgeTask(ClosedFormTask):
             has_mean = (means == mean).all(dim=1)
             nearest[has_mean] = similarities(decoded[has_mean] - mean, self.candidates - mean).argmax(dim=1)
         return nearest
+
+
+def _is_factorised(n_voxels: int, n_outputs: int, rank: int | None) -> bool:
+    return rank is not None and n_voxels * n_outputs > MAX_WHOLE_WEIGHTS and 2 * rank < min(n_voxels, n_outputs)
 
 
 def _mapped(scans: Tensor, solution: Mapping[str, Tensor]) -> Tensor:

@@ -15,7 +15,7 @@ from fmri_decode.io.text import content_words
 from fmri_decode.models.captioning.channel import Channel
 from fmri_decode.models.captioning.consensus import Consensus
 from fmri_decode.models.captioning.continuations import Continuations
-from fmri_decode.models.captioning.language_model import CaptionTransformer
+from fmri_decode.models.captioning.language_model import CaptionLstm
 from fmri_decode.models.captioning.sampling import sample
 from fmri_decode.models.captioning.support import WordSupport
 from fmri_decode.models.captioning.vocabulary import END, Vocabulary
@@ -65,7 +65,7 @@ def test_every_sample_keeps_to_phrases_of_the_training_text(captions):
     torch.manual_seed(0)
     vocabulary = Vocabulary.fit(captions * 2)
     model, continuations = (
-        CaptionTransformer(len(vocabulary), 3, 8).eval(),
+        CaptionLstm(len(vocabulary), 3, 8).eval(),
         Continuations(vocabulary.encode(captions), vocabulary),
     )
     with torch.no_grad():
@@ -82,7 +82,7 @@ def test_every_sample_keeps_to_phrases_of_the_training_text(captions):
 def test_a_sample_is_also_offered_cut_short_where_it_might_have_ended():
     captions = ["a red dog runs", "a red dog"]
     vocabulary = Vocabulary.fit(captions * 2)
-    model = CaptionTransformer(len(vocabulary), 1, 4).eval().requires_grad_(False)
+    model = CaptionLstm(len(vocabulary), 1, 4).eval().requires_grad_(False)
     continuations = Continuations(vocabulary.encode(captions), vocabulary)
     samples = sample(model, torch.zeros(1, 1, 1), continuations, torch.full((1, 6), 0.99), torch.ones(1))
     assert [vocabulary.decode(tokens[0, 0]) for tokens, _ in (samples.whole(), samples.shortest())] == captions
@@ -90,7 +90,7 @@ def test_a_sample_is_also_offered_cut_short_where_it_might_have_ended():
 
 def test_samples_follow_the_models_odds():
     vocabulary = Vocabulary.fit(["dog", "cat", "bus"] * 2)
-    model = CaptionTransformer(len(vocabulary), 1, 4).eval().requires_grad_(False)
+    model = CaptionLstm(len(vocabulary), 1, 4).eval().requires_grad_(False)
     model.words.weight.zero_()
     model.word_bias.copy_(torch.tensor([9.0, 9, 1, 2, 5]).log())
     continuations = Continuations(vocabulary.encode(["dog", "cat", "bus"]), vocabulary)

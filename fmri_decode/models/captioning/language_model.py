@@ -20,7 +20,7 @@ LEARNING_RATE, WEIGHT_DECAY = 4e-3, 0.1
 BATCH_SIZE = 64
 
 
-class CaptionTransformer(nn.Module):
+class CaptionLstm(nn.Module):
     """This gives the odds of a caption's next token, from the tokens so far and an embedding of ``n_features``."""
 
     def __init__(self, n_words: int, n_features: int, width: int) -> None:
@@ -56,7 +56,7 @@ class CaptionTransformer(nn.Module):
 
 
 def train(
-    model: CaptionTransformer, captions: Tensor, embed: Callable[[Tensor], Tensor], n_steps: int, progress: Progress
+    model: CaptionLstm, captions: Tensor, embed: Callable[[Tensor], Tensor], n_steps: int, progress: Progress
 ) -> None:
     """Train on (n, n_tokens) ``captions``. ``embed`` draws new embeddings for the rows of each batch."""
     optimiser = torch.optim.AdamW(model.parameters(), LEARNING_RATE, (0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)

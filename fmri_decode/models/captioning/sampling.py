@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fmri_decode.models.captioning.continuations import Continuations
-from fmri_decode.models.captioning.language_model import CaptionTransformer
+from fmri_decode.models.captioning.language_model import CaptionLstm
 from fmri_decode.models.captioning.vocabulary import END
 
 # A caption can be cut short where the model gave its end at least this probability.
@@ -43,7 +43,7 @@ class DrawnCaptions:
 
 
 def sample(
-    model: CaptionTransformer, embeddings: Tensor, continuations: Continuations, draws: Tensor, temperatures: Tensor
+    model: CaptionLstm, embeddings: Tensor, continuations: Continuations, draws: Tensor, temperatures: Tensor
 ) -> DrawnCaptions:
     """Sample a caption for each of (n, n_samples, n_features) ``embeddings``, from the known ``continuations`` alone.
 

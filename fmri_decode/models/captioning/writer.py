@@ -13,7 +13,7 @@ from fmri_decode.models.captioning.channel import Channel
 from fmri_decode.models.captioning.consensus import Consensus
 from fmri_decode.models.captioning.continuations import Continuations
 from fmri_decode.models.captioning.corpus import Corpus
-from fmri_decode.models.captioning.language_model import BATCH_SIZE, CaptionTransformer, Progress, train
+from fmri_decode.models.captioning.language_model import BATCH_SIZE, CaptionLstm, Progress, train
 from fmri_decode.models.captioning.neighbours import training_blends, writing_blends
 from fmri_decode.models.captioning.sampling import sample
 from fmri_decode.models.captioning.vocabulary import END, UNKNOWN, Vocabulary
@@ -59,7 +59,7 @@ class CaptionWriter:
     Attributes:
         tokens: (n_captions, n_tokens), of the captions that it learnt from.
         owners: (n_captions,), each one's stimulus in the corpus.
-        parameters: The state of the `CaptionTransformer`.
+        parameters: The state of the `CaptionLstm`.
         word_vectors: (n_words, n_features), for `embedded`.
         draws: (n_samples, n_tokens) uniform numbers. With them, the same evidence always gives the same caption.
     """
@@ -88,7 +88,7 @@ class CaptionWriter:
         with torch.random.fork_rng([]), torch.enable_grad():
             torch.default_generator.manual_seed(seed)
             width = WIDE if n_tokens >= MIN_TOKENS_FOR_WIDE else NARROW
-            model = CaptionTransformer(len(vocabulary), features.shape[1], width)
+            model = CaptionLstm(len(vocabulary), features.shape[1], width)
             train(model, tokens, lambda rows: training_blends(features, owners[rows]), n_steps, progress)
             draws = torch.rand(N_SAMPLES, math.ceil(MAX_WRITTEN_LENGTH * median_length) + 1)
         word_vectors = fit_word_vectors(tokens, features[owners], len(vocabulary))
@@ -140,10 +140,10 @@ class CaptionWriter:
         return (wrong * self.vocabulary.is_content[bags]).sum(dim=2)
 
     @cached_property
-    def _model(self) -> CaptionTransformer:
+    def _model(self) -> CaptionLstm:
         n_words, width = self.parameters["words.weight"].shape
         with torch.device("meta"):
-            model = CaptionTransformer(n_words, self.word_vectors.shape[1], width)
+            model = CaptionLstm(n_words, self.word_vectors.shape[1], width)
         model.load_state_dict(self.parameters, assign=True)
         return model.eval()
 
