@@ -1,4 +1,4 @@
-"""What a model decodes, and the file `predictions.jsonl` that holds it."""
+"""Define what a model decodes, and the file `predictions.jsonl` that holds it."""
 
 import hashlib
 import json
@@ -26,23 +26,24 @@ CONTROLS = {
     "decoys": "decoded from spliced clips, some of which join the same content",
 }
 POOLED = "pooled"
-"""The subject of a prediction from several viewers together."""
+"""This is the subject of a prediction from several viewers together."""
 CENTRES_FILE = "centres.npz"
-"""Beside a subject's embeddings: for each target, the point about which cosines are taken."""
+"""This file lies beside a subject's embeddings. It has, for each target, the point about which cosines are taken."""
 SYNTHETIC = "synthetic-"
-"""How the names of held-out synthetic clips start."""
+"""The names of held-out synthetic clips start with this."""
 MIN_WORD_SUPPORT = 0.2
 """A content word counts as supported from this `word_support` on."""
 CONDITION, NEGATIVE = "noise/condition", "noise/negative"
-"""Among a shot's embeddings: the tokens for a video UNet, and those that guidance leads away from."""
+"""Among a shot's embeddings, these name the tokens for a video UNet, and those that guidance leads away from."""
 
 
 @dataclass
 class DecodedShot:
-    """``caption`` is empty for a blank, and None from a model that writes no captions.
+    """This is what was decoded for one shot, or for a trial.
 
-    ``embeddings`` are by target name, for renderers. ``notes`` go into the shot's JSON as they are. ``seed`` is
-    for all that is sampled for this shot, and does not depend on its batch.
+    ``caption`` is empty for a blank, and None from a model that writes no captions. ``embeddings`` are by target name,
+    for renderers. ``notes`` go into the shot's JSON as they are. ``seed`` is for all that is sampled for this shot, and
+    does not depend on its batch.
     """
 
     n_scans: int
@@ -52,13 +53,14 @@ class DecodedShot:
     seed: int = 0
 
     def mark_unsupported(self) -> None:
+        """Mark the shot as a guess, with no confidence and no support for any of its words."""
         self.notes |= {"supported": False, "confidence": 0.0}
         if "word_support" in self.notes:
             self.notes["word_support"] = dict.fromkeys(self.notes["word_support"], 0.0)
 
 
 def embeddings_of(shots: Sequence[DecodedShot], target: str) -> np.ndarray:
-    """(len(shots), ...) of one target, for a renderer."""
+    """Stack the shots' embeddings of one target as (len(shots), ...), for a renderer."""
     if any(target not in shot.embeddings for shot in shots):
         raise UserError(f"no task decodes the target {target!r}, which the renderer needs. Choose another renderer.")
     return np.stack([shot.embeddings[target] for shot in shots])
@@ -66,7 +68,9 @@ def embeddings_of(shots: Sequence[DecodedShot], target: str) -> np.ndarray:
 
 @dataclass
 class Decoded:
-    """A run, or (with no TR) a stimulus. ``cut_probabilities`` lie between consecutive scans.
+    """This is what was decoded for a run or, with no TR, for a stimulus.
+
+    ``cut_probabilities`` lie between consecutive scans.
 
     ``scan_embeddings`` has a run's (n_scans, n_values) of each small target, which do not depend on the cuts.
     ``candidate_scores`` is (n_shots, n_candidates), if candidates were given.
@@ -89,14 +93,15 @@ class Decoded:
         return by_shot.repeat([shot.n_scans for shot in self.shots], axis=0)
 
     def save(self, path: Path) -> None:
-        """All that a renderer is given, so that another can be run without decoding again."""
+        """Save all that a renderer is given, so that another can be run without decoding again."""
         shots = [vars(shot) | {"embeddings": list(shot.embeddings)} for shot in self.shots]
         plain = vars(self) | {"shots": shots, "scan_embeddings": list(self.scan_embeddings), "candidate_scores": None}
         arrays = {
             f"{n}/{name}": values for n, shot in enumerate(self.shots) for name, values in shot.embeddings.items()
         }
         arrays |= {f"scans/{name}": values for name, values in self.scan_embeddings.items()}
-        arrays |= {} if self.candidate_scores is None else {"candidates": self.candidate_scores}
+        if self.candidate_scores is not None:
+            arrays["candidates"] = self.candidate_scores
         np.savez(path, allow_pickle=False, decoded=json.dumps(plain), **arrays)
 
     @classmethod
@@ -114,7 +119,7 @@ class Decoded:
             raise UserError(f"the .npz of embeddings, {path}, is missing or damaged. Run `predict` again.") from error
 
     def as_json(self, media: str | None) -> dict[str, Any]:
-        """The line of the predictions file. ``media`` is the relative path of the video or picture."""
+        """Give its line of the predictions file. ``media`` is the relative path of the video or picture."""
         shots: list[dict[str, Any]] = [
             {**({} if shot.caption is None else {"caption": shot.caption or None}), **shot.notes} for shot in self.shots
         ]
@@ -141,17 +146,19 @@ class _Captioned(pydantic.BaseModel, coerce_numbers_to_str=True, allow_inf_nan=F
 
     @property
     def text(self) -> str | None:
-        """As `DecodedShot.caption`: a null caption is a blank, and an absent one was not decoded."""
+        """Give the caption as `DecodedShot` has it: empty if it is null (a blank), and None if it is absent."""
         return (self.caption or "") if "caption" in self.model_fields_set else None
 
 
 class PredictedShot(_Captioned):
+    """This is one shot in a line of a predictions file. Its ``onset`` and ``duration`` are in seconds."""
+
     onset: float
     duration: pydantic.PositiveFloat
 
 
 class Part(pydantic.BaseModel, coerce_numbers_to_str=True):
-    """Scans of a stored run that a clip is made of."""
+    """These are the scans of a stored run that a clip is made of."""
 
     run: str
     first_scan: pydantic.NonNegativeInt
@@ -159,7 +166,7 @@ class Part(pydantic.BaseModel, coerce_numbers_to_str=True):
 
 
 class Prediction(_Captioned):
-    """A line of a predictions file, from `predict` or from anyone else."""
+    """This is a line of a predictions file, from `predict` or from anyone else."""
 
     subject: str
     run: str | None = None
@@ -202,24 +209,25 @@ class Prediction(_Captioned):
 
     @property
     def recordings(self) -> list[tuple[str, str]]:
-        """The (subject, name) in the store of each of its parts. Of pooled viewers, they are the first one's."""
+        """List the (subject, name) in the store of each of its parts. Of pooled viewers, they are the first one's."""
         subject, name = next(iter(self.viewers.items()), (self.subject, self.name))
         return [(subject, part.run) for part in self.parts] or [(subject, name)]
 
     @property
     def name(self) -> str:
+        """Give the name of its run or stimulus."""
         return self.run if self.run is not None else self.stimulus or ""
 
 
 def _inside(folder: Path, name: str | None) -> Path | None:
-    """A name may have been written by anyone, so it must not lead out of the folder."""
+    """Resolve a file's name within ``folder``. Anyone may have written the name, so it must not lead outside."""
     if name and not (folder / name).resolve().is_relative_to(folder.resolve()):
         raise UserError(f"its file {name} is not in {folder}. Copy it there, or remove its name from the line.")
     return (folder / name).resolve() if name else None
 
 
 class ModelSummary(pydantic.BaseModel, allow_inf_nan=False):
-    """What `evaluate` needs of the model that decoded, so that it needs no checkpoint.
+    """This holds what `evaluate` needs of the model that decoded, so that it needs no checkpoint.
 
     ``loss_weights`` are as configured and as learned. ``layouts`` say by their keys which voxels were weighed.
     """
@@ -230,11 +238,12 @@ class ModelSummary(pydantic.BaseModel, allow_inf_nan=False):
     layouts: dict[str, int | None] = {}
 
     def write(self, folder: Path) -> None:
+        """Write the summary to `MODEL_FILE` in ``folder``."""
         write_json(folder / MODEL_FILE, self.model_dump(), indent=None)
 
     @classmethod
     def read(cls, folder: Path) -> "ModelSummary":
-        """Empty for a folder from another decoder."""
+        """Read the summary in ``folder``. It is empty for a folder from another decoder."""
         path = folder / MODEL_FILE
         try:
             return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
@@ -242,13 +251,19 @@ class ModelSummary(pydantic.BaseModel, allow_inf_nan=False):
             raise UserError(f"{path} is not as `predict` wrote it ({first_line(error)}). Remove it.") from error
 
 
-def predictions_digest(folder: Path) -> str:
-    """Of the predictions file and the pictures or videos that it names."""
-    files = [folder / FILE_NAME, *(prediction.media_in(folder) for prediction in read_predictions(folder))]
+def predictions_digest(folder: Path, predictions: Sequence[Prediction] | None = None) -> str:
+    """Hash the predictions file and the pictures or videos that it names, to tell whether scores are current.
+
+    A caller that has read the file's ``predictions`` already can pass them.
+    """
+    if predictions is None:
+        predictions = read_predictions(folder)
+    files = [folder / FILE_NAME, *(prediction.media_in(folder) for prediction in predictions)]
     return hashlib.sha256(b"".join(map(file_digest, filter(None, files)))).hexdigest()
 
 
 def read_predictions(folder: Path) -> list[Prediction]:
+    """Read and check every line of the predictions file in ``folder``."""
     path = folder / FILE_NAME
     if not path.is_file():
         raise UserError(f"{path}: no such file. Give the folder that `decode-cli predict --out` wrote.")

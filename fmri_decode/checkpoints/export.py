@@ -1,4 +1,4 @@
-"""`decode-cli export`: a model to share, as safetensors with a model card."""
+"""Write a model to share, as safetensors with a model card, for `decode-cli export`."""
 
 import json
 from dataclasses import asdict, replace
@@ -17,27 +17,30 @@ from fmri_decode.predictions import METRICS_FILE, predictions_digest, read_predi
 
 
 def export(ckpt_path: Path, out: Path, scores: Path | None) -> None:
-    """``scores`` is an evaluated folder of this model's predictions. No path to the data or the run is kept."""
+    """Write a checkpoint's weights, config and model card into the new folder ``out``.
+
+    ``scores`` is an evaluated folder of this model's predictions. No path to the data or the run is kept.
+    """
     require_empty(out)
     checkpoint = Checkpoint.read(ckpt_path)
     results = scores and _results(scores, checkpoint)
-    known, name = checkpoint.provenance, Path(checkpoint.provenance.store).name
-    gallery = known.gallery and (Path(known.gallery[0]).name, known.gallery[1])
-    config = checkpoint.config | {"data": checkpoint.config["data"] | {"store": name, "cache_dir": None}}
+    provenance, store_name = checkpoint.provenance, Path(checkpoint.provenance.store).name
+    gallery = provenance.gallery and (Path(provenance.gallery[0]).name, provenance.gallery[1])
+    config = checkpoint.config | {"data": checkpoint.config["data"] | {"store": store_name, "cache_dir": None}}
     if augmentation := config["data"].get("augmentation"):
         config["data"]["augmentation"] = augmentation | {"wordnet": None}
     if weights := config["model"]["encoder"].get("weights"):
         config["model"] = config["model"] | {"encoder": config["model"]["encoder"] | {"weights": Path(weights).name}}
     config["model"] = config["model"] | {"tasks": _without_folders(config["model"]["tasks"])}
     # The sketches are derived from the participants' scans, which an export does not share.
-    memory = {"viewings": known.memory.get("viewings", [])}
+    memory = {"viewings": provenance.memory.get("viewings", [])}
     entry = {
         "version": VERSION,
         "identity": checkpoint.identity,
         "config": config,
         "record": checkpoint.record | {"job": None},
         "info": asdict(checkpoint.info),
-        "provenance": asdict(replace(known, store=name, gallery=gallery, memory=memory)),
+        "provenance": asdict(replace(provenance, store=store_name, gallery=gallery, memory=memory)),
     }
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), trim_blocks=True, finalize=_as_text)
     card = pages.get_template("model_card.md.jinja").render(entry, results=results)
@@ -47,11 +50,13 @@ def export(ckpt_path: Path, out: Path, scores: Path | None) -> None:
 
 
 def _results(folder: Path, checkpoint: Checkpoint) -> dict[str, Any]:
-    if any(p.model != checkpoint.identity or p.control for p in read_predictions(folder)):
+    """Read the scores in ``folder``, which must be current and of this checkpoint's own predictions."""
+    predictions = read_predictions(folder)
+    if any(prediction.model != checkpoint.identity or prediction.control for prediction in predictions):
         raise UserError(f"{folder} is a control, or was not decoded by {checkpoint.path}. Give --scores its own.")
     path = folder / METRICS_FILE
     results = json.loads(path.read_bytes()) if path.exists() else {}
-    if results.get("predictions_digest") != predictions_digest(folder):
+    if results.get("predictions_digest") != predictions_digest(folder, predictions):
         raise UserError(f"{folder} has no current scores. Run `decode-cli evaluate`.")
     return results
 

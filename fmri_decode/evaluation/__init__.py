@@ -1,1 +1,1 @@
-"""Scores, each beside what can be had without brain data."""
+"""This package scores predictions, each beside its floor: the best score reached without brain data."""

@@ -1,6 +1,6 @@
-"""BLEU, ROUGE-L and CIDEr-D as the COCO caption benchmark defines them, with no Java.
+"""Compute BLEU, ROUGE-L and CIDEr-D as the COCO caption benchmark defines them, with no Java.
 
-Each takes tokenised captions, and for each of them its tokenised references.
+Each score takes tokenised captions, and for each caption its tokenised references.
 """
 
 import math
@@ -19,30 +19,42 @@ TOKEN = re.compile(r"\w+?(?=n't\b)|n't\b|'(?:s|re|ve|ll|d|m)\b|\d+(?:[.,:]\d+)+|
 
 
 def tokenise(caption: str) -> Tokens:
-    """Lower case, without punctuation."""
+    """Split a caption into lower-case tokens, without punctuation."""
     return tuple(TOKEN.findall(caption.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")))
 
 
 def bleu_counts(caption: Tokens, references: Sequence[Tokens]) -> list[int]:
-    """Its length, that of the closest reference, and for each n-gram size the matched and then all of its n-grams."""
-    counts = [len(caption), min((abs(len(reference) - len(caption)), len(reference)) for reference in references)[1]]
+    """Count what BLEU needs of one caption, in a form that can be summed over a corpus.
+
+    The counts are the caption's length, the length of the reference closest to that, and then for each n-gram size the
+    number of matched n-grams and of all n-grams. An n-gram matches at most as often as one reference holds it.
+    """
+    _, closest_length = min((abs(len(reference) - len(caption)), len(reference)) for reference in references)
+    counts = [len(caption), closest_length]
     for n in range(1, MAX_N + 1):
-        most: Counter[Tokens] = Counter()
+        max_reference_counts: Counter[Tokens] = Counter()
         for reference in references:
-            most |= _grams(reference, n)
-        counts += [(_grams(caption, n) & most).total(), _grams(caption, n).total()]
+            max_reference_counts |= _grams(reference, n)
+        counts += [(_grams(caption, n) & max_reference_counts).total(), _grams(caption, n).total()]
     return counts
 
 
 def bleu_of(sums: np.ndarray, n: int) -> np.ndarray:
-    """BLEU-``n`` times 100, from `bleu_counts` summed over a corpus, along the last axis. NaN for no corpus."""
+    """Compute BLEU-``n`` times 100 from `bleu_counts` summed over a corpus, along the last axis.
+
+    BLEU-n = exp(min(0, 1 - r / c)) * (p_1 * ... * p_n) ** (1 / n), where c and r are the lengths of the captions and of
+    their closest references, and p_k is the share of k-grams that match. An empty corpus gives NaN.
+    """
     brevity = np.exp(np.minimum(0, 1 - sums[..., 1] / np.maximum(sums[..., 0], 1)))
     precisions = sums[..., 2::2] / np.maximum(sums[..., 3::2], 1)
     return np.where(sums[..., 1] > 0, 100 * brevity * precisions[..., :n].prod(axis=-1) ** (1 / n), np.nan)
 
 
 def rouge_l(caption: Tokens, references: Sequence[Tokens]) -> float:
-    """The F-score of the best precision and the best recall of a longest common subsequence, over the references."""
+    """Compute ROUGE-L, the F-score of the longest subsequence that a caption shares with a reference.
+
+    F = (1 + beta^2) P R / (R + beta^2 P), where precision P and recall R are each the best over the references.
+    """
     common = [_common_length(caption, reference) for reference in references]
     if not max(common):
         return 0.0
@@ -52,9 +64,15 @@ def rouge_l(caption: Tokens, references: Sequence[Tokens]) -> float:
 
 
 def cider(captions: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> list[float]:
-    """CIDEr-D of each caption. Word rarity comes from these references, so a subset scores differently."""
+    """Compute each caption's CIDEr-D, a clipped cosine between its tf-idf vectors and those of its references.
+
+    The cosine is multiplied by exp(-d^2 / (2 sigma^2)) for a difference of d tokens in length, averaged over references
+    and n-gram sizes, and multiplied by 10. Word rarity comes from these references, so a subset scores differently.
+    """
     sizes = range(1, MAX_N + 1)
-    frequency = Counter(gram for own in references for gram in {g for r in own for n in sizes for g in _grams(r, n)})
+    frequency: Counter[Tokens] = Counter()  # of how many captions the references hold each n-gram
+    for its_references in references:
+        frequency.update({gram for reference in its_references for n in sizes for gram in _grams(reference, n)})
 
     def weighted(tokens: Tokens, n: int) -> dict[Tokens, float]:
         return {g: count * math.log(len(references) / max(1, frequency[g])) for g, count in _grams(tokens, n).items()}
@@ -66,8 +84,10 @@ def cider(captions: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) ->
         return penalty * overlap / (math.hypot(*a.values()) * math.hypot(*b.values()) or 1)
 
     return [
-        10 * sum(similarity(caption, reference, n) for reference in own for n in sizes) / (MAX_N * len(own))
-        for caption, own in zip(captions, references, strict=True)
+        10
+        * sum(similarity(caption, reference, n) for reference in its_references for n in sizes)
+        / (MAX_N * len(its_references))
+        for caption, its_references in zip(captions, references, strict=True)
     ]
 
 

@@ -1,4 +1,4 @@
-"""`decode-cli compare`: evaluated folders side by side, each tested against the first."""
+"""Put evaluated folders side by side and test each against the first, for `decode-cli compare`."""
 
 import json
 import os
@@ -24,15 +24,15 @@ LATEX_WORDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicirc
 
 
 def compare(folders: Sequence[Path], names: Sequence[str] | None, papers: str | None) -> dict[str, Any]:
-    """The scores that all ``folders`` have under one protocol, with paired tests, as JSON values."""
+    """Collect the scores that all ``folders`` have under one protocol, with paired tests, as JSON values."""
     resolved = [folder.resolve() for folder in folders]
     root = os.path.commonpath([folder.parent for folder in resolved])
     names = names or [folder.relative_to(root).as_posix() for folder in resolved]
     if not len(set(names)) == len(names) == len(folders):
         raise UserError("each folder must be given once and, with --names, have one name of its own.")
     results, units = zip(*map(_read, folders), strict=True)
-    for folder, own in zip(folders, results, strict=True):
-        if own["truths_digest"] != results[0]["truths_digest"]:
+    for folder, result in zip(folders, results, strict=True):
+        if result["truths_digest"] != results[0]["truths_digest"]:
             raise UserError(
                 f"{folder} was not scored on the same subjects, test items and true captions as {folders[0]}. "
                 "Evaluate predictions of the same items against the same store."
@@ -40,20 +40,21 @@ def compare(folders: Sequence[Path], names: Sequence[str] | None, papers: str | 
     labels = [n + f" ({r['control']} control)" * bool(r["control"]) for n, r in zip(names, results, strict=True)]
     scores: dict[str, Any] = {}
     left_out = []
-    for name in dict.fromkeys(name for own in results for name in own["overall"]):
-        found = [own["overall"].get(name) for own in results]
+    for name in dict.fromkeys(name for result in results for name in result["overall"]):
+        by_folder = [result["overall"].get(name) for result in results]
         bases = [
-            s and [s["protocol"], s["model"], u[name]["keys"], u[name]["owners"]]
-            for s, u in zip(found, units, strict=True)
+            score and [score["protocol"], score["model"], folder_units[name]["keys"], folder_units[name]["owners"]]
+            for score, folder_units in zip(by_folder, units, strict=True)
         ]
         if any(basis != bases[0] for basis in bases):
             left_out.append(name)
             continue
-        scores[name] = {label: dict(score) for label, score in zip(labels, found, strict=True)}
-        for label, own in zip(labels[1:], units[1:], strict=True):
-            sums, first = (np.array(side[name]["sums"]) for side in (own, units[0]))
-            interval, p = statistics.paired_test(sums, first, own[name]["formula"], own[name].get("is_rate", False))
-            difference = scores[name][label]["value"] - found[0]["value"]
+        scores[name] = {label: dict(score) for label, score in zip(labels, by_folder, strict=True)}
+        for label, folder_units in zip(labels[1:], units[1:], strict=True):
+            tested = folder_units[name]
+            sums, first_sums = np.array(tested["sums"]), np.array(units[0][name]["sums"])
+            interval, p = statistics.paired_test(sums, first_sums, tested["formula"], tested.get("is_rate", False))
+            difference = scores[name][label]["value"] - by_folder[0]["value"]
             scores[name][label] |= {"difference": difference, "difference_interval": interval, "p": p}
     if not scores:
         raise UserError("the folders share no score under one protocol and model. Evaluate them with the same options.")
@@ -66,13 +67,15 @@ def compare(folders: Sequence[Path], names: Sequence[str] | None, papers: str | 
 
 
 def as_text(comparison: dict[str, Any], style: str) -> str:
-    """As `markdown` or `latex` tables with their notes."""
+    """Format a comparison as tables with their notes, in the ``style`` `markdown` or `latex`."""
     table, escape = (_latex, _escape_latex) if style == "latex" else (_markdown, escape_markdown)
     tables, notes = _tables(comparison)
-    return "\n\n".join([*(table([list(map(escape, row)) for row in own]) for own in tables), *map(escape, notes)])
+    escaped_tables = [[list(map(escape, row)) for row in rows] for rows in tables]
+    return "\n\n".join([*map(table, escaped_tables), *map(escape, notes)])
 
 
 def _read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Read a folder's scores and their sums by unit, which must be of its present predictions."""
     try:
         results, units = (json.loads((folder / name).read_bytes()) for name in (METRICS_FILE, UNITS_FILE))
         if results["predictions_digest"] != predictions_digest(folder):
@@ -86,7 +89,9 @@ def _tables(comparison: dict[str, Any]) -> tuple[list[Table], list[str]]:
     methods, scores, papers = (comparison[key] for key in ("methods", "scores", "papers"))
     header = [name + " (lower is better)" * row[methods[0]]["lower_is_better"] for name, row in scores.items()]
     main = [["Method", *header]]
-    main += [[m, *(_shown(row[m]["value"], row[m]["interval"]) for row in scores.values())] for m in methods]
+    main += [
+        [label, *(_shown(row[label]["value"], row[label]["interval"]) for row in scores.values())] for label in methods
+    ]
     main.append([f"Floor of {methods[0]}", *(_shown(row[methods[0]]["floor"]) for row in scores.values())])
     notes = ["SIMULATED data."] * comparison["simulated"] + ["Brackets hold 95% intervals over units."]
     if papers and (rows := papers["rows"]):
@@ -96,9 +101,9 @@ def _tables(comparison: dict[str, Any]) -> tuple[list[Table], list[str]]:
     tests = [["Score", f"Minus {methods[0]}", "Difference", "Units", "p", "p (Holm)"]]
     for name, row in scores.items():
         for method in methods[1:]:
-            own = row[method]
-            shown = _shown(own["difference"], own["difference_interval"])
-            tests.append([name, method, shown, str(own["n_units"]), f"{own['p']:.2g}", f"{own['p_holm']:.2g}"])
+            test = row[method]
+            shown = _shown(test["difference"], test["difference_interval"])
+            tests.append([name, method, shown, str(test["n_units"]), f"{test['p']:.2g}", f"{test['p_holm']:.2g}"])
     if len(methods) > 1:
         notes.append("p is from a two-sided paired permutation test over units; Holm's correction covers all rows.")
     if comparison["left_out"]:
@@ -127,7 +132,7 @@ def _latex(table: Table) -> str:
 
 
 def _escape_latex(text: str) -> str:
-    def escaped(found: re.Match[str]) -> str:
-        return rf"\{LATEX_WORDS[found[0]]}{{}}" if found[0] in LATEX_WORDS else "\\" + found[0]
+    def escaped(special: re.Match[str]) -> str:
+        return rf"\{LATEX_WORDS[special[0]]}{{}}" if special[0] in LATEX_WORDS else "\\" + special[0]
 
     return re.sub(r"[\\~^<>|&%$#_{}]", escaped, " ".join(text.split()))

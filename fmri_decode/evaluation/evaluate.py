@@ -1,4 +1,4 @@
-"""`decode-cli evaluate`: a folder of predictions against a store."""
+"""Score a folder of predictions against a store, for `decode-cli evaluate`."""
 
 import json
 from collections import defaultdict
@@ -40,7 +40,7 @@ from fmri_decode.store import Kind, Store, content_key
 
 @dataclass
 class Evaluation:
-    """``results`` is what `METRICS_FILE` holds."""
+    """An evaluation holds a folder's scores and what they were computed from. ``results`` goes into `METRICS_FILE`."""
 
     results: dict[str, Any]
     matches: list[Match]
@@ -71,43 +71,58 @@ def _evaluating(folder: Path) -> Iterator[None]:
 def _evaluate(
     folder: Path, store: Store, metrics: Sequence[registry.Spec], audit: dict[str, Any] | None, rois: Sequence[str]
 ) -> dict[str, Any]:
-    earlier, model = earlier_evaluation(folder, list(store.subjects)), ModelSummary.read(folder)
+    earlier_files = earlier_evaluation(folder, list(store.subjects))
+    model = ModelSummary.read(folder)
     maps = export_importance(model, store, rois)
-    found = score_folder(folder, store, metrics, audit)
-    if not (found.scores.overall or found.scores.not_computed or found.results["seen_in_training"]):
+    evaluation = score_folder(folder, store, metrics, audit, model)
+    if not (evaluation.scores.overall or evaluation.scores.not_computed or evaluation.results["seen_in_training"]):
         raise UserError(f"none of the metrics applies to the predictions in {folder}. Choose other --metrics.")
-    for path in earlier:
+    for path in earlier_files:
         path.unlink()
-    write_json(folder / METRICS_FILE, found.results)
-    write_json(folder / UNITS_FILE, found.scores.units, indent=None)
-    write_report(folder, found.results, found.matches, found.scores.of_pairs, model, maps, related_analyses(folder))
-    return found.results
+    write_json(folder / METRICS_FILE, evaluation.results)
+    write_json(folder / UNITS_FILE, evaluation.scores.units, indent=None)
+    related = related_analyses(folder)
+    write_report(folder, evaluation.results, evaluation.matches, evaluation.scores.of_pairs, model, maps, related)
+    return evaluation.results
 
 
 def score_folder(
-    folder: Path, store: Store, metrics: Sequence[registry.Spec], audit: dict[str, Any] | None = None
+    folder: Path,
+    store: Store,
+    metrics: Sequence[registry.Spec],
+    audit: dict[str, Any] | None = None,
+    model: ModelSummary | None = None,
 ) -> Evaluation:
-    """Score a folder of one model's predictions, or of several folds' as `decode-cli run` joins them."""
-    specs, validation = complete_metrics(metrics), read_folds(folder, store)
-    parts = (
-        [(f.predictions, Store(f.store, store.captions)) for f in validation.folds] if validation else [(folder, store)]
-    )
+    """Score a folder of one model's predictions, or of several folds' as `decode-cli run` joins them.
+
+    ``model`` is the folder's summary, from a caller that has read it already.
+    """
+    specs = complete_metrics(metrics)
+    validation = read_folds(folder, store)
+    if validation:
+        parts = [(fold.predictions, Store(fold.store, store.captions)) for fold in validation.folds]
+    else:
+        parts = [(folder, store)]
     if audit and len(parts) > 1:
         raise UserError("--audit compares one training split with its test. Evaluate a fold's own folder and store.")
     matches, folds, seen_folds, left_out = [], [], [], defaultdict[str, list[str]](list)
     for part, part_store in parts:
-        kind, control, part_matches, part_left_out = _matched(part, part_store)
-        reference = reference_of(part_store, kind, ModelSummary.read(part).targets)
-        films = seen_in_test(training_viewings(part_store), part_store)
-        new, seen = zip(*(parted(item, films) for item in part_matches), strict=True)
-        folds.append(Fold(list(filter(None, new)), reference))
-        seen_folds.append(Fold(list(filter(None, seen)), reference))
-        matches += [item for item, pair in zip(part_matches, new, strict=True) if pair]
+        predictions = read_predictions(part)
+        kind, control, part_matches, part_left_out = _matched(predictions, part, part_store)
+        part_model = model if model is not None and part == folder else ModelSummary.read(part)
+        reference = reference_of(part_store, kind, part_model.targets)
+        seen_seconds = seen_in_test(training_viewings(part_store), part_store)
+        new_pairs, seen_pairs = zip(*(parted(item, seen_seconds) for item in part_matches), strict=True)
+        folds.append(Fold(list(filter(None, new_pairs)), reference))
+        seen_folds.append(Fold(list(filter(None, seen_pairs)), reference))
+        matches += [item for item, pair in zip(part_matches, new_pairs, strict=True) if pair]
         for reason, names in part_left_out.items():
             left_out[reason] += names
     pairs = [pair for fold in folds for pair in fold.pairs]
-    duplicates, suspect = (None, set()) if audit is None else near_duplicates(matches, parts[0][1], kind, **audit)
-    scores = score_pairs(folds, specs, suspect) if pairs else Scores()
+    duplicates, duplicate_units = (
+        (None, set()) if audit is None else near_duplicates(matches, parts[0][1], kind, **audit)
+    )
+    scores = score_pairs(folds, specs, duplicate_units) if pairs else Scores()
     example = part_matches[0].prediction
     truths = [[pair.key, [[s.unit, s.n_scans, s.references] for s in pair.shots]] for pair in pairs]
     results = {
@@ -135,7 +150,7 @@ def score_folder(
         "by_word_support": word_reliability(pairs),
         "near_duplicates": duplicates and duplicates | {"scores_without": scores.without_excluded},
         # By these, `compare` knows that the scores are current and of the same items.
-        "predictions_digest": predictions_digest(folder),
+        "predictions_digest": predictions_digest(folder, None if validation else predictions),
         "truths_digest": content_key(json.dumps(truths).encode()),
     }
     return Evaluation(results, matches, scores)
@@ -157,9 +172,10 @@ def _test_set(store: Store, example: Prediction) -> dict[str, Any]:
     }
 
 
-def _matched(folder: Path, store: Store) -> tuple[Kind, Control | None, list[Match], dict[str, list[str]]]:
-    """Read a folder's predictions, and give their kind and control before what `match` gives."""
-    predictions = read_predictions(folder)
+def _matched(
+    predictions: Sequence[Prediction], folder: Path, store: Store
+) -> tuple[Kind, Control | None, list[Match], dict[str, list[str]]]:
+    """Check a folder's predictions, and give their kind and control before what `match` gives."""
     with located(folder / FILE_NAME):
         kinds: set[Kind] = {"trials" if prediction.run is None else "runs" for prediction in predictions}
         if len(kinds) != 1:
@@ -175,11 +191,12 @@ def _matched(folder: Path, store: Store) -> tuple[Kind, Control | None, list[Mat
 
 
 def describe(results: dict[str, Any]) -> str:
-    """The overall scores as lines for a person."""
+    """Format the overall scores as lines of text for the terminal."""
     lines = [f"{results['n_scored']} test {results['unit']}{' of SIMULATED data' * results['simulated']}"]
-    if counts := results["n_viewers_pooled"]:
-        lines[0] += f", each from {' or '.join(map(str, counts))} viewers"
-    lines += [f"CONTROL: {CONTROLS[results['control']]}"] if results["control"] else []
+    if viewer_counts := results["n_viewers_pooled"]:
+        lines[0] += f", each from {' or '.join(map(str, viewer_counts))} viewers"
+    if results["control"]:
+        lines.append(f"CONTROL: {CONTROLS[results['control']]}")
     lines.append(f"{'':<22} {'score':>7}  {'95% interval':^17} {'floor':>7}")
     for name, score in results["overall"].items():
         interval = "{:7.3f} to {:<6.3f}".format(*score["interval"]) if score["interval"] else "-"
@@ -187,17 +204,18 @@ def describe(results: dict[str, Any]) -> str:
         note = "; lower is better" * score["lower_is_better"] + (f"; p = {score['p']:.3f}" if "p" in score else "")
         lines.append(f"{name:<22} {score['value']:>7.3f}  {interval:^17} {floor}{note}")
     lines += [f"{name:<22} not computed: {reason}" for name, reason in results["not_computed"].items()]
-    lines += [f"nothing to score for: {', '.join(results['not_applicable'])}"] * bool(results["not_applicable"])
+    if results["not_applicable"]:
+        lines.append(f"nothing to score for: {', '.join(results['not_applicable'])}")
     if seen := results.get("seen_in_training"):
-        apart = ", ".join(f"{name} {score['value']:.3f}" for name, score in seen["overall"].items())
-        lines.append(f"seen in training, and so scored apart: {seen['n_shots']} shots of its films ({apart})")
+        seen_scores = ", ".join(f"{name} {score['value']:.3f}" for name, score in seen["overall"].items())
+        lines.append(f"seen in training, and so scored apart: {seen['n_shots']} shots of its films ({seen_scores})")
     lines += [f"not scored, {reason}: {len(names)}" for reason, names in results["left_out"].items()]
     marked = {row["group"]: row["n"] for row in results["by_confidence"] if row["group"].endswith("supported")}
     if n_unsupported := marked.get("unsupported"):
         items = "trials" if results["kind"] == "trials" else "true shots"
         lines.append(f"marked unsupported: what was decoded for {n_unsupported} of the {sum(marked.values())} {items}")
-    if others := results["decoded_from_other_scans"]:
-        lines.append(f"decoded from other scans than this store holds: {', '.join(others)}")
+    if mismatched := results["decoded_from_other_scans"]:
+        lines.append(f"decoded from other scans than this store holds: {', '.join(mismatched)}")
     if audit := results["near_duplicates"]:
         lines.append(f"{len(audit['pictures'])} of {audit['n_pictures']} test pictures nearly repeat a training one")
         lines += [f"  without them, {name} is {value:.3f}" for name, value in audit["scores_without"].items()]

@@ -1,4 +1,4 @@
-"""A folder whose predictions come from several folds, each with its own model and store."""
+"""Join and read a folder whose predictions come from several folds, each with its own model and store."""
 
 import json
 import os
@@ -20,14 +20,14 @@ REGIONS = "regions"
 
 @dataclass(frozen=True)
 class FoldFiles:
-    """``predictions`` is the folder that `predict` wrote for the test split of this ``store``."""
+    """These paths locate one fold: ``predictions`` is what `predict` wrote for the test split of ``store``."""
 
     predictions: Path
     store: Path
 
 
 @dataclass(frozen=True)
-class CrossValidation:
+class FoldListing:
     """This is what `FOLDS_FILE` holds: how the store with this ``fingerprint`` was divided, with relative paths.
 
     ``title`` says what was decoded from.
@@ -45,9 +45,8 @@ def join_folds(folder: Path, folds: Sequence[FoldFiles], source: Store, scheme: 
     for fold in folds:
         prefix = fold.predictions.relative_to(folder).as_posix()
         for line in map(json.loads, whole_lines(fold.predictions / FILE_NAME)):
-            lines.append(
-                line | {key: f"{prefix}/{line[key]}" for key in ("video", "image", "embeddings") if line.get(key)}
-            )
+            paths = {key: f"{prefix}/{line[key]}" for key in ("video", "image", "embeddings") if line.get(key)}
+            lines.append(line | paths)
     with atomic(folder / FILE_NAME) as scratch:
         append_lines(scratch, lines)
     models = [ModelSummary.read(fold.predictions) for fold in folds]
@@ -55,22 +54,23 @@ def join_folds(folder: Path, folds: Sequence[FoldFiles], source: Store, scheme: 
         subject: np.mean([model.voxel_weights[subject] for model in models if subject in model.voxel_weights], axis=0)
         for subject in models[0].voxel_weights
     }
-    models[0].model_copy(update={"voxel_weights": {s: mean.tolist() for s, mean in weights.items()}}).write(folder)
+    mean_weights = {subject: mean.tolist() for subject, mean in weights.items()}
+    models[0].model_copy(update={"voxel_weights": mean_weights}).write(folder)
     listed = [{key: Path(os.path.relpath(path, folder)).as_posix() for key, path in vars(f).items()} for f in folds]
     write_json(
         folder / FOLDS_FILE, {"fingerprint": source.fingerprint, "scheme": scheme, "folds": listed, "title": title}
     )
 
 
-def read_folds(folder: Path, source: Store) -> CrossValidation | None:
+def read_folds(folder: Path, source: Store) -> FoldListing | None:
     """Read how a folder was cross-validated, with its paths resolved; None if it is of one model."""
     if not (path := folder / FOLDS_FILE).exists():
         return None
-    read = _read(path)
-    if read.fingerprint != source.fingerprint:
+    listing = _read(path)
+    if listing.fingerprint != source.fingerprint:
         raise UserError(f"the folds in {folder} were not cut from {source.path}. Give --store the one that they were.")
-    folds = [FoldFiles(folder / fold.predictions, folder / fold.store) for fold in read.folds]
-    return replace(read, folds=folds)
+    folds = [FoldFiles(folder / fold.predictions, folder / fold.store) for fold in listing.folds]
+    return replace(listing, folds=folds)
 
 
 def related_analyses(folder: Path) -> dict[str, Path]:
@@ -81,8 +81,8 @@ def related_analyses(folder: Path) -> dict[str, Path]:
     return {_read(path / FOLDS_FILE).title: path for path in evaluated}
 
 
-def _read(path: Path) -> CrossValidation:
+def _read(path: Path) -> FoldListing:
     try:
-        return pydantic.TypeAdapter(CrossValidation).validate_json(path.read_bytes())
+        return pydantic.TypeAdapter(FoldListing).validate_json(path.read_bytes())
     except ValueError as error:
         raise UserError(f"{path} is not as `run` wrote it ({first_line(error)}). Run that again.") from error

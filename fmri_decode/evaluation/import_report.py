@@ -1,6 +1,5 @@
-"""The page of `inspect --report`, on which a wrong import can be seen before a fit."""
+"""Write the page of `inspect --report`, on which a wrong import can be seen before a fit."""
 
-import base64
 import io
 from collections import defaultdict
 from pathlib import Path
@@ -10,7 +9,7 @@ import nibabel as nib
 import numpy as np
 
 from fmri_decode.errors import UserError
-from fmri_decode.evaluation.pages import render_page
+from fmri_decode.evaluation.pages import data_url, render_page
 from fmri_decode.importers.confounds import MAX_DISPLACEMENT_MM
 from fmri_decode.store import BLANK, RunLog, Store, summary
 
@@ -92,22 +91,19 @@ def _mask_picture(store: Store, subject: str) -> str | None:
         where = {"figure": figure, "axes": figure.add_axes((0, 0.5 - row / 2, 1, 0.5)), "display_mode": name}
         plot_roi(nib.Nifti1Image(mask, layout.affine), scan, cuts, **where, **MASK_STYLE)
     figure.savefig(file := io.BytesIO(), format="png", dpi=90)
-    return _data_url("png", file)
+    return data_url("png", file)
 
 
 def _stimuli(store: Store) -> list[dict[str, Any]]:
     """Describe some of the stimuli, evenly spread through the store."""
     cards = []
-    for stimulus in store.stimuli[:: 1 + (len(store.stimuli) - 1) // N_STIMULI_SHOWN or 1]:
+    step = 1 + (len(store.stimuli) - 1) // N_STIMULI_SHOWN or 1
+    for stimulus in store.stimuli[::step]:
         url = None
         if stimulus.picture is not None:
             picture = store.picture(stimulus.picture)
             picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
             picture.save(file := io.BytesIO(), "JPEG")
-            url = _data_url("jpeg", file)
+            url = data_url("jpeg", file)
         cards.append({"name": stimulus.name, "caption": stimulus.caption, "picture": url})
     return cards
-
-
-def _data_url(kind: str, file: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

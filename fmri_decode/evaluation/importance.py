@@ -1,4 +1,4 @@
-"""Which voxels the first layer weighs (SynMind's Fig. 5), back on the brain and summed by region."""
+"""Map the first layer's voxel weights back onto the brain, and sum them by region (SynMind's Fig. 5)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,10 @@ VIEWS = ("from the side", "from behind", "from above")
 
 @dataclass
 class ImportanceMap:
-    """``values`` are per stored voxel and sum to 1. ``image`` is a NIfTI or CIFTI, where their places are known."""
+    """A map holds the share of the first layer's weight that each voxel of one subject has.
+
+    ``values`` are per stored voxel and sum to 1. ``image`` is a NIfTI or CIFTI, where the voxels' places are known.
+    """
 
     subject: str
     values: np.ndarray
@@ -33,7 +36,10 @@ class ImportanceMap:
 
 
 def export_importance(model: ModelSummary, store: Store, rois: Sequence[str]) -> list[ImportanceMap]:
-    """``rois`` are atlases, each `FILE` for all subjects or `SUBJECT=FILE`. Nothing is written yet."""
+    """Build a map for each subject whose voxels in the store are those that the model weighed.
+
+    ``rois`` are atlases, each `FILE` for all subjects or `SUBJECT=FILE`. Nothing is written yet.
+    """
     atlases: dict[str | None, Path] = {}
     for subject, paths in atlases_by_subject(rois, store).items():
         if len(paths) > 1:
@@ -41,8 +47,12 @@ def export_importance(model: ModelSummary, store: Store, rois: Sequence[str]) ->
         atlases[subject] = paths[0]
     maps = []
     for subject, weights in model.voxel_weights.items():
-        own = store.subjects.get(subject)
-        if own and (own.n_voxels, own.layout_key) == (len(weights), model.layouts.get(subject)) and any(weights):
+        stored = store.subjects.get(subject)
+        if (
+            stored
+            and (stored.n_voxels, stored.layout_key) == (len(weights), model.layouts.get(subject))
+            and any(weights)
+        ):
             with located(f"subject {subject!r}"):
                 values = np.array(weights) / np.sum(weights)
                 maps.append(_map(subject, values, store.voxels(subject), atlases.get(subject, atlases.get(None))))
@@ -52,49 +62,56 @@ def export_importance(model: ModelSummary, store: Store, rois: Sequence[str]) ->
 
 
 def _map(subject: str, values: np.ndarray, layout: VoxelLayout, atlas: Path | None) -> ImportanceMap:
-    found = ImportanceMap(subject, values, Figure((9, 2.8), layout="constrained"))
-    whole = np.full(layout.grid, np.nan, np.float32)
-    whole.flat[layout.indices] = values
+    importance = ImportanceMap(subject, values, Figure((9, 2.8), layout="constrained"))
+    on_grid = np.full(layout.grid, np.nan, np.float32)
+    on_grid.flat[layout.indices] = values
     if layout.affine is not None:
-        found.image = nib.Nifti1Image(np.nan_to_num(whole), layout.affine)
-        _draw_volume(found.figure, nib.as_closest_canonical(nib.Nifti1Image(whole, layout.affine)))
+        importance.image = nib.Nifti1Image(np.nan_to_num(on_grid), layout.affine)
+        _draw_volume(importance.figure, nib.as_closest_canonical(nib.Nifti1Image(on_grid, layout.affine)))
     elif len(layout.grid) == 2:
-        _colour_bar(found.figure, _bare(found.figure.subplots()).imshow(whole, cmap=COLOURS))
+        _colour_bar(importance.figure, _bare(importance.figure.subplots()).imshow(on_grid, cmap=COLOURS))
         if (vertices := flat_map.to_vertices(layout, values)) is not None:
-            _on_standard_cortex(found, np.where(vertices > 0, vertices, np.nan)[flat_map.standard_vertices()])
+            _on_standard_cortex(importance, np.where(vertices > 0, vertices, np.nan)[flat_map.standard_vertices()])
     elif layout.grid in STANDARD_GRIDS:
         points = flat_map.flat_points()[flat_map.standard_vertices()]
-        axes, cortex = _bare(found.figure.subplots()), whole[: len(points)]
+        axes, cortex = _bare(importance.figure.subplots()), on_grid[: len(points)]
         axes.scatter(*points.T, s=0.5, c="0.9", linewidths=0)
-        _colour_bar(found.figure, axes.scatter(*points.T, s=1.5, c=cortex, cmap=COLOURS, linewidths=0))
-        _on_standard_cortex(found, cortex)
+        _colour_bar(importance.figure, axes.scatter(*points.T, s=1.5, c=cortex, cmap=COLOURS, linewidths=0))
+        _on_standard_cortex(importance, cortex)
     else:
-        axes = found.figure.subplots()
+        axes = importance.figure.subplots()
         axes.plot(layout.indices, values, ".", markersize=2, color="firebrick")
         axes.set(xlabel="column (the data gives no places)", ylabel="share of the weight")
     if atlas:
         labels, names, axis = read_named_atlas(atlas, layout)
-        found.regions = _regions(whole, labels, names)
-        found.image = found.image if axis is None else _cifti(whole, axis)
-    return found
+        importance.regions = _regions(on_grid, labels, names)
+        importance.image = importance.image if axis is None else _cifti(on_grid, axis)
+    return importance
 
 
-def _on_standard_cortex(found: ImportanceMap, cortex: np.ndarray) -> None:
-    found.image, found.regions = _cifti(cortex, flat_map.standard_axis()), _regions(cortex, *flat_map.standard_areas())
+def _on_standard_cortex(importance: ImportanceMap, cortex: np.ndarray) -> None:
+    importance.image = _cifti(cortex, flat_map.standard_axis())
+    importance.regions = _regions(cortex, *flat_map.standard_areas())
 
 
 def _regions(values: np.ndarray, labels: np.ndarray, names: dict[int, str]) -> list[dict[str, Any]]:
-    """Largest share first. ``values`` is NaN where there is no voxel. ``relative`` compares the mean weights."""
-    values, labels = values[used := np.isfinite(values)].astype(float), labels[used]
+    """Sum the weights by region, and list the largest share first.
+
+    ``values`` is NaN where there is no voxel. `relative` is a region's mean weight over that of all voxels.
+    """
+    has_voxel = np.isfinite(values)
+    values, labels = values[has_voxel].astype(float), labels[has_voxel]
     rows = []
     for label in np.unique(labels).tolist():
-        own, name = values[labels == label], names.get(label, str(label)) if label else "(no region)"
-        rows.append({"region": name, "voxels": len(own), "share": own.sum(), "relative": own.mean() / values.mean()})
+        weights = values[labels == label]
+        name = names.get(label, str(label)) if label else "(no region)"
+        relative = weights.mean() / values.mean()
+        rows.append({"region": name, "voxels": len(weights), "share": weights.sum(), "relative": relative})
     return sorted(rows, key=lambda row: -row["share"])
 
 
 def _draw_volume(figure: Figure, image: Any) -> None:
-    """The largest value along each axis, with the subject's right on the right."""
+    """Draw the largest value along each axis, with the subject's right on the right."""
     volume, sizes = image.get_fdata(), image.header.get_zooms()
     volume = volume[tuple(slice(inside.min(), inside.max() + 1) for inside in np.isfinite(volume).nonzero())]
     for axis, (axes, view) in enumerate(zip(figure.subplots(1, 3), VIEWS, strict=True)):

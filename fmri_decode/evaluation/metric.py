@@ -1,4 +1,4 @@
-"""The base of every metric."""
+"""Define the base class of every metric, which turns values of items into scores with intervals and floors."""
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ class NotComputed(UserError):
 
 @contextmanager
 def obtaining() -> Iterator[None]:
-    """Around loading a model: a failure marks the metric as not computed, and the others go on."""
+    """Turn a failure to load a model into `NotComputed`, so that the other metrics go on."""
     try:
         yield
     except UserError as error:
@@ -36,16 +36,20 @@ def obtaining() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Definition:
-    """``formula`` is among `statistics.FORMULAS`. ``baseline`` names an answer that needs no brain data."""
+    """A definition says what a score means and how it is summarised.
+
+    ``protocol`` describes it in words. ``formula`` is a key of `statistics.FORMULAS`. ``baseline`` names an answer that
+    needs no brain data.
+    """
 
     protocol: str
     lower_is_better: bool = False
     formula: str = "ratio"
     baseline: str = ""
     checks_confidence: bool = False
-    """Whether each item's value is kept, to be shown beside the confidence that it was decoded with."""
+    """If true, each item's value is kept, to be shown beside the confidence that it was decoded with."""
     is_rate: bool = False
-    """Whether the score is a share between 0 and 1, whose interval must allow for outcomes that were not seen."""
+    """If true, the score is a share between 0 and 1, whose interval must allow for outcomes that were not seen."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,9 @@ class Rate(Definition):
 
 @dataclass(frozen=True)
 class Measure:
-    """One score of one subject. ``rows`` has a value to average for each item, or (n_items, k) for the formula.
+    """A measure holds the values behind one score of one subject.
+
+    ``rows`` has a value to average for each item, or is (n_items, k) for the definition's formula.
 
     ``shuffled`` has such rows for each of some `pair.shuffles`, and ``baseline`` for the definition's baseline.
     ``shuffled_by`` names another way of pairing them wrongly. If that gives `N_NULL_DRAWS` of them, each alike for all
@@ -73,12 +79,12 @@ class Measure:
 
 
 def number_of(name: str) -> int:
-    """A hash of a unit or owner that float64 holds exactly."""
+    """Hash the name of a unit or owner to an integer that float64 holds exactly."""
     return content_key(name.encode()) % 2**52
 
 
 class Metric(torchmetrics.Metric):
-    """Plug-in kind `metric`. A subclass defines its scores and implements `measure`.
+    """This is the base of the plug-in kind `metric`. A subclass defines its scores and implements `measure`.
 
     `update` takes all pairs of one subject, since some scores compare items with each other. Calling the metric
     also returns that subject's scores; `compute` gives those of all subjects, over all processes.
@@ -86,16 +92,16 @@ class Metric(torchmetrics.Metric):
 
     full_state_update = False
     reads_media: ClassVar[bool] = False
-    """Whether `test` must render for it."""
+    """If true, `test` must render for it."""
 
     def __init__(self, definitions: Mapping[str, Definition]) -> None:
         super().__init__()
         self.definitions = dict(definitions)
         self.model: str | None = None
-        """Set by `measure` to name the weights that it used."""
+        """`measure` sets this to name the weights that it used."""
         self.not_computed: dict[str, str] = {}
         self.item_values: dict[int, float] = {}
-        """By the `id` of each item, its value under the first score that `Definition.checks_confidence`."""
+        """This has each item's value, by its `id`, under the first score that `Definition.checks_confidence`."""
         self._shuffled_by: dict[str, str] = {}
         # Each row of a state starts with its owner. Those of `rows` go on with their unit and what is resampled.
         for name, state in itertools.product(definitions, ("rows", "floors", "nulls")):
@@ -106,6 +112,7 @@ class Metric(torchmetrics.Metric):
         raise NotImplementedError
 
     def update(self, pairs: Sequence[Pair], reference: Reference = Reference()) -> None:  # noqa: B008 - it is frozen
+        """Measure all pairs of one subject, and note the scores that could not be computed."""
         done = set()
         try:
             for measure in self.measure(pairs, reference):
@@ -115,6 +122,7 @@ class Metric(torchmetrics.Metric):
             self.not_computed |= {name: str(error) for name in self.definitions if name not in done}
 
     def compute(self) -> dict[str, dict[str, Any]]:
+        """Give each score over all subjects, with its interval, floors and protocol."""
         return self.scores_of(None)
 
     def scores_of(self, owners: Collection[str] | None) -> dict[str, dict[str, Any]]:
@@ -124,7 +132,10 @@ class Metric(torchmetrics.Metric):
         return {name: score for name, score in scores.items() if score}
 
     def sums(self, name: str, by_owner: bool = False, without: Collection[str] = ()) -> tuple[np.ndarray, np.ndarray]:
-        """`statistics.sums_by` the `number_of` each block, unit or owner, but for the units in ``without``."""
+        """Sum a score's rows by resampled block or unit, or else by owner, leaving out the units in ``without``.
+
+        The result is that of `statistics.sums_by`, with the `number_of` each name as its key.
+        """
         rows = self._state(f"rows_{name}", None)
         rows = rows[~np.isin(rows[:, 1], list(map(number_of, without)))]
         return statistics.sums_by(rows[:, 0 if by_owner else 2], rows[:, 3:])
@@ -138,7 +149,8 @@ class Metric(torchmetrics.Metric):
         baseline = [] if measure.baseline is None else [_as_rows(measure.baseline).sum(axis=0)]
         floors = [np.mean(sums or [0 * rows[0]], axis=0) for sums in (shuffled, baseline)]
         is_null = measure.shuffled_by != SHUFFLED and len(shuffled) == N_NULL_DRAWS
-        nulls, owner = shuffled if is_null else np.full((N_NULL_DRAWS, len(rows[0])), np.nan), keys[0][0]
+        nulls = shuffled if is_null else np.full((N_NULL_DRAWS, len(rows[0])), np.nan)
+        owner = keys[0][0]
         states = {
             "rows": np.hstack([keys, rows]),
             "floors": [[owner, *np.ravel(floors)]],
@@ -153,7 +165,8 @@ class Metric(torchmetrics.Metric):
     def _summary(self, name: str, owners: Collection[str] | None) -> dict[str, Any] | None:
         if not len(getattr(self, f"rows_{name}")) or not len(rows := self._state(f"rows_{name}", owners)):
             return None
-        definition, units = self.definitions[name], statistics.sums_by(rows[:, 2], rows[:, 3:])[1]
+        definition = self.definitions[name]
+        _, units = statistics.sums_by(rows[:, 2], rows[:, 3:])
         formula = statistics.FORMULAS[definition.formula]
         if np.isnan(value := float(formula(units.sum(axis=0)))):
             return None
@@ -162,14 +175,19 @@ class Metric(torchmetrics.Metric):
             for state in ("floors", "nulls")
         )
         methods = self._shuffled_by.get(name, SHUFFLED), definition.baseline
-        floors = {m: float(floor) for m, floor in zip(methods, formula(floor_sums), strict=True) if not np.isnan(floor)}
-        best = (min if definition.lower_is_better else max)(floors, key=floors.__getitem__, default=None)
+        floors = {
+            method: float(floor)
+            for method, floor in zip(methods, formula(floor_sums), strict=True)
+            if not np.isnan(floor)
+        }
+        best_of = min if definition.lower_is_better else max
+        floor_method = best_of(floors, key=floors.__getitem__, default=None)
         return {
             "value": value,
             "interval": statistics.interval(units, definition.formula, definition.is_rate),
             "n_units": len(units),
-            "floor": floors[best] if best else None,
-            "floor_method": best,
+            "floor": floors[floor_method] if floor_method else None,
+            "floor_method": floor_method,
             "floors": floors,
             **({} if np.isnan(null_sums).any() else statistics.against_null(value, formula(null_sums))),
             "lower_is_better": definition.lower_is_better,
@@ -178,6 +196,7 @@ class Metric(torchmetrics.Metric):
         }
 
     def model_of(self, name: str) -> str | None:
+        """Name the pretrained weights behind the score ``name``, if it used any."""
         return self.model
 
     def _state(self, name: str, owners: Collection[str] | None) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Predictions beside the truth, as metrics are given them. Pictures and frames are read only when called for."""
+"""Hold predictions beside the truth, as metrics are given them. Pictures and frames are read only on demand."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,9 +19,10 @@ MAX_CLIP_FRAMES = 48
 
 @dataclass(frozen=True)
 class Item:
-    """``owner`` is its prediction's `Pair.key`. Items of one ``unit`` are not independent of each other.
+    """An item is one thing that is scored, with the groups that it belongs to.
 
-    Nor are those of one ``block`` of a run's time. Where an item has a block, intervals resample that.
+    ``owner`` is its prediction's `Pair.key`. Items of one ``unit`` are not independent of each other, and nor are those
+    of one ``block`` of a run's time. Where an item has a block, intervals resample that.
     """
 
     owner: str
@@ -31,7 +32,7 @@ class Item:
 
 @dataclass(frozen=True)
 class Shown(Item):
-    """A true shot or a trial, beside what was decoded for most of its scans.
+    """This is a true shot or a trial, beside what was decoded for most of its scans.
 
     A blank has the one reference "". ``caption`` is empty for a decoded blank, and None where none is decoded.
     ``picture`` is a reconstruction, never a retrieved picture. Equal ``truth`` marks equal true pictures.
@@ -56,7 +57,10 @@ class Shown(Item):
 
 @dataclass(frozen=True)
 class Clip(Item):
-    """Generated frames and the true ones at the same times, each in its own size, and `MAX_CLIP_FRAMES` at most."""
+    """A clip holds generated frames and the true ones at the same times.
+
+    Each side keeps its own size, and has `MAX_CLIP_FRAMES` frames at most.
+    """
 
     frames: Frames
     true_frames: Frames
@@ -64,7 +68,9 @@ class Clip(Item):
 
 @dataclass(frozen=True)
 class Pair:
-    """One prediction beside the truth. ``cuts`` are the first scans of decoded shots, and None for a trial.
+    """A pair holds one prediction beside the truth.
+
+    ``cuts`` are the first scans of decoded shots, and None for a trial.
 
     ``captions`` are the decoded ones, scan by scan. ``splice`` is the first scan after a synthetic clip's join.
     ``scan_embeddings`` reads the decoded (n_scans, n_values) of a target, and ``centres`` the `Task.centres`.
@@ -86,16 +92,18 @@ class Pair:
 
     @property
     def key(self) -> str:
+        """Name the pair as `subject/name`, which is the owner of its items."""
         return f"{self.subject}/{self.name}"
 
     @property
     def n_scans(self) -> int:
+        """Count the scans of the run or trial."""
         return len(self.captions)
 
 
 @dataclass(frozen=True)
 class Reference:
-    """What training offers a decoder with no brain data: captions, the commonest first, and pictures.
+    """This is what training offers a decoder with no brain data: captions, the commonest first, and pictures.
 
     ``targets`` are the embedder specs of the model that decoded, by name.
     """
@@ -106,36 +114,41 @@ class Reference:
 
 
 def partners(n_items: int, budget: int = 2000) -> np.ndarray:
-    """(n_shuffles, n_items): in each shuffle, another item for each. A lone item has no shuffle.
+    """Pair each item with another one in each of several seeded shuffles, as (n_shuffles, n_items) indices.
 
-    There is at least one shuffle, and more within a ``budget`` of pairs: a small set gets every pair.
+    A lone item has no shuffle. Otherwise there is at least one, and more within a ``budget`` of pairs, so that a small
+    set gets every pair.
     """
     cycle = np.random.default_rng(0).permutation(n_items)
-    shifts = range(1, min(n_items, 1 + max(1, budget // max(1, n_items))))
-    return np.array([np.roll(cycle, -shift)[np.argsort(cycle)] for shift in shifts], int).reshape(len(shifts), n_items)
+    max_shuffles = max(1, budget // max(1, n_items))
+    shifts = range(1, min(n_items, 1 + max_shuffles))
+    orders = [np.roll(cycle, -shift)[np.argsort(cycle)] for shift in shifts]
+    return np.array(orders, int).reshape(len(shifts), n_items)
 
 
 def shuffles(items: Sequence[T], budget: int = 2000) -> list[list[T]]:
+    """List the ``items`` in each of the orders that `partners` gives, in which none keeps its place."""
     return [[items[index] for index in shuffle] for shuffle in partners(len(items), budget).tolist()]
 
 
 def captioned(pairs: Sequence[Pair]) -> list[Shown]:
-    """The shots that have a true caption and are not blank; none if no caption at all was decoded."""
+    """List the shots that have a true caption and are not blank; none if no caption at all was decoded."""
     shots = [shot for pair in pairs for shot in pair.shots if any(shot.references)]
     return shots if any(shot.caption is not None for shot in shots) else []
 
 
 def pictured(pairs: Sequence[Pair]) -> list[tuple[Shown, Picture, Picture]]:
-    """The reconstructions that have a true picture: each item, its picture and the true one."""
+    """List the reconstructions that have a true picture, each as its item, its picture and the true one."""
     return [(s, s.picture, s.true_picture) for pair in pairs for s in pair.shots if s.picture and s.true_picture]
 
 
 def evenly(n_items: int, count: int) -> list[int]:
-    """``count`` indices spread over ``n_items``, each from the middle of its share."""
+    """Choose ``count`` indices spread over ``n_items``, each from the middle of its share."""
     return ((np.arange(count) + 0.5) * n_items / count).astype(int).tolist()
 
 
 def as_frame(picture: Image.Image) -> Image.Image:
+    """Copy a picture as RGB, shrunk to at most `MAX_FRAME_SIDE` pixels a side."""
     frame = picture.convert("RGB")
     frame.thumbnail((MAX_FRAME_SIDE, MAX_FRAME_SIDE))
     return frame

@@ -1,4 +1,4 @@
-"""Putting each prediction beside the truth that it answers to."""
+"""Put each prediction beside the truth that it is scored against."""
 
 import functools
 import zipfile
@@ -28,6 +28,8 @@ MIN_BLOCKS = 12
 
 @dataclass(frozen=True)
 class Match:
+    """A match holds a prediction, its truth, the `Pair` that metrics are given, and its video or picture."""
+
     prediction: Prediction
     truth: Truth
     pair: Pair
@@ -36,7 +38,7 @@ class Match:
 
 @dataclass(frozen=True)
 class _Given:
-    """What any prediction of a folder has. All must then have it, or the hard ones could be left out."""
+    """This says what any prediction of a folder has. All must then have it, or the hard ones could be left out."""
 
     captions: bool
     media: bool
@@ -45,12 +47,15 @@ class _Given:
 def match(
     predictions: Sequence[Prediction], folder: Path, store: Store, kind: Kind
 ) -> tuple[list[Match], dict[str, list[str]]]:
-    """The predictions that may be scored, in order of name, and the others' names by the reason that they may not."""
+    """Find the truth of each prediction that may be scored.
+
+    The result is the matches in order of name, and the names of all that is left out, by the reason for it.
+    """
     truths = {(take.first.subject, take.first.name): take.first for take in takes(store.recordings(kind=kind))}
     signals = {truth.signal: truth for truth in truths.values() if truth.signal}
     matches: list[Match] = []
     left_out = defaultdict(list)
-    done, covered = set[tuple[str, str]](), set[tuple[str, str]]()
+    predicted, covered = set[tuple[str, str]](), set[tuple[str, str]]()
     given = _Given(
         captions=any(part.text is not None for p in predictions for part in (p, *p.shots)),
         media=any(map(_is_reconstruction, predictions)),
@@ -61,11 +66,11 @@ def match(
             keys = prediction.recordings
             if not truths.keys() >= set(keys):
                 raise UserError(f"it is not in {store.path}. Evaluate against the store that was decoded.")
-            if key in done:
+            if key in predicted:
                 raise UserError("it is predicted twice. Delete one line.")
-            done.add(key)
+            predicted.add(key)
             covered.update(keys, prediction.viewers.items())
-            sources = [truths[own] for own in keys]
+            sources = [truths[recording_key] for recording_key in keys]
             if prediction.signal != sources[0].signal and (other := signals.get(prediction.signal or "")):
                 raise UserError(
                     f"it was decoded from the scans that {store.path} calls {other.name!r} of {other.subject!r}. "
@@ -85,9 +90,10 @@ def match(
 
 
 def reference_of(store: Store, kind: Kind, targets: dict) -> Reference:
-    shown = Counter(store.caption(shot.stimulus) for r in store.recordings("train", kind) for shot in r.shots)
+    """Collect the training captions and pictures, from which metrics make answers that need no brain data."""
+    caption_counts = Counter(store.caption(shot.stimulus) for r in store.recordings("train", kind) for shot in r.shots)
     pictures = [partial(store.picture, index) for index in store.pictures_in("train", kind)]
-    return Reference([caption for caption, _ in shown.most_common() if caption], pictures, targets)
+    return Reference([caption for caption, _ in caption_counts.most_common() if caption], pictures, targets)
 
 
 def _truth(prediction: Prediction, sources: Sequence[Recording], store: Store) -> Truth:
@@ -111,7 +117,7 @@ def _in_blocks(matches: list[Match]) -> list[Match]:
         seconds[run.pair.subject] += run.truth.n_scans * (run.truth.tr or 0)
     block_seconds = min(MAX_BLOCK_SECONDS, max(seconds.values(), default=0) / MIN_BLOCKS)
 
-    turns: Counter[tuple[str, int, int]] = Counter()
+    occurrences: Counter[tuple[str, int, int]] = Counter()
 
     def blocked(match: Match) -> Match:
         pair, truth = match.pair, match.truth
@@ -119,11 +125,13 @@ def _in_blocks(matches: list[Match]) -> list[Match]:
             return match
         # A block is known by its time and its first stimulus, since its viewers' runs may have other names.
         firsts = truth.parts[0][0].source_offset + np.cumsum([0] + [shot.n_scans for shot in truth.shots[:-1]])
-        numbers, names = (firsts * truth.tr / block_seconds).astype(int).tolist(), dict[int, str]()
+        numbers = (firsts * truth.tr / block_seconds).astype(int).tolist()
+        names: dict[int, str] = {}
         for number, shot in zip(numbers, truth.shots, strict=True):
             if number not in names:
-                turns[pair.subject, number, shot.stimulus] += 1
-                names[number] = f"block {number}, {shot.stimulus}, {turns[pair.subject, number, shot.stimulus]}"
+                key = pair.subject, number, shot.stimulus
+                occurrences[key] += 1
+                names[number] = f"block {number}, {shot.stimulus}, {occurrences[key]}"
         blocks = [names[number] for number in numbers]
         shots = [replace(shot, block=block) for shot, block in zip(pair.shots, blocks, strict=True)]
         block_of = {shot.unit: shot.block for shot in shots}
@@ -142,8 +150,10 @@ def _pair(prediction: Prediction, truth: Truth, folder: Path, given: _Given) -> 
     texts = [text or "" for text in texts] if given.captions else texts
     decoded_at = np.repeat(np.arange(len(counts)), counts)
     shots = []
-    for shot, own in zip(truth.shots, np.split(decoded_at, cuts_of([s.n_scans for s in truth.shots])), strict=True):
-        covering, picture = int(np.bincount(own).argmax()), truth.picture_of(shot.stimulus)
+    true_cuts = cuts_of([shot.n_scans for shot in truth.shots])
+    for shot, decoded_indices in zip(truth.shots, np.split(decoded_at, true_cuts), strict=True):
+        covering = int(np.bincount(decoded_indices).argmax())
+        picture = truth.picture_of(shot.stimulus)
         stimulus = None if shot.stimulus == BLANK else store.stimuli[shot.stimulus]
         shown = Shown(
             owner,
@@ -176,7 +186,7 @@ def _pair(prediction: Prediction, truth: Truth, folder: Path, given: _Given) -> 
 
 
 def _scans_per_shot(prediction: Prediction, n_scans: int, tr: float) -> np.ndarray:
-    """Of each predicted shot, by the rule that placed the true shots."""
+    """Count the scans of each predicted shot, by the rule that placed the true shots."""
     shots = prediction.shots
     edges = np.array([shot.onset for shot in shots] + [n_scans * tr])
     ends = np.array([0] + [shot.onset + shot.duration for shot in shots])
@@ -191,22 +201,23 @@ def _scans_per_shot(prediction: Prediction, n_scans: int, tr: float) -> np.ndarr
 
 
 def _clips(prediction: Prediction, truth: Truth, video: Path | None, owner: str) -> list[Clip]:
-    """A fixed clip is scored whole, as in the papers; a run, true shot by true shot."""
+    """Divide a video into the clips to score: a fixed clip whole, as in the papers, and a run by its true shots."""
     fps, tr = prediction.fps or MOTION_FPS, truth.tr or 0
     times = (np.arange(max(1, round(truth.n_scans * tr * fps))) + 0.5) / fps
     cuts = [] if prediction.parts else cuts_of([shot.n_scans for shot in truth.shots]) * tr
     clips = []
-    for shot, own in zip(truth.shots, np.split(times, np.searchsorted(times, cuts)), strict=False):
+    for shot, shot_times in zip(truth.shots, np.split(times, np.searchsorted(times, cuts)), strict=False):
         is_blank = shot.stimulus == BLANK and not prediction.parts
-        if not is_blank and (known := list(filter(truth.has_frame, own.tolist()))):
-            chosen = [known[index] for index in evenly(len(known), min(len(known), MAX_CLIP_FRAMES))]
+        if not is_blank and (times_with_frames := list(filter(truth.has_frame, shot_times.tolist()))):
+            n_frames = len(times_with_frames)
+            chosen = [times_with_frames[index] for index in evenly(n_frames, min(n_frames, MAX_CLIP_FRAMES))]
             frames = partial(_decoded_frames, prediction, video, chosen, truth.n_scans * tr, fps)
             clips.append(Clip(owner, shot.unit, frames, partial(_true_frames, truth, chosen)))
     return clips
 
 
 def _is_reconstruction(prediction: Prediction) -> bool:
-    """Cards and retrieved pictures are framed with text, and so are stills in a video."""
+    """Tell whether the media is bare. Cards, retrieved pictures and stills in a video are framed with text."""
     if prediction.run is None:
         return bool(prediction.image) and prediction.origin in (None, *RECONSTRUCTIONS)
     shown = [shot for shot in prediction.shots if shot.text != ""] or prediction.shots
@@ -229,8 +240,9 @@ def _decoded_frames(
     prediction: Prediction, media: Path | None, times: list[float], seconds: float, fps: int
 ) -> list[Image.Image]:
     video = _reconstruction(prediction, media)
-    if abs((found := video_seconds(video)) - seconds) > max(1 / fps, 0.02 * min(seconds, 50)):
-        raise NotComputed(f"{video.name} lasts {found:g} s, and its shots {seconds:g} s. Save it at the right rate.")
+    duration = video_seconds(video)
+    if abs(duration - seconds) > max(1 / fps, 0.02 * min(seconds, 50)):
+        raise NotComputed(f"{video.name} lasts {duration:g} s, and its shots {seconds:g} s. Save it at the right rate.")
     return list(map(as_frame, frames_at(video, times)))
 
 

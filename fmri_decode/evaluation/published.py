@@ -1,4 +1,4 @@
-"""Papers' own scores, and which of them may stand beside a result of ours."""
+"""Choose which of the papers' own scores may stand beside a result of ours."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,22 +11,20 @@ from fmri_decode.errors import UserError
 
 def published_rows(name: str, results: Sequence[Mapping[str, Any]], scores: Sequence[str]) -> dict[str, Any]:
     """Give the `source`, the `rows` that share the test set and a protocol with the ``results``, and `notes`."""
-    table, ours = yaml.safe_load(Path(__file__).with_name("papers.yaml").read_bytes())[name], results[0]
+    table = yaml.safe_load(Path(__file__).with_name("papers.yaml").read_bytes())[name]
+    ours = results[0]
     if "test_set" not in ours:
         raise UserError("--papers needs to know the test set, which these scores do not say. Run `evaluate` again.")
     if not _agrees(ours["test_set"], table["test_set"]):
         raise UserError(f"--papers {name} is for {table['described']}, and these scores are not. Leave it out.")
-    changed = {score for own in results for score in own["changed_protocols"]} & set(scores)
+    changed = {score for result in results for score in result["changed_protocols"]} & set(scores)
     rows, notes = {}, []
     for method, row in table["rows"].items():
         if not _agrees(ours["test_set"], row.get("test_set", {})):
             notes.append(f"{method} is left out, as its clips have another length.")
             continue
         comparable = {score: value for score, value in row["scores"].items() if score in set(scores) - changed}
-        if (
-            "frame_ssim" in comparable
-            and f"at {row.get('frames')} pixels" not in ours["overall"]["frame_ssim"]["protocol"]
-        ):
+        if "frame_ssim" in comparable and not _has_frame_size(ours["overall"]["frame_ssim"], row.get("frames")):
             del comparable["frame_ssim"]
             notes.append(
                 f"{method}'s frame_ssim is left out, as its frames are {row.get('frames', 'of unknown size')}."
@@ -39,6 +37,11 @@ def published_rows(name: str, results: Sequence[Mapping[str, Any]], scores: Sequ
     if any(reason != "unlabelled" for reason in ours["left_out"]):
         notes.append("Part of the test set was not scored here.")
     return {"source": table["source"], "rows": rows, "notes": notes}
+
+
+def _has_frame_size(score: Mapping[str, Any], size: str | None) -> bool:
+    """Tell whether a score is of frames of this ``size``, which only the text of its protocol records."""
+    return f"at {size} pixels" in score["protocol"]
 
 
 def _agrees(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:

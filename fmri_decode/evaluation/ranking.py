@@ -1,4 +1,4 @@
-"""Where the true stimulus ranks among the others, for decoded scans as they are and moved in time."""
+"""Find where the true stimulus ranks among the others, for decoded scans as they are and moved in time."""
 
 import torch
 from torch import Tensor
@@ -47,7 +47,8 @@ def rival_counts(
 
     def running_sums(columns: Tensor) -> Tensor:
         """Sum the rows' scores twice around the circle, so that any span is a difference of two sums."""
-        return pad(linear(decoded, directions[columns]).double().repeat(2, 1).cumsum(dim=0), (0, 0, 1, 0))
+        scores = linear(decoded, directions[columns]).double()
+        return pad(scores.repeat(2, 1).cumsum(dim=0), (0, 0, 1, 0))
 
     true = torch.zeros(starts.shape, dtype=torch.float64)
     for columns in passes:

@@ -1,4 +1,4 @@
-"""The regions of interest that `--rois` names."""
+"""Read the regions of interest that `--rois` names."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -48,7 +48,8 @@ def region_voxels(rois: Sequence[str], store: Store) -> dict[str, dict[str, np.n
         for path in paths:
             with located(f"subject {subject!r}"):
                 labels, names, _ = read_named_atlas(path, layout)
-            is_mask, labels = len(np.unique(labels[labels > 0])) == 1, labels.ravel()[layout.indices]
+            is_mask = len(np.unique(labels[labels > 0])) == 1
+            labels = labels.ravel()[layout.indices]
             for label in np.unique(labels[labels > 0]).tolist():
                 by_file = is_mask and (subject not in atlases or len(paths) > 1)
                 name = names.get(label, _stem(path).stem if by_file else str(label))

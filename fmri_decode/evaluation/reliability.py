@@ -1,4 +1,4 @@
-"""Whether a decoder is right more often when it is confident."""
+"""Check whether a decoder is right more often when it is confident."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -23,12 +23,13 @@ def reliability(
     shots = [shot for pair in pairs for shot in pair.shots if shot.confidence is not None]
     order = np.argsort([shot.confidence or 0 for shot in shots], kind="stable")
     groups = {
-        name: [shots[i] for i in own.tolist()] for name, own in zip(THIRDS, np.array_split(order, 3), strict=True)
+        name: [shots[i] for i in members.tolist()]
+        for name, members in zip(THIRDS, np.array_split(order, 3), strict=True)
     }
     groups |= {
         name: [s for s in shots if s.supported is mark] for name, mark in (("supported", True), ("unsupported", False))
     }
-    return [_row(name, own, pixcorr, ranks) for name, own in groups.items() if own]
+    return [_row(name, members, pixcorr, ranks) for name, members in groups.items() if members]
 
 
 def word_reliability(pairs: Sequence[Pair]) -> list[dict[str, Any]]:
@@ -53,4 +54,6 @@ def _row(name: str, shots: Sequence[Shown], pixcorr: Mapping[str, float], ranks:
         "rank_accuracy": [ranks[id(shot)] for shot in shots if id(shot) in ranks],
         "pixcorr": [pixcorr[shot.owner] for shot in shots if shot.owner in pixcorr],
     }
-    return {"group": name, "n": len(shots)} | {key: fmean(own) if own else None for key, own in columns.items()}
+    return {"group": name, "n": len(shots)} | {
+        key: fmean(values) if values else None for key, values in columns.items()
+    }

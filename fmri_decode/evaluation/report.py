@@ -1,6 +1,5 @@
-"""`report.html`, and the files that it shows. It needs no network."""
+"""Write `report.html`, which needs no network, and the files that it shows."""
 
-import base64
 import io
 import itertools
 import json
@@ -14,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from fmri_decode.evaluation.importance import ImportanceMap
-from fmri_decode.evaluation.pages import render_page
+from fmri_decode.evaluation.pages import data_url, render_page
 from fmri_decode.evaluation.pair import Shown
 from fmri_decode.evaluation.pairing import Match
 from fmri_decode.evaluation.side_by_side import write_grid, write_side_by_side
@@ -57,7 +56,10 @@ def write_report(
     maps: Sequence[ImportanceMap],
     related: Mapping[str, Path],
 ) -> None:
-    """``of_pairs`` has each prediction's own scores. The random examples have a fixed seed."""
+    """Write the report into ``folder``, with random, best and worst examples.
+
+    ``of_pairs`` has each prediction's own scores. The random examples have a fixed seed.
+    """
     unit = results["unit"]
     groups = {"random": random.Random(0).sample(matches, min(len(matches), N_RANDOM[unit]))}
     lead = next((name for name in (*RANKED_BY, *of_pairs) if name in of_pairs), None)
@@ -87,7 +89,7 @@ def write_report(
         headline=[name for name in HEADLINE if name in results["overall"]] or list(results["overall"])[:4],
         related=[_related(title, path, folder) for title, path in related.items()],
         loss_weights=model.loss_weights,
-        maps=[_saved_map(folder, found) for found in maps],
+        maps=[_saved_map(folder, importance) for importance in maps],
     )
 
 
@@ -111,17 +113,19 @@ def _run(match: Match, video: Path) -> dict[str, Any]:
         first = next((index for index, (_, caption) in enumerate(true) if caption != ""), 0)
         middle = sum(seconds for seconds, _ in true[:first]) + true[first][0] / 2
         poster = _jpeg(next(frames_at(video, [middle])))
-    kinds = list(dict.fromkeys(words(caption) for _, caption in true + decoded if caption))
+    distinct_captions = list(dict.fromkeys(words(caption) for _, caption in true + decoded if caption))
+
+    def hue(caption: str) -> int:
+        # Equal captions share a hue, and the golden angle keeps others apart.
+        return round(137.5 * distinct_captions.index(words(caption)))
+
     return {
         "video": match.media and video.name,
         "poster": poster,
         "seconds": truth.n_scans * tr,
-        # Equal captions share a hue, and the golden angle keeps others apart.
         "timelines": {
-            title: [
-                (seconds, caption, caption and round(137.5 * kinds.index(words(caption)))) for seconds, caption in own
-            ]
-            for title, own in (("true", true), ("decoded", decoded))
+            title: [(seconds, caption, caption and hue(caption)) for seconds, caption in timeline]
+            for title, timeline in (("true", true), ("decoded", decoded))
         },
         "trust": [(shot.duration, shot) for shot in match.prediction.shots if shot.confidence is not None],
         "worded": _worded_shots(match),
@@ -150,22 +154,23 @@ def _thumbnail(picture: Image.Image) -> str:
 
 def _jpeg(picture: Image.Image) -> str:
     picture.save(file := io.BytesIO(), "JPEG", quality=88)
-    return _data_address(file, "jpeg")
+    return data_url("jpeg", file)
 
 
-def _saved_map(folder: Path, found: ImportanceMap) -> dict[str, Any]:
-    stem = f"importance-{safe_name(found.subject)}"
+def _saved_map(folder: Path, importance: ImportanceMap) -> dict[str, Any]:
+    stem = f"importance-{safe_name(importance.subject)}"
     files = [f"{stem}.npy"]
-    np.save(folder / files[0], found.values.astype(np.float32))
-    if found.image:
-        files.append(f"{stem}.nii.gz" if hasattr(found.image, "affine") else f"{stem}.dscalar.nii")
-        found.image.to_filename(folder / files[-1])
-    if found.regions:
+    np.save(folder / files[0], importance.values.astype(np.float32))
+    if importance.image:
+        files.append(f"{stem}.nii.gz" if hasattr(importance.image, "affine") else f"{stem}.dscalar.nii")
+        importance.image.to_filename(folder / files[-1])
+    if importance.regions:
         files.append(f"{stem}.json")
-        write_json(folder / files[-1], found.regions)
-    found.figure.savefig(file := io.BytesIO(), format="png", dpi=110)
-    return {"subject": found.subject, "picture": _data_address(file, "png"), "files": files, "regions": found.regions}
-
-
-def _data_address(file: io.BytesIO, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+        write_json(folder / files[-1], importance.regions)
+    importance.figure.savefig(file := io.BytesIO(), format="png", dpi=110)
+    return {
+        "subject": importance.subject,
+        "picture": data_url("png", file),
+        "files": files,
+        "regions": importance.regions,
+    }

@@ -1,4 +1,4 @@
-"""Running metrics over pairs: the one path behind `test`, `evaluate` and `score`."""
+"""Run metrics over pairs. This is the one path behind `test`, `evaluate` and `score`."""
 
 import gc
 from collections import defaultdict
@@ -27,10 +27,11 @@ class Fold(NamedTuple):
 
 @dataclass
 class Scores:
-    """Each mapping is by score, and ``subjects`` first by subject. ``not_applicable`` names whole metrics.
+    """This holds all that the metrics gave for a set of pairs.
 
-    ``of_pairs`` has each prediction's own value by `Pair.key`, and ``units`` what paired tests need. ``of_items``
-    is as `Metric.item_values`.
+    Each mapping is by score, and ``subjects`` first by subject. ``not_applicable`` names whole metrics. ``of_pairs``
+    has each prediction's own value by `Pair.key`, and ``units`` what paired tests need. ``of_items`` is as
+    `Metric.item_values`.
     """
 
     overall: dict[str, Score] = field(default_factory=dict)
@@ -43,11 +44,14 @@ class Scores:
     units: dict[str, dict[str, Any]] = field(default_factory=dict)
     without_excluded: dict[str, float] = field(default_factory=dict)
     changed_protocols: list[str] = field(default_factory=list)
-    """The scores of the metrics that were given options."""
+    """These are the scores of the metrics that were given options."""
 
 
 def complete_metrics(specs: Sequence[registry.Spec]) -> list[dict[str, Any]]:
-    """Checked before any work. `all` stands for each registered metric that is not named beside it."""
+    """Check the metrics' specs and fill in their defaults, so that a mistake shows before any work.
+
+    `all` stands for each registered metric that is not named beside it.
+    """
     named = [registry.complete("metric", spec) for spec in specs if spec != "all"]
     others = registry.entries("metric").keys() - {spec["name"] for spec in named} if "all" in specs else ()
     return named + [registry.complete("metric", name) for name in registry.entries("metric") if name in others]
@@ -75,7 +79,8 @@ def score_pairs(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded
         if not (overall := metric.compute()) and not metric.not_computed:
             scores.not_applicable.append(spec["name"])
         scores.overall |= overall
-        scores.changed_protocols += list(overall) if spec != registry.complete("metric", spec["name"]) else []
+        if spec != registry.complete("metric", spec["name"]):
+            scores.changed_protocols += list(overall)
         scores.of_items = metric.item_values | scores.of_items
         for subject, subject_pairs in subjects.items():
             scores.subjects[subject] |= metric.scores_of([pair.key for pair in subject_pairs])
@@ -104,5 +109,8 @@ def _keep_details(scores: Scores, metric: Metric, name: str, owners: dict[int, s
     scores.units[name]["owners"] = keys.astype(int).tolist()
     values = zip(keys.tolist(), statistics.FORMULAS[formula](sums).tolist(), strict=True)
     scores.of_pairs[name] = {owners[key]: value for key, value in values if not np.isnan(value)}
-    if excluded and not np.isnan(rest := statistics.FORMULAS[formula](metric.sums(name, without=excluded)[1].sum(0))):
-        scores.without_excluded[name] = float(rest)
+    if excluded:
+        _, remaining_sums = metric.sums(name, without=excluded)
+        remaining_score = statistics.FORMULAS[formula](remaining_sums.sum(0))
+        if not np.isnan(remaining_score):
+            scores.without_excluded[name] = float(remaining_score)

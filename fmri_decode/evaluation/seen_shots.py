@@ -1,4 +1,4 @@
-"""Parting the shots of a film that training showed from those that a headline score may rest on."""
+"""Separate the shots of a film that training showed from those that a headline score may rest on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +18,10 @@ def parted(match: Match, seen: Mapping[tuple[str, str], Sequence[Span]]) -> tupl
     for run, first, n_scans in truth.parts:
         spans = [*seen.get((run.subject, run.name), ()), *match.prediction.seen_seconds.get(run.name, ())]
         middles = (first + np.arange(n_scans) + 0.5) * (run.tr or 0)
-        is_seen.append(np.any([np.zeros(n_scans, bool), *((middles >= a) & (middles < b) for a, b in spans)], axis=0))
+        in_any_span = np.zeros(n_scans, bool)
+        for start, stop in spans:
+            in_any_span |= (middles >= start) & (middles < stop)
+        is_seen.append(in_any_span)
     by_shot = np.split(np.concatenate(is_seen), cuts_of([shot.n_scans for shot in truth.shots]))
     is_new = np.array([not scans.any() for scans in by_shot])
     if is_new.all():

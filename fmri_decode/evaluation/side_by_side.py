@@ -1,4 +1,4 @@
-"""True beside decoded, as a video or a picture."""
+"""Draw what was shown beside what was decoded, as a video or a picture."""
 
 import itertools
 import math
@@ -19,7 +19,7 @@ GRID_COLUMNS, GRID_GAP, GRID_SCALE = 3, 48, 0.6
 
 
 def write_grid(matches: Sequence[Match], out: Path) -> None:
-    """Each trial's true picture on the left of the decoded one."""
+    """Write a grid of trials, with each true picture on the left of the decoded one."""
     cells = []
     for match in matches:
         assert match.media is not None
@@ -39,7 +39,8 @@ def write_grid(matches: Sequence[Match], out: Path) -> None:
 def write_side_by_side(match: Match, decoded: Path, out: Path) -> None:
     """Put what was shown on the left of the ``decoded`` video. Beside stills it is a still; beside motion it moves."""
     truth, shots = match.truth, match.prediction.shots
-    fps, tr, simulated = match.prediction.fps or 3 * bool(match.pair.clips), truth.tr or 0, truth.store.simulated
+    fps = match.prediction.fps or (3 if match.pair.clips else 0)
+    tr, simulated = truth.tr or 0, truth.store.simulated
     end = truth.n_scans * tr
     onsets = [shot.onset for shot in truth.parts[0][0].shots] if not match.prediction.parts else np.arange(0, end, tr)
     cuts = np.arange(0, end, 1 / fps) if fps else [shot.onset for shot in shots]

@@ -1,4 +1,4 @@
-"""Scores from additive statistics, and their uncertainty.
+"""Compute scores from additive statistics, and their uncertainty.
 
 Every score is a formula of column sums over items, so units can be resampled or swapped by adding rows.
 """
@@ -20,7 +20,7 @@ EXTREME_RATE = 0.25
 
 
 def ratio(sums: np.ndarray) -> np.ndarray:
-    """Of the first column to the second, along the last axis; NaN where the second is 0."""
+    """Divide the first column by the second, along the last axis. The result is NaN where the second is 0."""
     return np.divide(sums[..., 0], sums[..., 1], out=np.full(sums.shape[:-1], np.nan), where=sums[..., 1] != 0)
 
 
@@ -30,7 +30,7 @@ FORMULAS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"ratio": ratio} | {
 
 
 def sums_by(keys: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted distinct (n,) ``keys``, and the sum of the (n, k) ``rows`` of each."""
+    """Give the sorted distinct (n,) ``keys``, and the sum of the (n, k) ``rows`` of each."""
     distinct, index = np.unique(keys, return_inverse=True)
     sums = np.zeros((len(distinct), rows.shape[1]))
     np.add.at(sums, index, rows)
@@ -38,10 +38,13 @@ def sums_by(keys: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 
 def interval(units: np.ndarray, formula: str, is_rate: bool = False) -> list[float] | None:
-    """The 95% bootstrap interval, from (n_units, k) sums. That of a rate is widened where the bootstrap fails."""
+    """Give a score's 95% bootstrap interval from (n_units, k) sums, widened for a rate where the bootstrap fails."""
     draws = np.concatenate([FORMULAS[formula](counts @ units) for counts in resamples(len(units))])
     bounds = percentiles(draws, len(units))
-    if formula != "ratio" or len(units := units[units[:, 1] > 0]) < MIN_UNITS:
+    if formula != "ratio":
+        return bounds
+    units = units[units[:, 1] > 0]
+    if len(units) < MIN_UNITS:
         return bounds
     is_all_or_nothing = np.isin(ratio(units), (0, 1)).all()
     if is_all_or_nothing or (is_rate and is_extreme(float(ratio(units.sum(axis=0))))):
@@ -50,15 +53,20 @@ def interval(units: np.ndarray, formula: str, is_rate: bool = False) -> list[flo
 
 
 def is_extreme(rate: float) -> bool:
+    """Tell whether a rate is so near 0 or 1 that a bootstrap cannot be trusted."""
     return min(rate, 1 - rate) < EXTREME_RATE
 
 
 def widened(bounds: list[float] | None, others: list[float]) -> list[float]:
+    """Give the smallest interval that holds both of two. The first may be None."""
     return others if bounds is None else [min(bounds[0], others[0]), max(bounds[1], others[1])]
 
 
 def unseen_share(n_units: int) -> float:
-    """Give the highest share of cases, at 95%, that ``n_units`` draws could all have missed."""
+    """Give the highest share of cases, at 95%, that ``n_units`` draws could all have missed.
+
+    It is the p that solves (1 - p) ** n_units = 0.025.
+    """
     return 1 - 0.025 ** (1 / n_units)
 
 
@@ -77,7 +85,9 @@ def _rate_bounds(units: np.ndarray) -> list[float]:
 
 
 def paired_test(a: np.ndarray, b: np.ndarray, formula: str, is_rate: bool = False) -> tuple[list[float] | None, float]:
-    """The interval of score ``a`` minus score ``b``, and its two-sided p-value, from the same (n_units, k).
+    """Give the interval of score ``a`` minus score ``b``, and its two-sided p-value.
+
+    Both are (n_units, k) sums over the same units.
 
     The test swaps the two sides within units: in every way if there are at most `N_DRAWS`, and else at random.
     """
@@ -88,10 +98,11 @@ def paired_test(a: np.ndarray, b: np.ndarray, formula: str, is_rate: bool = Fals
     else:
         rng = np.random.default_rng(0)
         swaps = (rng.integers(2, size=(DRAWS_PER_PASS, n_units)) for _ in range(5 * N_DRAWS // DRAWS_PER_PASS))
-    moved = np.concatenate([swap @ (b - a) for swap in swaps])
-    gaps = np.abs(score(a.sum(0) + moved) - score(b.sum(0) - moved))
-    n_extreme = np.count_nonzero(~(gaps < abs(score(a.sum(0)) - score(b.sum(0))) - 1e-12))
-    p = n_extreme / len(gaps) if is_exact else (n_extreme + 1) / (len(gaps) + 1)
+    swapped_sums = np.concatenate([swap @ (b - a) for swap in swaps])
+    null_differences = np.abs(score(a.sum(0) + swapped_sums) - score(b.sum(0) - swapped_sums))
+    observed = abs(score(a.sum(0)) - score(b.sum(0)))
+    n_extreme = np.count_nonzero(~(null_differences < observed - 1e-12))  # a NaN counts as extreme
+    p = n_extreme / len(null_differences) if is_exact else (n_extreme + 1) / (len(null_differences) + 1)
     bounds = percentiles(draws, n_units)
     if is_rate and n_units >= MIN_UNITS and (bounds is None or is_extreme(float(score(a.sum(0) + b.sum(0))))):
         # Two methods may differ on cases that the sample missed.
@@ -101,29 +112,37 @@ def paired_test(a: np.ndarray, b: np.ndarray, formula: str, is_rate: bool = Fals
 
 
 def against_null(value: float, null: np.ndarray) -> dict[str, float]:
-    """Give the one-sided p-value of a score that should be high, and the 95th percentile of its ``null`` draws."""
+    """Give the one-sided p-value of a score that should be high, and the 95th percentile of its ``null`` draws.
+
+    p = (1 + the number of draws at least as high) / (1 + the number of draws).
+    """
     n_as_high = np.count_nonzero(null >= value - 1e-12)
     return {"p": (int(n_as_high) + 1) / (len(null) + 1), "chance_95": float(np.quantile(null, 0.95))}
 
 
 def holm(p_values: list[float]) -> list[float]:
-    """Corrected for their number, by Holm's method."""
+    """Correct p-values for their number, by Holm's method.
+
+    The i-th smallest of m is multiplied by m - i + 1, raised to the largest result before it, and capped at 1.
+    """
     order = np.argsort(p_values)
     corrected = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
     return corrected.clip(max=1)[np.argsort(order)].tolist()
 
 
 def resamples(n_units: int, seed: int = 0) -> Iterator[np.ndarray]:
-    """Blocks of (draws, n_units): how often each unit is drawn with replacement."""
+    """Yield blocks of (n_draws, n_units) bootstrap counts: how often each unit is drawn with replacement."""
     rng = np.random.default_rng(seed)
     for _ in range(N_DRAWS // DRAWS_PER_PASS):
         yield rng.multinomial(n_units, np.full(n_units, 1 / n_units), DRAWS_PER_PASS).astype(float)
 
 
 def percentiles(draws: np.ndarray, n_units: int) -> list[float] | None:
-    """Hesterberg's expanded percentiles, which widen a small sample's interval as Student's t does.
+    """Give Hesterberg's expanded percentiles, which widen a small sample's 95% interval as Student's t does.
 
-    None with fewer than `MIN_UNITS`, or if all units agree: the bootstrap would then claim certainty.
+    For n units, each tail holds Phi(t * sqrt(n / (n - 1))) of the draws, where t is the 2.5% quantile of Student's t
+    with n - 1 degrees of freedom. The result is None with fewer than `MIN_UNITS`, or if all units agree: the bootstrap
+    would then claim certainty.
     """
     if n_units < MIN_UNITS or np.nanmax(draws) - np.nanmin(draws) < 1e-9:
         return None

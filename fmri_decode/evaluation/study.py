@@ -1,4 +1,4 @@
-"""SynMind's two-alternative human study: making its page, and scoring what participants send back."""
+"""Make the page of SynMind's two-alternative human study, and score what participants send back."""
 
 import hashlib
 import random
@@ -47,7 +47,10 @@ class _Response(pydantic.BaseModel):
 
 
 def make_study(first: Path, second: Path, true: Path, out: Path, trials: int) -> None:
-    """``out``/page is for participants. Which picture is whose is only in ``out``/key.json."""
+    """Write a blind study in which people choose between two methods' reconstructions.
+
+    ``out``/page is for participants. Which picture is whose is only in ``out``/key.json.
+    """
     if trials < 1:
         raise UserError(f"--trials is {trials}. It must be at least 1.")
     require_empty(out)
@@ -56,13 +59,14 @@ def make_study(first: Path, second: Path, true: Path, out: Path, trials: int) ->
 
 
 def _write_study(first: Path, second: Path, true: Path, out: Path, trials: int) -> None:
-    (a, truths), (b, _) = _reconstructions(first, true), _reconstructions(second, true)
-    names = paired(a, b, first, second)
+    first_pictures, truths = _reconstructions(first, true)
+    second_pictures, _ = _reconstructions(second, true)
+    names = paired(first_pictures, second_pictures, first, second)
     (out / "page" / "pictures").mkdir(parents=True)
     items = []
     for name in progress(names, "Copying pictures", "stimulus"):
         item = {"name": name}
-        for role, pictures in (("true", truths), ("first", a), ("second", b)):
+        for role, pictures in (("true", truths), ("first", first_pictures), ("second", second_pictures)):
             # One size, one format and a random name, so that nothing but its content tells a picture's method.
             picture = ImageOps.pad(pictures[name](), (SIDE, SIDE), color="gray")
             item[role] = f"{secrets.token_hex(8)}.jpg"
@@ -79,30 +83,33 @@ def _write_study(first: Path, second: Path, true: Path, out: Path, trials: int) 
 
 
 def score_study(study: Path, responses: Sequence[Path]) -> dict[str, Any]:
-    """A participant who fails any sentinel is left out whole. ``responses`` are files, or folders of them."""
+    """Give the share of choices that preferred the first method, with its interval.
+
+    A participant who fails any sentinel is left out whole. ``responses`` are files, or folders of them.
+    """
     key = read_json(study / KEY_FILE, "Give the folder that `decode-cli study make` wrote.")
     files = [file for path in responses for file in (list_files(path, [".json"]).values() if path.is_dir() else [path])]
     files = [file for file in files if file.resolve() != (study / KEY_FILE).resolve()]
-    seen: dict[str, Path] = {}
+    file_of: dict[str, Path] = {}
     excluded, choices = {}, []
     for file in files:
         response = _read_response(file, key)
-        if response.participant in seen:
-            raise UserError(f"{file} and {seen[response.participant]} are from one participant. Remove one.")
-        seen[response.participant] = file
-        own, sentinels = [], []
+        if response.participant in file_of:
+            raise UserError(f"{file} and {file_of[response.participant]} are from one participant. Remove one.")
+        file_of[response.participant] = file
+        trial_choices, sentinels = [], []
         for answer in response.answers:
             item, chosen = key["items"][answer.item], getattr(answer, answer.chosen)
             if item["true"] in (answer.left, answer.right):
                 sentinels.append(chosen == item["true"])
             else:
-                own.append((response.participant, item["stimulus"], chosen == item["first"]))
-        if len(own) != key["trials"] or len(sentinels) < max(1, key["trials"] // key["sentinel_every"]):
+                trial_choices.append((response.participant, item["stimulus"], chosen == item["first"]))
+        if len(trial_choices) != key["trials"] or len(sentinels) < max(1, key["trials"] // key["sentinel_every"]):
             excluded[str(file)] = "incomplete"
         elif not all(sentinels):
             excluded[str(file)] = "failed a sentinel"
         else:
-            choices += own
+            choices += trial_choices
     if not choices:
         raise UserError(f"no participant is left of {len(files)} ({dict(Counter(excluded.values()))}). Collect more.")
     people, stimuli, preferred = map(np.array, zip(*choices, strict=True))
@@ -122,16 +129,17 @@ def score_study(study: Path, responses: Sequence[Path]) -> dict[str, Any]:
 
 
 def _reconstructions(folder: Path, true: Path) -> tuple[Pictures, Pictures]:
-    """By name: a method's pictures, and the true ones."""
+    """Give a method's pictures and the true ones, each by name."""
     if true.is_dir():
         drawn, known = list_files(folder, PICTURE_SUFFIXES), list_files(true, PICTURE_SUFFIXES)
         names = paired(drawn, known, folder, true)
-        return {n: partial(read_picture, drawn[n]) for n in names}, {n: partial(read_picture, known[n]) for n in names}
+        pictures: Pictures = {name: partial(read_picture, drawn[name]) for name in names}
+        return pictures, {name: partial(read_picture, known[name]) for name in names}
     from fmri_decode.evaluation.pair import pictured
     from fmri_decode.evaluation.pairing import match
 
     matches, _ = match(read_predictions(folder), folder, Store(true), "trials")
-    if not (cases := pictured([found.pair for found in matches])) or not all(found.media for found in matches):
+    if not (cases := pictured([matched.pair for matched in matches])) or not all(matched.media for matched in matches):
         raise UserError(
             f"{folder / FILE_NAME} lacks drawn or generated pictures of the test trials. Use another renderer."
         )
@@ -154,7 +162,10 @@ def _read_response(file: Path, key: dict[str, Any]) -> _Response:
 
 
 def _crossed_interval(people: np.ndarray, stimuli: np.ndarray, preferred: np.ndarray) -> list[float] | None:
-    """Both vary, so each draw weighs a choice by how often its participant and its stimulus were drawn."""
+    """Give the 95% interval of the preferred share, by resampling both participants and stimuli.
+
+    Each draw weighs a choice by how often its participant and its stimulus were drawn.
+    """
     rows, columns = (np.unique(values, return_inverse=True)[1] for values in (people, stimuli))
     draws = zip(statistics.resamples(rows.max() + 1, 0), statistics.resamples(columns.max() + 1, 1), strict=True)
     outcomes = np.stack([preferred, np.ones(len(preferred))], axis=1)

@@ -1,1 +1,1 @@
-"""Frozen models behind small interfaces. None is an nn.Module, so none can enter a checkpoint."""
+"""This package puts frozen models behind small interfaces. None is an nn.Module, so none can enter a checkpoint."""

@@ -1,4 +1,4 @@
-"""Finding out whether a declared model can be had, and downloading it. Nothing is loaded."""
+"""Find out whether a declared model can be had, and download it. Nothing is loaded."""
 
 import urllib.request
 from pathlib import Path

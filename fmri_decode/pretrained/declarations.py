@@ -15,7 +15,7 @@ Options = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class PretrainedModel:
-    """A model that a plug-in loads.
+    """This declares a model that a plug-in loads.
 
     Args:
         name: A hub name, a local folder or file, or the https address of one file.

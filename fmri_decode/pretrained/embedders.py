@@ -1,4 +1,4 @@
-"""What turns captions or pictures into training targets."""
+"""Define embedders, which turn captions or pictures into training targets."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,30 +17,33 @@ Output = Literal["pooled", "tokens"]
 
 
 class Embedder:
-    """Plug-in kind `embedder`. Constructing one loads nothing, so that a cached target costs no memory."""
+    """This is the base of the plug-in kind `embedder`, which turns stimuli into training targets.
+
+    Constructing one loads nothing, so that a cached target costs no memory.
+    """
 
     modality: ClassVar[Literal["text", "image", "video"]]
     device = torch.device("cpu")
 
     def identity(self) -> dict[str, Any]:
-        """All that the output depends on besides the input (model, revision, preprocessing), as JSON values."""
+        """Give all that the output depends on besides the input (model, revision, preprocessing), as JSON values."""
         raise NotImplementedError
 
     def embed(self, items: Sequence[Any]) -> np.ndarray:
-        """(len(items), ...) float32, for strings, PIL pictures or lists of frames. No item may affect another."""
+        """Embed strings, PIL pictures or lists of frames as (len(items), ...) float32. No item may affect another."""
         raise NotImplementedError
 
     def source(self) -> str:
-        """What a score cites as its model."""
+        """Name the model, for a score to cite."""
         return type(self).__name__
 
     def n_truncated(self, items: Sequence[Any]) -> int:
-        """How many of the items are too long to be embedded whole."""
+        """Count the items that are too long to be embedded whole."""
         return 0
 
 
 class PretrainedEmbedder(Embedder):
-    """One whose output depends on a model and ``options`` alone. The revision covers its preprocessing files too."""
+    """This embedder's output depends on a model and ``options`` alone. The revision covers its preprocessing too."""
 
     def __init__(self, model: str, revision: str | None, **options: Any) -> None:
         self.model, self.revision, self._options = model, revision, options
@@ -53,17 +56,17 @@ class PretrainedEmbedder(Embedder):
 
 
 class Drawable(Embedder):
-    """An embedder of pictures that can be run backwards."""
+    """This is an embedder of pictures that can be run backwards."""
 
     modality = "image"
 
     def draw(self, values: np.ndarray) -> list[Image.Image]:
-        """The pictures of (n, ...) embeddings."""
+        """Turn (n, ...) embeddings back into pictures."""
         raise NotImplementedError
 
 
 class PixelEmbedder(Drawable):
-    """The picture itself, as (3, size, size) values from 0 to 1."""
+    """Use the picture itself, as (3, size, size) values from 0 to 1."""
 
     def __init__(self, *, size: PositiveInt = 48) -> None:
         self.size = size
@@ -85,26 +88,31 @@ def preferred_target(embedders: Mapping[str, Embedder], modality: str) -> str | 
 
 
 def pixels_of(pictures: Sequence[Image.Image], size: int, resampling: Image.Resampling) -> Tensor:
-    """(n, 3, size, size) from 0 to 1. A picture that is not square is stretched, so that none of it is lost."""
+    """Resize pictures to (n, 3, size, size) values from 0 to 1.
+
+    A picture that is not square is stretched, so that none of it is lost.
+    """
     resized = np.stack([np.asarray(picture.resize((size, size), resampling)) for picture in pictures])
     return torch.from_numpy(resized).permute(0, 3, 1, 2) / 255
 
 
 def as_in_mindeye2(pictures: Sequence[Image.Image], size: int) -> Tensor:
-    """`pixels_of` as MindEye2 scores them: through 256 pixels, under a torchvision that did not antialias."""
+    """Give what `pixels_of` does, but resized as MindEye2 scores: through 256 pixels, with no antialiasing."""
     tensors = (torch.from_numpy(np.array(picture)).permute(2, 0, 1)[None] / 255 for picture in pictures)
     pixels = torch.cat([torch.nn.functional.interpolate(x, (256, 256), mode="bilinear") for x in tensors])
     return torch.nn.functional.interpolate(pixels, (size, size), mode="bilinear").contiguous()
 
 
 def pictures_of(pixels: Tensor) -> list[Image.Image]:
-    """The inverse of `pixels_of`, clipping to its range."""
+    """Turn (n, 3, height, width) values into pictures, clipping them to the range from 0 to 1."""
     levels = (pixels.float().clamp(0, 1) * 255).round().byte()
     return [Image.fromarray(picture) for picture in levels.permute(0, 2, 3, 1).cpu().numpy()]
 
 
 def patch_tokens(states: Tensor, grid: int | None) -> Tensor:
-    """(n, side x side, width) from a (n, width, side, side) map, or from tokens that start with class tokens.
+    """Give (n, side x side, width) patch tokens from a vision encoder's states.
+
+    ``states`` is a (n, width, side, side) map, or tokens that start with class tokens.
 
     ``grid`` averages the map down to that side.
     """

@@ -1,4 +1,4 @@
-"""The five networks that reconstructions are scored in, with the weights and sizes that MindEye2 uses."""
+"""Load the five networks that reconstructions are scored in, with the weights and sizes that MindEye2 uses."""
 
 import json
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ SWAV = "https://dl.fbaipublicfiles.com/deepcluster/swav_800ep_pretrain.pth.tar"
 
 @dataclass
 class FeatureNetwork:
-    """``source`` names the weights."""
+    """This runs a frozen network on pictures resized to ``side`` pixels. ``source`` names its weights."""
 
     network: nn.Module
     side: int
@@ -39,31 +39,35 @@ class FeatureNetwork:
     normalisation: tuple[Sequence[float], Sequence[float]] = IMAGENET
 
     def __call__(self, pictures: Sequence[Image.Image], device: torch.device) -> list[Tensor]:
-        """Each output, as (len(pictures), ...)."""
+        """Give each of the network's outputs, as (len(pictures), ...)."""
         pixels = as_in_mindeye2(pictures, self.side).to(device)
         output = self.network.eval().to(device)(functional.normalize(pixels, *map(list, self.normalisation)))
         return list(output.values()) if isinstance(output, dict) else [output]
 
 
 def alexnet(weights: str | None) -> FeatureNetwork:
+    """Load AlexNet, to give the outputs of its layers 2 and 5."""
     return _torchvision(models.alexnet(), ["features.4", "features.11"], 256, weights, ALEXNET)
 
 
 def effnet(weights: str | None) -> FeatureNetwork:
+    """Load EfficientNet-B1, to give its pooled features."""
     return _torchvision(models.efficientnet_b1(), ["avgpool"], 255, weights, EFFNET)
 
 
 def swav(weights: str | None) -> FeatureNetwork:
+    """Load SwAV's ResNet-50, to give its pooled features."""
     return _torchvision(models.resnet50(), ["avgpool"], 224, weights, SWAV)
 
 
 def inception(weights: str | None) -> FeatureNetwork:
+    """Load Inception v3, to give its pooled features."""
     network = models.inception_v3(aux_logits=False, transform_input=True, init_weights=False)
     return _torchvision(network, ["avgpool"], 342, weights, INCEPTION)
 
 
 def clip(weights: str | None) -> FeatureNetwork:
-    """Only the vision tower is ever in memory."""
+    """Load CLIP, to give its projected image embedding. Only the vision tower is ever in memory."""
     model = weights or CLIP
     folder = hub.snapshot(model, None, ["open_clip_config.json", "open_clip_model.safetensors"])
     with hub.loading(model, "open_clip"), safe_open(folder / "open_clip_model.safetensors", "pt") as file:

@@ -1,4 +1,4 @@
-"""Finding a pretrained model, by hub name or folder, at one exact revision."""
+"""Find and load a pretrained model, by hub name or folder, at one exact revision."""
 
 import functools
 import hashlib
@@ -25,7 +25,7 @@ MODEL_FILES = {".json", ".jinja", ".txt", ".model", ".safetensors", ".bin"}
 
 
 def resolve(model: str, revision: str | None) -> tuple[str, str]:
-    """A hub name with its commit, or an absolute folder with a digest of its files."""
+    """Identify a model exactly: as a hub name and its commit, or an absolute folder and a digest of its files."""
     folder = Path(model).expanduser()
     if not folder.is_dir():
         return model, _commit(model, revision)
@@ -41,7 +41,7 @@ def resolve(model: str, revision: str | None) -> tuple[str, str]:
 
 
 def source(model: str, revision: str | None) -> str:
-    """The name and revision, for a result to cite."""
+    """Give a model's name and revision, for a result to cite."""
     name, revision = resolve(model, revision)
     return f"{Path(name).name if Path(name).is_dir() else name}@{revision}"
 
@@ -52,7 +52,10 @@ def download_path(url: str) -> Path:
 
 
 def download(url: str) -> Path:
-    """A file in torch's cache, fetched unless HF_HUB_OFFLINE is set. A hash in its name is checked."""
+    """Give a file's path in torch's cache, and fetch it if it is not there, unless HF_HUB_OFFLINE is set.
+
+    A hash in its name is checked.
+    """
     path = download_path(url)
     if path.exists():
         return path
@@ -71,7 +74,7 @@ def download(url: str) -> Path:
 
 
 def snapshot(model: str, revision: str | None, patterns: list[str]) -> Path:
-    """A folder with the model's files that match ``patterns``."""
+    """Give a folder with the model's files that match ``patterns``."""
     model, revision = resolve(model, revision)
     if Path(model).is_dir():
         return Path(model)
@@ -80,7 +83,7 @@ def snapshot(model: str, revision: str | None, patterns: list[str]) -> Path:
 
 
 def pinned(spec: dict[str, Any]) -> dict[str, Any]:
-    """A plug-in's spec with its ``model`` and ``revision`` options, if it has them, made exact."""
+    """Give a plug-in's spec with its ``model`` and ``revision`` options, if it has them, made exact."""
     if "model" not in spec or "revision" not in spec:
         return spec
     model, revision = resolve(spec["model"], spec["revision"])
@@ -89,6 +92,7 @@ def pinned(spec: dict[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def loading(model: str, loader: str) -> Iterator[None]:
+    """Turn a library's failure to load ``model`` into a `UserError` that names both."""
     try:
         yield
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
@@ -99,7 +103,7 @@ def loading(model: str, loader: str) -> Iterator[None]:
 
 
 def load(loader: Any, model: str, revision: str | None, **options: Any) -> Any:
-    """``loader.from_pretrained`` at the resolved revision."""
+    """Call ``loader.from_pretrained`` at the resolved revision, without trusting remote code."""
     import transformers  # here, since it takes seconds and most users of this module load no network
 
     model, revision = resolve(model, revision)

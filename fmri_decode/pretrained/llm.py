@@ -1,4 +1,4 @@
-"""A frozen chat model that answers from soft tokens (MindShot section 3.3)."""
+"""Run a frozen chat model that answers from soft tokens (MindShot section 3.3)."""
 
 import copy
 from collections.abc import Sequence
@@ -20,7 +20,9 @@ SHOTS_PER_ROW = 16
 
 
 class LanguageModel:
-    """The dialogue is: ``system``; the user's ``instruction`` followed by the soft tokens; the answer.
+    """This is a frozen chat model that writes a caption from soft tokens, which are vectors in place of words.
+
+    The dialogue is: ``system``; the user's ``instruction`` followed by the soft tokens; the answer.
 
     Training and decoding both go through `_prompt`. What precedes the soft tokens is the same for every shot,
     so it runs once and is reused as a cache, unless adapters change it at every step.
@@ -68,11 +70,16 @@ class LanguageModel:
         self._opening: Any = None
 
     def answer(self, caption: str) -> list[int]:
-        """A caption's tokens and the end token. Text that looks like a control token stays text."""
+        """Give a caption's tokens and the end token. Text that looks like a control token stays text."""
         return [*self.tokenizer.encode(caption, add_special_tokens=False, split_special_tokens=True), self.end]
 
     def loss(self, prefix: Tensor, answers: Sequence[Sequence[int]]) -> Tensor:
-        """Eq. 2, as the mean over answer tokens, given (n, n_tokens, width) soft tokens."""
+        """Give the answers' cross-entropy after (n, n_tokens, width) soft tokens (MindShot's Eq. 2).
+
+        It is the mean over all answer tokens of -log p(token
+
+        prompt, soft tokens, the answer's earlier tokens).
+        """
         with self._precision(prefix):
             total = sum(
                 self._packed_loss(prefix[start : start + SHOTS_PER_ROW], answers[start : start + SHOTS_PER_ROW])
@@ -81,7 +88,7 @@ class LanguageModel:
         return total / torch.tensor(sum(map(len, answers)))
 
     def _packed_loss(self, prefix: Tensor, answers: Sequence[Sequence[int]]) -> Tensor:
-        """The summed loss of dialogues laid end to end in one row, which spends nothing on padding."""
+        """Sum the loss of dialogues laid end to end in one row, which spends nothing on padding."""
         prompts, cache = self._prompt(prefix), copy.deepcopy(self._opening)
         device, n_opening = prompts.device, len(self._cached)
         tokens = [torch.tensor(answer, device=device) for answer in answers]
@@ -89,13 +96,13 @@ class LanguageModel:
         position = torch.cat([torch.arange(len(part), device=device) for part in parts])
         dialogue = (position == 0).cumsum(0)
         # Each token sees the opening and the earlier tokens of its own dialogue.
-        hidden = (dialogue[:, None] != dialogue) | (position[:, None] < position)
+        is_masked = (dialogue[:, None] != dialogue) | (position[:, None] < position)
         if self.every_layer:
             self._add_to_cache(prefix.flatten(0, 1)[None], cache)
             soft_dialogue = dialogue.unique().repeat_interleave(prefix.shape[1])
-            hidden = torch.cat([dialogue[:, None] != soft_dialogue, hidden], dim=1)
-        mask = torch.zeros(len(position), n_opening + hidden.shape[1], device=device)
-        mask[:, n_opening:].masked_fill_(hidden, -torch.inf)
+            is_masked = torch.cat([dialogue[:, None] != soft_dialogue, is_masked], dim=1)
+        mask = torch.zeros(len(position), n_opening + is_masked.shape[1], device=device)
+        mask[:, n_opening:].masked_fill_(is_masked, -torch.inf)
         logits = self.network(
             inputs_embeds=torch.cat(parts)[None],
             attention_mask=mask[None, None],
@@ -107,7 +114,7 @@ class LanguageModel:
 
     @torch.no_grad()
     def generate(self, prefix: Tensor, max_tokens: int) -> list[str]:
-        """The greedy answer for each of (n, n_tokens, width) soft tokens."""
+        """Write the greedy answer for each row of (n, n_tokens, width) soft tokens."""
         answers: list[list[int]] = [[] for _ in prefix]
         open_rows = torch.arange(len(prefix), device=prefix.device)
         with self._precision(prefix):
@@ -120,19 +127,19 @@ class LanguageModel:
             for _ in range(max_tokens):
                 output = self.network(inputs_embeds=inputs, position_ids=positions, cache=cache, logits_to_keep=1)
                 tokens = output.logits[:, 0].argmax(1)
-                going = (tokens != self.end).nonzero()[:, 0]
-                if not len(going):
+                unfinished = (tokens != self.end).nonzero()[:, 0]
+                if not len(unfinished):
                     break
-                if len(going) < len(tokens):
-                    cache.batch_select_indices(going)
-                open_rows, tokens = open_rows[going], tokens[going]
+                if len(unfinished) < len(tokens):
+                    cache.batch_select_indices(unfinished)
+                open_rows, tokens = open_rows[unfinished], tokens[unfinished]
                 for row, token in zip(open_rows.tolist(), tokens.tolist(), strict=True):
                     answers[row].append(token)
                 inputs, positions = self._embed(tokens[:, None]), positions[:, -1:] + 1
         return [" ".join(self.tokenizer.decode(a, skip_special_tokens=True).split()) for a in answers]
 
     def _prompt(self, prefix: Tensor) -> Tensor:
-        """The prompt's embeddings from where the cache `_opening` ends."""
+        """Give the prompt's embeddings from where the cache `_opening` ends."""
         device = prefix.device
         if self._opening is None or self._embed.weight.device != device:
             # Validation may come first, and tensors made in inference mode could not be used in training.

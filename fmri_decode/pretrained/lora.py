@@ -1,4 +1,4 @@
-"""Low-rank adapters on a frozen network, through peft."""
+"""Add low-rank adapters to a frozen network, through peft."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Which of a model's files are loaded, and which of those a folder lacks."""
+"""Work out which of a model's files are loaded, and which of those a folder lacks."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Embedders on open_clip, whose models are hub repositories or folders with an open_clip_config.json."""
+"""Embed with open_clip, whose models are hub repositories or folders with an open_clip_config.json."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -42,7 +42,7 @@ class _OpenClipEmbedder(PretrainedEmbedder):
 
 
 class OpenClipTextEmbedder(_OpenClipEmbedder):
-    """An open_clip model's text embedding, L2-normalised, or its last layer's tokens.
+    """Use an open_clip model's text embedding, L2-normalised, or its last layer's tokens.
 
     Args:
         model: A hub name or folder.
@@ -83,12 +83,12 @@ class OpenClipTextEmbedder(_OpenClipEmbedder):
         return (output["text_intermediates"][0] if self._output == "tokens" else output["text_features"]).cpu().numpy()
 
     def n_truncated(self, items: Sequence[str]) -> int:
-        roomy = self._tokenizer(list(items), context_length=self._tokenizer.context_length + 1)
-        return int((roomy[:, -1] != self._tokenizer([""])[0, -1]).sum())
+        one_token_longer = self._tokenizer(list(items), context_length=self._tokenizer.context_length + 1)
+        return int((one_token_longer[:, -1] != self._tokenizer([""])[0, -1]).sum())
 
 
 class OpenClipImageEmbedder(_OpenClipEmbedder):
-    """An open_clip model's image embedding, L2-normalised, or its last layer's patches.
+    """Use an open_clip model's image embedding, L2-normalised, or its last layer's patches.
 
     Args:
         model: A hub name or folder.

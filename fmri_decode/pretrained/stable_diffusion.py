@@ -1,4 +1,4 @@
-"""A Stable Diffusion pipeline: its text encoder and VAE as embedders, and its sampler."""
+"""Use a Stable Diffusion pipeline: its text encoder and VAE as embedders, and its sampler for pictures."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -20,11 +20,12 @@ SD_1_4 = "CompVis/stable-diffusion-v1-4"
 
 
 def load_vae(model: str, revision: str | None) -> Any:
+    """Load the frozen variational autoencoder (VAE) of a diffusers pipeline."""
     return hub.load_frozen(AutoencoderKL, model, revision, subfolder="vae")
 
 
 class PromptEmbedder(PretrainedEmbedder):
-    """The tokens that a Stable Diffusion pipeline is conditioned on for a caption: 77 x 768 for version 1."""
+    """Use the tokens that a Stable Diffusion pipeline is conditioned on for a caption: 77 x 768 for version 1."""
 
     modality = "text"
 
@@ -55,7 +56,7 @@ class PromptEmbedder(PretrainedEmbedder):
 
 
 class VaeEmbedder(PretrainedEmbedder, Drawable):
-    """The scaled mode of a Stable Diffusion pipeline's VAE: 4 x 64 x 64 for a picture stretched to 512."""
+    """Use the scaled mode of a Stable Diffusion pipeline's VAE: 4 x 64 x 64 for a picture stretched to 512."""
 
     def __init__(self, *, model: str = SD_1_4, revision: str | None = None, size: PositiveInt = 512) -> None:
         super().__init__(model, revision, size=size)
@@ -78,13 +79,12 @@ class VaeEmbedder(PretrainedEmbedder, Drawable):
     @torch.no_grad()
     def draw(self, values: np.ndarray) -> list[Image.Image]:
         vae = self._vae.to(self.device)
-        return pictures_of(
-            vae.decode(torch.from_numpy(values).to(self.device) / vae.config.scaling_factor).sample / 2 + 0.5
-        )
+        latents = torch.from_numpy(values).to(self.device) / vae.config.scaling_factor
+        return pictures_of(vae.decode(latents).sample / 2 + 0.5)
 
 
 class StableDiffusion:
-    """Generates from text tokens in place of a prompt."""
+    """This generates pictures from text tokens in place of a prompt."""
 
     def __init__(self, model: str, revision: str | None, device: torch.device) -> None:
         # The safety checker would put black pictures among the results, to be scored as if they were decoded.
@@ -107,7 +107,7 @@ class StableDiffusion:
         strength: float,
         negative_prompt: str,
     ) -> list[Image.Image]:
-        """One picture per row of (n, n_tokens, width), from noise or from ``starts`` noised by ``strength``."""
+        """Generate a picture per row of (n, n_tokens, width), from noise or from ``starts`` noised by ``strength``."""
         options = {
             "prompt_embeds": torch.from_numpy(tokens).to(self._device),
             "negative_prompt": [negative_prompt] * len(tokens),

@@ -1,4 +1,4 @@
-"""Embedders on transformers: plain text or vision encoders, and either half of a CLIP.
+"""Embed with transformers: plain text or vision encoders, and either half of a CLIP.
 
 transformers takes seconds to import, so that waits for the first embedding. Decoding only constructs these classes.
 """
@@ -27,10 +27,10 @@ class _TransformersEmbedder(PretrainedEmbedder):
 
     @torch.no_grad()
     def _run(self, inputs: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """The last hidden states and, of a CLIP, the projected embedding."""
+        """Give the last hidden states and, of a CLIP, the projected embedding."""
         network, inputs = self._network.to(self.device), inputs.to(self.device)
-        if half := getattr(network, f"get_{self.modality}_features", None):
-            output = half(**inputs)
+        if clip_tower := getattr(network, f"get_{self.modality}_features", None):
+            output = clip_tower(**inputs)
             return output.last_hidden_state, output.pooler_output
         if network.main_input_name not in inputs:
             raise UserError(f"{self.model} is not a {self.modality} encoder. Name one that is.")
@@ -38,7 +38,7 @@ class _TransformersEmbedder(PretrainedEmbedder):
 
 
 class TextEmbedder(_TransformersEmbedder):
-    """A transformers text encoder's last layer.
+    """Embed captions with a transformers text encoder's last layer.
 
     Args:
         model: A hub name or folder.
@@ -85,7 +85,7 @@ class TextEmbedder(_TransformersEmbedder):
 
 
 class ImageEmbedder(_TransformersEmbedder):
-    """A transformers vision encoder's last layer.
+    """Embed pictures with a transformers vision encoder's last layer.
 
     Args:
         model: A hub name or folder.
@@ -124,4 +124,5 @@ class ImageEmbedder(_TransformersEmbedder):
 
 
 def count_longer(tokenizer: Any, texts: Sequence[str], n_tokens: int) -> int:
+    """Count the texts that have more than ``n_tokens`` tokens."""
     return sum(len(ids) > n_tokens for ids in tokenizer(list(texts), verbose=False)["input_ids"])

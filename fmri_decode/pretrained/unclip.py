@@ -1,4 +1,4 @@
-"""MindEye2's SDXL unCLIP, which draws a picture from its 256 x 1664 bigG tokens."""
+"""Run MindEye2's SDXL unCLIP, which draws a picture from its 256 x 1664 bigG tokens."""
 
 import re
 from collections.abc import Sequence
@@ -46,7 +46,10 @@ STEPS, GUIDANCE, OFFSET_NOISE = 38, 5.0, 0.04
 
 
 class UnClip:
-    """``checkpoint`` is the published file, downloaded if None. ``unet`` and ``vae`` override its layer sizes."""
+    """This generates pictures from CLIP image tokens, with MindEye2's unCLIP model.
+
+    ``checkpoint`` is the published file, downloaded if None. ``unet`` and ``vae`` override its layer sizes.
+    """
 
     def __init__(self, checkpoint: str | None, unet: dict[str, Any], vae: dict[str, Any], device: torch.device) -> None:
         path = Path(checkpoint) if checkpoint else availability.download(PUBLISHED)
@@ -61,7 +64,7 @@ class UnClip:
 
     @torch.no_grad()
     def generate(self, tokens: np.ndarray, seeds: Sequence[int]) -> list[Image.Image]:
-        """One picture per row of (n, n_tokens, width), sampled as MindEye2 does."""
+        """Generate one picture per row of (n, n_tokens, width), sampled as MindEye2 does."""
         device, n, side = self.unet.device, len(tokens), self.unet.config.sample_size
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
         scheduler = EulerDiscreteScheduler(1000, 0.00085, 0.012, "scaled_linear", timestep_spacing="trailing")
@@ -78,8 +81,10 @@ class UnClip:
         for timestep in scheduler.timesteps:
             scaled = scheduler.scale_model_input(latents, timestep).repeat(2, 1, 1, 1)
             with torch.autocast(device.type, enabled=device.type == "cuda"):
-                free, led = self.unet(scaled, timestep, conditions, added_cond_kwargs=added).sample.float().chunk(2)
-            latents = scheduler.step(free + GUIDANCE * (led - free), timestep, latents).prev_sample
+                predicted = self.unet(scaled, timestep, conditions, added_cond_kwargs=added).sample.float()
+            unconditional, conditional = predicted.chunk(2)
+            guided = unconditional + GUIDANCE * (conditional - unconditional)
+            latents = scheduler.step(guided, timestep, latents).prev_sample
         return pictures_of(0.8 * self.vae.decode(latents / self.vae.config.scaling_factor).sample + 0.2)
 
 

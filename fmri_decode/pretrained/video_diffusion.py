@@ -1,4 +1,4 @@
-"""ModelScope's text-to-video model, from its UNet, VAE and scheduler. diffusers has deprecated its pipeline class."""
+"""Run ModelScope's text-to-video model from its UNet, VAE and scheduler, since diffusers deprecated its pipeline."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -24,7 +24,7 @@ Sampler = Literal["ddim", "dpm"]
 
 
 class VideoLatentEmbedder(PretrainedEmbedder):
-    """A shot's central frames through a pipeline's VAE, as (4, n_frames, height / 8, width / 8).
+    """Encode a shot's central frames with a pipeline's VAE, as (4, n_frames, height / 8, width / 8).
 
     Frames are 1/3 s apart. Those of a shorter shot, or a still picture, are repeated.
     """
@@ -63,7 +63,10 @@ class VideoLatentEmbedder(PretrainedEmbedder):
 
 
 class VideoDiffusion:
-    """The UNet is loaded at once, and the parts that only rendering needs when they are first used."""
+    """This is a frozen video diffusion model, which gives a training loss and generates frames.
+
+    The UNet is loaded at once, and the parts that only rendering needs when they are first used.
+    """
 
     def __init__(self, model: str, revision: str | None) -> None:
         self._source = model, revision
@@ -77,7 +80,11 @@ class VideoDiffusion:
         return load_vae(*self._source)
 
     def noise_errors(self, tokens: Tensor, latents: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """(n,) mean squared errors at random steps, for (n, n_tokens, width) and (n, 4, n_frames, height, width)."""
+        """Give the UNet's (n,) mean squared errors in denoising each shot at a random step.
+
+        ``tokens`` is (n, n_tokens, width), and ``latents`` is (n, 4, n_frames, height, width). The error is against the
+        added noise, or against the velocity for a model that predicts that.
+        """
         device = latents.device
         steps = torch.randint(len(self._schedule), (len(latents),), generator=generator).to(device)
         noise = torch.randn(latents.shape, generator=generator).to(device)
@@ -109,29 +116,29 @@ class VideoDiffusion:
         sampler: Sampler,
         window: int,
     ) -> Iterator[Image.Image]:
-        """One shot of (width, height) from (n_tokens, width) tokens, on their device.
+        """Generate one shot's frames from (n_tokens, width) tokens, on their device. ``size`` is (width, height).
 
         More frames than ``window`` are denoised together, through half-overlapping windows whose predictions are
         averaged, so that a long shot stays one shot.
         """
         device = tokens.device
         unet, vae = self.unet.to(device), self._vae.to(device)
-        scheduler = (DDIMScheduler if sampler == "ddim" else DPMSolverMultistepScheduler).from_config(
-            self._schedule.config
-        )
+        scheduler_class = DDIMScheduler if sampler == "ddim" else DPMSolverMultistepScheduler
+        scheduler = scheduler_class.from_config(self._schedule.config)
         scheduler.set_timesteps(steps, device)
-        shrink = 2 ** (len(vae.config.block_out_channels) - 1)
-        shape = (1, unet.config.in_channels, n_frames, size[1] // shrink, size[0] // shrink)
+        vae_scale = 2 ** (len(vae.config.block_out_channels) - 1)
+        shape = (1, unet.config.in_channels, n_frames, size[1] // vae_scale, size[0] // vae_scale)
         latents = torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(device)
-        last = max(0, n_frames - window)
-        windows = [slice(start, start + window) for start in sorted({*range(0, last, max(1, window // 2)), last})]
+        last_start = max(0, n_frames - window)
+        starts = sorted({*range(0, last_start, max(1, window // 2)), last_start})
+        windows = [slice(start, start + window) for start in starts]
         for step in scheduler.timesteps:
             total, count = torch.zeros_like(latents), latents.new_zeros(n_frames, 1, 1)
             for frames in windows:
                 with torch.autocast(device.type, enabled=device.type == "cuda"):
                     both = unet(latents[:, :, frames].repeat(2, 1, 1, 1, 1), step, torch.stack([negative, tokens]))
-                free, led = both.sample.float().chunk(2)
-                total[:, :, frames] += free + guidance * (led - free)
+                unconditional, conditional = both.sample.float().chunk(2)
+                total[:, :, frames] += unconditional + guidance * (conditional - unconditional)
                 count[frames] += 1
             latents = scheduler.step(total / count, step, latents).prev_sample
         for frame in latents.unbind(dim=2):

@@ -1,4 +1,4 @@
-"""A frozen vision-language model."""
+"""Ask a frozen vision-language model about pictures."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,7 +14,7 @@ from fmri_decode.pretrained import hub
 
 
 class VisionLanguageModel:
-    """Answers greedily, on a GPU if there is one."""
+    """This answers questions about pictures greedily, on a GPU if there is one."""
 
     def __init__(self, model: str, revision: str | None, local_rank: int = 0) -> None:
         self._name, self._revision = model, revision
@@ -27,19 +27,25 @@ class VisionLanguageModel:
         self._network.to("cuda" if has_gpu else "cpu")
 
     def caption(self, pictures: Sequence[Image.Image], question: str, max_tokens: int) -> list[str]:
-        """A chat model is asked ``question``. A plain captioner, such as BLIP-2, is given the picture alone."""
+        """Write a caption for each picture.
+
+        A chat model is asked ``question``. A plain captioner, such as BLIP-2, is given the picture alone.
+        """
         if getattr(self._processor, "chat_template", None):
             return self.chat(pictures, [[question]] * len(pictures), max_tokens)
-        images, words = self._parts
-        pixels = images(list(pictures), return_tensors="pt").to(self._network.device, self._network.dtype)
-        return _decoded(words, self._network.generate(**pixels, max_new_tokens=max_tokens, do_sample=False))
+        image_processor, tokenizer = self._parts
+        pixels = image_processor(list(pictures), return_tensors="pt").to(self._network.device, self._network.dtype)
+        return _decoded(tokenizer, self._network.generate(**pixels, max_new_tokens=max_tokens, do_sample=False))
 
     @cached_property
     def _parts(self) -> list[Any]:
         return [hub.load(loader, self._name, self._revision) for loader in (AutoImageProcessor, AutoTokenizer)]
 
     def chat(self, pictures: Sequence[Image.Image], dialogues: Sequence[Sequence[str]], max_tokens: int) -> list[str]:
-        """The next answer in each dialogue, whose turns alternate from the user's. The first comes with the picture."""
+        """Give the next answer in each dialogue.
+
+        Turns alternate from the user's, whose first comes with the picture.
+        """
         if not getattr(self._processor, "chat_template", None):
             raise UserError(f"{self._name} has no chat template. Name an instruction-tuned vision-language model.")
         prompts = [

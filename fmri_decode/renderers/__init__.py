@@ -1,1 +1,1 @@
-"""Decoded shots to pictures and video."""
+"""This package turns decoded shots into pictures and video."""

@@ -1,4 +1,4 @@
-"""Caption cards."""
+"""Render decoded captions as cards of text."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from fmri_decode.renderers.renderer import StillRenderer
 
 
 class CardRenderer(StillRenderer):
-    """Shows each decoded caption as text."""
+    """Show each decoded caption as text."""
 
     origin = "card"
 

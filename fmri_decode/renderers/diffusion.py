@@ -1,4 +1,4 @@
-"""SynMind's semantic-aware renderer."""
+"""Generate pictures as SynMind's semantic-aware renderer does."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ from fmri_decode.renderers.renderer import RenderContext, StillRenderer
 
 
 class DiffusionRenderer(StillRenderer):
-    """Generates with Stable Diffusion from decoded tokens or a caption, starting at noise or at a decoded picture.
+    """Generate with Stable Diffusion from decoded tokens or a caption, starting at noise or at a decoded picture.
 
     Args:
         target: A name under `model.targets`, whose embedder is `prompt`. Its pipeline is the generator.
@@ -89,8 +89,8 @@ class DiffusionRenderer(StillRenderer):
             return models
         if issubclass(registry.lookup("embedder", start["name"]), Drawable):
             return models + models_of("embedder", start, config)
-        own = options["unclip"]
-        return [*models, PretrainedModel(str(Path(own).expanduser().absolute())) if own else PUBLISHED]
+        unclip = options["unclip"]
+        return [*models, PretrainedModel(str(Path(unclip).expanduser().absolute())) if unclip else PUBLISHED]
 
     def pictures(self, shots: Sequence[DecodedShot]) -> Sequence[Image.Image]:
         seeds = [shot.seed for shot in shots]

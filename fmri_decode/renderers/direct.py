@@ -1,4 +1,4 @@
-"""Pictures that the model draws itself."""
+"""Render pictures that the model draws itself."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from fmri_decode.renderers.renderer import RenderContext, StillRenderer
 
 
 class DirectRenderer(StillRenderer):
-    """Shows the decoded pixels or VAE latent, at the training pictures' size; caption cards if there were none.
+    """Show the decoded pixels or VAE latent at the training pictures' size, or caption cards if there were none.
 
     Args:
         target: A name under `model.targets`, whose embedder is `pixels` or `vae`.

@@ -1,4 +1,4 @@
-"""The frame that stills and caption cards are shown in."""
+"""Draw the frame that stills and caption cards are shown in."""
 
 import functools
 import textwrap
@@ -17,11 +17,12 @@ HEADER, FOOTER, MARGIN = 32, 72, 12
 
 
 def heading(origin: str, supported: bool | None) -> str:
+    """Choose a panel's heading, which says where its picture came from or that it is unsupported."""
     return "UNSUPPORTED: a guess" if supported is False else HEADINGS[origin]
 
 
 def panel(picture: Image.Image | None, caption: str | None, origin: str, simulated: bool) -> Image.Image:
-    """A picture above its caption or, with none, the caption as a card. An empty caption is a blank shot."""
+    """Draw a picture above its caption or, with none, the caption as a card. An empty caption is a blank shot."""
     width, height = SIZE
     image = Image.new("RGB", SIZE, (16, 16, 20))
     pen = ImageDraw.Draw(image)

@@ -1,4 +1,4 @@
-"""The folder of predictions and of their evaluation, which is never overwritten unasked."""
+"""Manage the folder of predictions and of their evaluation, which is never overwritten unasked."""
 
 import hashlib
 import json
@@ -57,30 +57,34 @@ def prediction_folder(out: Path, overwrite: bool, job: list[object]) -> Iterator
 
 
 def earlier_evaluation(folder: Path, subjects: Sequence[str] = ()) -> list[Path]:
-    """The files that `evaluate` wrote into ``folder``, its scores last. Others' files of those names are refused."""
+    """List the files that `evaluate` wrote into ``folder``, its scores last.
+
+    Others' files of those names are refused.
+    """
     try:
         results = json.loads((folder / METRICS_FILE).read_bytes())
-        subjects, is_own = [*subjects, *results["subjects"]], "fingerprint" in results["store"]
+        subjects, is_evaluated = [*subjects, *results["subjects"]], "fingerprint" in results["store"]
     except (FileNotFoundError, ValueError, KeyError, TypeError):
-        is_own = False
+        is_evaluated = False
     maps = [
         f"importance-{safe_name(s)}.{suffix}" for s in subjects for suffix in ("npy", "nii.gz", "dscalar.nii", "json")
     ]
     names = [*dict.fromkeys(maps), "report.html", "grid.png", UNITS_FILE, METRICS_FILE]
-    found = [*folder.glob("side-by-side-[0-9]*.mp4"), *filter(Path.exists, map(folder.joinpath, names))]
-    if found and not is_own:
+    files = [*folder.glob("side-by-side-[0-9]*.mp4"), *filter(Path.exists, map(folder.joinpath, names))]
+    if files and not is_evaluated:
         raise UserError(
-            f"{found[-1]} is not from `decode-cli evaluate`, which writes a file of that name. Move it away."
+            f"{files[-1]} is not from `decode-cli evaluate`, which writes a file of that name. Move it away."
         )
-    return found
+    return files
 
 
 def _results_in(out: Path) -> list[Path]:
-    found = [*earlier_evaluation(out), *out.glob(MODEL_FILE)]
+    """List the files of earlier predictions in ``out`` and of their evaluation, which overwriting removes."""
+    files = [*earlier_evaluation(out), *out.glob(MODEL_FILE)]
     if (out / FILE_NAME).is_file():
         predictions = read_predictions(out)
         media = [out / name for p in predictions if (name := p.video or p.image)]
         embeddings = [out / p.embeddings for p in predictions if p.embeddings]
         named = {path.resolve() for path in (*media, *embeddings, *(e.with_name(CENTRES_FILE) for e in embeddings))}
-        found += [out / FILE_NAME, *(path for path in named if path.is_relative_to(out))]
-    return found
+        files += [out / FILE_NAME, *(path for path in named if path.is_relative_to(out))]
+    return files

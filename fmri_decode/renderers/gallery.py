@@ -1,4 +1,4 @@
-"""Showing the nearest training picture, where no generator is at hand."""
+"""Show the nearest training picture, where no generator is at hand."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +21,7 @@ TIE_BREAK = 1e-3
 
 
 class GalleryRenderer(StillRenderer):
-    """Shows the nearest training picture, marked as retrieved; caption cards if training had no pictures."""
+    """Show the nearest training picture, marked as retrieved, or caption cards if training had no pictures."""
 
     origin = "retrieved"
     needs_training_pictures = True
@@ -65,14 +65,15 @@ class GalleryRenderer(StillRenderer):
         return self._store.picture(stimulus.picture)
 
     def _cosines(self, store: Store, embedder: Embedder, query: np.ndarray) -> np.ndarray:
-        """The query against each candidate; -1 for one without the caption that the embedder needs."""
+        """Give the query's cosine with each candidate, or -1 for one without the caption that the embedder needs."""
         if embedder not in self._tables:
             table = TargetTable(store, self._shown, embedder, self._context.cache_dir, first_caption_only=True)
             values = table.read(range(len(table))).flatten(1).numpy() if table.rows else np.zeros((0, query.size))
             rows = np.array([table.rows.get(stimulus, -1) for stimulus in self._candidates])
             self._tables[embedder] = values / np.linalg.norm(values, axis=1, keepdims=True), rows
         values, rows = self._tables[embedder]
-        return np.append(values @ query.ravel() / np.linalg.norm(query), -1)[rows]
+        cosines = values @ query.ravel() / np.linalg.norm(query)
+        return np.append(cosines, -1)[rows]
 
 
 def _open_gallery(context: RenderContext) -> Store | None:

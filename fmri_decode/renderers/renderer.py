@@ -1,4 +1,4 @@
-"""What every renderer provides."""
+"""Define what every renderer provides."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,10 @@ from fmri_decode.renderers.video import FPS, description, stills, write_video
 
 @dataclass(frozen=True)
 class RenderContext:
-    """``embedders`` are the model's targets. ``gallery`` is a store named by the user, to retrieve from."""
+    """This is what a renderer is told about the trained model and the data.
+
+    ``embedders`` are the model's targets. ``gallery`` is a store named by the user, to retrieve from.
+    """
 
     provenance: Provenance
     embedders: dict[str, Embedder]
@@ -32,12 +35,12 @@ class RenderContext:
 
 
 class Renderer:
-    """Plug-in kind `renderer`, constructed with a `RenderContext`."""
+    """This is the base of the plug-in kind `renderer`, which is constructed with a `RenderContext`."""
 
     batch_size = 1
     draws: ClassVar[bool] = True
     needs_training_pictures: ClassVar[bool] = False
-    """Whether it has only caption cards to show if training had no pictures."""
+    """If true, it has only caption cards to show if training had no pictures."""
 
     @classmethod
     def needed_targets(cls, options: Mapping[str, Any]) -> list[str]:
@@ -49,7 +52,7 @@ class Renderer:
         raise NotImplementedError
 
     def picture(self, shot: DecodedShot) -> Image.Image | None:
-        """One bare picture of a shot that is not blank, if the renderer has one to give."""
+        """Give one bare picture of a shot that is not blank, if the renderer has one to give."""
         return None
 
 
@@ -68,7 +71,7 @@ def build_renderer(
 
 
 class NoRenderer(Renderer):
-    """Draws nothing, so that `predict` writes only captions and embeddings."""
+    """Draw nothing, so that `predict` writes only captions and embeddings."""
 
     draws = False
 
@@ -77,7 +80,7 @@ class NoRenderer(Renderer):
 
 
 class StillRenderer(Renderer):
-    """Shows one still per shot, for the shot's decoded duration. A trial's reconstruction is saved bare."""
+    """Show one still per shot, for the shot's decoded duration. A trial's reconstruction is saved bare."""
 
     origin: ClassVar[Origin]
 
@@ -85,7 +88,7 @@ class StillRenderer(Renderer):
         self._simulated = context.simulated
 
     def pictures(self, shots: Sequence[DecodedShot]) -> Sequence[Image.Image | None]:
-        """For up to `batch_size` shots, none of them blank: a picture each, or None for a caption card."""
+        """Give a picture, or None for a caption card, for each of up to `batch_size` shots. None of them is blank."""
         raise NotImplementedError
 
     def render(self, samples: Sequence[Decoded], paths: Sequence[Path]) -> None:
@@ -97,9 +100,8 @@ class StillRenderer(Renderer):
             if sample.tr is None:
                 save_picture(next(frames), path, self._simulated)
             else:
-                write_video(
-                    path, stills(frames, [shot.n_scans * sample.tr for shot in sample.shots]), FPS, self._simulated
-                )
+                durations = [shot.n_scans * sample.tr for shot in sample.shots]
+                write_video(path, stills(frames, durations), FPS, self._simulated)
 
     def picture(self, shot: DecodedShot) -> Image.Image | None:
         return self.pictures([shot])[0]
@@ -115,6 +117,7 @@ class StillRenderer(Renderer):
 
 
 def save_picture(picture: Image.Image, path: Path, simulated: bool) -> None:
+    """Save a PNG whose metadata says that it was decoded, and whether from simulated fMRI."""
     text = PngImagePlugin.PngInfo()
     text.add_text("Description", description(simulated))
     picture.save(path, pnginfo=text)

@@ -1,4 +1,4 @@
-"""H.264 MP4 files that play in a browser."""
+"""Write H.264 MP4 files that play in a browser."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +12,7 @@ FPS = 10
 
 
 def stills(pictures: Iterable[Image.Image], durations: Sequence[float]) -> Iterator[Image.Image]:
-    """Frames that hold each picture for its duration in seconds."""
+    """Yield frames that hold each picture for its duration in seconds."""
     n_frames = 0
     for picture, end in zip(pictures, itertools.accumulate(durations), strict=True):
         yield from itertools.repeat(picture, round(end * FPS) - n_frames)
@@ -20,7 +20,7 @@ def stills(pictures: Iterable[Image.Image], durations: Sequence[float]) -> Itera
 
 
 def description(simulated: bool) -> str:
-    """For a file's metadata, since a bare reconstruction has no heading to say so."""
+    """Describe a file for its metadata, since a bare reconstruction has no heading to say what it is."""
     return f"Decoded from {'SIMULATED ' * simulated}fMRI"
 
 

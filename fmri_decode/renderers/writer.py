@@ -1,4 +1,4 @@
-"""Writing a folder of predictions: for each sample its media, what was decoded, and last its line."""
+"""Write a folder of predictions: for each sample its media, what was decoded, and last its line."""
 
 import itertools
 import logging
@@ -21,7 +21,7 @@ Key = tuple[str, str]
 
 
 class FolderWriter:
-    """Fills ``folder``, after what any process has written there. With no ``renderer``, it draws nothing.
+    """This fills ``folder``, after what any process has written there. With no ``renderer``, it draws nothing.
 
     ``marks`` has every sample's (subject, name), in order, with further keys of its line.
     """
@@ -36,6 +36,7 @@ class FolderWriter:
             log.info("Resuming after the %d that are rendered.", len(self.done))
 
     def write(self, samples: Sequence[Decoded]) -> None:
+        """Save and render the samples that are not done yet, and add their lines to this process's file."""
         samples = [sample for sample in samples if (sample.subject, sample.name) not in self.done]
         size = self._renderer.batch_size if self._renderer else max(1, len(samples))
         for batch in (samples[start : start + size] for start in range(0, len(samples), size)):

@@ -1,1 +1,1 @@
-"""The built-in plug-ins of the kind `metric`."""
+"""This package holds the built-in plug-ins of the kind `metric`."""

@@ -1,4 +1,4 @@
-"""How well captions were decoded, scan by scan."""
+"""Measure how well captions were decoded, scan by scan."""
 
 import itertools
 from collections import Counter
@@ -20,7 +20,7 @@ EmbedderSpec = Annotated[registry.Spec, registry.PlugIn("embedder")]
 
 
 class CaptionMetrics(Metric):
-    """Exact matches and sentence similarity of the caption at each scan.
+    """Score exact matches and sentence similarity of the caption at each scan.
 
     Args:
         embedder: The text embedder whose cosine is the similarity.
@@ -51,10 +51,10 @@ class CaptionMetrics(Metric):
             captions = iter(pair.captions)
             for shot in pair.shots:
                 # Where others have a caption, none is a blank.
-                own = Counter(caption or "" for caption in itertools.islice(captions, shot.n_scans))
+                scan_counts = Counter(caption or "" for caption in itertools.islice(captions, shot.n_scans))
                 if shot.references:
                     shots.append(shot)
-                    answers.append(own)
+                    answers.append(scan_counts)
         if not shots or all(caption is None for pair in pairs for caption in pair.captions):
             return
         true, lengths = [shot.references[0] for shot in shots], np.array([shot.n_scans for shot in shots])
@@ -64,25 +64,26 @@ class CaptionMetrics(Metric):
         def measured(name: str, agreement: Callable[[str, str], float], best_constant: float) -> Measure:
             def rows(given: Sequence[Counter[str]]) -> np.ndarray:
                 means = [
-                    sum(n * agreement(caption, truth) for caption, n in own.items()) / own.total()
-                    for own, truth in zip(given, true, strict=True)
+                    sum(n * agreement(caption, truth) for caption, n in scan_counts.items()) / scan_counts.total()
+                    for scan_counts, truth in zip(given, true, strict=True)
                 ]
                 return np.stack([lengths * means, lengths], axis=1)
 
             return Measure(name, shots, rows(answers), map(rows, shuffles(answers)), [[best_constant, lengths.sum()]])
 
-        shown: Counter[tuple[str, ...]] = Counter()
+        scans_by_caption: Counter[tuple[str, ...]] = Counter()
         for caption, length in zip(true, lengths, strict=True):
-            shown[words(caption)] += length
-        yield measured("caption_accuracy", lambda a, b: words(a) == words(b), max(shown.values()))
-        vector, self.model = self._vectors.of(constants), self._vectors.embedder.source()
-        total = sum(length * vector[caption] for caption, length in zip(true, lengths, strict=True))
-        best = max(vector[constant] @ total for constant in constants)
-        yield measured("caption_similarity", lambda a, b: vector[a] @ vector[b], best)
+            scans_by_caption[words(caption)] += length
+        yield measured("caption_accuracy", lambda a, b: words(a) == words(b), max(scans_by_caption.values()))
+        vector = self._vectors.of(constants)
+        self.model = self._vectors.embedder.source()
+        true_sum = sum(length * vector[caption] for caption, length in zip(true, lengths, strict=True))
+        best_constant_sum = max(vector[constant] @ true_sum for constant in constants)
+        yield measured("caption_similarity", lambda a, b: vector[a] @ vector[b], best_constant_sum)
 
 
 class ClipTextMetric(Metric):
-    """MindShot's CLIP text score: the cosine of the decoded and the true caption.
+    """Compute mindShot's CLIP text score: the cosine of the decoded and the true caption.
 
     Args:
         embedder: The CLIP. The paper names none for scoring; the default is OpenAI's ViT-B/32, as in MindEye2.
@@ -101,26 +102,29 @@ class ClipTextMetric(Metric):
         if not (shots := captioned(pairs)):
             return
         decoded, true = [shot.caption or "" for shot in shots], [shot.references[0] for shot in shots]
-        vector, self.model = self._vectors.of(decoded + true), self._vectors.embedder.source()
-        own, *floor = (
-            [vector[a] @ vector[b] for a, b in zip(decoded, some, strict=True)] for some in (true, *shuffles(true))
+        vector = self._vectors.of(decoded + true)
+        self.model = self._vectors.embedder.source()
+        values, *shuffled = (
+            [vector[a] @ vector[b] for a, b in zip(decoded, pairing, strict=True)]
+            for pairing in (true, *shuffles(true))
         )
-        yield Measure("clip_text", shots, own, floor)
+        yield Measure("clip_text", shots, values, shuffled)
 
 
 class _CaptionVectors:
-    """Unit vectors, with one more axis that belongs to the blank alone."""
+    """This embeds each caption once, as a unit vector with one more axis that belongs to the blank alone."""
 
     def __init__(self, spec: registry.Spec) -> None:
         self.embedder: Embedder = registry.build("embedder", spec)
         self._known: dict[str, np.ndarray] = {}
 
     def of(self, captions: Sequence[str]) -> dict[str, np.ndarray]:
+        """Give the vectors by caption, of these ``captions`` and of all earlier ones."""
         new = sorted({"a", *captions} - self._known.keys() - {""}, key=lambda caption: (len(caption), caption))
         for start in range(0, len(new), BATCH_SIZE):
-            some = new[start : start + BATCH_SIZE]
+            batch = new[start : start + BATCH_SIZE]
             with obtaining():
-                vectors = self.embedder.embed(some).reshape(len(some), -1).astype(np.float64)
-            for caption, vector in zip(some, vectors, strict=True):
+                vectors = self.embedder.embed(batch).reshape(len(batch), -1).astype(np.float64)
+            for caption, vector in zip(batch, vectors, strict=True):
                 self._known[caption] = np.append(vector / np.linalg.norm(vector), 0)
         return self._known | {"": np.append(np.zeros(len(self._known["a"]) - 1), 1)}

@@ -1,4 +1,4 @@
-"""Objects invented and objects missed, in captions and in pictures."""
+"""Count the objects that captions and pictures invent, and those that they miss."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 import yaml
+from PIL import Image
 from pydantic import Field
 
 from fmri_decode.evaluation.metric import Measure, Metric, Rate, obtaining
@@ -17,7 +18,7 @@ LEXICON = "of COCO's 80 classes, found by this package's word list; true are the
 
 
 class ChairMetrics(Metric):
-    """CHAIR: objects that captions invent, and those that they miss."""
+    """Compute CHAIR: the objects that captions invent, and those that they miss."""
 
     def __init__(self) -> None:
         protocols = {
@@ -34,15 +35,18 @@ class ChairMetrics(Metric):
             return
         named = [mentions(shot.caption or "") for shot in shots]
 
-        def rows(said: list[str], there: set[str]) -> list[tuple[int, int]]:
-            n_false = sum(name not in there for name in said)
-            return [(n_false, len(said)), (n_false > 0, 1), (len(there - set(said)), len(there))]
+        def rows(mentioned: list[str], present: set[str]) -> list[tuple[int, int]]:
+            n_false = sum(name not in present for name in mentioned)
+            return [(n_false, len(mentioned)), (n_false > 0, 1), (len(present - set(mentioned)), len(present))]
 
-        yield from _measures(self, shots, [list(map(rows, named, own)) for own in (true, *shuffles(true))])
+        pairings = [list(map(rows, named, truths)) for truths in (true, *shuffles(true))]
+        yield from _measures(self, shots, pairings)
 
 
 class ObjectMetrics(Metric):
-    """Objects that a detector finds in only the reconstruction, or in only the true picture. Seconds each on a CPU.
+    """Count objects that a detector finds in only the reconstruction, or only the true picture.
+
+    Each picture takes seconds on a CPU.
 
     Args:
         model: A transformers object detector, by hub name or folder.
@@ -79,7 +83,7 @@ class ObjectMetrics(Metric):
         with obtaining():
             detector = Detector(*self._source, self.device)
         self.model = detector.source
-        found, true = (
+        detected, true = (
             [detector.classes(case[side](), self._threshold) for case in progress(cases, "Detecting", "picture")]  # type: ignore[operator]
             for side in (1, 2)
         )
@@ -88,25 +92,27 @@ class ObjectMetrics(Metric):
             return [(len(a - b), len(a)), (len(b - a), len(b)), (2 * len(a & b), len(a) + len(b))]
 
         items = [item for item, _, _ in cases]
-        yield from _measures(self, items, [list(map(rows, found, own)) for own in (true, *shuffles(true))])
+        pairings = [list(map(rows, detected, truths)) for truths in (true, *shuffles(true))]
+        yield from _measures(self, items, pairings)
 
 
 def mentions(caption: str) -> list[str]:
-    """The COCO class of each object that a caption names, repeats included."""
-    tokens, found, at = words(caption), [], 0
-    while at < len(tokens):
-        phrase = next((tokens[at : at + n] for n in (2, 1) if tokens[at : at + n] in _lexicon()), None)
-        found.append(_lexicon()[phrase] if phrase else "")
-        at += len(phrase or "x")
-    return list(filter(None, found))
+    """List the COCO class of each object that a caption names, repeats included."""
+    tokens, classes, position = words(caption), [], 0
+    while position < len(tokens):
+        longest_first = (tokens[position : position + n] for n in (2, 1))
+        phrase = next((candidate for candidate in longest_first if candidate in _lexicon()), None)
+        classes.append(_lexicon()[phrase] if phrase else "")
+        position += len(phrase) if phrase else 1
+    return list(filter(None, classes))
 
 
 @functools.cache
 def _lexicon() -> dict[tuple[str, ...], str]:
     classes = yaml.safe_load(Path(__file__).with_name("coco_objects.yaml").read_text(encoding="utf-8"))
     lexicon = {}
-    for name, others in classes.items():
-        for phrase in filter(None, map(words, [name, *(others or "").split(",")])):
+    for name, synonyms in classes.items():
+        for phrase in filter(None, map(words, [name, *(synonyms or "").split(",")])):
             last = phrase[-1]
             plural = last + ("es" if last.endswith(("s", "x", "ch", "sh")) else "s")
             if last.endswith("y") and last[-2] not in "aeou":
@@ -116,11 +122,18 @@ def _lexicon() -> dict[tuple[str, ...], str]:
 
 
 def _middle(frames: Frames) -> Picture:
-    return lambda: (own := frames())[len(own) // 2]
+    def middle_frame() -> Image.Image:
+        clip = frames()
+        return clip[len(clip) // 2]
+
+    return middle_frame
 
 
 def _measures(metric: Metric, items: Sequence[Item], pairings: list[list[list]]) -> Iterator[Measure]:
-    """From each item's rows of all the metric's scores: first beside its own truth, and then beside others'."""
+    """Yield a measure for each of the metric's scores, from rows indexed by pairing, item and score.
+
+    The first pairing has each item beside its own truth, and the others are shuffled.
+    """
     for index, name in enumerate(metric.definitions):
-        own, *floor = ([rows[index] for rows in pairing] for pairing in pairings)
-        yield Measure(name, items, own, floor)
+        values, *shuffled = ([rows[index] for rows in pairing] for pairing in pairings)
+        yield Measure(name, items, values, shuffled)

@@ -1,4 +1,4 @@
-"""Identifying what was shown among everything else that the test showed."""
+"""Identify what was shown among everything else that the test showed."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class _Spans:
 
 
 class IdentificationMetrics(Metric):
-    """Rank accuracy and top-k of the decoded embeddings and the written captions, by shot and by longer stretches.
+    """Score rank accuracy and top-k of decoded embeddings and written captions, by shot and by longer stretches.
 
     Args:
         target: The model's target to compare in. By default its first of captions, or else of pictures.
@@ -81,10 +81,10 @@ class IdentificationMetrics(Metric):
         captions = [caption for pair in pairs for caption in pair.captions]
         if embedder.modality == "text" and any(captions):
             # A contrastive model's centre is 0, about which all sentences are alike.
-            known = list(reference.training_captions) or [shot.references[0] for shot in shots.items]
-            mean = centre if centre.any() else self._embed(target, known, str).mean(dim=0)
+            known_captions = list(reference.training_captions) or [shot.references[0] for shot in shots.items]
+            mean = centre if centre.any() else self._embed(target, known_captions, str).mean(dim=0)
             shots.candidates += centre - mean
-            written = self._embed(target, [caption or known[0] for caption in captions], str) - mean
+            written = self._embed(target, [caption or known_captions[0] for caption in captions], str) - mean
             has_caption = torch.tensor(list(map(bool, captions)))[:, None]
             yield from self._measures("caption_", written * has_caption, shots, tr, ())
 
@@ -101,7 +101,8 @@ class IdentificationMetrics(Metric):
     def _shots(self, pairs: Sequence[Pair], target: str, centre: np.ndarray) -> _Spans | None:
         """Collect the true shots that have a caption or picture for the target; None unless two of those differ."""
         shots = [shot for pair in pairs for shot in pair.shots]
-        lengths, is_text = torch.tensor([shot.n_scans for shot in shots]), self._embedders[target].modality == "text"
+        lengths = torch.tensor([shot.n_scans for shot in shots])
+        is_text = self._embedders[target].modality == "text"
         keys = [("".join(shot.references[:1]) or None) if is_text else shot.truth for shot in shots]
         shown = {key: shot for key, shot in zip(keys, shots, strict=True) if key is not None}
         if len(shown) < 2:
@@ -111,24 +112,25 @@ class IdentificationMetrics(Metric):
                 f"the test split is too large for the {len(centre):,} values of {target!r}. Use `retrieval`."
             )
         truths = self._embed(target, list(shown), lambda key: key if is_text else shown[key].true_picture())  # type: ignore[misc]
-        number = {key: index for index, key in enumerate(shown)}
-        known = [index for index, key in enumerate(keys) if key is not None]
+        candidate_of = {key: index for index, key in enumerate(shown)}
+        kept = [index for index, key in enumerate(keys) if key is not None]
         return _Spans(
-            items=[shots[index] for index in known],
-            firsts=(lengths.cumsum(dim=0) - lengths)[known],
-            lengths=lengths[known],
+            items=[shots[index] for index in kept],
+            firsts=(lengths.cumsum(dim=0) - lengths)[kept],
+            lengths=lengths[kept],
             candidates=truths - torch.from_numpy(centre),
-            answers=torch.tensor([number[keys[index]] for index in known]),  # type: ignore[index]
+            answers=torch.tensor([candidate_of[keys[index]] for index in kept]),  # type: ignore[index]
         )
 
     def _stretches(self, shots: _Spans, tr: float | None) -> _Spans | None:
         """Join each run's shots into stretches, whose truth is the mean over their scans. Leftovers make none."""
-        groups, begun = [], 0
+        groups, first_shot = [], 0
         for index, (item, end) in enumerate(zip(shots.items, (shots.firsts + shots.lengths).tolist(), strict=True)):
-            begun = begun if begun <= index and shots.items[begun].owner == item.owner else index
-            if (end - shots.firsts[begun]) * (tr or 0) >= self._stretch_seconds - 1e-6:
-                groups.append(slice(begun, index + 1))
-                begun = index + 1
+            if first_shot > index or shots.items[first_shot].owner != item.owner:
+                first_shot = index
+            if (end - shots.firsts[first_shot]) * (tr or 0) >= self._stretch_seconds - 1e-6:
+                groups.append(slice(first_shot, index + 1))
+                first_shot = index + 1
         if len(groups) < MIN_STRETCHES:
             return None
         weights = [shots.lengths[group] / shots.lengths[group].sum() for group in groups]
@@ -142,10 +144,9 @@ class IdentificationMetrics(Metric):
     def _measures(
         self, prefix: str, decoded: Tensor, spans: _Spans, tr: float | None, top_k: Sequence[int]
     ) -> Iterator[Measure]:
-        starts, n_candidates = (
-            (circularly_shifted if tr else permuted)(spans.firsts, len(decoded)),
-            len(spans.candidates),
-        )
+        null_pairings = circularly_shifted if tr else permuted
+        starts = null_pairings(spans.firsts, len(decoded))
+        n_candidates = len(spans.candidates)
         better, tied = rival_counts(decoded, starts, spans.lengths, spans.candidates, spans.answers)
         scores = {"rank": (rank_accuracy(better, tied, n_candidates), 0.5)}
         scores |= {f"top{k}": (top_k_accuracy(better, tied, k), min(1, k / n_candidates)) for k in top_k}

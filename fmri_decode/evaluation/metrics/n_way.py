@@ -1,4 +1,4 @@
-"""N-way top-K accuracy of generated video, under a classifier of frames or of clips."""
+"""Measure n-way top-K accuracy of generated video, under a classifier of frames or of clips."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar
@@ -47,6 +47,7 @@ class _NWayMetrics(Metric):
         self._source, self._forms, self._top_k = (model, revision), forms, top_k
 
     def classifier(self) -> Any:
+        """Load the classifier, which gives (n, n_classes) logits for a clip's frames."""
         raise NotImplementedError
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
@@ -65,18 +66,21 @@ class _NWayMetrics(Metric):
         others = partners(len(clips))
         rows = np.zeros((len(self._forms), 1 + len(others), len(clips)))
         for index, logits in enumerate(decoded):
-            truths = [true[own][evenly(len(true[own]), len(logits))] for own in (index, *others[:, index])]
+            paired_truths = (true[partner] for partner in (index, *others[:, index]))
+            truths = [classes[evenly(len(classes), len(logits))] for classes in paired_truths]
+            rivals: dict[int, torch.Tensor] = {}  # by the number of true classes, since they do not depend on N
             for form, (n, n_true, _) in enumerate(self._forms.values()):
                 if n - 1 > (n_others := logits.shape[1] - n_true):
                     raise UserError(f"{self._source[0]} has too few classes for {n} ways. Give smaller `ways`.")
-                counts = torch.stack([class_rivals(logits, classes[:, :n_true]) for classes in truths])
-                rows[form, :, index] = n_way(counts, n_others, n, self._top_k).mean(dim=1)
-        for (name, (_, _, chance)), (own, *floor) in zip(self._forms.items(), rows, strict=True):
-            yield Measure(name, clips, own, floor, [chance] * len(clips))
+                if n_true not in rivals:
+                    rivals[n_true] = torch.stack([class_rivals(logits, classes[:, :n_true]) for classes in truths])
+                rows[form, :, index] = n_way(rivals[n_true], n_others, n, self._top_k).mean(dim=1)
+        for (name, (_, _, chance)), (values, *shuffled) in zip(self._forms.items(), rows, strict=True):
+            yield Measure(name, clips, values, shuffled, [chance] * len(clips))
 
 
 class FrameNWayMetrics(_NWayMetrics):
-    """N-way top-K of each frame under an ImageNet classifier, in the field's top-3 form and the strict one.
+    """Score N-way top-K of each frame under an ImageNet classifier, in the field's top-3 form and the strict one.
 
     Args:
         model: A transformers image classifier, by hub name or folder.
@@ -102,7 +106,7 @@ class FrameNWayMetrics(_NWayMetrics):
 
 
 class VideoNWayMetrics(_NWayMetrics):
-    """The same of each whole clip, under a VideoMAE trained on Kinetics. Its options are those of `frame_n_way`."""
+    """Score N-way top-K of each clip under a VideoMAE trained on Kinetics. Its options are those of `frame_n_way`."""
 
     prefix, over = "video", f"mean over clips, each at its own length ({MAX_CLIP_FRAMES} frames at most)"
 

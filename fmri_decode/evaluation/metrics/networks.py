@@ -1,4 +1,4 @@
-"""SynMind's six scores from the features of pretrained networks, as MindEye2 computes them."""
+"""Compute SynMind's six scores from the features of pretrained networks, as MindEye2 does."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
@@ -23,7 +23,10 @@ DISTANCE = "1 minus Pearson's r with the true picture, in {}"
 
 
 class _NetworkMetric(Metric):
-    """``layers`` describes, by score, each output of the network that ``load`` gives."""
+    """This compares reconstructions with the true pictures in the features of one network.
+
+    ``layers`` describes, by score, each output of the network that ``load`` gives.
+    """
 
     reads_media = True
 
@@ -61,37 +64,37 @@ class _NetworkMetric(Metric):
         answers = np.vstack([truths, truths[partners(len(items))]])
         for name, queries, candidates in zip(self.layers, decoded, true, strict=True):
             correlations, counts = rivals(queries, candidates, answers, np.arange(len(firsts)))
-            own, *floor = 1 - (correlations if self.is_distance else counts / (len(firsts) - 1))
-            yield Measure(name, items, own, floor, None if self.is_distance else [0.5] * len(items))
+            values, *shuffled = 1 - (correlations if self.is_distance else counts / (len(firsts) - 1))
+            yield Measure(name, items, values, shuffled, None if self.is_distance else [0.5] * len(items))
 
     @torch.no_grad()
     def _features(
         self, network: Callable[[list, torch.device], list[Tensor]], pictures: list[Picture]
     ) -> list[Vectors]:
-        found = [Vectors(centred=True) for _ in self.layers]
+        by_layer = [Vectors(centred=True) for _ in self.layers]
         for start in progress(range(0, len(pictures), BATCH_SIZE), " and ".join(self.layers), "batch"):
             outputs = network([picture() for picture in pictures[start : start + BATCH_SIZE]], self.device)
-            for vectors, output in zip(found, outputs, strict=True):
+            for vectors, output in zip(by_layer, outputs, strict=True):
                 vectors.add(output)
-        return found
+        return by_layer
 
 
 class AlexNetMetrics(_NetworkMetric):
-    """Two-way identification in AlexNet's layers 2 and 5. `weights` is a file in place of torchvision's download."""
+    """Score two-way identification in AlexNet's layers 2 and 5. `weights` is a file in place of the download."""
 
     layers = {"alexnet2": "AlexNet's features.4", "alexnet5": "AlexNet's features.11"}  # noqa: RUF012
     load, default_weights = feature_networks.alexnet, feature_networks.ALEXNET
 
 
 class InceptionMetric(_NetworkMetric):
-    """Two-way identification in Inception v3. `weights` is a file in place of the download."""
+    """Score two-way identification in Inception v3. `weights` is a file in place of the download."""
 
     layers = {"inception": "Inception v3's avgpool"}  # noqa: RUF012
     load, default_weights = feature_networks.inception, feature_networks.INCEPTION
 
 
 class ClipMetric(_NetworkMetric):
-    """Two-way identification in OpenAI's CLIP ViT-L/14. `weights` is an open_clip folder in place of the download."""
+    """Score two-way identification in OpenAI's CLIP ViT-L/14. `weights` is an open_clip folder to use instead."""
 
     layers = {"clip": "CLIP's projected image embedding"}  # noqa: RUF012
     load, default_weights = feature_networks.clip, feature_networks.CLIP
@@ -102,14 +105,14 @@ class ClipMetric(_NetworkMetric):
 
 
 class EffNetMetric(_NetworkMetric):
-    """Correlation distance in EfficientNet-B1. `weights` is a file in place of torchvision's download."""
+    """Score correlation distance in EfficientNet-B1. `weights` is a file in place of torchvision's download."""
 
     layers, is_distance = {"effnet_b": "EfficientNet-B1's avgpool"}, True
     load, default_weights = feature_networks.effnet, feature_networks.EFFNET
 
 
 class SwavMetric(_NetworkMetric):
-    """Correlation distance in SwAV's ResNet-50. `weights` is a file in place of the download."""
+    """Score correlation distance in SwAV's ResNet-50. `weights` is a file in place of the download."""
 
     layers, is_distance = {"swav": "the avgpool of SwAV's ResNet-50"}, True
     load, default_weights = feature_networks.swav, feature_networks.SWAV

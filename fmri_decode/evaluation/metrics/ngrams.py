@@ -1,4 +1,4 @@
-"""The scores of the COCO caption benchmark."""
+"""Compute the scores of the COCO caption benchmark."""
 
 import importlib
 import shutil
@@ -24,21 +24,23 @@ class _CocoMetric(Metric):
     shuffle_budget = 0  # each shuffle starts Java again
 
     def rows(self, captions: Sequence[coco.Tokens], references: References) -> dict[str, Any]:
-        """By score, its rows for these tokenised captions."""
+        """Give the rows of each score for these tokenised captions, by the score's name."""
         raise NotImplementedError
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
         if not (shots := [shot for shot in captioned(pairs) if _references(shot)]):
             return
-        captions, references = [coco.tokenise(shot.caption or "") for shot in shots], list(map(_references, shots))
+        captions = [coco.tokenise(shot.caption or "") for shot in shots]
+        references = list(map(_references, shots))
         floors = [self.rows(captions, others) for others in shuffles(references, self.shuffle_budget)]
-        constant = self.rows([mode(own[0] for own in references)] * len(shots), references)
+        commonest = mode(its_references[0] for its_references in references)
+        constant = self.rows([commonest] * len(shots), references)
         for name, rows in self.rows(captions, references).items():
             yield Measure(name, shots, rows, [floor[name] for floor in floors], constant[name])
 
 
 class NgramMetrics(_CocoMetric):
-    """BLEU-1 to 4, ROUGE-L and CIDEr-D, with no Java."""
+    """Compute BLEU-1 to 4, ROUGE-L and CIDEr-D, with no Java."""
 
     shuffle_budget = 2000
 
@@ -61,19 +63,19 @@ class NgramMetrics(_CocoMetric):
 
 
 class MeteorMetric(_CocoMetric):
-    """METEOR 1.5. It needs Java and `pip install fmri-decode[coco]`."""
+    """Compute METEOR 1.5. It needs Java, and `pip install ".[coco]"` in a clone."""
 
     def __init__(self) -> None:
         protocol = "COCO's corpus METEOR 1.5, times 100; its interval is that of the captions' mean, moved onto it"
         super().__init__({"meteor": _Definition(protocol)})
 
     def rows(self, captions: Sequence[coco.Tokens], references: References) -> dict[str, Any]:
-        corpus, each = _run_java(_java_module("meteor").Meteor, captions, references)
-        return {"meteor": 100 * (np.array(each) - np.mean(each) + corpus)}
+        corpus, by_caption = _run_java(_java_module("meteor").Meteor, captions, references)
+        return {"meteor": 100 * (np.array(by_caption) - np.mean(by_caption) + corpus)}
 
 
 class SpiceMetric(_CocoMetric):
-    """SPICE. It needs Java 8 to 13, `pip install fmri-decode[coco]` and Stanford CoreNLP."""
+    """Compute SPICE. It needs Java 8 to 13, Stanford CoreNLP, and `pip install ".[coco]"` in a clone."""
 
     def __init__(self) -> None:
         super().__init__({"spice": _Definition("COCO's SPICE, mean over captions, times 100")})
@@ -95,12 +97,12 @@ def _java_module(name: str) -> Any:
     try:
         return importlib.import_module(f"pycocoevalcap.{name}.{name}")
     except ImportError as error:
-        raise NotComputed("pycocoevalcap is missing. Run `pip install 'fmri-decode[coco]'`.") from error
+        raise NotComputed('pycocoevalcap is missing. Run `pip install ".[coco]"` in a clone.') from error
 
 
 def _run_java(scorer_class: Any, captions: Sequence[coco.Tokens], references: References) -> Any:
     # Tokens hold no line break or bar, so no caption can pass for a command in the scorer's protocol.
-    true = {index: [" ".join(tokens) for tokens in own] for index, own in enumerate(references)}
+    true = {index: [" ".join(tokens) for tokens in its_references] for index, its_references in enumerate(references)}
     scorer = scorer_class()
     try:
         return scorer.compute_score(true, {index: [" ".join(tokens)] for index, tokens in enumerate(captions)})

@@ -1,4 +1,4 @@
-"""How well pictures and frames were reconstructed, pixel by pixel."""
+"""Measure how well pictures and frames were reconstructed, pixel by pixel."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ OVER_FRAMES = f"mean over a clip's frames ({MAX_CLIP_FRAMES} at most, evenly spa
 
 
 class PixelMetrics(Metric):
-    """Pixel correlation and SSIM of reconstructed pictures.
+    """Score pixel correlation and SSIM of reconstructed pictures.
 
     Args:
         mindeye2: Resize to 256 pixels first, without antialiasing, as MindEye2 and the papers after it do.
@@ -48,18 +48,23 @@ class PixelMetrics(Metric):
         rows = np.zeros((2, 2 + len(others), len(cases)))
         for index, (_, picture, true_picture) in enumerate(progress(cases, "Comparing pixels", "picture")):
             drawn = [self._resized(cases[other][1]()) for other in others[:, index].tolist()]
-            answers, true = torch.cat([self._resized(picture()), constant, *drawn]), self._resized(true_picture())
+            answers = torch.cat([self._resized(picture()), constant, *drawn])
+            true = self._resized(true_picture())
             rows[..., index] = torch.stack([correlation(answers, true), grey_ssim(answers, true)])
-        for name, (own, blind, *floor) in zip(self.definitions, rows, strict=True):
-            yield Measure(name, [case[0] for case in cases], own, floor, blind)
+        for name, (values, baseline, *shuffled) in zip(self.definitions, rows, strict=True):
+            yield Measure(name, [case[0] for case in cases], values, shuffled, baseline)
 
     def _constant_answer(self, reference: Reference) -> Tensor:
+        """Give the picture that needs no brain data: the mean training picture, or else flat grey."""
         if self._constant is None:
             self._constant = torch.full((1, 3, SIDE, SIDE), 0.5)
-            if some := reference.training_pictures[:: 1 + len(reference.training_pictures) // MAX_TRAINING_PICTURES]:
-                self._constant = sum((self._resized(picture()) for picture in some), torch.zeros(())) / len(some)
+            step = 1 + len(reference.training_pictures) // MAX_TRAINING_PICTURES
+            if sample := reference.training_pictures[::step]:
+                self._constant = sum((self._resized(picture()) for picture in sample), torch.zeros(())) / len(sample)
                 baseline = "the mean training picture"
-                self.definitions = {name: replace(own, baseline=baseline) for name, own in self.definitions.items()}
+                self.definitions = {
+                    name: replace(definition, baseline=baseline) for name, definition in self.definitions.items()
+                }
         return self._constant
 
     def _resized(self, picture: Image.Image) -> Tensor:
@@ -69,7 +74,7 @@ class PixelMetrics(Metric):
 
 
 class FrameMetrics(Metric):
-    """SSIM and PSNR of generated video, frame by frame, at the size that it was generated in."""
+    """Score SSIM and PSNR of generated video, frame by frame, at the size that it was generated in."""
 
     reads_media = True
 
@@ -83,16 +88,17 @@ class FrameMetrics(Metric):
         others = partners(len(clips), SHUFFLE_BUDGET)
         rows = np.zeros((2, 2 + len(others), len(clips)))
         for index, clip in enumerate(progress(clips, "Comparing frames", "clip")):
-            size = (frames := clip.frames())[0].size
+            frames = clip.frames()
+            size = frames[0].size
             self._sizes.add("{} x {}".format(*size))
-            own, true = _stacked(frames, size), _stacked(clip.true_frames(), size)
-            made = (_stacked(clips[other].frames(), size) for other in others[:, index].tolist())
-            for kind, answer in enumerate(itertools.chain([own, torch.full_like(true, 0.5)], made)):
+            decoded, true = _stacked(frames, size), _stacked(clip.true_frames(), size)
+            other_clips = (_stacked(clips[other].frames(), size) for other in others[:, index].tolist())
+            for pairing, answer in enumerate(itertools.chain([decoded, torch.full_like(true, 0.5)], other_clips)):
                 answer = answer[evenly(len(answer), len(true))]
-                rows[:, kind, index] = rgb_ssim(answer, true).mean(), psnr(answer, true).mean()
+                rows[:, pairing, index] = rgb_ssim(answer, true).mean(), psnr(answer, true).mean()
         self.definitions = _frame_definitions(" and ".join(sorted(self._sizes)))
-        for name, (values, grey, *floor) in zip(self.definitions, rows, strict=True):
-            yield Measure(name, clips, values, floor, grey)
+        for name, (values, grey, *shuffled) in zip(self.definitions, rows, strict=True):
+            yield Measure(name, clips, values, shuffled, grey)
 
 
 def _frame_definitions(size: str) -> dict[str, Definition]:

@@ -1,4 +1,4 @@
-"""Finding the right stimulus from a decoded embedding, and the reverse."""
+"""Find the right stimulus from a decoded embedding, and the reverse."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
@@ -19,7 +19,7 @@ BATCH_SIZE = 16
 
 
 class RetrievalMetrics(Metric):
-    """Top-1 retrieval between decoded and true embeddings. It needs a folder that `predict` wrote.
+    """Score top-1 retrieval between decoded and true embeddings. It needs a folder that `predict` wrote.
 
     Args:
         target: The model's target to compare in. By default its first of pictures, or else of captions.
@@ -65,8 +65,8 @@ class RetrievalMetrics(Metric):
             ("brain_retrieval", forward, torch.tensor(len(firsts) - 1)),
         ):
             n = (n_others + 1).clamp(max=self._ways)
-            own, *floor = n_way(counts, n_others, n)
-            yield Measure(name, shots, own, floor, 1 / n.expand_as(counts)[0])
+            values, *shuffled = n_way(counts, n_others, n)
+            yield Measure(name, shots, values, shuffled, 1 / n.expand_as(counts)[0])
 
     def _choose(self, reference: Reference, shot: Shown) -> tuple[str, Embedder] | None:
         decoded = shot.embeddings() if shot.embeddings else {}

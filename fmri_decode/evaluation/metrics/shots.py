@@ -1,4 +1,4 @@
-"""How well runs were divided into shots."""
+"""Measure how well runs were divided into shots."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ MAX_PHASES = 4
 
 
 class ShotMetrics(Metric):
-    """Boundary F1, segmentation ACC, ARI and NMI, and false cuts on decoy splices."""
+    """Score boundary F1, segmentation ACC, ARI and NMI, and false cuts on decoy splices."""
 
     def __init__(self) -> None:
         definitions = {
@@ -38,30 +38,40 @@ class ShotMetrics(Metric):
         super().__init__(definitions | AT_SPLICES)
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
-        runs, cuts = [p for p in pairs if p.cuts is not None], [p.cuts for p in pairs if p.cuts is not None]
+        runs = [pair for pair in pairs if pair.cuts is not None]
+        cuts = [pair.cuts for pair in pairs if pair.cuts is not None]
         if not runs:
             return
         # Another run's cuts, repeated or cut short to fit. A lone run gets its own, late by some sixths of it.
-        starts = [np.isin(np.arange(run.n_scans), own) for run, own in zip(runs, cuts, strict=True)]
+        starts = [np.isin(np.arange(run.n_scans), run_cuts) for run, run_cuts in zip(runs, cuts, strict=True)]
         others = shuffles(starts, 200) or [[np.roll(starts[0], len(starts[0]) * k // 6)] for k in range(1, 6)]
         moved = [
-            [np.flatnonzero(np.resize(own, run.n_scans)[1:]) + 1 for run, own in zip(runs, some, strict=True)]
-            for some in others
+            [_fitted_cuts(is_start, run.n_scans) for run, is_start in zip(runs, shuffle, strict=True)]
+            for shuffle in others
         ]
         rhythms = _rhythms(runs)
         shots, firsts = [shot for run in runs for shot in run.shots], [run.shots[0] for run in runs]
         for index, name in enumerate(PROTOCOLS):
-            own, *floor = (
-                np.vstack([_rows(run, found)[index] for run, found in zip(runs, some, strict=True)])
-                for some in (cuts, *moved)
+            values, *shuffled = (
+                np.vstack([_rows(run, run_cuts)[index] for run, run_cuts in zip(runs, pairing, strict=True)])
+                for pairing in (cuts, *moved)
             )
-            best = rhythms[np.nan_to_num(ratio(rhythms[:, index])).argmax(), index]
-            yield Measure(name, shots if name.startswith("boundary") else firsts, own, floor, [best])
+            best_rhythm = np.nan_to_num(ratio(rhythms[:, index])).argmax()
+            items = shots if name.startswith("boundary") else firsts
+            yield Measure(name, items, values, shuffled, [rhythms[best_rhythm, index]])
         yield from _at_splices([run for run in runs if run.splice])
 
 
 def partition_scores(cuts: np.ndarray, true_cuts: np.ndarray, n_scans: int) -> tuple[float, float, float]:
-    """ACC, ARI and NMI between two divisions of ``n_scans`` scans into consecutive shots."""
+    """Compute ACC, ARI and NMI between two divisions of ``n_scans`` scans into consecutive shots.
+
+    ACC is the share of scans in the right shot, under the best one-to-one matching of shots.
+
+    ARI = (S - E) / ((A + B) / 2 - E). A and B count the pairs of scans that share a shot in each division, S those that
+    do in both, and E = A B / C(n_scans, 2) is what chance gives.
+
+    NMI = (H_a + H_b - H_ab) / ((H_a + H_b) / 2), from the entropies of the two divisions and their joint entropy.
+    """
     if np.array_equal(cuts, true_cuts):
         return 1.0, 1.0, 1.0
     scans = np.arange(n_scans)
@@ -69,15 +79,20 @@ def partition_scores(cuts: np.ndarray, true_cuts: np.ndarray, n_scans: int) -> t
     np.add.at(table, (np.searchsorted(cuts, scans, "right"), np.searchsorted(true_cuts, scans, "right")), 1)
     accuracy = table[linear_sum_assignment(table, maximize=True)].sum() / n_scans
     counts = (table[table > 0], table.sum(axis=1), table.sum(axis=0))
-    both, rows, columns = (comb(count, 2).sum() for count in counts)
-    chance = rows * columns / comb(n_scans, 2)
-    ari = (both - chance) / ((rows + columns) / 2 - chance)
-    joint, first, second = map(entropy, counts)
-    return float(accuracy), float(ari), float(max(0, first + second - joint) / ((first + second) / 2))
+    pairs_in_both, decoded_pairs, true_pairs = (comb(count, 2).sum() for count in counts)
+    chance = decoded_pairs * true_pairs / comb(n_scans, 2)
+    ari = (pairs_in_both - chance) / ((decoded_pairs + true_pairs) / 2 - chance)
+    h_joint, h_decoded, h_true = map(entropy, counts)
+    return float(accuracy), float(ari), float(max(0, h_decoded + h_true - h_joint) / ((h_decoded + h_true) / 2))
+
+
+def _fitted_cuts(is_start: np.ndarray, n_scans: int) -> np.ndarray:
+    """Give the cuts of another run's marks of shot starts, repeated or cut short to ``n_scans``."""
+    return np.flatnonzero(np.resize(is_start, n_scans)[1:]) + 1
 
 
 def _rows(run: Pair, cuts: np.ndarray) -> list[np.ndarray]:
-    """For each of `PROTOCOLS`, its (numerator, denominator) rows: one for each true shot, or one for the run."""
+    """Give (numerator, denominator) rows for each of `PROTOCOLS`: one for each true shot, or one for the run."""
     return _division_rows(tuple(cuts.tolist()), tuple(shot.n_scans for shot in run.shots))
 
 
@@ -87,27 +102,33 @@ def _division_rows(decoded: tuple[int, ...], true_lengths: tuple[int, ...]) -> l
     rows = []
     for tolerance in (1, 0):
         # A hit or a miss counts towards the shot that the true cut starts, a false cut towards the one it lies in.
-        found, hit = matches(cuts, true, tolerance)
-        hits = np.bincount(hit + 1, minlength=len(true_lengths))
-        false = np.bincount(np.searchsorted(true, np.delete(cuts, found), "right"), minlength=len(true_lengths))
-        rows.append(np.stack([2 * hits, hits + false + (np.arange(len(true_lengths)) > 0)], axis=1))
+        matched_cuts, matched_true_cuts = matches(cuts, true, tolerance)
+        hits = np.bincount(matched_true_cuts + 1, minlength=len(true_lengths))
+        false_cuts = np.bincount(
+            np.searchsorted(true, np.delete(cuts, matched_cuts), "right"), minlength=len(true_lengths)
+        )
+        rows.append(np.stack([2 * hits, hits + false_cuts + (np.arange(len(true_lengths)) > 0)], axis=1))
     return rows + [np.array([[value, 1]]) for value in partition_scores(cuts, true, sum(true_lengths))]
 
 
 def _rhythms(runs: Sequence[Pair]) -> np.ndarray:
-    """(n_rhythms, n_scores, 2) sums: no cuts; every period to 12 scans; steps of a tenth to thrice the mean shot."""
+    """Score cuts at fixed rhythms, which need no brain data, as (n_rhythms, n_scores, 2) sums.
+
+    The rhythms are no cuts at all, and periods from one scan to thrice the mean shot, in steps of one scan or a tenth.
+    """
 
     def sums(period: int, phase: int) -> np.ndarray:
-        return sum(np.array([r.sum(axis=0) for r in _rows(run, np.arange(phase, run.n_scans, period))]) for run in runs)  # type: ignore[return-value]
+        by_run = (_rows(run, np.arange(phase, run.n_scans, period)) for run in runs)
+        return sum(np.array([rows.sum(axis=0) for rows in by_score]) for by_score in by_run)  # type: ignore[return-value]
 
     longest = 3 * sum(run.n_scans for run in runs) / sum(len(run.shots) for run in runs)
-    found, period = [sums(1, max(run.n_scans for run in runs))], 0
+    by_rhythm, period = [sums(1, max(run.n_scans for run in runs))], 0
     while period < longest:
         period = max(period + 1, int(1.1 * period))
         # A rhythm does not know where a run starts, so it is averaged over its phases.
         phases = np.linspace(1, period, period if period <= 12 else MAX_PHASES).round().astype(int)
-        found.append(np.mean([sums(period, phase) for phase in phases], axis=0))
-    return np.array(found)
+        by_rhythm.append(np.mean([sums(period, phase) for phase in phases], axis=0))
+    return np.array(by_rhythm)
 
 
 def _at_splices(clips: Sequence[Pair]) -> Iterator[Measure]:
