@@ -83,7 +83,7 @@ class CaptionMetrics(Metric):
 
 
 class ClipTextMetric(Metric):
-    """Compute mindShot's CLIP text score: the cosine of the decoded and the true caption.
+    """Compute MindShot's CLIP text score: the cosine of the decoded and the true caption.
 
     Args:
         embedder: The CLIP. The paper names none for scoring; the default is OpenAI's ViT-B/32, as in MindEye2.

@@ -1,4 +1,4 @@
-"""Measure n-way top-K accuracy of generated video, under a classifier of frames or of clips."""
+"""Measure N-way top-K accuracy of generated video, under a classifier of frames or of clips."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar
