@@ -1,1 +1,1 @@
-"""`decode-cli annotate`: captions written by a vision-language model."""
+"""This package implements `decode-cli annotate`, in which a vision-language model writes captions."""

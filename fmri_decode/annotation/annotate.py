@@ -1,4 +1,4 @@
-"""Captioning a store's pictures in batches, each on the disk before the next begins."""
+"""This module captions a store's pictures in batches, each of which is on the disk before the next begins."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -56,10 +56,10 @@ def annotate(
             "grounded in. Add captions to the manifest, or run --method keyframe first."
         )
     path = annotation_file(store.path, method)
-    place = launch()
-    if place.n_processes > 1 and (source or export or overwrite):
+    process = launch()
+    if process.n_processes > 1 and (source or export or overwrite):
         raise UserError("--import, --export and --overwrite need a single process. Run the command without srun.")
-    with exclusive(path.with_suffix(f".{place.rank}.lock"), f"another job is writing {path}. Wait for it."):
+    with exclusive(path.with_suffix(f".{process.rank}.lock"), f"another job is writing {path}. Wait for it."):
         present = _present(store, method, wanted)
         done = {} if overwrite else present
         batches: Iterator[list[Annotation]]
@@ -106,11 +106,14 @@ def _compute(
     words: Sequence[int] | None,
     batch_size: int,
 ) -> Iterator[list[Annotation]]:
+    """Caption this process's share of the pictures that are ``wanted`` and not ``done``, a batch at a time."""
     earlier = next(iter(done.values()), None)
     # Whole batches are dealt out, so that the captions do not depend on the number of processes or of restarts.
-    everything, place = list(wanted), launch()
-    starts = range(0, len(everything), batch_size)[place.rank :: place.n_processes]
-    missing = list(filter(None, ([k for k in everything[i : i + batch_size] if k not in done] for i in starts)))
+    all_keys, process = list(wanted), launch()
+    starts = range(0, len(all_keys), batch_size)[process.rank :: process.n_processes]
+    batches = (all_keys[start : start + batch_size] for start in starts)
+    unfinished = ([key for key in batch if key not in done] for batch in batches)
+    missing = [keys for keys in unfinished if keys]
     if not missing and model is None and words is None:
         return
     from fmri_decode.pretrained import hub, vlm
@@ -126,7 +129,7 @@ def _compute(
         )
     if not missing:
         return
-    network = vlm.VisionLanguageModel(model, revision, place.local_rank)
+    network = vlm.VisionLanguageModel(model, revision, process.local_rank)
     for keys in progress(missing, "Captioning", "batch"):
         pictures = [store.picture(cast(int, wanted[key].picture)) for key in keys]
         captions = methods.write_captions(network, pictures, [given for _, given in keys], names)
@@ -135,9 +138,9 @@ def _compute(
                 stimulus=wanted[key].name,
                 picture_key=key[0],
                 given=key[1],
-                captions=own,
+                captions=caption_by_set,
                 model=model,
                 revision=revision,
             )
-            for key, own in zip(keys, captions, strict=True)
+            for key, caption_by_set in zip(keys, captions, strict=True)
         ]

@@ -1,4 +1,4 @@
-"""Annotations as a Hugging Face data set, so that a lab computes them once."""
+"""This module exchanges annotations as a Hugging Face data set, so that a lab computes them once."""
 
 import tempfile
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from fmri_decode.store.annotations import Annotation
 
 
 def export_annotations(annotations: Sequence[Annotation], folder: Path) -> None:
-    """One row per picture, with a column for each caption set. `datasets.load_from_disk` reads it."""
+    """Save a row for each picture, with a column for each caption set, as `datasets.load_from_disk` reads it."""
     import datasets
 
     # Of a model in a folder, only the folder's own name is shared.
@@ -29,26 +29,26 @@ def export_annotations(annotations: Sequence[Annotation], folder: Path) -> None:
 def import_annotations(
     source: str, method: str, wanted: dict[tuple[int, str], Stimulus], done: dict[tuple[int, str], Annotation]
 ) -> list[Annotation]:
-    """The rows of an exported folder or a hub data set that are ``wanted`` and not yet ``done``.
+    """Read the rows of an exported folder or a hub data set that are ``wanted`` and not yet ``done``.
 
     A row fits a picture with the same pixels or, as for another packaging of it, the same name and given caption.
     """
     rows = _read(source, method)
     by_pixels = {row.key: row for row in rows}
     by_name = {(row.stimulus, row.given): row for row in rows if row.given}
-    found = {
+    matched = {
         key: row.model_copy(update={"picture_key": key[0], "stimulus": stimulus.name})
         for key, stimulus in wanted.items()
         if (row := by_pixels.get(key) or by_name.get((stimulus.name, key[1])))
     }
-    if not found:
+    if not matched:
         raise UserError(f"{source} has {method} captions for none of this store's pictures. Check --import.")
-    if len({(a.revision, *sorted(a.captions)) for a in (*found.values(), *done.values())}) > 1:
+    if len({(a.revision, *sorted(a.captions)) for a in (*matched.values(), *done.values())}) > 1:
         raise UserError(
             f"{source} would mix captions of different models or lengths in one store. "
             "Pass --overwrite to replace those that are there."
         )
-    return [annotation for key, annotation in found.items() if key not in done]
+    return [annotation for key, annotation in matched.items() if key not in done]
 
 
 def _read(source: str, method: str) -> list[Annotation]:

@@ -1,4 +1,4 @@
-"""MimeVis (SynMind eq. 1): a free description, then captions of set lengths that are grounded in a given one."""
+"""MimeVis (SynMind eq. 1) asks for a free description, then for captions of set lengths grounded in a given one."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -26,7 +26,7 @@ TOKENS_PER_WORD = 2
 def mimevis(
     vlm: "VisionLanguageModel", pictures: Sequence[Image.Image], given: Sequence[str], words: Sequence[int]
 ) -> list[dict[str, str]]:
-    """Per picture, a caption for each word limit. Where the model says nothing, the given caption stands in."""
+    """Write a caption of each picture for each word limit. Where the model says nothing, the given one stands in."""
     impressions = vlm.chat(pictures, [[FIRST_ROUND]] * len(pictures), FIRST_ROUND_TOKENS)
     captions: list[dict[str, str]] = [{} for _ in pictures]
     for n_words in words:
@@ -35,21 +35,23 @@ def mimevis(
             for impression, caption in zip(impressions, given, strict=True)
         ]
         answers = vlm.chat(pictures, dialogues, TOKENS_PER_WORD * n_words)
-        for own, answer, caption in zip(captions, answers, given, strict=True):
-            own[set_name(n_words)] = within(answer or caption, n_words)
+        for caption_by_set, answer, caption in zip(captions, answers, given, strict=True):
+            caption_by_set[set_name(n_words)] = within(answer or caption, n_words)
     return captions
 
 
 def set_name(n_words: int) -> str:
+    """Name the set of captions that have at most ``n_words``."""
     return f"mimevis-{n_words}"
 
 
 def word_limits(set_names: Iterable[str]) -> list[int]:
+    """Read the word limits back from the names of caption sets, in rising order."""
     return sorted(int(name.partition("-")[2]) for name in set_names)
 
 
 def within(text: str, n_words: int) -> str:
-    """``text`` cut to ``n_words``: at the end of a sentence, unless that would leave less than half."""
+    """Cut ``text`` to ``n_words``, at the end of a sentence unless that would leave less than half."""
     words = text.split()
     if len(words) <= n_words:
         return " ".join(words)

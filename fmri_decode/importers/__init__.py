@@ -1,1 +1,1 @@
-"""Users' files to a store."""
+"""This package imports users' files and published data sets into a store."""

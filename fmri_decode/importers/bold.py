@@ -1,4 +1,4 @@
-"""Cleaning a run of BOLD and putting it on the stimulus clock."""
+"""This module cleans a run of BOLD and puts it on the stimulus clock, which is shifted by the haemodynamic lag."""
 
 import math
 
@@ -18,11 +18,13 @@ VOXELS_PER_BLOCK = 4096
 
 
 def check_lag(lag: float) -> None:
+    """Refuse a haemodynamic lag that is not between 0 and `MAX_LAG` seconds."""
     if not 0 <= lag <= MAX_LAG:
         raise UserError(f"--lag is {lag:g}. Give it in seconds, from 0 to {MAX_LAG:g}.")
 
 
 def scans_lost_to_lag(tr: float, lag: float) -> int:
+    """Count the scans by which a lag shortens a run: ceil(lag / tr), with both in seconds."""
     return math.ceil(round(lag / tr, 6))
 
 
@@ -79,9 +81,9 @@ def _denoised(bold: np.ndarray, nuisance: Nuisance, scans: slice) -> np.ndarray:
     bold, basis, is_usable = bold[scans], nuisance.basis(scans), nuisance.usable[scans]
     usable, gaps = np.flatnonzero(is_usable), np.flatnonzero(~is_usable)
     # A gap is bridged by a straight line. Before the first usable scan and after the last, it is the mean.
-    places = np.interp(gaps, usable, np.arange(len(usable)))
+    positions = np.interp(gaps, usable, np.arange(len(usable)))
     is_inner = ((gaps > usable[0]) & (gaps < usable[-1]))[:, None]
-    before, after, part = np.floor(places).astype(int), np.ceil(places).astype(int), places[:, None] % 1
+    before, after, fraction = np.floor(positions).astype(int), np.ceil(positions).astype(int), positions[:, None] % 1
     denoised = np.empty(bold.shape, np.float32)
     for start in range(0, bold.shape[1], VOXELS_PER_BLOCK):
         voxels = slice(start, start + VOXELS_PER_BLOCK)
@@ -89,21 +91,24 @@ def _denoised(bold: np.ndarray, nuisance: Nuisance, scans: slice) -> np.ndarray:
         block[:, ~np.isfinite(block).all(axis=0)] = 0
         residuals, mean = block - basis @ (basis.T @ block), block.mean(axis=0)
         denoised[usable, voxels] = mean + residuals
-        denoised[gaps, voxels] = mean + is_inner * ((1 - part) * residuals[before] + part * residuals[after])
+        denoised[gaps, voxels] = mean + is_inner * ((1 - fraction) * residuals[before] + fraction * residuals[after])
     return denoised
 
 
 def _standardised(bold: np.ndarray, shift: float, n_scans: int, order: int) -> tuple[np.ndarray, int]:
-    """Resample ``n_scans`` from row ``shift`` on, which may be a fraction, then detrend and z-score them."""
-    whole, part = divmod(round(shift, 6), 1)
-    before, after = (np.clip(np.arange(n_scans) + int(whole) + step, 0, len(bold) - 1) for step in (0, 1))
+    """Resample ``n_scans`` from row ``shift`` on, which may be a fraction, then detrend and z-score them.
+
+    The trend is a polynomial of ``order``. The number of voxels that were constant or not finite is returned too.
+    """
+    whole_scans, fraction = divmod(round(shift, 6), 1)
+    before, after = (np.clip(np.arange(n_scans) + int(whole_scans) + step, 0, len(bold) - 1) for step in (0, 1))
     trends = np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, n_scans), order))[0]
     cleaned = np.zeros((n_scans, bold.shape[1]), np.float32)
     n_dead = 0
     for start in range(0, bold.shape[1], VOXELS_PER_BLOCK):
         block = bold[:, start : start + VOXELS_PER_BLOCK].astype(np.float64)
         block[:, ~np.isfinite(block).all(axis=0)] = 0
-        signal = (1 - part) * block[before] + part * block[after] if part else block[before]
+        signal = (1 - fraction) * block[before] + fraction * block[after] if fraction else block[before]
         signal = signal - signal.mean(axis=0)
         signal -= trends @ (trends.T @ signal)
         spread = signal.std(axis=0)
@@ -140,7 +145,8 @@ def _check_zeroed_scans(bold: np.ndarray, numbers: np.ndarray) -> None:
     if is_zero.any() and not is_zero.all():
         others = np.nan_to_num(bold[~is_zero, :: 1 + bold.shape[1] // VOXELS_PER_BLOCK], posinf=0, neginf=0)
         others = others[:, others.any(axis=0)]
-        if 2 * (np.abs(others.mean(axis=0)) > 5 * others.std(axis=0)).sum() > others.shape[1]:
+        is_far_from_zero = np.abs(others.mean(axis=0)) > 5 * others.std(axis=0)
+        if 2 * is_far_from_zero.sum() > others.shape[1]:
             raise UserError(
                 f"{is_zero.sum()} scans are 0 in every voxel, such as scan {numbers[is_zero.argmax()]} "
                 "(from 0). Interpolate censored scans before importing."
@@ -148,7 +154,7 @@ def _check_zeroed_scans(bold: np.ndarray, numbers: np.ndarray) -> None:
 
 
 def signal_keys(bold: np.ndarray) -> list[int]:
-    """Hashes of the raw run and then of each scan, by which even a trimmed copy is recognised."""
+    """Hash the raw run and then each of its scans, so that even a trimmed copy is recognised."""
     scans = [content_key(scan) for scan in bold]
     # Scans repeat only in noise-free simulations, where they say nothing of which recording they are from.
     return [content_key(bold), *(scans if len(set(scans)) == len(scans) else [])]

@@ -1,4 +1,4 @@
-"""The raw scans of a study's runs. Each file is read once, and waits in the work folder until it is cleaned."""
+"""This module reads runs' raw scans. Each file is read once, and waits in the work folder until it is cleaned."""
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
@@ -29,8 +29,8 @@ MAX_VALUES = 2_000_000_000
 
 
 @dataclass(frozen=True)
-class _Bold:
-    """This is a run's ``files`` under one mask. ``step`` names its raw values in the work folder.
+class _RawScans:
+    """This describes the raw scans of a run's ``files`` under one mask. ``step`` names them in the work folder.
 
     ``signal`` is the hash of those values. The rest has an entry for each scan.
     """
@@ -47,26 +47,28 @@ class _Bold:
 
 @dataclass(frozen=True)
 class BoldRun:
-    """This is the whole file that a ``row`` names, with its timing and what must be taken out of it."""
+    """A BOLD run is the whole file that a ``row`` names, with its timing and what must be taken out of it."""
 
     row: Row
     file: ArrayFile
-    bold: _Bold
+    bold: _RawScans
     timing: Timing
     nuisance: Nuisance
     log: RunLog
 
     @property
     def n_scans(self) -> int:
+        """Return the number of raw scans in the file."""
         return self.nuisance.n_scans
 
     @property
     def seconds(self) -> float:
+        """Return the run's duration in seconds."""
         return self.n_scans * self.timing.tr
 
 
 class BoldRuns:
-    """This reads the runs of ``rows``, and counts in ``counts`` what the user should hear of.
+    """This reads the runs of ``rows``, and tallies in ``counts`` what the import's notes will report.
 
     ``masks`` are by subject, for rows that name none. ``strategy`` is the one by which confounds are removed.
     """
@@ -85,13 +87,13 @@ class BoldRuns:
         self._options, self._masks, self._transposed = options, masks, transposed
         self._confound_files = {str(row): self._confound_file(row) for row in rows}
         self._runs: dict[Hashable, BoldRun] = {}
-        self._bolds: dict[tuple[str, ArrayFile, str], _Bold] = {}
+        self._bolds: dict[tuple[str, ArrayFile, str], _RawScans] = {}
         self._sketches: list[np.ndarray] = []
         self.copies: list[tuple[Path, Path]] = []
         """Each file that holds a processed copy of another's scans, and that other."""
         self._subjects: set[str] = set()
         self._starts: set[tuple[int, str]] = set()
-        self._in_memory: tuple[_Bold, np.ndarray] | None = None
+        self._in_memory: tuple[_RawScans, np.ndarray] | None = None
 
     def read(self, row: Row) -> BoldRun:
         """Read a row's file, sidecars and confounds, unless an earlier row has named them."""
@@ -120,7 +122,7 @@ class BoldRuns:
             self._in_memory = bold, self.writer.work.once(bold.files, bold.step, changed)["bold"]
         return self._in_memory[1]
 
-    def _read_bold(self, row: Row, transposed: bool) -> _Bold:
+    def _read_bold(self, row: Row, transposed: bool) -> _RawScans:
         path, array = array_in(row, "bold")
         mask = Mask.read(row.path("mask")) if row["mask"] else self._masks.get(row["subject"])
         series = Series(path, mask, flat_map=self._options.flat_map, array=array, transposed=transposed)
@@ -136,24 +138,23 @@ class BoldRuns:
         self._subjects.add(row["subject"])
         files, step = hemisphere_files(path), ["raw", series.voxels.key, array, transposed]
         self.counts["runs that were read from a pair of hemispheres"] += len(files) > 1
-        self.counts["GIFTI runs with one file, and no other hemisphere beside it"] += (
-            path.suffix == ".gii" and len(files) == 1
-        )
+        is_lone_hemisphere = path.suffix == ".gii" and len(files) == 1
+        self.counts["GIFTI runs with one file, and no other hemisphere beside it"] += is_lone_hemisphere
         values = self.writer.work.once(files, step, lambda: {"bold": series.read()})["bold"]
         signal, hashes = content_key(values), [content_key(scan) for scan in values]
         means = [float(f"{scan[np.isfinite(scan)].sum(dtype=float) / len(scan):.6g}") for scan in values]
         keys = distinct_scan_keys(signal, hashes)
-        bold = _Bold(files, step, series.file.header_tr, signal, hashes, keys, faulty_scans(values), means)
+        bold = _RawScans(files, step, series.file.header_tr, signal, hashes, keys, faulty_scans(values), means)
         if not self._options.true_repeats:
             self._share_keys_with_originals(bold, row["subject"], sketch_of(values))
         return bold
 
-    def _share_keys_with_originals(self, bold: _Bold, subject: str, sketch: np.ndarray) -> None:
+    def _share_keys_with_originals(self, bold: _RawScans, subject: str, sketch: np.ndarray) -> None:
         """Give the scans that are processed copies of an earlier run's the keys that those have."""
-        earlier = list(self._bolds.values())
-        among = runs_to_compare([name for name, _, _ in self._bolds], self._sketches, subject)
-        for copy in copies_in(sketch, [self._sketches[index] for index in among]):
-            original = earlier[among[copy.original]]
+        earlier_runs = list(self._bolds.values())
+        compared = runs_to_compare([name for name, _, _ in self._bolds], self._sketches, subject)
+        for copy in copies_in(sketch, [self._sketches[index] for index in compared]):
+            original = earlier_runs[compared[copy.original]]
             self.copies += [(bold.files[0], original.files[0])] if original.signal != bold.signal else []
             # Scans that are the very same keep their keys, which tell their offset exactly.
             if set(bold.scan_hashes).isdisjoint(original.scan_hashes):
@@ -161,19 +162,17 @@ class BoldRuns:
                     bold.scan_hashes[scan] = bold.scan_keys[scan] = original.scan_keys[scan + copy.offset]
         self._sketches.append(sketch)
 
-    def _timing(self, row: Row, bold: _Bold) -> Timing:
+    def _timing(self, row: Row, bold: _RawScans) -> Timing:
         path = array_in(row, "bold")[0]
         sidecar = Sidecar.of(path, Path(row["raw"]) if row["raw"] else None)
         self.writer.work.add_sources(*sidecar.files)
         timing = sidecar.timing(path, row.number("tr") if row["tr"] else None, bold.header_tr)
         source = "tr column" if row["tr"] else "sidecar"
         for place, tr in (("header", bold.header_tr), ("sidecar", sidecar.tr)):
-            self.counts[f"runs whose {source} overrode a different TR in the {place}"] += (
-                abs((tr or timing.tr) - timing.tr) > 1e-3
-            )
-        self.counts[f"runs whose sidecar's StartTime of {timing.start_time:g} s was allowed for"] += bool(
-            timing.start_time
-        )
+            is_overridden = abs((tr or timing.tr) - timing.tr) > 1e-3
+            self.counts[f"runs whose {source} overrode a different TR in the {place}"] += is_overridden
+        has_start_time = bool(timing.start_time)
+        self.counts[f"runs whose sidecar's StartTime of {timing.start_time:g} s was allowed for"] += has_start_time
         return timing
 
     def _confound_file(self, row: Row) -> Path | None:
@@ -198,7 +197,7 @@ class BoldRuns:
             self.counts["runs that have no confounds, of which only drift was removed"] += not beside
             return beside
 
-    def _nuisance(self, row: Row, bold: _Bold, timing: Timing) -> Nuisance:
+    def _nuisance(self, row: Row, bold: _RawScans, timing: Timing) -> Nuisance:
         confounds = None
         if path := self._confound_files[str(row)]:
             self.writer.work.add_sources(path)
@@ -208,7 +207,7 @@ class BoldRuns:
             self.counts[f"scans left out as {reason}"] += int(marks.sum())
         return nuisance
 
-    def _log(self, row: Row, bold: _Bold, timing: Timing, nuisance: Nuisance) -> RunLog:
+    def _log(self, row: Row, bold: _RawScans, timing: Timing, nuisance: Nuisance) -> RunLog:
         confounds = nuisance.confounds
         log = RunLog(
             subject=row["subject"],

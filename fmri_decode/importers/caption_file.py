@@ -1,4 +1,4 @@
-"""Reading the file of `--captions`: JSON or a table, from a stimulus's name to one or more captions."""
+"""This module reads the file of `--captions`: JSON or a table, from a stimulus's name to one or more captions."""
 
 import ast
 import json
@@ -23,12 +23,12 @@ CAPTION_WORDS = ("caption", "description", "sentence", "text")
 JSON_REMEDY = 'Write it as {"name": ["caption", ...], ...}, with each name once.'
 
 Entry = tuple[str, list[str]]
-"""A name and some of its captions."""
+"""An entry pairs a stimulus's name with some of its captions."""
 
 
 @dataclass(frozen=True)
 class CaptionFile:
-    """``captions`` has each name's distinct captions in the file's order, and no name that has none."""
+    """This holds each name's distinct ``captions`` in the file's order. A name that has none is left out."""
 
     path: Path
     captions: dict[str, tuple[str, ...]]

@@ -1,4 +1,4 @@
-"""Giving a store's stimuli the captions of `--captions`."""
+"""This module gives a store's stimuli the captions of `--captions`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from fmri_decode.store import Stimulus, StoreWriter
 N_EXAMPLES = 3
 
 Naming = Iterable[tuple[int, str]]
-"""Indices of stimuli, each with a name that one column gives it. An index may have several."""
+"""A naming pairs indices of stimuli with the names that one column gives them. An index may have several."""
 
 
 def add_captions(
@@ -48,8 +48,8 @@ def _best_match(file: CaptionFile, namings: Mapping[str, Naming]) -> tuple[str, 
     One column serves for all, since a number may be one stimulus's class and another's picture.
     """
     matches: dict[str, dict[int, list[str]]] = {}
-    n_found = dict.fromkeys(namings, 0)
-    names_tried, doubts = [], []
+    n_matched = dict.fromkeys(namings, 0)
+    names_tried, ambiguities = [], []
     for column, naming in namings.items():
         named = [(index, name) for index, name in naming if name]
         names_tried += [name for _, name in named]
@@ -58,16 +58,16 @@ def _best_match(file: CaptionFile, namings: Mapping[str, Naming]) -> tuple[str, 
             with located(file.path):
                 keys = match_names((name for _, name in named), file.captions)
         except UserError as doubt:
-            doubts.append((doubt, len({name for _, name in named})))
+            ambiguities.append((doubt, len({name for _, name in named})))
             continue
-        n_found[column] = len(set(keys.values()))
+        n_matched[column] = len(set(keys.values()))
         for index, name in named:
             if name in keys:
                 matches[column][index].append(keys[name])
-    best = max(n_found, key=n_found.__getitem__)
+    best = max(n_matched, key=n_matched.__getitem__)
     # An ambiguous column is no obstacle if another matches as many names beyond doubt.
-    for error, n_named in doubts:
-        if n_named > n_found[best]:
+    for error, n_named in ambiguities:
+        if n_named > n_matched[best]:
             raise error
     if not matches[best]:
         raise UserError(

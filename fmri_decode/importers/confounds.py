@@ -1,4 +1,4 @@
-"""A run's confounds: the table that fMRIPrep or another program wrote, and the strategies that choose from it."""
+"""This module reads a run's confounds from the table of fMRIPrep or another program, and chooses by a strategy."""
 
 import itertools
 import re
@@ -24,12 +24,12 @@ OLD_NAMES = {
     "framewisedisplacement": "framewise_displacement",
     "stddvars": "std_dvars",
 }
-"""What fMRIPrep called its columns before version 1.2, in lower case."""
+"""These are fMRIPrep's names for its columns before version 1.2, in lower case, with their present ones."""
 
 
 @dataclass(frozen=True)
 class Confounds:
-    """This is what a strategy takes from a table that has a row for each scan.
+    """This holds what a strategy takes from a table of confounds, which has a row for each scan.
 
     Attributes:
         names: Those of the regressors.
@@ -45,6 +45,7 @@ class Confounds:
 
 
 def check_strategy(strategy: str | None) -> None:
+    """Refuse a value of `--confounds` that names no strategy."""
     if strategy not in (None, *STRATEGIES, *(f"{name}+gsr" for name in STRATEGIES[1:])):
         raise UserError(
             f"--confounds is {strategy!r}. Give one of {', '.join(STRATEGIES)}; add +gsr to remove the global signal "
@@ -54,7 +55,7 @@ def check_strategy(strategy: str | None) -> None:
 
 def read_confounds(path: Path, strategy: str, n_scans: int) -> Confounds:
     """Read the regressors of a strategy. Of a table that is not fMRIPrep's, `motion` takes every column."""
-    table = _Table(path)
+    table = _ConfoundTable(path)
     with located(path):
         if table.n_rows != n_scans:
             raise UserError(
@@ -72,7 +73,7 @@ def read_confounds(path: Path, strategy: str, n_scans: int) -> Confounds:
     return Confounds(list(regressors), values, np.nan_to_num(displacement), left_out)
 
 
-class _Table:
+class _ConfoundTable:
     """This gives a file's columns under fMRIPrep's present names. Those with no header are numbered."""
 
     def __init__(self, path: Path) -> None:
@@ -88,9 +89,11 @@ class _Table:
         self._rows, self.n_rows = rows[n_above:], len(rows) - n_above
 
     def matching(self, pattern: str) -> list[str]:
+        """List the columns whose whole names match a regular expression."""
         return [name for name in self._columns if re.fullmatch(pattern, name)]
 
     def columns(self, *names: str) -> dict[str, np.ndarray]:
+        """Return the `values` of several columns, by name."""
         return {name: self.values(name) for name in names}
 
     def values(self, name: str) -> np.ndarray:
@@ -113,7 +116,7 @@ def _cells(text: str) -> list[list[str]]:
     return [[cell.strip(' "') for cell in line.split(delimiter)] for line in lines]
 
 
-def _regressors(table: _Table, strategy: str) -> dict[str, np.ndarray]:
+def _regressors(table: _ConfoundTable, strategy: str) -> dict[str, np.ndarray]:
     """Choose as nilearn's `load_confounds_strategy` does, which cannot read the older names or a table given by path.
 
     The drift terms are made later, for the scans in use.
@@ -138,7 +141,7 @@ def _expanded(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return columns | {f"{name}_power2": values**2 for name, values in columns.items()}
 
 
-def _compcor_names(table: _Table) -> list[str]:
+def _compcor_names(table: _ConfoundTable) -> list[str]:
     """List the anatomical components of white matter and CSF together, which the table's sidecar tells from others."""
     names, sidecar = table.matching(r"a_?comp_?cor_?\d+"), table.path.with_suffix(".json")
     if sidecar.is_symlink() or sidecar.exists():
@@ -148,16 +151,16 @@ def _compcor_names(table: _Table) -> list[str]:
     return names or ["a_comp_cor_00"]
 
 
-def _scrubbed(table: _Table) -> np.ndarray:
+def _scrubbed(table: _ConfoundTable) -> np.ndarray:
     """Mark the scans with much motion or change, and the short stretches between them."""
-    is_out = (table.values("framewise_displacement") > MAX_DISPLACEMENT_MM) | (
-        table.values("std_dvars") > MAX_STD_DVARS
-    )
-    bounds = [-1, *np.flatnonzero(is_out).tolist(), len(is_out)]
+    has_moved = table.values("framewise_displacement") > MAX_DISPLACEMENT_MM
+    has_changed = table.values("std_dvars") > MAX_STD_DVARS
+    is_scrubbed = has_moved | has_changed
+    bounds = [-1, *np.flatnonzero(is_scrubbed).tolist(), len(is_scrubbed)]
     for before, after in itertools.pairwise(bounds):
         if after - before - 1 < MIN_SCANS_BETWEEN:
-            is_out[before + 1 : after] = True
-    return is_out
+            is_scrubbed[before + 1 : after] = True
+    return is_scrubbed
 
 
 def _filled(values: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Storing runs as continuous scans, divided into shots and splits."""
+"""This module stores runs as continuous scans, divided into shots and splits."""
 
 from collections.abc import Sequence
 
@@ -30,9 +30,8 @@ def add_continuous_runs(
     splitter = RunSplitter(files, runs, declared)
     stretches = splitter.unsplit(stretches) if options.whole else splitter.split(stretches, options.seed)
     stretches = [piece for stretch in stretches for piece in without_scans(stretch, runs[stretch.index].is_cut)]
-    files.counts["scans cut out, in long gaps or in film that no event labels"] += sum(
-        int(r.is_cut.sum()) for r in runs
-    )
+    n_cut = sum(int(run.is_cut.sum()) for run in runs)
+    files.counts["scans cut out, in long gaps or in film that no event labels"] += n_cut
     files.divided_videos |= {video for s in stretches if not s.is_whole for video in runs[s.index].videos}
     recordings: dict[tuple[str, str], Recording] = {}
     for stretch, name in zip(progress(stretches, "Cleaning", "run"), stretch_names(stretches), strict=True):

@@ -1,4 +1,6 @@
-"""Recognising a recording by its noise, which rescaling and smoothing keep and a true repeat of the stimulus does not.
+"""This module recognises a copied recording by its noise.
+
+Rescaling and smoothing keep the noise, and a true repeat of the stimulus does not.
 
 A run is reduced to a sketch: the second difference in time of the mean z-score in each of some groups of voxels. That
 leaves little of the slow response. A copy's sketch is a filtered version of the original's, at some offset in time.
@@ -27,7 +29,7 @@ SAME_PATTERN_DISTANCE, N_PROJECTIONS, MIN_PATTERN_VOXELS = 2e-5, 6, 8
 
 @dataclass(frozen=True)
 class Copy:
-    """The ``scans`` of a run are those of run ``original`` that lie ``offset`` further on."""
+    """A copy says that the ``scans`` of a run are those of run ``original`` that lie ``offset`` scans further on."""
 
     original: int
     offset: int
@@ -56,25 +58,25 @@ def runs_to_compare(subjects: Sequence[str], sketches: Sequence[np.ndarray], sub
 
 def copies_in(sketch: np.ndarray, originals: Sequence[np.ndarray]) -> Iterator[Copy]:
     """Yield the parts of a run that are copies of parts of the ``originals``. All are given by their sketches."""
-    starts, found = np.cumsum([0, *map(len, originals)]), set()
+    starts, reported = np.cumsum([0, *map(len, originals)]), set()
     if not starts[-1]:
         return
-    known, own = _directions(np.concatenate(originals)), _directions(sketch)
+    known_directions, directions = _directions(np.concatenate(originals)), _directions(sketch)
     same_scans_cosine = SAME_SCANS_COSINE_IF_SMOOTH if _is_smooth(sketch) else SAME_SCANS_COSINE
-    for first, length in _windows(len(sketch), len(known)):
-        if not (match := _outstanding_match(own[first : first + length], known)):
+    for first, length in _windows(len(sketch), len(known_directions)):
+        if not (match := _outstanding_match(directions[first : first + length], known_directions)):
             continue
-        place, cosine = match
-        index = int(np.searchsorted(starts, place + length // 2, "right")) - 1
-        original, offset = originals[index], place - int(starts[index]) - first
+        position, cosine = match
+        index = int(np.searchsorted(starts, position + length // 2, "right")) - 1
+        original, offset = originals[index], position - int(starts[index]) - first
         start, stop = max(0, -offset), min(len(sketch), len(original) - offset)
         # The window alone is tried too, since a scan that was dropped changes the offset from there on.
         parts = ((start, stop), (max(start, first), min(stop, first + length)))
-        if (index, offset) not in found and (
+        if (index, offset) not in reported and (
             cosine >= same_scans_cosine
             or any(_is_filtered(sketch[a:b], original[a + offset : b + offset]) for a, b in parts)
         ):
-            found.add((index, offset))
+            reported.add((index, offset))
             yield Copy(index, offset, range(start, stop + 2))
 
 
@@ -89,18 +91,18 @@ def pattern_sketches(patterns: np.ndarray) -> np.ndarray:
 
 def first_copies(sketches: np.ndarray) -> list[int]:
     """Give for each of the `pattern_sketches` the first that is the same pattern, which may be itself."""
-    firsts, known = list(range(len(sketches))), np.flatnonzero(np.nan_to_num(sketches).any(axis=1))
-    if len(known):
-        for earlier, later in sorted(scipy.spatial.KDTree(sketches[known]).query_pairs(SAME_PATTERN_DISTANCE)):
-            firsts[known[later]] = firsts[known[earlier]]
-    return firsts
+    originals, comparable = list(range(len(sketches))), np.flatnonzero(np.nan_to_num(sketches).any(axis=1))
+    if len(comparable):
+        for earlier, later in sorted(scipy.spatial.KDTree(sketches[comparable]).query_pairs(SAME_PATTERN_DISTANCE)):
+            originals[comparable[later]] = originals[comparable[earlier]]
+    return originals
 
 
 def _windows(n_scans: int, n_known: int) -> Iterator[tuple[int, int]]:
     """Yield the first scan and the length of some windows, spread from one end of a sketch to the other."""
-    for length, most in ((SHORT_WINDOW, MAX_SHORT_WINDOWS), (LONG_WINDOW, MAX_LONG_WINDOWS)):
+    for length, max_windows in ((SHORT_WINDOW, MAX_SHORT_WINDOWS), (LONG_WINDOW, MAX_LONG_WINDOWS)):
         if n_scans >= length and n_known >= length + MIN_NULL_OFFSETS:
-            firsts = np.linspace(0, n_scans - length, min(most, 1 + n_scans // length)).astype(int)
+            firsts = np.linspace(0, n_scans - length, min(max_windows, 1 + n_scans // length)).astype(int)
             yield from ((first, length) for first in np.unique(firsts).tolist())
 
 
@@ -115,9 +117,9 @@ def _outstanding_match(window: np.ndarray, known: np.ndarray) -> tuple[int, floa
     products, n_places = window @ known.T, len(known) - len(window) + 1
     cosines = np.abs(sum(row[scan : scan + n_places] for scan, row in enumerate(products))) / len(window)
     # The median of a normal variable's size is 0.6745 standard deviations.
-    place, spread = int(cosines.argmax()), np.median(cosines[:: 1 + n_places // 2000]) / 0.6745
-    is_outstanding = np.arctanh(min(cosines[place], 1 - 1e-6)) > MIN_STANDING * spread
-    return (place, float(cosines[place])) if is_outstanding else None
+    position, spread = int(cosines.argmax()), np.median(cosines[:: 1 + n_places // 2000]) / 0.6745
+    is_outstanding = np.arctanh(min(cosines[position], 1 - 1e-6)) > MIN_STANDING * spread
+    return (position, float(cosines[position])) if is_outstanding else None
 
 
 def _contrasts(sketch: np.ndarray) -> np.ndarray:
@@ -125,7 +127,7 @@ def _contrasts(sketch: np.ndarray) -> np.ndarray:
 
 
 def _is_smooth(sketch: np.ndarray) -> bool:
-    """The second differences of white noise alternate in sign, and those of a smooth signal do not."""
+    """Say whether a sketch is smooth in time. The second differences of white noise alternate in sign instead."""
     return bool(np.sum(sketch[1:] * sketch[:-1]) > 0)
 
 
@@ -151,5 +153,5 @@ def _explained(target: np.ndarray, source: np.ndarray) -> float:
     padded = np.pad(source, ((MAX_FILTER_REACH, MAX_FILTER_REACH), (0, 0)))
     taps = sliding_window_view(padded, 2 * MAX_FILTER_REACH + 1, axis=0)
     weights = np.linalg.lstsq(taps.reshape(target.size, -1), target.ravel())[0]
-    left, total = (np.median(np.square(values).sum(axis=1)) for values in (target - taps @ weights, target))
-    return float(1 - left / total) if total > 1e-2 else 0.0
+    residual, total = (np.median(np.square(values).sum(axis=1)) for values in (target - taps @ weights, target))
+    return float(1 - residual / total) if total > 1e-2 else 0.0

@@ -1,4 +1,4 @@
-"""Deciding whether a study is stored as continuous runs or as single trials, as `--as auto` does."""
+"""This module decides whether a study is stored as continuous runs or as single trials, as `--as auto` does."""
 
 import itertools
 import statistics

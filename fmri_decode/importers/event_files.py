@@ -1,4 +1,4 @@
-"""Reading an events file as people write it: which rows show something, and what each shows."""
+"""This module reads events files as people write them, to find which rows show something and what each shows."""
 
 import re
 from collections import Counter
@@ -15,7 +15,7 @@ from fmri_decode.io.table import Row, column_name, read_table
 
 @dataclass(frozen=True)
 class EventOptions:
-    """These are `--stimulus_column`, `--caption_column`, `--keep` and `--test`, and whether there is `--captions`."""
+    """This holds `--stimulus_column`, `--caption_column`, `--keep`, `--test`, and whether `--captions` is set."""
 
     stimulus_column: str | None = None
     caption_column: str | None = None
@@ -25,7 +25,7 @@ class EventOptions:
 
 
 class EventFiles:
-    """This reads each events file once, and remembers what the user should hear of."""
+    """This reads each events file once, and remembers what the import's notes will report."""
 
     def __init__(self, options: EventOptions) -> None:
         self.options = options
@@ -46,6 +46,7 @@ class EventFiles:
         return self._events[key]
 
     def notes(self) -> list[str]:
+        """Return the notes that tell the user which rows and columns of the events were not used."""
         notes = []
         for what, names in self._skipped.items():
             kinds = ", ".join(name for name, _ in names.most_common(4) if name)

@@ -1,4 +1,4 @@
-"""Telling the rows of an events file that show something from those that give a role, a press or another mark."""
+"""This module tells the rows of events that show something from those that give a role, a press or another mark."""
 
 import re
 import statistics

@@ -1,4 +1,4 @@
-"""The stimuli that a study's events show, as entries of its store."""
+"""This module turns the stimuli that a study's events show into entries of its store."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -11,6 +11,7 @@ from fmri_decode.importers.motion import FilmShot
 from fmri_decode.importers.stimuli import StimulusFiles
 from fmri_decode.importers.stimulus_folders import NamedFiles
 from fmri_decode.importers.stimulus_names import match_names
+from fmri_decode.importers.stretches import Identities
 from fmri_decode.importers.viewings import MAX_CLASSES
 from fmri_decode.io.media import is_clip
 from fmri_decode.store import Stimulus, StoreWriter, content_key
@@ -45,8 +46,18 @@ class EventStimuli:
         self._names_taken: dict[str, int] = {}
         self._namings: dict[str, dict[tuple[int, str], None]] = {stimulus_column: {}, "trial_type": {}, "caption": {}}
 
+    def identities(self) -> Identities:
+        """List, for each stimulus so far, the key that keeps its showings in one split while runs are imported.
+
+        This differs from `stretches.identities_of`, which sees only what a `Stimulus` records. Here a clip is known by
+        the hash of its file, since different clips can share a middle frame. A shot of a film has None, since films
+        are kept apart by their seconds.
+        """
+        return [self.keys.get(index) for index in range(len(self.writer.stimuli))]
+
     @property
     def has_films(self) -> bool:
+        """Say whether any event shows a video that is to be divided into shots."""
         return bool(self._films)
 
     def film_of(self, event: Event) -> Path | None:
@@ -78,9 +89,8 @@ class EventStimuli:
             name = f"{name} #{key % 2**32:08x}"
         index = self._add((name, key), Stimulus(name, (), picture, key=None if path else key), key, event)
         known = self.writer.stimuli[index]
-        self.writer.stimuli[index] = replace(
-            known, captions=tuple(dict.fromkeys(known.captions + self._captions(event)))
-        )
+        captions = tuple(dict.fromkeys(known.captions + self._captions(event)))
+        self.writer.stimuli[index] = replace(known, captions=captions)
         return index
 
     def of_shot(self, name: str, shot: FilmShot) -> int:

@@ -1,4 +1,4 @@
-"""A run's events in time: which lie within it, which form blocks, and the shots that tile it."""
+"""This module arranges a run's events in time: which lie within it, which form blocks, and the shots that tile it."""
 
 import itertools
 import re
@@ -23,12 +23,14 @@ MAX_GAP_IN_BLOCK = 2.0
 REST = re.compile(r"rest|fix(ation)?([ _-]?cross)?|blank|null|baseline|iti|isi", re.IGNORECASE)
 
 Span = tuple[float, float, int]
-"""Onset and end in seconds, and a stimulus index."""
+"""A span is an onset and an end in seconds, and the index of the stimulus that was shown between them."""
 
 
 @dataclass(frozen=True)
 class Event:
-    """This is something shown from ``onset`` to ``end``, in seconds from the first scan. An impulse ends at its onset.
+    """An event is something shown from ``onset`` to ``end``, in seconds from the first scan.
+
+    An impulse ends at its onset.
 
     ``stimulus`` is the cell that names it, if any. A ``caption`` that is not ``is_described`` is only a `trial_type`.
     """
@@ -43,18 +45,22 @@ class Event:
 
     @property
     def duration(self) -> float:
+        """Return how long the event lasts, in seconds."""
         return self.end - self.onset
 
     @property
     def name(self) -> str:
+        """Return the name of the event's stimulus or, if it has none, its caption."""
         return self.stimulus or self.caption
 
     @property
     def is_rest(self) -> bool:
+        """Say whether the event shows only a rest or a fixation."""
         return is_rest(self.name)
 
 
 def is_rest(name: str) -> bool:
+    """Say whether a name means that nothing was shown, as `rest`, `fixation` and `blank` do."""
     return bool(REST.fullmatch(name))
 
 
@@ -120,7 +126,8 @@ def joined_blocks(events: Sequence[Event], tr: float, only_if_lost: bool = False
             blocks[-1].append(event)
         else:
             blocks.append([event])
-    if 2 * sum(len(block) for block in blocks if len(block) >= MIN_EVENTS_IN_BLOCK) <= len(events):
+    n_in_blocks = sum(len(block) for block in blocks if len(block) >= MIN_EVENTS_IN_BLOCK)
+    if 2 * n_in_blocks <= len(events):
         return list(events)
     joined = []
     for block, next_onset in zip(blocks, [*(block[0].onset for block in blocks[1:]), np.inf], strict=True):
@@ -132,7 +139,7 @@ def joined_blocks(events: Sequence[Event], tr: float, only_if_lost: bool = False
 
 
 def tile_run(spans: Sequence[Span], n_scans: int, tr: float) -> tuple[StoredShot, ...]:
-    """Shots from ordered spans, cut to the run, with blanks in the time between."""
+    """Divide a run into shots from ordered spans, which are cut to the run, with blanks in the time between them."""
     run_end = n_scans * tr
     edges, stimuli = [0.0], []
     for (onset, end, stimulus), next_onset in zip(spans, [*(span[0] for span in spans[1:]), run_end], strict=False):
@@ -149,26 +156,27 @@ def tile_run(spans: Sequence[Span], n_scans: int, tr: float) -> tuple[StoredShot
         stimuli.append(BLANK)
     edges[-1] = run_end
     is_blank = np.array(stimuli) == BLANK
-    counts = _taken_from_blanks(scans_per_shot(np.array(edges), is_blank, n_scans, tr), edges, is_blank, tr)
-    firsts = np.cumsum(counts) - counts
+    counts = scans_per_shot(np.array(edges), is_blank, n_scans, tr)
+    counts = _taken_from_blanks(counts, edges, is_blank, tr)
+    first_scans = np.cumsum(counts) - counts
     return tuple(
-        StoredShot(edges[i], edges[i + 1] - edges[i], int(firsts[i]), int(counts[i]), stimulus)
+        StoredShot(edges[i], edges[i + 1] - edges[i], int(first_scans[i]), int(counts[i]), stimulus)
         for i, stimulus in enumerate(stimuli)
     )
 
 
 def _taken_from_blanks(counts: np.ndarray, edges: Sequence[float], is_blank: np.ndarray, tr: float) -> np.ndarray:
     """Give each event that has no scan the one that it covers most among those that went to a blank."""
-    owners = np.repeat(np.arange(len(counts)), counts)
+    shot_of_scan = np.repeat(np.arange(len(counts)), counts)
     claims = []
     for shot in np.flatnonzero((counts == 0) & ~is_blank).tolist():
         onset, end = edges[shot], edges[shot + 1]
-        for scan in range(int(onset // tr), min(int(end // tr) + 1, len(owners))):
+        for scan in range(int(onset // tr), min(int(end // tr) + 1, len(shot_of_scan))):
             if (cover := round(min(end, (scan + 1) * tr) - max(onset, scan * tr), 6)) > 0:
                 claims.append((-cover, scan, shot))
     served = set()
     for _, scan, shot in sorted(claims):
-        if shot not in served and is_blank[owners[scan]]:
-            owners[scan] = shot
+        if shot not in served and is_blank[shot_of_scan[scan]]:
+            shot_of_scan[scan] = shot
             served.add(shot)
-    return np.bincount(owners, minlength=len(counts))
+    return np.bincount(shot_of_scan, minlength=len(counts))

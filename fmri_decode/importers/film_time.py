@@ -1,4 +1,7 @@
-"""Film time: which runs show the same film, and where it can be cut alike for all its viewers."""
+"""This module finds which runs show the same film, and where that film can be cut alike for all its viewers.
+
+Film time is the seconds on a clock that all runs of one film share.
+"""
 
 import re
 from collections import defaultdict
@@ -14,7 +17,7 @@ from fmri_decode.importers.viewings import ShotDescriber, Viewing, shared_films
 from fmri_decode.store import Split
 
 FilmSpan = tuple[str, float, float]
-"""A film's name, and a start and a stop in its seconds."""
+"""A film span is a film's name, with a start and a stop in its seconds."""
 
 
 def with_films(
@@ -62,12 +65,12 @@ def _shots(run: Sequence[Stretch]) -> list[tuple[float, float, int]]:
 
 
 def _natural_order(name: str) -> tuple[list[str], str]:
-    """Run 2 comes before run 10."""
+    """Make a sort key by which run 2 comes before run 10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)], name
 
 
 class Timeline:
-    """The film time that ``stretches`` cover, laid end to end. A position is a number of seconds along it."""
+    """A timeline lays the film time that ``stretches`` cover end to end. A position is seconds along it."""
 
     def __init__(self, stretches: Sequence[Stretch]) -> None:
         self._stretches = stretches
@@ -89,9 +92,9 @@ class Timeline:
             times = times[(times > start) & (times < stop)]
             for viewing in viewings:
                 if viewing.film == film:
-                    margin = np.minimum(
-                        times - viewing.film_time(viewing.first), viewing.film_time(viewing.stop) - times
-                    )
+                    since_start = times - viewing.film_time(viewing.first)
+                    until_stop = viewing.film_time(viewing.stop) - times
+                    margin = np.minimum(since_start, until_stop)
                     times = times[(margin <= 0) | (margin > (MIN_STRETCH_SCANS - 0.5) * viewing.tr)]
             positions.update((position + times - start).round(6).tolist())
         return np.array(sorted(positions))
@@ -133,6 +136,9 @@ def _cuts(stretch: Stretch) -> list[int]:
 
 
 def _nearest_cut(stretch: Stretch, film_time: float) -> int:
-    """Viewers may differ in TR or in the timing of their events, so each is cut at a boundary of their own."""
+    """Return the scan nearest to a film time at which the stretch may be cut.
+
+    Viewers may differ in TR or in the timing of their events, so each is cut at a boundary of their own.
+    """
     scan = (film_time - stretch.film_time(0)) / stretch.tr
     return min(_cuts(stretch), key=lambda cut: abs(cut - scan))

@@ -1,4 +1,4 @@
-"""Stimulus video: its shots, found with PySceneDetect."""
+"""This module divides a stimulus video into shots, which it finds with PySceneDetect."""
 
 import functools
 import itertools
@@ -36,11 +36,12 @@ def detect_cuts(frames: Iterable[tuple[float, np.ndarray]]) -> Iterator[float]:
 
 
 def regular_edges(seconds: float, step: float) -> list[float]:
+    """Return the edges of shots of ``step`` seconds that tile a video. The last ends with it, at ``seconds``."""
     return [*(np.arange(max(1, math.ceil(seconds / step - 0.5))) * step).tolist(), seconds]
 
 
 def film_shots(writer: StoreWriter, path: Path, every: float | None = None) -> list[FilmShot]:
-    """The shots that tile a video file: as detected or, with ``every``, of that many seconds each."""
+    """Store and return the shots that tile a video: as detected or, with ``every``, of that many seconds each."""
 
     def compute() -> Arrays:
         seconds = video_seconds(path)
@@ -56,7 +57,7 @@ def film_shots(writer: StoreWriter, path: Path, every: float | None = None) -> l
 
 
 def listed_shots(writer: StoreWriter, path: Path, spans: Sequence[tuple[float, float]]) -> list[FilmShot]:
-    """The shots of a video file whose (onset, end) are known."""
+    """Store and return the shots of a video whose onsets and ends, in seconds, are known."""
     frames_at = functools.partial(keyframes, path)
     return add_shots(writer, writer.work.once([path], ["spans", spans], lambda: encode_shots(frames_at, spans)))
 

@@ -1,4 +1,4 @@
-"""Visual cortex as a 256 x 256 picture, as GLFA, MindShot and NeuroPictor feed it to their encoders."""
+"""This module flattens visual cortex to a 256 x 256 picture, as GLFA, MindShot and NeuroPictor feed their encoders."""
 
 import functools
 from dataclasses import dataclass
@@ -27,18 +27,21 @@ VISUAL_AREAS = (
 
 @dataclass(frozen=True)
 class FlatMap:
-    """``operator`` is (pixels inside the region, inputs); ``layout`` says where in the picture those lie."""
+    """A flat map is a linear map from vertices, or another picture's pixels, to the pixels of a region.
+
+    ``operator`` is (n_pixels, n_inputs), and ``layout`` says where in the picture those pixels lie.
+    """
 
     operator: "scipy.sparse.csr_array"
     layout: VoxelLayout
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        """(n, inputs) to (n, pixels) float32."""
+        """Map (n_scans, n_inputs) values to (n_scans, n_pixels) float32."""
         return np.ascontiguousarray((self.operator @ values.T).T, np.float32)
 
 
 def region_map(region: np.ndarray) -> tuple[tuple[slice, ...], FlatMap]:
-    """The box around a (height, width) bool region, and the map from that box's pixels, in C order.
+    """Return the box around a (height, width) boolean region, and the flat map from that box's pixels in C order.
 
     The box is resized as OpenCV's bilinear does, and pixels outside the nearest-resized region are left out.
     """
@@ -53,11 +56,13 @@ def region_map(region: np.ndarray) -> tuple[tuple[slice, ...], FlatMap]:
 
 
 def cifti_map(axis: Any) -> FlatMap:
-    """The map from the columns of a CIFTI with this brain-model axis. A vertex that it lacks counts as 0."""
+    """Build the flat map from the columns of a CIFTI with this brain-model axis. A vertex that it lacks counts as 0."""
     if any(getattr(axis, "nvertices", {}).get(name) != N_VERTICES for name in HEMISPHERES.values()):
         raise UserError("a flat map needs a CIFTI with both hemispheres on the 32k_fs_LR mesh. Resample it.")
     columns = [np.flatnonzero(axis.name == name) for name in HEMISPHERES.values()]
-    vertices = np.concatenate([axis.vertex[own] + side * N_VERTICES for side, own in enumerate(columns)])
+    vertices = np.concatenate(
+        [axis.vertex[side_columns] + side * N_VERTICES for side, side_columns in enumerate(columns)]
+    )
     scatter = scipy.sparse.csr_array(
         (np.ones(len(vertices)), (vertices, np.concatenate(columns))), (2 * N_VERTICES, len(axis))
     )
@@ -66,20 +71,20 @@ def cifti_map(axis: Any) -> FlatMap:
 
 @functools.cache
 def standard_vertices() -> np.ndarray:
-    """The vertex of each cortical column among HCP's standard grayordinates, counting left and then right."""
+    """Return the vertex of each cortical column among HCP's standard grayordinates, counting left and then right."""
     with np.load(_hcp_file("fMRI_vertex_info_32k.npz")) as cortex:
         return np.concatenate([cortex["grayl"], cortex["grayr"] + N_VERTICES])
 
 
 def standard_axis() -> Any:
-    """The brain-model axis of those columns."""
+    """Build the brain-model axis of the cortical columns among HCP's standard grayordinates."""
     masks = np.isin(np.arange(2 * N_VERTICES), standard_vertices()).reshape(2, -1)
     left, right = map(nib.cifti2.BrainModelAxis.from_mask, masks, HEMISPHERES.values())
     return left + right
 
 
 def standard_areas() -> tuple[np.ndarray, dict[int, str]]:
-    """The HCP-MMP1 area of each of those columns, and the areas' names."""
+    """Return the HCP-MMP1 area of each of the `standard_vertices`, and the areas' names."""
     with np.load(_hcp_file("mmp_1.0.npz")) as atlas:
         names = dict(zip(atlas["ids"].tolist(), atlas["labels"].tolist(), strict=True))
         return atlas["map_all"][: len(standard_vertices())].astype(int), names
@@ -87,19 +92,22 @@ def standard_areas() -> tuple[np.ndarray, dict[int, str]]:
 
 @functools.cache
 def visual_vertices() -> np.ndarray:
-    """(2 x N_VERTICES,) bool, left then right: the 31 visual areas of HCP-MMP1."""
+    """Mark the 31 visual areas of HCP-MMP1 among the (2 * N_VERTICES,) vertices, left and then right."""
     labels, names = standard_areas()
     areas = [label for label, name in names.items() if name[:2] in ("L_", "R_") and name[2:] in VISUAL_AREAS.split()]
     return np.isin(np.arange(2 * N_VERTICES), standard_vertices()[np.isin(labels, areas)])
 
 
 def to_vertices(layout: VoxelLayout, values: np.ndarray) -> np.ndarray | None:
-    """(2 x N_VERTICES,): each pixel's value shared among the vertices that it is made from; None for another map."""
+    """Share each pixel's value among the vertices that it is made from, by the transpose of the flat map.
+
+    The result is (2 * N_VERTICES,), or None if ``layout`` is not that of the standard flat map.
+    """
     return _mesh_map().operator.T @ values if layout.key == _mesh_map().layout.key else None
 
 
 def flat_points() -> np.ndarray:
-    """(2 x N_VERTICES, 2), with the hemispheres side by side."""
+    """Return the vertices' (2 * N_VERTICES, 2) places on the flat surface, with the hemispheres side by side."""
     return _flat_mesh()[0]
 
 
@@ -113,7 +121,7 @@ def _flat_mesh() -> tuple[np.ndarray, np.ndarray]:
 
 @functools.cache
 def _mesh_map() -> FlatMap:
-    """From all vertices of the mesh, through the nearest vertex of each pixel on the whole-cortex canvas."""
+    """Build the flat map from all the mesh's vertices, through the nearest to each pixel of the whole-cortex canvas."""
     points, faces = _flat_mesh()
     top_left = np.array([points[:, 0].min(), points[:, 1].max()])
     pitch = np.ptp(points, axis=0) / [CANVAS[1] - 1, 1 - CANVAS[0]]
@@ -144,7 +152,7 @@ def _nearest(size: int) -> np.ndarray:
 
 
 def _linear(size: int) -> "scipy.sparse.csr_array":
-    """(SIDE, size): linear interpolation between pixel centres, with no smoothing first."""
+    """Build the (SIDE, size) matrix that interpolates linearly between pixel centres, with no smoothing first."""
     centres = np.clip((np.arange(SIDE) + 0.5) * size / SIDE - 0.5, 0, size - 1)
     return scipy.sparse.csr_array(np.maximum(0, 1 - np.abs(centres[:, None] - np.arange(size))))
 

@@ -1,4 +1,4 @@
-"""Planning cross-validation: which recordings, or which film time, each fold tests."""
+"""This module plans cross-validation: which recordings, or which film time, each fold tests."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
@@ -11,7 +11,14 @@ from fmri_decode.errors import UserError
 from fmri_decode.importers.film_time import FilmSpan, Timeline, move_to, with_films
 from fmri_decode.importers.holdout import cut_from_training, subjects_with_runs_to_spare, subjects_without
 from fmri_decode.importers.splits import Candidate, assign_splits, linked_groups, shuffled
-from fmri_decode.importers.stretches import MIN_STRETCH_SCANS, Identities, Stretch, leave_gaps, without_stimuli_of
+from fmri_decode.importers.stretches import (
+    MIN_STRETCH_SCANS,
+    Identities,
+    Stretch,
+    identities_of,
+    leave_gaps,
+    without_stimuli_of,
+)
 from fmri_decode.importers.trial_splits import home_runs, place_trials
 from fmri_decode.importers.viewings import ShotDescriber
 from fmri_decode.store import Kind, Store
@@ -21,7 +28,7 @@ Scheme = Literal["run", "stimulus", "time"]
 
 @dataclass(frozen=True)
 class FoldPlan:
-    """Each fold's stretches, with their splits. A trial or an uncut run is a stretch that is whole."""
+    """A plan holds each fold's stretches, with their splits. A trial or an uncut run is a stretch that is whole."""
 
     scheme: Scheme
     folds: tuple[tuple[Stretch, ...], ...]
@@ -69,16 +76,27 @@ def plan_folds(store: Store, kind: Kind, n_folds: int, seed: int = 0) -> FoldPla
 
 
 def lag_of(store: Store) -> float:
+    """Return the haemodynamic lag in seconds with which a store was imported, or 0 if it records none."""
     return store.settings.get("lag") or 0.0
 
 
 def stimulus_keys(store: Store) -> Identities:
-    """Give the key of each stimulus's picture or, if it has none, that of its name."""
-    return [s.key if s.picture is None else int(store.picture_keys[s.picture]) for s in store.stimuli]
+    """Return the `identities_of` a store's stimuli as content keys, which recordings' keys can be compared with.
+
+    The same stimuli are alike in both, since a store holds each picture once. Only the picture's index, which means
+    nothing in another store, is replaced by the hash of its pixels. A clip is thus known by its middle frame here too.
+    """
+    return [
+        identity if stimulus.picture is None else int(store.picture_keys[identity])
+        for stimulus, identity in zip(store.stimuli, identities_of(store.stimuli), strict=True)
+    ]
 
 
 def _with_films(stretches: Sequence[Stretch], store: Store) -> list[Stretch]:
-    """Runs that share scans or a video share a clock. Those that share only pictures may show them at any time."""
+    """Give each stretch its film, and an acquisition by its subject and its place in that film.
+
+    Runs that share scans or a video share a clock. Those that share only pictures may show them at any time.
+    """
     pictures = {*store.picture_keys.tolist(), *stimulus_keys(store)}
     links = [[key for key in stretch.source.keys if key not in pictures] for stretch in stretches]
     return [
@@ -93,7 +111,8 @@ def _links(stretch: Stretch) -> list[Hashable]:
 
 
 def _fewest_groups_of_a_subject(stretches: Sequence[Stretch], groups: Sequence[list[int]]) -> int:
-    return min(Counter(subject for group in groups for subject in {stretches[i].subject for i in group}).values())
+    n_groups = Counter(subject for group in groups for subject in {stretches[index].subject for index in group})
+    return min(n_groups.values())
 
 
 def _deal(stretches: Sequence[Stretch], groups: Sequence[list[int]], n_folds: int) -> list[list[Stretch]]:
@@ -103,7 +122,8 @@ def _deal(stretches: Sequence[Stretch], groups: Sequence[list[int]], n_folds: in
     tested_in: dict[int, int] = {}
     for group in groups:
         subjects = {stretches[index].subject for index in group}
-        fold = int(np.lexsort((loads, np.sum([subject_loads[subject] for subject in subjects], axis=0)))[0])
+        load_of_subjects = np.sum([subject_loads[subject] for subject in subjects], axis=0)
+        fold = int(np.lexsort((loads, load_of_subjects))[0])
         loads[fold] += 1
         for subject in subjects:
             subject_loads[subject][fold] += 1
@@ -150,7 +170,8 @@ def _film_parts(stretches: Sequence[Stretch], n_folds: int) -> list[list[FilmSpa
                     f"--folds is {n_folds}, but the {timeline.seconds:g} s of runs cannot be cut at shot boundaries "
                     f"into so many parts of at least {MIN_STRETCH_SCANS} scans. Give fewer folds, or add runs."
                 )
-            edges.append(float(boundaries[np.abs(boundaries - timeline.seconds * fold / n_folds).argmin()]))
+            distances = np.abs(boundaries - timeline.seconds * fold / n_folds)
+            edges.append(float(boundaries[distances.argmin()]))
         for part, first, last in zip(parts, edges, [*edges[1:], timeline.seconds], strict=True):
             part += timeline.between(first, last)
     return parts
@@ -163,18 +184,18 @@ def _cut_fold(stretches: Sequence[Stretch], tested: Sequence[FilmSpan], store: S
 
 
 def _check_fold(fold: Sequence[Stretch], subjects: set[str], place: str) -> None:
-    served = defaultdict(set)
+    subjects_in = defaultdict(set)
     for stretch in fold:
         if stretch.n_shown:
-            served[stretch.split].add(stretch.subject)
-    if not served["test"]:
+            subjects_in[stretch.split].add(stretch.subject)
+    if not subjects_in["test"]:
         raise UserError(f"nothing is shown in the test part of {place}. Give fewer folds.")
-    if untrained := subjects - served["train"]:
+    if untrained := subjects - subjects_in["train"]:
         raise UserError(
             f"{place} leaves subject {min(untrained)!r} nothing to train on: they have too little data, or the "
             "pictures or clips of its test part recur throughout. Add data, or leave that subject out."
         )
-    if not served["val"]:
+    if not subjects_in["val"]:
         raise UserError(
             f"{place} has too little training data to hold out any for validation, or the same pictures or clips "
             "throughout. Add data, or give more folds so that each tests less."

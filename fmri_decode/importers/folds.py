@@ -1,4 +1,4 @@
-"""Cross-validation and regions: writing one fold of a store, or some of its voxels, as an ordinary store."""
+"""This module writes one fold of a store, or a region of its voxels, as an ordinary store."""
 
 import itertools
 from collections import defaultdict
@@ -113,7 +113,7 @@ def _stretch_keys(store: Store, stretch: Stretch, by_stimulus: Identities, all_s
     signal = source.keys[0] if source.keys else part_key(stretch.index, store.fingerprint)
     n_raw_scans = source.n_scans + n_lost
     scan_keys = list(source.keys[1 : 1 + n_raw_scans])
-    has_scan_keys = store.settings.get("importer") in ("runs", "bids") and all_stimuli.isdisjoint(scan_keys)
+    has_scan_keys = store.is_from_user_runs and all_stimuli.isdisjoint(scan_keys)
     if not has_scan_keys or len(scan_keys) < n_raw_scans:
         scan_keys = [part_key(signal, scan) for scan in range(n_raw_scans)]
     keys = [signal if stretch.is_whole else part_key(signal, stretch.first, stretch.stop)]

@@ -1,4 +1,4 @@
-"""Cutting validation or test time from the end of the training time, where no whole run can be spared."""
+"""This module cuts validation or test time from the end of the training time, where no whole run can be spared."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence

@@ -1,4 +1,4 @@
-"""The hashes by which a stretch's scans and film time are recognised in another split or another store.
+"""This module makes the hashes by which a stretch's scans and film time are recognised in another split or store.
 
 A stretch's keys begin as a whole run's do: its signal, then each raw scan from its first to the last that the lag
 brings in.

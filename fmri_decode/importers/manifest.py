@@ -1,4 +1,4 @@
-"""What the manifests of runs and of trials have in common."""
+"""This module holds the steps that the manifests of runs and of trials share."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,13 +19,13 @@ SPLIT_NAMES: dict[str, Split] = {
 
 
 def read_manifest(path: Path, required: Sequence[str], optional: Sequence[str]) -> list[Row]:
+    """Read a manifest's rows, and refuse a misnamed split column or subjects who differ only in letter case."""
     rows = read_table(path, ["subject", *required], ["split", "mask", "voxels", *optional])
     if not rows:
         raise UserError(f"{path} has a header but no rows. Add a row for each recording.")
     for name in rows[0].ignored if "split" not in rows[0].cells else ():
-        if {row.ignored[name].lower() for row in rows} - {""} <= SPLIT_NAMES.keys() and any(
-            r.ignored[name] for r in rows
-        ):
+        values = {row.ignored[name].lower() for row in rows} - {""}
+        if values and values <= SPLIT_NAMES.keys():
             raise UserError(f"{path}: the column {name!r} looks like the split. Rename it to 'split', or delete it.")
     spellings: dict[str, str] = {}
     for row in rows:
@@ -39,22 +39,23 @@ def read_manifest(path: Path, required: Sequence[str], optional: Sequence[str]) 
 
 
 def ignored_column_notes(rows: Sequence[Row]) -> list[str]:
+    """Return the note that names a manifest's ignored columns, if it has any."""
     return [f"ignored columns: {', '.join(rows[0].ignored)}"] * bool(rows[0].ignored)
 
 
 def split_notes(recordings: Sequence[Recording], are_drawn: bool) -> list[str]:
-    """Where the splits were to be drawn, say that they were, or else what they lack."""
+    """Return the note that the splits were drawn, or that says which they lack. Declared splits need none."""
     if not are_drawn:
         return []
-    served = {recording.split for recording in recordings if recording.shots}
-    if not (lacking := [split for split in SPLITS if split not in served]):
+    labelled_splits = {recording.split for recording in recordings if recording.shots}
+    if not (lacking := [split for split in SPLITS if split not in labelled_splits]):
         return ["no splits were given, so they were drawn"]
     consequence = "nothing can be scored" if lacking == ["test"] else "`fit` will refuse this store"
     return [f"there is too little data for a {' or '.join(lacking)} split, so {consequence}. Add runs or stimuli"]
 
 
 def declared_split(row: Row, labelled: bool) -> Split | None:
-    """The row's split, or None where it is left to be drawn."""
+    """Return the row's split, or None where it is left to be drawn."""
     split = SPLIT_NAMES.get(row["split"].lower())
     if not labelled and not row["split"]:
         return "test"

@@ -1,4 +1,4 @@
-"""Masks and atlases: which voxels to keep, and which region each belongs to."""
+"""This module reads masks, which say what voxels to keep, and atlases, which say what region each belongs to."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ FAINT = 0.2
 
 @dataclass(frozen=True)
 class Mask:
-    """The ``voxels`` to keep. ``path`` names them in messages."""
+    """A mask holds the ``voxels`` to keep. ``path`` names it in messages."""
 
     path: Path
     voxels: VoxelLayout
@@ -38,25 +38,25 @@ class Mask:
 
     def on(self, scans: Path, layout: VoxelLayout) -> VoxelLayout:
         """Give the mask's voxels in the ``layout`` of a file, which must be on the same grid."""
-        own = self.voxels
-        if _long_axes(own.grid) != _long_axes(layout.grid):
+        voxels = self.voxels
+        if _long_axes(voxels.grid) != _long_axes(layout.grid):
             raise UserError(
-                f"the mask {self.path} has shape {own.grid}, but {scans} is on a grid of {layout.grid}. Resample the "
-                "mask to that grid, or leave it out if the data is masked already."
+                f"the mask {self.path} has shape {voxels.grid}, but {scans} is on a grid of {layout.grid}. Resample "
+                "the mask to that grid, or leave it out if the data is masked already."
             )
-        if (offset := _offset(own.affine, layout.affine)) > AFFINE_TOLERANCE_MM:
+        if (offset := _offset(voxels.affine, layout.affine)) > AFFINE_TOLERANCE_MM:
             raise UserError(
                 f"the mask {self.path} is on another grid than {scans}: their affines differ by up to "
                 f"{offset:.3g} mm. Resample the mask to the data."
             )
-        if own.is_on_other_vertices(layout):
+        if voxels.is_on_other_vertices(layout):
             raise UserError(
-                f"the mask {self.path} is on other vertices ({own.vertices}) than {scans} ({layout.vertices}). "
+                f"the mask {self.path} is on other vertices ({voxels.vertices}) than {scans} ({layout.vertices}). "
                 "Resample the mask to the data."
             )
         # A volume that was saved as a bare array lies where its mask does.
-        affine = own.affine if layout.affine is None and len(layout.grid) == 3 else layout.affine
-        return replace(layout, indices=own.indices, affine=affine)
+        affine = voxels.affine if layout.affine is None and len(layout.grid) == 3 else layout.affine
+        return replace(layout, indices=voxels.indices, affine=affine)
 
 
 def intersection(paths: Sequence[Path]) -> Mask:
@@ -79,7 +79,10 @@ def intersection(paths: Sequence[Path]) -> Mask:
 
 
 def read_atlas(path: Path, layout: VoxelLayout) -> tuple[np.ndarray, dict[int, str], Any]:
-    """Whole-number labels on the layout's grid, with 0 for none; and of a CIFTI, their names and its brain models."""
+    """Read an atlas as whole-number labels on the layout's grid, with 0 for no region.
+
+    The labels' names and the brain-model axis follow. They are empty and None unless the atlas is a CIFTI.
+    """
     if not path.is_file():
         raise UserError(f"{path}: no such atlas. Check the path.")
     file = open_scans(path)

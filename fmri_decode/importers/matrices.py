@@ -1,4 +1,4 @@
-"""The matrix in a MATLAB or HDF5 file, read only when its values are asked for."""
+"""This module opens the matrix in a MATLAB or HDF5 file, and reads its values only when they are asked for."""
 
 import re
 from dataclasses import replace
@@ -15,7 +15,7 @@ from fmri_decode.io.table import Row
 
 SUFFIXES = (".mat", ".h5", ".hdf5")
 GLMSINGLE_NAMES = ("betasmd", "modelmd")
-"""What GLMsingle calls its betas, in Python and in MATLAB."""
+"""These are GLMsingle's names for its betas, in Python and in MATLAB."""
 NUMERIC_CLASSES = re.compile(r"double|single|logical|u?int\d+")
 
 
@@ -32,7 +32,7 @@ def array_in(row: Row, column: str) -> tuple[Path, str]:
 
 
 class Matrix:
-    """An array of a .mat or HDF5 file, the way round that the program which wrote it shows it.
+    """This reads an array of a .mat or HDF5 file, the way round that the program which wrote it shows it.
 
     Without a ``name`` it is GLMsingle's betas, or else the file's one matrix or, if there is none, its one array.
     """

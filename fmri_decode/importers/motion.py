@@ -1,4 +1,4 @@
-"""What a store keeps of a film's shots: the middle frame of each, and its frames at three a second."""
+"""This module encodes what a store keeps of a film's shots: the middle frame of each, and three frames a second."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,12 +13,12 @@ from fmri_decode.store.work import Arrays
 MAX_FRAMES = 120
 
 FramesAt = Callable[[Sequence[float]], Iterator[Image.Image]]
-"""The frames on screen at rising times in seconds."""
+"""Such a function yields the frames on screen at rising times in seconds."""
 
 
 @dataclass(frozen=True)
 class FilmShot:
-    """Seconds from the film's first frame, and the store's indices of its middle frame and its motion."""
+    """A film shot has its seconds from the first frame, and the store's indices of its middle frame and motion."""
 
     onset: float
     end: float
@@ -76,8 +76,11 @@ def _named(spans: Sequence[tuple[float, float]], pictures: Arrays, motions: Arra
     return {"spans": np.array(spans), **pictures, **{f"motion_{name}": array for name, array in motions.items()}}
 
 
-def add_shots(writer: StoreWriter, found: Arrays) -> list[FilmShot]:
-    """Store what `encode_shots` gave."""
-    motions = writer.add_motions({name[7:]: array for name, array in found.items() if name.startswith("motion_")})
-    parts = zip(found["spans"].tolist(), writer.add_pictures(found), motions, strict=True)
+def add_shots(writer: StoreWriter, encoded: Arrays) -> list[FilmShot]:
+    """Store the shots that `encode_shots` gave, and return them with their indices."""
+    encoded_motions = {
+        name.removeprefix("motion_"): array for name, array in encoded.items() if name.startswith("motion_")
+    }
+    motions = writer.add_motions(encoded_motions)
+    parts = zip(encoded["spans"].tolist(), writer.add_pictures(encoded), motions, strict=True)
     return [FilmShot(onset, end, picture, motion) for (onset, end), picture, motion in parts]

@@ -1,4 +1,4 @@
-"""What must be taken out of a run: scans that are no measurement, drift, and the confounds."""
+"""This module finds what must be taken out of a run: scans that are no measurement, drift, and the confounds."""
 
 import itertools
 import math
@@ -19,7 +19,7 @@ N_SAMPLED_VOXELS = 2000
 
 @dataclass(frozen=True)
 class Nuisance:
-    """This describes one run of ``n_scans``.
+    """This describes the scans to leave out of one run, and the signals to regress out of the others.
 
     Attributes:
         left_out: For each reason, the (n_scans,) marks of the scans that are not to be used.
@@ -39,7 +39,8 @@ class Nuisance:
         n_scans = len(next(iter(left_out.values())))
         marked = confounds.left_out if confounds else {}
         reasons = {reason: left_out.get(reason, False) | marked.get(reason, False) for reason in left_out | marked}
-        nuisance = cls(n_scans, tr, {r: np.asarray(m) for r, m in reasons.items() if np.any(m)}, confounds, high_pass)
+        any_marked = {reason: np.asarray(marks) for reason, marks in reasons.items() if np.any(marks)}
+        nuisance = cls(n_scans, tr, any_marked, confounds, high_pass)
         n_usable, n_regressors = nuisance.usable.sum(), nuisance.regressors().shape[1]
         if (nuisance.left_out or high_pass) and n_usable < MIN_SCANS_PER_REGRESSOR * n_regressors:
             raise UserError(
@@ -50,10 +51,15 @@ class Nuisance:
 
     @property
     def usable(self) -> np.ndarray:
+        """Mark the (n_scans,) scans that are not left out for any reason."""
         return ~np.any([np.zeros(self.n_scans, bool), *self.left_out.values()], axis=0)
 
     def regressors(self, scans: slice = slice(None)) -> np.ndarray:
-        """Give the (n_scans, n_regressors) drift terms and confounds of some scans, a constant among them."""
+        """Return the (n_scans, n_regressors) drift terms and confounds of some scans, a constant among them.
+
+        The drift terms are a straight line and the cosines cos(pi k (i + 0.5) / n_scans) of scan i. With ``high_pass``,
+        k runs from 0 to floor(2 n_scans tr / `HIGH_PASS_SECONDS`), and otherwise it is 0. The confounds are z-scored.
+        """
         n_scans = len(range(self.n_scans)[scans])
         phases = (np.arange(n_scans) + 0.5) / n_scans
         n_cosines = math.floor(2 * n_scans * self.tr / HIGH_PASS_SECONDS) if self.high_pass else 0
@@ -81,8 +87,10 @@ def _frozen(bold: np.ndarray) -> np.ndarray:
     repeats = np.array([False, *(np.array_equal(a, b, equal_nan=True) for a, b in itertools.pairwise(bold))])
     frozen = repeats | np.roll(repeats, -1)
     # In a simulation without noise, most scans equal a neighbour, or the baseline comes back at other times.
-    firsts = [bold[scan].tobytes() for scan in np.flatnonzero(frozen & ~repeats) if np.nan_to_num(bold[scan]).any()]
-    is_noise_free = 2 * frozen.sum() > len(bold) or len(set(firsts)) < len(firsts)
+    frozen_values = [
+        bold[scan].tobytes() for scan in np.flatnonzero(frozen & ~repeats) if np.nan_to_num(bold[scan]).any()
+    ]
+    is_noise_free = 2 * frozen.sum() > len(bold) or len(set(frozen_values)) < len(frozen_values)
     return frozen & (not is_noise_free)
 
 

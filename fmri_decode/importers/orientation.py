@@ -1,4 +1,4 @@
-"""Deciding which axis of a 2-D array is the voxels, from all that a manifest says of the file."""
+"""This module decides which axis of a 2-D array is the voxels, from all that a manifest says of the file."""
 
 import math
 from collections import defaultdict
@@ -21,12 +21,12 @@ NEAR_MISS = 1.25
 MIN_FILLED = 0.1
 
 ArrayFile = tuple[Path, str]
-"""A file, and the name of the array in it where the manifest gives one."""
+"""This pairs a file with the name of the array in it, where the manifest gives one."""
 
 
 @dataclass
 class _Evidence:
-    """What the rows that name one array say of it. ``possible`` and ``likely`` are numbers of voxels."""
+    """This holds what the rows that name one array say of it. ``possible`` and ``likely`` are numbers of voxels."""
 
     rows: list[Row]
     shape: tuple[int, ...]
@@ -35,9 +35,11 @@ class _Evidence:
     likely: int | None = None
 
     def other_axis(self, length: int) -> int:
+        """Return the length of the axis other than the one of this ``length``."""
         return sum(self.shape) - length
 
     def keep(self, n_voxels: int) -> None:
+        """Settle on a number of voxels, if it is still possible."""
         if n_voxels in self.possible:
             self.possible = {n_voxels}
 
@@ -53,11 +55,13 @@ def transposed_trials(rows: Sequence[Row]) -> set[ArrayFile]:
 
 
 def array_file(row: Row, column: str) -> ArrayFile:
+    """Identify the array that a cell names, by its file's resolved path and its name in that file."""
     path, name = array_in(row, column)
     return path.resolve(), name
 
 
 def transposition_notes(files: set[ArrayFile], rows_are: str) -> list[str]:
+    """Return the note that names the arrays which were transposed, if any were."""
     names = sorted(path.name for path, _ in files)
     listed = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
     return [f"arrays read as voxels x {rows_are}, and transposed: {len(names)} ({listed})"] if names else []
@@ -96,9 +100,8 @@ def _gather(rows: Sequence[Row], column: str, weigh: Callable[[_Evidence], None]
             path, name = array_in(file_rows[0], column)
             if path.suffix.lower() not in ARRAY_SUFFIXES or len((scans := open_scans(path, name)).shape) != 2:
                 continue
-        arrays[file] = evidence = _Evidence(
-            file_rows, scans.shape, path.suffix.lower() not in SUFFIXES, set(scans.shape)
-        )
+        has_default = path.suffix.lower() not in SUFFIXES
+        arrays[file] = evidence = _Evidence(file_rows, scans.shape, has_default, set(scans.shape))
         _weigh_voxel_counts(evidence)
         if len(evidence.possible) > 1:
             weigh(evidence)
@@ -175,7 +178,7 @@ def _weigh_trial_numbers(evidence: _Evidence) -> None:
 
 
 def _agree_on_voxels(arrays: Sequence[_Evidence]) -> None:
-    """A subject has the same voxels in all files. Where the files disagree, each goes by its own evidence."""
+    """Settle on one number of voxels for all a subject's files. Where they disagree, each goes by its own evidence."""
     common = set.intersection(*(evidence.possible for evidence in arrays))
     likely = {evidence.likely for evidence in arrays if evidence.likely}
     is_certain = any(len(evidence.possible) == 1 for evidence in arrays)
@@ -188,7 +191,7 @@ def _agree_on_voxels(arrays: Sequence[_Evidence]) -> None:
 
 
 def _match_other_viewers(arrays: Sequence[_Evidence]) -> None:
-    """A run is as long for one subject as for the others."""
+    """Settle an array's axes by the length that the same run has for other subjects."""
     lengths = defaultdict(set)
     for evidence in arrays:
         if len(evidence.possible) == 1 and (run := evidence.rows[0]["run"]):

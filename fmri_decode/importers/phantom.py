@@ -1,4 +1,4 @@
-"""`prepare phantom`: simulated subjects who watch multi-shot runs and single pictures."""
+"""`prepare phantom` simulates subjects who watch multi-shot runs and single pictures."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,8 +55,8 @@ def prepare_phantom(
         raise UserError("--seed and --noise must be 0 or more.")
     settings = {"importer": "phantom", **sizes, "noise": noise, "seed": seed, "lag": LAG}
     with create_store(out, settings, overwrite=overwrite, simulated=True) as writer:
-        world = _World(writer, np.random.default_rng([seed, 0]))
-        sample = np.stack([feature_maps(scene, scene.picture()) for scene in world.one_of_each()])
+        generator = _StimulusGenerator(writer, np.random.default_rng([seed, 0]))
+        sample = np.stack([feature_maps(scene, scene.picture()) for scene in generator.one_of_each()])
         brains = {}
         for index in range(subjects):
             name, n_voxels = f"phantom-{index + 1}", voxels + index * max(1, voxels // 10)
@@ -64,9 +64,9 @@ def prepare_phantom(
             grid = (flat_map_side, flat_map_side) if flat_map_side else (n_voxels,)
             writer.add_subject(name, VoxelLayout(grid, np.arange(n_voxels)))
         for index in range(runs):
-            _add_run(world, brains, str(index + 1), _split(index, runs))
+            _add_run(generator, brains, str(index + 1), _split(index, runs))
         for index in range(pictures):
-            _add_trials(world, brains, _split(index, pictures))
+            _add_trials(generator, brains, _split(index, pictures))
 
 
 def _split(index: int, count: int) -> Split:
@@ -75,24 +75,28 @@ def _split(index: int, count: int) -> Split:
 
 
 @dataclass(frozen=True)
-class _Shown:
+class _SimulatedStimulus:
+    """This holds a scene's index in the store, its picture's key, its caption and its `feature_maps`."""
+
     stimulus: int
     key: int
     caption: str
     maps: np.ndarray
 
 
-class _World:
-    """Draws new scenes into the store. A few captions occur in the test split alone."""
+class _StimulusGenerator:
+    """This draws new scenes and adds them to the store. A few captions occur in the test split alone."""
 
     def __init__(self, writer: StoreWriter, rng: np.random.Generator) -> None:
         self.writer, self.rng = writer, rng
         self._combinations = [COMBINATIONS[i] for i in rng.permutation(len(COMBINATIONS))]
 
     def one_of_each(self) -> list[Scene]:
+        """Draw a scene for every caption, without storing any."""
         return [Scene.draw_from(combination, self.rng) for combination in COMBINATIONS]
 
-    def show(self, split: Split, unlike: str = "") -> _Shown:
+    def show(self, split: Split, unlike: str = "") -> _SimulatedStimulus:
+        """Draw and store a scene for a split, with new pixels and a caption other than ``unlike``."""
         first = 0 if split == "test" else N_TEST_ONLY_COMBINATIONS
         while True:
             scene = Scene.draw_from(self._combinations[self.rng.integers(first, len(COMBINATIONS))], self.rng)
@@ -104,35 +108,35 @@ class _World:
         labels = tuple(sorted((scene.colour, scene.shape, scene.place.split()[-1])))
         index = len(self.writer.stimuli)
         self.writer.stimuli.append(Stimulus(f"simulated-{index:05d}", (scene.caption,), picture, labels))
-        return _Shown(index, self.writer.picture_keys[picture], scene.caption, feature_maps(scene, image))
+        return _SimulatedStimulus(index, self.writer.picture_keys[picture], scene.caption, feature_maps(scene, image))
 
 
-def _add_run(world: _World, brains: dict[str, Brain], name: str, split: Split) -> None:
-    shown: list[_Shown] = []
+def _add_run(generator: _StimulusGenerator, brains: dict[str, Brain], name: str, split: Split) -> None:
+    shown: list[_SimulatedStimulus] = []
     spans: list[tuple[float, float]] = []
     time = 0.0
     while time < SCANS_PER_RUN * TR - LAG - 2 * TR:
-        end = time + round(world.rng.uniform(*SHOT_SECONDS), 1)
+        end = time + round(generator.rng.uniform(*SHOT_SECONDS), 1)
         after_blank = bool(spans) and spans[-1][1] < time
-        if not spans or after_blank or world.rng.random() > BLANK_SHARE:
-            shown.append(world.show(split, unlike=shown[-1].caption if shown else ""))
+        if not spans or after_blank or generator.rng.random() > BLANK_SHARE:
+            shown.append(generator.show(split, unlike=shown[-1].caption if shown else ""))
             spans.append((time, end))
         time = end
-    maps = np.stack([item.maps for item in shown])
-    events = [(*span, item.stimulus) for span, item in zip(spans, shown, strict=True)]
+    maps = np.stack([simulated.maps for simulated in shown])
+    events = [(*span, simulated.stimulus) for span, simulated in zip(spans, shown, strict=True)]
     for subject, brain in brains.items():
         scans, _ = clean_run(brain.bold(maps, spans, SCANS_PER_RUN, TR), TR, LAG)
-        keys = (content_key(scans), *(item.key for item in shown))
-        start, shots = world.writer.add_scans(subject, scans), tile_run(events, len(scans), TR)
-        world.writer.recordings.append(Recording(subject, name, split, start, len(scans), TR, shots, keys))
+        keys = (content_key(scans), *(simulated.key for simulated in shown))
+        start, shots = generator.writer.add_scans(subject, scans), tile_run(events, len(scans), TR)
+        generator.writer.recordings.append(Recording(subject, name, split, start, len(scans), TR, shots, keys))
 
 
-def _add_trials(world: _World, brains: dict[str, Brain], split: Split) -> None:
-    item = world.show(split)
-    name, shots = world.writer.stimuli[item.stimulus].name, (StoredShot(0, 0, 0, 1, item.stimulus),)
+def _add_trials(generator: _StimulusGenerator, brains: dict[str, Brain], split: Split) -> None:
+    simulated = generator.show(split)
+    name, shots = generator.writer.stimuli[simulated.stimulus].name, (StoredShot(0, 0, 0, 1, simulated.stimulus),)
     for subject, brain in brains.items():
-        betas = brain.betas(np.stack([item.maps] * REPEATS))
-        start = world.writer.add_scans(subject, betas)
+        betas = brain.betas(np.stack([simulated.maps] * REPEATS))
+        start = generator.writer.add_scans(subject, betas)
         for repeat, pattern in enumerate(betas):
-            keys = (content_key(pattern), item.key)
-            world.writer.recordings.append(Recording(subject, name, split, start + repeat, 1, None, shots, keys))
+            keys = (content_key(pattern), simulated.key)
+            generator.writer.recordings.append(Recording(subject, name, split, start + repeat, 1, None, shots, keys))

@@ -1,4 +1,4 @@
-"""The phantom's world: one coloured shape at one place, and the caption that says so."""
+"""This module draws the phantom's scenes: one coloured shape at one place, with the caption that says so."""
 
 import itertools
 from dataclasses import dataclass
@@ -26,7 +26,10 @@ COMBINATIONS = list(itertools.product(COLOURS, SHAPES, PLACES))
 
 @dataclass(frozen=True)
 class Scene:
-    """``x``, ``y`` and ``radius`` are fractions of the picture's side; ``background`` is a grey level."""
+    """A scene is one coloured shape on a plain background.
+
+    ``x``, ``y`` and ``radius`` are fractions of the picture's side; ``background`` is a grey level.
+    """
 
     colour: str
     shape: str
@@ -38,15 +41,17 @@ class Scene:
 
     @classmethod
     def draw_from(cls, combination: tuple[str, str, str], rng: np.random.Generator) -> "Scene":
-        """A scene with this caption, varied so that no two pictures are the same."""
+        """Draw a scene with this colour, shape and place, varied so that no two pictures are the same."""
         x, y = PLACES[combination[2]] + rng.uniform(-0.05, 0.05, 2)
         return cls(*combination, x, y, rng.uniform(0.15, 0.2), int(rng.integers(30, 70)))
 
     @property
     def caption(self) -> str:
+        """Describe the scene, as in "a red circle on the left"."""
         return f"a {self.colour} {self.shape} {self.place}"
 
     def picture(self) -> Image.Image:
+        """Paint the scene as an RGB picture of `SIZE` pixels a side."""
         side = 3 * SIZE  # drawn large and reduced, for smooth edges
         image = Image.new("RGB", (side, side), (self.background,) * 3)
         pen, fill = ImageDraw.Draw(image), COLOURS[self.colour]

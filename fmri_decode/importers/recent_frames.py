@@ -1,4 +1,4 @@
-"""Looking back in a video while it is decoded, so that a shot's frames can be chosen once its end is known."""
+"""This module looks back in a video as it is decoded, so that a shot's frames can be chosen once its end is known."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence

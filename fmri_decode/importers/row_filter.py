@@ -1,4 +1,4 @@
-"""Choosing rows by `COLUMN=VALUE`, as `--keep` and `--test` do."""
+"""This module chooses rows by `COLUMN=VALUE`, as `--keep` and `--test` do."""
 
 import re
 from collections import defaultdict
@@ -12,13 +12,14 @@ from fmri_decode.io.table import MISSING, column_name
 
 @dataclass(frozen=True)
 class RowFilter:
-    """A row matches if each of the columns in ``values`` has one of that column's. With none, all rows match."""
+    """A filter matches the rows in which each column of ``values`` has one of its values. An empty one matches all."""
 
     option: str = ""
     values: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, option: str, conditions: Sequence[str]) -> "RowFilter":
+        """Read the `COLUMN=VALUE` conditions of an option. Several for one column are alternatives."""
         values = defaultdict(list)
         for condition in conditions:
             column, equals, value = condition.partition("=")
@@ -31,12 +32,14 @@ class RowFilter:
         return bool(self.values)
 
     def __str__(self) -> str:
-        return " ".join(
-            [self.option, *(f"{column}={value}" for column in self.values for value in self.values[column])]
-        )
+        conditions = (f"{column}={value}" for column in self.values for value in self.values[column])
+        return " ".join([self.option, *conditions])
 
     def matches(self, cells: Mapping[str, str]) -> bool:
-        """Compare without regard to letter case or how a number is written. A `*` stands for any text."""
+        """Say whether a row's cells meet the conditions.
+
+        Letter case and the way that a number is written do not matter, and a `*` stands for any text.
+        """
         for column, wanted in self.values.items():
             if column not in cells:
                 raise UserError(f"{self.option} names the column {column!r}, but there are only {', '.join(cells)}.")

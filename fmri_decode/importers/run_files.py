@@ -1,4 +1,4 @@
-"""Continuous runs with their shots: what each stretch shares with others, and writing it, cleaned, to the store."""
+"""This module labels continuous runs, lists what their stretches share, and writes those, cleaned, to the store."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from fmri_decode.store import Recording, content_key
 
 @dataclass(frozen=True)
 class RunFile(BoldRun):
-    """This is a run with its labels. ``recording`` has its shots, and no scans or keys in the store yet.
+    """This adds labels to a `BoldRun`. ``recording`` has its shots, and no scans or keys in the store yet.
 
     ``is_cut`` marks the (n_scans,) scans of the stimulus clock that are in no stretch.
     """
@@ -29,6 +29,7 @@ class RunFile(BoldRun):
 
     @property
     def videos(self) -> list[int]:
+        """List the keys of the videos that the run shows."""
         return [screening.key for screening in self.screenings]
 
 
@@ -38,9 +39,9 @@ class RunFiles:
     def __init__(self, bolds: BoldRuns, stimuli: EventStimuli, lag: float) -> None:
         self.writer, self.counts, self.stimuli, self.lag = bolds.writer, bolds.counts, stimuli, lag
         self.divided_videos: set[int] = set()
-        """Those of which some run or stretch shows only a part. They are known by their seconds, not as a whole."""
+        """These videos are known by their seconds and not as a whole, since some run or stretch shows only a part."""
         self.retested_rows: set[int] = set()
-        """The indices of the test rows that show film from training, which their keys must then leave out."""
+        """These test rows, by index, show film from training, which their keys must then leave out."""
         self._bolds, self._shots = bolds, RunShots(stimuli, bolds.counts)
         self._labels: dict[Hashable, RunLabels] = {}
 
@@ -53,7 +54,8 @@ class RunFiles:
             self._labels[key] = self._shots.read(run, events, n_scans)
         labels = self._labels[key]
         self.divided_videos |= {screening.key for screening in labels.screenings if screening.onset < 0}
-        is_cut, middles = long_gaps(run.nuisance, run.timing, self.lag, n_scans), (np.arange(n_scans) + 0.5) * tr
+        is_cut = long_gaps(run.nuisance, run.timing, self.lag, n_scans)
+        middles = (np.arange(n_scans) + 0.5) * tr
         for start, stop in labels.unlabelled:
             is_cut |= (middles >= start) & (middles < stop)
         recording = Recording(row["subject"], row["run"], "test", 0, n_scans, tr, labels.shots)

@@ -1,4 +1,4 @@
-"""The options that `prepare runs` and `prepare bids` share."""
+"""This module defines the options that `prepare runs` and `prepare bids` share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from fmri_decode.importers.row_filter import RowFilter
 
 @dataclass(frozen=True)
 class RunOptions:
-    """Each is named after its option, which docs/data.md describes, and ``kind`` is `--as`.
+    """This holds the options of an import of runs, which docs/data.md describes. ``kind`` is `--as`.
 
     With ``whole``, which is for cross-validation, all that is labelled goes to train and the rest to test.
     """
@@ -42,12 +42,13 @@ class RunOptions:
 
     @property
     def events(self) -> EventOptions:
+        """Gather the options that say how events files are read."""
         keep, test = RowFilter.parse("--keep", self.keep), RowFilter.parse("--test", self.test)
         return EventOptions(self.stimulus_column, self.caption_column, keep, test, bool(self.captions))
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Give what the store records of them."""
+        """Return the options that the store records."""
         optional = ("stimulus_column", "caption_column", "keep", "test", "true_repeats")
         given = {name: getattr(self, name) for name in optional if getattr(self, name)}
         return {"lag": self.lag, "flat_map": self.flat_map, "split_seed": self.seed} | given

@@ -1,4 +1,4 @@
-"""What the rows of a manifest of runs say: which stretch of which file, and in which split."""
+"""This module reads what the rows of a manifest of runs say: which stretch of which file, and in which split."""
 
 import math
 from collections import defaultdict
@@ -19,10 +19,12 @@ FILE_COLUMNS = ("events", "mask", "video")
 
 
 def is_labelled(row: Row) -> bool:
+    """Say whether a row names events or a video, which tell what was shown."""
     return bool(row["events"] or row["video"])
 
 
 def is_timed(row: Row) -> bool:
+    """Say whether a row has a start or a stop, and so names only a stretch of its file."""
     return bool(row["start"] or row["stop"])
 
 

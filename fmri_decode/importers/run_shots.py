@@ -1,4 +1,4 @@
-"""The shots of a continuous run, from the events or the video that its row names."""
+"""This module finds the shots of a continuous run, from the events or the video that its row names."""
 
 import math
 from collections import Counter
@@ -25,7 +25,7 @@ MAX_SHOT_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class Screening:
-    """The video with the hash ``key`` plays from ``onset`` to ``end``, in seconds on a run's clock."""
+    """A screening plays the video with the hash ``key`` from ``onset`` to ``end``, in seconds on a run's clock."""
 
     name: str
     key: int
@@ -35,7 +35,7 @@ class Screening:
 
 @dataclass
 class RunLabels:
-    """These are a run's ``shots`` and films. In the ``unlabelled`` seconds a film played that is not to be used."""
+    """This holds a run's ``shots`` and films. In the ``unlabelled`` seconds a film played that is not to be used."""
 
     shots: tuple[StoredShot, ...] = ()
     screenings: list[Screening] = field(default_factory=list)
@@ -43,7 +43,7 @@ class RunLabels:
 
 
 class RunShots:
-    """This adds what runs show to the ``stimuli``, and counts in ``counts`` what the user should hear of."""
+    """This adds what runs show to the ``stimuli``, and tallies in ``counts`` what the import's notes will report."""
 
     def __init__(self, stimuli: EventStimuli, counts: Counter[str]) -> None:
         self.stimuli, self.counts = stimuli, counts
@@ -85,14 +85,20 @@ class RunShots:
             return self._detected(path, screening, film.onset, min(film.end, run.seconds))
         shown = self._shown(events, run)
         # With an onset, events before the film or after it are not its shots.
-        during = [e for e in shown if not row["video_onset"] or onset <= (e.onset + e.end) / 2 < onset + seconds]
+        during = [
+            event
+            for event in shown
+            if not row["video_onset"] or onset <= (event.onset + event.end) / 2 < onset + seconds
+        ]
         shots = listed_shots(self.stimuli.writer, path, [(e.onset - onset, e.end - onset) for e in during])
         by_line = {event.row.line: shot for event, shot in zip(during, shots, strict=True)}
-        return [
-            (e.onset, e.end, self.stimuli.of_event(e, by_line.get(e.row.line), f"{name}@{e.onset - onset:g}"))
-            for e in shown
-            if e.name or e.row.line in by_line
-        ]
+        spans = []
+        for event in shown:
+            if event.name or event.row.line in by_line:
+                shot_name = f"{name}@{event.onset - onset:g}"
+                stimulus = self.stimuli.of_event(event, by_line.get(event.row.line), shot_name)
+                spans.append((event.onset, event.end, stimulus))
+        return spans
 
     def _shown(self, events: Sequence[Event], run: BoldRun) -> list[Event]:
         shown = timeline.without_repeated_rows([event for event in events if event.is_kept])

@@ -1,4 +1,4 @@
-"""Putting the rows of a manifest of runs in their splits: as declared, drawn by run, or cut in time."""
+"""This module puts the rows of a manifest of runs in their splits: as declared, drawn by run, or cut in time."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -19,18 +19,25 @@ BY_STIMULUS = "With --as trials and no split column, single stimuli are held out
 
 
 class RunSplitter:
-    """Places the stretches of ``runs``, one to a row, and keeps ``notes`` of what was decided for the user."""
+    """This puts the stretches of ``runs``, one to a row, in splits, and keeps ``notes`` of what it decided.
+
+    It tells stimuli apart by `EventStimuli.identities`, which knows a clip by its file and not by its middle frame.
+    """
 
     def __init__(self, files: RunFiles, runs: Sequence[RunFile], declared: Sequence[Split | None]) -> None:
         self.files, self.runs, self.declared = files, runs, declared
         self.notes: list[str] = []
-        self._identities = [files.stimuli.keys.get(index) for index in range(len(files.writer.stimuli))]
+        self._identities = files.stimuli.identities()
 
     def split(self, stretches: Sequence[Stretch], seed: int) -> list[Stretch]:
+        """Give each stretch its split, and cut away what would carry a stimulus or a response into another split."""
         n_scans = sum(stretch.n_scans for stretch in stretches)
         self._allow_declared_films(stretches)
         n_showings = self._n_showings(stretches)
-        stretches = self._without_repeats(self._with_films(self._leave_gaps(self._with_acquisitions(stretches))))
+        stretches = self._with_acquisitions(stretches)
+        stretches = self._leave_gaps(stretches)
+        stretches = self._with_films(stretches)
+        stretches = self._without_repeats(stretches)
         stretches = self._held_out(stretches, seed)
         if n_dropped := n_showings - self._n_showings(stretches):
             self.notes.append(f"showings left out, as their stimulus is held out or lies beside one: {n_dropped}")
@@ -105,16 +112,17 @@ class RunSplitter:
         raise UserError(f"nothing can be held out, as the same pictures or clips recur throughout. {BY_STIMULUS}")
 
     def _without_held_out(self, stretches: Sequence[Stretch]) -> list[Stretch]:
-        return without_stimuli_of("val", without_stimuli_of("test", stretches, self._identities), self._identities)
+        without_test = without_stimuli_of("test", stretches, self._identities)
+        return without_stimuli_of("val", without_test, self._identities)
 
     def _with_acquisitions(self, stretches: Sequence[Stretch]) -> list[Stretch]:
-        """A file under another mask, or a copy under another name, is the same acquisition."""
+        """Give each stretch its acquisition, which a file under another mask and a copy under another name share."""
         groups = linked_groups([(run.file, run.bold.signal) for run in self.runs])
         acquisitions = {index: number for number, group in enumerate(groups) for index in group}
         return [replace(stretch, acquisition=acquisitions[stretch.index]) for stretch in stretches]
 
     def _with_films(self, stretches: Sequence[Stretch]) -> list[Stretch]:
-        """Unlabelled stretches get no film, so nothing is cut from them."""
+        """Give each labelled stretch its film. Unlabelled ones get none, so nothing is cut from them."""
         labelled = [stretch for stretch in stretches if stretch.source.shots]
         links: list[list[Hashable]] = []
         for stretch in labelled:

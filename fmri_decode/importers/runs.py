@@ -1,4 +1,4 @@
-"""`prepare runs`: continuous BOLD with BIDS events or the film that was shown."""
+"""`prepare runs` imports continuous BOLD with BIDS events or the film that was shown."""
 
 import statistics
 from collections import Counter
@@ -29,7 +29,7 @@ from fmri_decode.store import create_store
 
 @dataclass(frozen=True)
 class Study:
-    """These are the runs to import, as ``rows`` of a manifest, with the ``settings`` and ``notes`` of their source.
+    """A study lists the runs to import, as ``rows`` of a manifest, with the ``settings`` and ``notes`` of its source.
 
     ``masks`` are by subject, for rows that name none.
     """
@@ -60,7 +60,8 @@ def import_runs(study: Study, out: Path, options: RunOptions) -> None:
     named_files = find_stimulus_files(list(zip(rows, events, strict=True)), options)
     transposed, counts = transposed_runs(rows, events), Counter[str]()
     with create_store(out, study.settings | options.settings, overwrite=options.overwrite) as writer:
-        writer.work.add_sources(*{row.file for row in rows}, *(r.path(c) for r in rows for c in FILE_COLUMNS if r[c]))
+        writer.work.add_sources(*{row.file for row in rows})
+        writer.work.add_sources(*(row.path(column) for row in rows for column in FILE_COLUMNS if row[column]))
         bolds, runs = BoldRuns(writer, rows, options, study.masks, transposed, counts), []
         stimuli = EventStimuli(writer, events, named_files, caption_file, event_files.stimulus_column)
         for row in progress(rows, "Importing", "run"):

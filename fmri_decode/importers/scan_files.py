@@ -1,4 +1,4 @@
-"""Opening a file of scans or betas in any format that is read, without loading its values where the format allows."""
+"""This module opens a file of scans or betas, without loading its values where the format allows."""
 
 import gzip
 import html
@@ -34,7 +34,10 @@ AFNI_EXTENSION = 4
 
 @dataclass(frozen=True)
 class ScanFile:
-    """``data`` can be sliced like an array. ``image`` is nibabel's, and ``vertices`` identify a surface's columns."""
+    """This is an open file of scans or betas, whose ``data`` can be sliced like an array.
+
+    ``image`` is nibabel's, and ``vertices`` identify a surface's columns.
+    """
 
     data: Any
     image: Any = None
@@ -42,10 +45,12 @@ class ScanFile:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Return the shape of the values as the file holds them."""
         return tuple(map(int, self.data.shape))
 
     @property
     def affine(self) -> np.ndarray | None:
+        """Return the 4 x 4 map from voxel indices to space, or None if the file has none."""
         return getattr(self.image, "affine", None)
 
     @property
@@ -137,9 +142,8 @@ def _numpy_array(path: Path) -> np.ndarray:
     if path.suffix.lower() == ".npy":
         values = load_numpy(path)
         content = values.item() if values.dtype.hasobject and values.size == 1 else None
-        return next(
-            (np.asarray(content[n]) for n in GLMSINGLE_NAMES if isinstance(content, dict) and n in content), values
-        )
+        betas = (np.asarray(content[name]) for name in GLMSINGLE_NAMES if isinstance(content, dict) and name in content)
+        return next(betas, values)
     with np.load(path) as archive:
         names = [name for name in GLMSINGLE_NAMES if name in archive] or archive.files
         if len(names) != 1:

@@ -1,4 +1,4 @@
-"""Assigning recordings to train, val and test so that nothing is in two of them."""
+"""This module assigns recordings to train, val and test so that nothing is in two of them."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ HELD_OUT_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Candidate:
-    """A recording to place.
+    """A candidate is a recording that is to be put in a split.
 
     Those with one ``name`` (run or stimulus) are drawn together, alike for all subjects. ``exclusive``
     maps each thing that may be in one split only to the words that name it; ``place`` is for messages.
@@ -46,17 +46,17 @@ def assign_splits(
         wanted.append("test")
     groups_left = Counter(subject for group in groups for subject in {candidates[i].subject for i in group})
     for split in wanted:
-        served: set[str] = set()
+        subjects_held_out: set[str] = set()
         kept = []
         n_taken = 0
         for group in groups:
             subjects = {candidates[i].subject for i in group}
             # Every subject gets a share where it can spare one, and none loses its last training group.
-            if (n_taken < n_held_out or subjects - served) and all(groups_left[s] > 1 for s in subjects):
+            if (n_taken < n_held_out or subjects - subjects_held_out) and all(groups_left[s] > 1 for s in subjects):
                 for index in group:
                     splits[index] = split
                 groups_left.subtract(subjects)
-                served |= subjects
+                subjects_held_out |= subjects
                 n_taken += 1
             else:
                 kept.append(group)
@@ -67,10 +67,10 @@ def assign_splits(
 def linked_groups(links: Sequence[Iterable[Hashable]]) -> list[list[int]]:
     """Group the indices of ``links`` whose entries share a value, directly or through others."""
     joined = DisjointSet(range(len(links)))
-    owners: dict[Hashable, int] = {}
+    first_with_key: dict[Hashable, int] = {}
     for index, keys in enumerate(links):
-        for owner in {owners.setdefault(key, index) for key in keys}:
-            joined.merge(index, owner)
+        for earlier in {first_with_key.setdefault(key, index) for key in keys}:
+            joined.merge(index, earlier)
     groups = defaultdict(list)
     for index in range(len(links)):
         groups[joined[index]].append(index)
@@ -91,10 +91,10 @@ def _training_groups(candidates: Sequence[Candidate], splits: list[Split], seed:
 
 
 def _check_disjoint(candidates: Sequence[Candidate], splits: list[Split]) -> None:
-    owners: dict[Hashable, int] = {}
+    first_with_key: dict[Hashable, int] = {}
     for index, candidate in enumerate(candidates):
         for key, what in candidate.exclusive.items():
-            other = owners.setdefault(key, index)
+            other = first_with_key.setdefault(key, index)
             if splits[other] != splits[index]:
                 raise UserError(
                     f"{candidate.place}: {what} is in two splits, {splits[index]} here and {splits[other]} "

@@ -1,4 +1,4 @@
-"""Bringing stimulus files into a store, each once."""
+"""This module brings stimulus files into a store, each once."""
 
 from collections.abc import Mapping
 from functools import partial

@@ -1,4 +1,4 @@
-"""Finding the file that a cell of the events names."""
+"""This module finds the stimulus file that a cell of the events names."""
 
 import os
 from collections import defaultdict
@@ -16,18 +16,18 @@ from fmri_decode.io.table import Row
 MAX_FILES = 2_000_000
 
 NamedFiles = dict[tuple[Path, str], Path]
-"""The file of each stimulus, by the folder of the events that name it and by its name there."""
+"""This gives the file of each stimulus, by the folder of the events that name it and by its name there."""
 
 
 def find_stimulus_files(runs: Sequence[tuple[Row, Sequence[Event]]], options: RunOptions) -> NamedFiles:
     """Find the files of all kept events, or of none where the stimuli can do without."""
-    folders, files, missing = _Folders(options.stimuli), {}, {}
+    finder, files, missing = _StimulusFinder(options.stimuli), {}, {}
     for run, events in runs:
         for event in events:
             place = (event.row.file.parent, event.stimulus)
             if event.is_kept and event.stimulus and place not in files and place not in missing:
                 with located(event.row):
-                    path = folders.find(event.stimulus, event.row.file.parent, run.file.parent)
+                    path = finder.find(event.stimulus, event.row.file.parent, run.file.parent)
                 if path:
                     files[place] = path
                 elif not event.is_rest:
@@ -61,7 +61,7 @@ def _check_distinct(files: NamedFiles) -> None:
             raise UserError(f"{earlier!r} and {cell!r} would both be {path}. Give the folder above with --stimuli.")
 
 
-class _Folders:
+class _StimulusFinder:
     """This looks for files in ``stimuli`` if that is given, and otherwise where studies keep them."""
 
     def __init__(self, stimuli: Path | None) -> None:
@@ -80,7 +80,8 @@ class _Folders:
                 return path
         name = StimulusName.of(cell.lstrip("/\\"))
         # Folders further up may belong to another study, in which a like name is another picture.
-        places = [(folder, False) for folder in near] + [(folder, True) for folder in searched if folder.is_dir()][:1]
+        nearest_stimuli = [folder for folder in searched if folder.is_dir()][:1]
+        places = [(folder, False) for folder in near] + [(folder, True) for folder in nearest_stimuli]
         for place in places:
             if matches := [path for other, path in self._index(*place).get(name.stem, []) if name.fits(other)]:
                 require_content(matches)

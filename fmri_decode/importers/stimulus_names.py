@@ -1,4 +1,4 @@
-"""Matching the names of stimuli to those in another file, where they are often spelled another way."""
+"""This module matches the names of stimuli to those in another file, where they are often spelled another way."""
 
 import re
 import unicodedata
@@ -14,7 +14,7 @@ from fmri_decode.io.media import CLIP_SUFFIXES
 
 
 class StimulusName(NamedTuple):
-    """This is a name in lower case and in parts, with no leading zeros in a ``stem`` that is a number."""
+    """A stimulus's name is held in lower case and in parts, with no leading zeros in a ``stem`` that is a number."""
 
     folders: tuple[str, ...]
     stem: str
@@ -22,6 +22,7 @@ class StimulusName(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> "StimulusName":
+        """Split a name into its folders, its stem and any suffix of a picture or a clip."""
         path = PurePosixPath(unicodedata.normalize("NFC", text).casefold().replace("\\", "/"))
         is_media = path.suffix in CLIP_SUFFIXES or path.suffix in Image.registered_extensions()
         stem, suffix = (path.stem, path.suffix) if is_media else (path.name, "")

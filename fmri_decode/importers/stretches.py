@@ -1,4 +1,4 @@
-"""Stretches of runs: their shots, their names, and the gaps that keep splits apart."""
+"""This module cuts runs into stretches, names them, and leaves the gaps that keep splits apart."""
 
 import math
 from collections import defaultdict
@@ -11,17 +11,19 @@ import numpy as np
 from fmri_decode.store import BLANK, SPLITS, Recording, Split, Stimulus, StoredShot
 
 GAP_SECONDS = 15.0
-"""How long the haemodynamic response to one split's stimuli is given to fade before another split's scans."""
+"""The haemodynamic response to one split's stimuli is given this long to fade before another split's scans."""
 MIN_STRETCH_SCANS = 10
 """A stretch is detrended and z-scored alone, which leaves little of a shorter one."""
 
 Identities = Sequence[int | None]
-"""For each stimulus, what its showings share if it may be in one split only."""
+"""This lists, for each stimulus, what its showings share if it may be in one split only, and otherwise None."""
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """Scans ``first`` to ``stop`` (exclusive) of ``source``, which is number ``index`` among the rows or recordings.
+    """A stretch is the scans from ``first`` to ``stop`` (exclusive) of the recording ``source``, in one split.
+
+    ``index`` is the number of ``source`` among the rows or recordings.
 
     Stretches with one ``acquisition`` were scanned in one go, so a response can carry over between them. Those with
     one ``film`` show the same thing at the same film time, which is their run's clock plus ``film_shift`` seconds.
@@ -38,18 +40,22 @@ class Stretch:
 
     @property
     def subject(self) -> str:
+        """Return the subject who was scanned."""
         return self.source.subject
 
     @property
     def tr(self) -> float:
+        """Return the seconds between scans, or 0 for a trial."""
         return self.source.tr or 0.0
 
     @property
     def n_scans(self) -> int:
+        """Count the stretch's scans."""
         return self.stop - self.first
 
     @property
     def is_whole(self) -> bool:
+        """Say whether the stretch covers all of its source."""
         return self.n_scans == self.source.n_scans
 
     def run_time(self, scan: int) -> float:
@@ -57,22 +63,23 @@ class Stretch:
         return round((self.source.source_offset + scan) * self.tr, 6)
 
     def film_time(self, scan: int) -> float:
+        """Return the second on the film's clock at which a scan of ``source`` begins."""
         return round(self.run_time(scan) + self.film_shift, 6)
 
     @cached_property
     def source_shots(self) -> list[StoredShot]:
-        """The shots that reach into the stretch, uncut and counted from the start of ``source``."""
+        """List the shots that reach into the stretch, uncut and counted from the start of ``source``."""
         if self.is_whole:
             return list(self.source.shots)
         return [s for s in self.source.shots if s.first_scan < self.stop and _stop_scan(s) > self.first]
 
     @property
     def n_shown(self) -> int:
-        """The number of shots that own a scan and are not blank."""
+        """Count the shots that own a scan and are not blank."""
         return sum(shot.stimulus != BLANK and shot.n_scans > 0 for shot in self.source_shots)
 
     def identities(self, identities: Identities) -> set[int]:
-        """Give those of the stimuli that the stretch shows."""
+        """Return the identities of the stimuli that the stretch shows, where they have one."""
         shown = (identities[shot.stimulus] for shot in self.source_shots if shot.stimulus != BLANK)
         return {identity for identity in shown if identity is not None}
 
@@ -101,6 +108,7 @@ class Stretch:
 
 
 def timed_name(run: str, seconds: float) -> str:
+    """Name a stretch by its run and its start, as in `run1@120s`."""
     return f"{run}@{round(seconds, 3):.10g}s"
 
 
@@ -154,6 +162,12 @@ def _clear_of(stretch: Stretch, held_out: Stretch, lag: float) -> tuple[int, int
 
 
 def identities_of(stimuli: Sequence[Stimulus]) -> Identities:
+    """List what keeps each stimulus in one split, by `Stimulus.identity`. It holds within one store only.
+
+    A clip or a shot of a film is known by its middle frame, since a `Stimulus` does not record the hash of a file. Two
+    clips that share that frame therefore count as one, whereas `EventStimuli.identities` tells them apart during an
+    import. `fold_plan.stimulus_keys` gives these same identities as content keys.
+    """
     return [stimulus.identity for stimulus in stimuli]
 
 
@@ -177,11 +191,12 @@ def without_scans(stretch: Stretch, is_cut: np.ndarray) -> list[Stretch]:
     """Cut out the marked scans of the stretch's source. Pieces that are short, or show nothing, go too."""
     if not is_cut[stretch.first : stretch.stop].any():
         return [stretch]
-    edges = stretch.first + np.flatnonzero(np.diff(is_cut[stretch.first : stretch.stop], prepend=True, append=True))
+    changes = np.diff(is_cut[stretch.first : stretch.stop], prepend=True, append=True)
+    edges = stretch.first + np.flatnonzero(changes)
     pieces = [replace(stretch, first=first, stop=stop) for first, stop in edges.reshape(-1, 2).tolist()]
     return [p for p in pieces if p.n_scans >= MIN_STRETCH_SCANS and (p.n_shown or not p.source.shots)]
 
 
 def _stop_scan(shot: StoredShot) -> int:
-    """A shot too short to own a scan goes with the scan that follows it."""
+    """Return the scan after a shot's last. A shot too short to own a scan goes with the scan that follows it."""
     return shot.first_scan + max(shot.n_scans, 1)

@@ -1,4 +1,4 @@
-"""GIFTI files, and what identifies the vertices of any surface file."""
+"""This module reads GIFTI files, and identifies the vertices of any surface file."""
 
 import re
 from pathlib import Path

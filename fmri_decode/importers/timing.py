@@ -1,4 +1,4 @@
-"""When a run's scans were taken, from its sidecars and its header."""
+"""This module works out when a run's scans were taken, from its sidecars and its header."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ TR_RANGE = (0.05, 30.0)
 
 @dataclass(frozen=True)
 class Timing:
-    """Scan i shows the brain at ``start_time + i * tr`` seconds on the events' clock."""
+    """A timing says that scan i shows the brain at ``start_time + i * tr`` seconds on the events' clock."""
 
     tr: float
     start_time: float = 0.0
@@ -21,7 +21,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Sidecar:
-    """The timing that a run's JSON ``files`` give, in seconds."""
+    """This holds the timing that a run's JSON ``files`` give, in seconds."""
 
     files: tuple[Path, ...] = ()
     tr: float | None = None
@@ -64,9 +64,9 @@ class Sidecar:
 def _sidecar_files(bold: Path) -> list[Path]:
     stem = bold.name.removesuffix(".gz").rpartition(".")[0].removesuffix(".dtseries").removesuffix(".func")
     # fMRIPrep has named a CIFTI's sidecar both with and without the `.dtseries`.
-    own = [bold.with_name(f"{stem}{ending}") for ending in (".dtseries.json", ".json")]
-    inherited = [file for file in inherited_files(bold, "bold.json") if file.name != own[-1].name]
-    return inherited + [file for file in own if file.is_symlink() or file.is_file()]
+    beside = [bold.with_name(f"{stem}{ending}") for ending in (".dtseries.json", ".json")]
+    inherited = [file for file in inherited_files(bold, "bold.json") if file.name != beside[-1].name]
+    return inherited + [file for file in beside if file.is_symlink() or file.is_file()]
 
 
 def _seconds(file: Path, key: str, value: Any) -> float:

@@ -1,4 +1,4 @@
-"""Splitting trials that were estimated from runs, so that no stimulus and no overlapping response is in two splits."""
+"""This module splits trials estimated from runs, so that no stimulus and no overlapping response is in two splits."""
 
 import math
 from bisect import bisect_left
@@ -98,18 +98,17 @@ def home_runs(trials: Sequence[Recording], min_runs: int) -> list[str]:
             places[index] = f"{run}, part {rank * n_parts // len(members)}"
     choices = defaultdict(list)
     for index, trial in enumerate(trials):
-        choices[trial.name].append(
-            (trial.subject, content_key(f"{trial.name}:{places[index]}".encode()), places[index])
-        )
+        tie_breaker = content_key(f"{trial.name}:{places[index]}".encode())
+        choices[trial.name].append((trial.subject, tie_breaker, places[index]))
     homes = {name: min(options)[2] for name, options in choices.items()}
     return [homes[trial.name] for trial in trials]
 
 
 def _candidate(trial: Recording, home: str, declared: Split | None) -> Candidate:
-    shown = _presentation(trial)
+    presentation = _presentation(trial)
     exclusive: dict[Hashable, str] = dict.fromkeys(trial.keys, f"the stimulus {trial.name}")
     exclusive[trial.keys[0]] = "the recording"
-    return Candidate(trial.subject, home, declared, exclusive, f"{shown.onset:g} s of run {shown.run}")
+    return Candidate(trial.subject, home, declared, exclusive, f"{presentation.onset:g} s of run {presentation.run}")
 
 
 def _near_test_stimuli(
@@ -119,15 +118,15 @@ def _near_test_stimuli(
     tested = [trial for trial, split in zip(trials, splits, strict=True) if split == "test"]
     keys, names = {key for trial in tested for key in trial.keys}, {trial.name for trial in tested}
     showings = [_presentation(trial) for trial in trials if not keys.isdisjoint(trial.keys)]
-    showings += [shown for name, shown in unstored if name in names]
+    showings += [showing for name, showing in unstored if name in names]
     onsets, latest_ends = defaultdict(list), defaultdict[int, list[float]](list)
-    for shown in sorted(showings, key=lambda shown: shown.onset):
-        onsets[shown.signal].append(shown.onset)
-        latest_ends[shown.signal].append(max([shown.end, *latest_ends[shown.signal][-1:]]))
+    for showing in sorted(showings, key=lambda showing: showing.onset):
+        onsets[showing.signal].append(showing.onset)
+        latest_ends[showing.signal].append(max([showing.end, *latest_ends[showing.signal][-1:]]))
 
-    def is_near(shown: Presentation) -> bool:
-        n_before = bisect_left(onsets[shown.signal], shown.end + TRIAL_GAP_SECONDS)
-        return n_before > 0 and latest_ends[shown.signal][n_before - 1] > shown.onset - TRIAL_GAP_SECONDS
+    def is_near(showing: Presentation) -> bool:
+        n_before = bisect_left(onsets[showing.signal], showing.end + TRIAL_GAP_SECONDS)
+        return n_before > 0 and latest_ends[showing.signal][n_before - 1] > showing.onset - TRIAL_GAP_SECONDS
 
     return [
         index for index, trial in enumerate(trials) if keys.isdisjoint(trial.keys) and is_near(_presentation(trial))

@@ -1,4 +1,4 @@
-"""`prepare trials`: one response pattern per trial."""
+"""`prepare trials` imports one response pattern for each trial."""
 
 import posixpath
 import re
@@ -109,7 +109,7 @@ def _read_pictures(writer: StoreWriter, rows: list[Row]) -> tuple[StimulusFiles,
 
 
 def _add_stimuli(writer: StoreWriter, rows: list[Row]) -> tuple[dict[str, int], dict[str, int]]:
-    """Gather what the rows say of each stimulus. Returns its index and its picture's key, by name."""
+    """Gather what the rows say of each stimulus, and return its index and its picture's key, by name."""
     files, paths = _read_pictures(writer, rows)
     indices: dict[str, int] = {}
     picture_keys: dict[str, int] = {}
@@ -145,8 +145,10 @@ class _Trial(NamedTuple):
 
 def _with_keys_of_originals(trials: list[_Trial]) -> dict[int, tuple[int, int]]:
     """Give each line's place and key. A rescaled copy of an earlier trial has that trial's key."""
-    firsts = first_copies(np.array([trial.sketch for trial in trials]))
-    return {trial.row.line: (trial.start, trials[first].key) for trial, first in zip(trials, firsts, strict=True)}
+    originals = first_copies(np.array([trial.sketch for trial in trials]))
+    return {
+        trial.row.line: (trial.start, trials[original].key) for trial, original in zip(trials, originals, strict=True)
+    }
 
 
 def _add_betas(writer: StoreWriter, rows: list[Row], flat_map: bool) -> Iterator[_Trial]:

@@ -1,4 +1,4 @@
-"""Recognising two viewings of one film by their sequence of shots, whether captions or frames tell the shots apart."""
+"""This module recognises two viewings of one film by their sequence of shots, told apart by captions or frames."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ Span = tuple[float, float]
 
 @dataclass(frozen=True)
 class Viewing:
-    """These are a run's shots without the blanks: (n, 2) ``spans`` in seconds, and what each showed.
+    """A viewing describes a run's shots without the blanks: their (n, 2) ``spans`` in seconds, and what each showed.
 
     ``names`` are (n,) keys of a picture or a caption, and ``thumbnails`` (n, 48) values of a film's frame. Either is
     -1 where there is none.
@@ -52,7 +52,7 @@ class SharedFilm:
 
 @dataclass(frozen=True)
 class Triple:
-    """These are three things in a row: their identities, the second's onset, and the ``span`` of all three.
+    """A triple is three stimuli in a row: their identities, the second's onset, and the ``span`` of all three.
 
     ``look`` is their (3, 48) thumbnails, standardised together, since an encoder changes all frames alike.
     """
@@ -72,6 +72,7 @@ class ShotDescriber:
 
     @classmethod
     def of(cls, store: Store) -> "ShotDescriber":
+        """Make a describer of a store's stimuli."""
         return cls(store.stimuli, store.picture, store.picture_keys.tolist())
 
     def viewing(self, shots: Iterable[tuple[float, float, int]]) -> Viewing:
@@ -83,6 +84,7 @@ class ShotDescriber:
         return Viewing(spans, names, thumbnails.reshape(-1, 3 * THUMBNAIL_SIDE**2))
 
     def of_run(self, run: Recording) -> Viewing:
+        """Describe the shots of a stored run."""
         return self.viewing((shot.onset, shot.onset + shot.duration, shot.stimulus) for shot in run.shots)
 
     def _name(self, stimulus: Stimulus) -> int:
@@ -118,16 +120,16 @@ def seen_spans(known: Sequence[Viewing], others: Sequence[Viewing]) -> list[list
     for viewing in known:
         for frame, length, _ in _film_shots(viewing):
             known_lengths[frame].add(length)
-    for own, viewing in zip(spans, others, strict=True):
+    for seen, viewing in zip(spans, others, strict=True):
         for frame, length, span in _film_shots(viewing):
             if frame in known_lengths and (length is None or known_lengths[frame] & {length, None}):
-                own.append(span)
+                seen.append(span)
     return list(map(_merged, spans))
 
 
 def training_viewings(store: Store) -> list[Viewing]:
     """Describe the runs of a store's training and validation. A published data set's split is trusted."""
-    if store.settings.get("importer") not in ("runs", "bids"):
+    if not store.is_from_user_runs:
         return []
     runs = [*store.recordings("train", "runs"), *store.recordings("val", "runs")]
     return list(map(ShotDescriber.of(store).of_run, runs))
@@ -137,19 +139,19 @@ def seen_in_test(known: Sequence[Viewing], store: Store) -> dict[tuple[str, str]
     """Give the `seen_spans` of the store's test runs that have any, by subject and name."""
     runs = list(store.recordings("test", "runs")) if known else []
     spans = seen_spans(known, list(map(ShotDescriber.of(store).of_run, runs)))
-    return {(run.subject, run.name): own for run, own in zip(runs, spans, strict=True) if own}
+    return {(run.subject, run.name): seen for run, seen in zip(runs, spans, strict=True) if seen}
 
 
 def _names_of_films(viewings: Sequence[Viewing]) -> np.ndarray:
     """Give all the viewings' names end to end, with -1 throughout a localiser's."""
-    kinds = [frozenset(viewing.names.tolist()) - {-1} for viewing in viewings]
-    n_runs, n_labelled, names = Counter(kinds), sum(map(bool, kinds)), []
-    are_all_few = len(frozenset().union(*kinds)) <= MAX_CLASSES
-    for viewing, kind in zip(viewings, kinds, strict=True):
-        is_in_most = n_runs[kind] == n_labelled or n_runs[kind] > max(2, n_labelled / 2)
+    name_sets = [frozenset(viewing.names.tolist()) - {-1} for viewing in viewings]
+    n_runs, n_labelled, names = Counter(name_sets), sum(map(bool, name_sets)), []
+    are_all_few = len(frozenset().union(*name_sets)) <= MAX_CLASSES
+    for viewing, name_set in zip(viewings, name_sets, strict=True):
+        is_in_most = n_runs[name_set] == n_labelled or n_runs[name_set] > max(2, n_labelled / 2)
         # With one thing to a run, few things in all are classes too.
-        is_class_by_run = len(kind) == 1 and are_all_few
-        is_localiser = len(kind) <= MAX_CLASSES and (_recur(viewing.names) or is_in_most or is_class_by_run)
+        is_class_by_run = len(name_set) == 1 and are_all_few
+        is_localiser = len(name_set) <= MAX_CLASSES and (_recur(viewing.names) or is_in_most or is_class_by_run)
         names.append(np.full_like(viewing.names, -1) if is_localiser else viewing.names)
     return np.concatenate(names)
 
@@ -170,19 +172,21 @@ def _matches(
     places: dict[Hashable, list[tuple[int, Triple]]] = defaultdict(list)
     n_triples = []
     parts = np.split(identities, np.cumsum([len(viewing.names) for viewing in viewings])[:-1])
-    for number, (viewing, own) in enumerate(zip(viewings, parts, strict=True)):
-        triples, hits = _triples(viewing, own), defaultdict(list)
+    for number, (viewing, shot_identities) in enumerate(zip(viewings, parts, strict=True)):
+        triples, hits = _triples(viewing, shot_identities), defaultdict(list)
         n_triples.append(len(triples))
-        many = MANY_RECURRING_TRIPLES if _recur(own) else MANY_TRIPLES
+        max_needed = MANY_RECURRING_TRIPLES if _recur(shot_identities) else MANY_TRIPLES
         for triple in triples if n_known is None or number >= n_known else ():
             for earlier, other in places.get(triple.key, ()):
                 if not by_frames or np.mean(np.square(triple.look - other.look)) <= SAME_FRAME_DISTANCE**2:
                     hits[earlier].append((other.time - triple.time, triple.span))
-        for earlier, own_hits in hits.items():
+        for earlier, earlier_hits in hits.items():
             n_fewer = min(n_triples[earlier], len(triples))
             is_whole_short_film = max(n_triples[earlier], len(triples)) == 1
-            n_needed = 1 if is_whole_short_film else min(many, max(MIN_TRIPLES, n_fewer / 2))
-            yield from (SharedFilm(earlier, number, *found) for found in _common_leads(own_hits, n_needed))
+            n_needed = 1 if is_whole_short_film else min(max_needed, max(MIN_TRIPLES, n_fewer / 2))
+            yield from (
+                SharedFilm(earlier, number, *lead_and_spans) for lead_and_spans in _common_leads(earlier_hits, n_needed)
+            )
         for triple in triples if n_known is None or number < n_known else ():
             if len(places[triple.key]) < MAX_PLACES_OF_TRIPLE:
                 places[triple.key].append((number, triple))
@@ -229,7 +233,8 @@ def _frame_numbers(thumbnails: np.ndarray) -> np.ndarray:
         SAME_FRAME_DISTANCE * thumbnails.shape[1] ** 0.5, output_type="ndarray"
     )
     links = scipy.sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(distinct),) * 2)
-    return np.where(has_frame, scipy.sparse.csgraph.connected_components(links, directed=False)[1][index], -1)
+    _, components = scipy.sparse.csgraph.connected_components(links, directed=False)
+    return np.where(has_frame, components[index], -1)
 
 
 def _film_shots(viewing: Viewing) -> Iterator[tuple[bytes, float | None, Span]]:

@@ -1,4 +1,4 @@
-"""A file of scans or betas as (time or trials) x voxels, read a block at a time."""
+"""This module reads a file of scans or betas as (n_scans or n_trials, n_voxels) values, a block at a time."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ BLOCK_VALUES = 1 << 24
 
 
 class Series:
-    """This is a series of volumes, a surface file or a 2-D array, seen through an optional mask or as a ``flat_map``.
+    """A series reads volumes, a surface file or a 2-D array, through an optional mask or as a ``flat_map``.
 
     ``array`` names one of several in a .mat or HDF5 file, and a ``transposed`` array has a row for each voxel. With
     ``allow_single``, a 3-D image is a series of one volume. If the ``file`` is open already, ``path`` only names it.
@@ -66,7 +66,7 @@ class Series:
             self.voxels = self.flat_map.layout
 
     def cortex(self) -> np.ndarray:
-        """The columns of a CIFTI that lie on the cortical surface."""
+        """Return the indices of the columns of a CIFTI that lie on the cortical surface."""
         with located(self.path):
             return np.flatnonzero(self._brain_models().surface_mask)
 
@@ -75,9 +75,9 @@ class Series:
         wanted = np.arange(self.n_rows) if rows is None else np.asarray(rows)
         values = np.empty((len(wanted), len(self.voxels.indices)), np.float32)
         with reading(self.path):
-            for places in self._blocks(wanted):
-                first, last = int(wanted[places][0]), int(wanted[places][-1])
-                values[places] = self._block(slice(first, last + 1))[wanted[places] - first]
+            for positions in self._blocks(wanted):
+                first, last = int(wanted[positions][0]), int(wanted[positions][-1])
+                values[positions] = self._block(slice(first, last + 1))[wanted[positions] - first]
             if verify:
                 self.file.verify()
         return values

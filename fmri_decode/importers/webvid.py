@@ -1,4 +1,4 @@
-"""`prepare webvid`: fMRI-WebVid (Li et al. 2024), whose runs are published as whole-cortex flat maps.
+"""`prepare webvid` imports fMRI-WebVid (Li et al. 2024), whose runs are published as whole-cortex flat maps.
 
 The unit here is a block: a quarter of a list of videos. It is one run of subjects 2 to 5, and a quarter of a run
 of subject 1.
@@ -34,13 +34,15 @@ SCANS_PER_READ = 16
 
 @dataclass(frozen=True)
 class _Video:
+    """This holds the store's indices of a video's two halves, and the hash of its file."""
+
     halves: tuple[int, ...]
     key: int
 
 
 @dataclass(frozen=True)
 class _Run:
-    """A file, the list of videos that it follows, and the blocks of that list which it holds."""
+    """This is a run's file, with the list of videos that it follows and the blocks of that list which it holds."""
 
     subject: str
     path: Path
@@ -86,13 +88,15 @@ def prepare_webvid(
             blocks = lists[run.list_number]
             n_scans = SCANS_PER_VIDEO * len(blocks[0])
             read = functools.partial(_read_run, run.path, region.shape, box, flat_map, n_scans * len(run.blocks))
-            found = writer.work.once([run.path, region_file], [n_scans], read)
-            n_padded += int(found["n_padded"])
-            for block, scans in zip(run.blocks, np.split(found["scans"], len(run.blocks)), strict=True):
-                name, own = names[run.list_number, block], [videos[video] for video in blocks[block]]
-                keys = (*signal_keys(scans), *(video.key for video in own))
+            cleaned = writer.work.once([run.path, region_file], [n_scans], read)
+            n_padded += int(cleaned["n_padded"])
+            for block, scans in zip(run.blocks, np.split(cleaned["scans"], len(run.blocks)), strict=True):
+                name, block_videos = names[run.list_number, block], [videos[video] for video in blocks[block]]
+                keys = (*signal_keys(scans), *(video.key for video in block_videos))
                 place = (run.subject, name, splits.get(name, "test"), writer.add_scans(run.subject, scans))
-                writer.recordings.append(Recording(*place, n_scans, TR, tile_run(_spans(own), n_scans, TR), keys))
+                writer.recordings.append(
+                    Recording(*place, n_scans, TR, tile_run(_spans(block_videos), n_scans, TR), keys)
+                )
         writer.notes += [f"scans set to 0 at the end of short runs, as the authors do: {n_padded}"] * bool(n_padded)
 
 
@@ -111,7 +115,10 @@ def _planned_runs(root: Path, number: int) -> list[_Run]:
 
 
 def _block_names(lists: dict[int, list[list[int]]]) -> dict[tuple[int, int], str]:
-    """By list and block. A second showing in the same order takes the first one's name, and so is its repeat."""
+    """Name each block, by its list and its number.
+
+    A second showing in the same order takes the first one's name, and so is its repeat.
+    """
     first, second = TEST_LISTS
     is_repeat = lists.get(first) == lists.get(second)
     return {
@@ -120,7 +127,7 @@ def _block_names(lists: dict[int, list[list[int]]]) -> dict[tuple[int, int], str
 
 
 def _read_list(path: Path) -> list[list[int]]:
-    """The ids of the videos in each block."""
+    """Read the ids of the videos in each block of a list."""
     try:
         return np.array(path.read_text(encoding="utf-8-sig").split(), np.int64).reshape(BLOCKS_PER_LIST, -1).tolist()
     except ValueError as error:
@@ -155,16 +162,16 @@ def _add_videos(writer: StoreWriter, files: dict[int, Path], captions_file: Path
 
 
 def _spans(videos: list[_Video]) -> list[Span]:
-    firsts = (
+    first_scans = (
         (SCANS_PER_VIDEO * position + SCANS_PER_HALF * half, stimulus)
         for position, video in enumerate(videos)
         for half, stimulus in enumerate(video.halves)
     )
-    return [(first * TR, (first + SCANS_PER_HALF) * TR, stimulus) for first, stimulus in firsts]
+    return [(first * TR, (first + SCANS_PER_HALF) * TR, stimulus) for first, stimulus in first_scans]
 
 
 def _read_run(path: Path, shape: tuple[int, ...], box: tuple[slice, ...], flat_map: FlatMap, n_scans: int) -> Arrays:
-    """(n_scans, pixels), as the authors have them: z-scored at full size, not detrended, then resized."""
+    """Read (n_scans, n_pixels) values as the authors have them: z-scored at full size, not detrended, then resized."""
     with hdf5_dataset(path, "images", 3) as images:
         first = DROPPED_SCANS + LAG_SCANS
         n_kept = len(images) - first
@@ -178,8 +185,8 @@ def _read_run(path: Path, shape: tuple[int, ...], box: tuple[slice, ...], flat_m
         used = np.unique(flat_map.operator.indices)
         values = np.empty((n_kept, len(used)), np.float32)
         for start in range(0, n_kept, SCANS_PER_READ):
-            some = images[first + start : first + start + SCANS_PER_READ, *box]
-            values[start : start + len(some)] = some.reshape(len(some), -1)[:, used]
+            chunk = images[first + start : first + start + SCANS_PER_READ, *box]
+            values[start : start + len(chunk)] = chunk.reshape(len(chunk), -1)[:, used]
     values -= values.mean(axis=0, dtype=np.float64).astype(np.float32)
     spread = np.sqrt(np.einsum("ij,ij->j", values, values) / (n_kept - 1))
     values[:, ~(spread > 0)] = 0
@@ -187,6 +194,6 @@ def _read_run(path: Path, shape: tuple[int, ...], box: tuple[slice, ...], flat_m
     resize = FlatMap(flat_map.operator[:, used], flat_map.layout)
     scans = np.zeros((n_scans, len(flat_map.layout.indices)), np.float32)
     for start in range(0, min(n_kept, n_scans), SCANS_PER_READ):
-        some = resize(values[start : min(start + SCANS_PER_READ, n_scans)])
-        scans[start : start + len(some)] = some
+        chunk = resize(values[start : min(start + SCANS_PER_READ, n_scans)])
+        scans[start : start + len(chunk)] = chunk
     return {"scans": scans, "n_padded": np.array(max(0, n_scans - n_kept))}

@@ -1,1 +1,1 @@
-"""Plumbing for files and for the terminal. Imports no torch."""
+"""This package reads and writes files, and reports progress in the terminal. It imports no torch."""

@@ -1,4 +1,4 @@
-"""Telling a file that DataLad has not yet got from one that is missing or damaged."""
+"""This module tells a file that DataLad has not yet fetched from one that is missing or damaged."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Writing files without losing any, and turning users' names into safe file names."""
+"""This module writes files so that an interruption loses nothing, and turns users' names into safe file names."""
 
 import glob
 import hashlib
@@ -30,7 +30,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def remove_partial(path: Path, older_than: float = 0) -> None:
-    """What killed processes left of `atomic` writes to ``path``, if untouched for ``older_than`` seconds."""
+    """Remove what killed processes left of `atomic` writes to ``path``, if untouched for ``older_than`` seconds."""
     for scratch in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
         with suppress(FileNotFoundError):
             if not older_than or time.time() - scratch.stat().st_mtime > older_than:
@@ -38,11 +38,13 @@ def remove_partial(path: Path, older_than: float = 0) -> None:
 
 
 def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
+    """Write a JSON file atomically. NaN and infinity are refused, since JSON has neither."""
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(content, indent=indent, allow_nan=False) + "\n", encoding="utf-8")
 
 
 def move_into_place(scratch: Path, path: Path) -> None:
+    """Flush ``scratch`` to the disk, and then rename it to ``path`` in one step."""
     with scratch.open("r+b") as file:
         os.fsync(file.fileno())
     scratch.replace(path)
@@ -61,7 +63,7 @@ def exclusive(lock: Path, if_taken: str) -> Iterator[None]:
 
 
 def safe_name(name: str) -> str:
-    """One harmless path component for ``name``. Plain names are kept; others gain a hash, to stay apart."""
+    """Turn ``name`` into one harmless path component. Plain names are kept; others gain a hash, to stay apart."""
     if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
         return name
     stem = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:40] or "x"
@@ -69,6 +71,7 @@ def safe_name(name: str) -> str:
 
 
 def file_digest(path: Path) -> bytes:
+    """Compute the SHA-256 digest of a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
 
@@ -82,12 +85,12 @@ def append_lines(path: Path, lines: Iterable[Any]) -> None:
 
 
 def whole_lines(path: Path) -> list[bytes]:
-    """The lines of such a log, without a last one that was cut short by a kill. A missing log is empty."""
+    """Read the lines of a log, without a last one that a kill cut short. A missing log is empty."""
     return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
 
 
 def drop_torn_line(path: Path) -> None:
-    """Make such a log ready for more. No other process may be writing to it."""
+    """Cut an unfinished last line from a log, so that more can be added. No other process may be writing to it."""
     if path.exists() and (size := path.stat().st_size):
         with path.open("rb") as file:
             file.seek(size - 1)
@@ -96,6 +99,6 @@ def drop_torn_line(path: Path) -> None:
 
 
 def recover_lines(path: Path) -> list[Any]:
-    """`drop_torn_line`, and then what the log holds."""
+    """Cut an unfinished last line from a log, and return the JSON values of the others."""
     drop_torn_line(path)
     return list(map(json.loads, whole_lines(path)))

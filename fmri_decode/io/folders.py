@@ -1,4 +1,4 @@
-"""Output folders that appear whole, and are never overwritten."""
+"""This module makes output folders that appear whole and are never overwritten."""
 
 import shutil
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ SCRATCH = ".partial"
 
 
 def require_empty(out: Path) -> None:
-    """For commands that never overwrite. ``out`` need not exist."""
+    """Refuse an output path that exists, unless it is an empty folder."""
     if out.exists() and not (out.is_dir() and all(path.name == SCRATCH for path in out.iterdir())):
         raise UserError(f"{out} is not an empty folder. Choose another --out.")
 

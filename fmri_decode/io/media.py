@@ -1,4 +1,4 @@
-"""Stimulus pictures and keyframes."""
+"""This module reads stimulus pictures and the frames of videos."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -19,15 +19,16 @@ LAST_FRAME_SECONDS = 1.0
 SEEK_MARGIN_SECONDS = 5
 
 TimedFrame = tuple[float, av.VideoFrame]
-"""A decoded frame comes after its seconds from the video's first."""
+"""This pairs a time, in seconds from the video's first frame, with the frame that starts then."""
 
 
 def is_clip(path: Path) -> bool:
+    """Say whether a file's suffix is that of a video."""
     return path.suffix.lower() in CLIP_SUFFIXES
 
 
 def read_picture(path: Path) -> Image.Image:
-    """An upright RGB picture no larger than `MAX_SIDE`; of a clip, its middle frame."""
+    """Read a picture, or the middle frame of a clip, as upright RGB no larger than `MAX_SIDE`."""
     require_content([path])
     if is_clip(path):
         return next(keyframes(path, [video_seconds(path) / 2]))
@@ -45,7 +46,7 @@ def read_picture(path: Path) -> Image.Image:
 
 
 def keyframes(path: Path, times: Sequence[float]) -> Iterator[Image.Image]:
-    """`frames_at` as stimuli, from a video that must cover the ``times``."""
+    """Read the frames at rising ``times`` as stimulus pictures, and refuse a video that ends before them."""
     edges = frame_times(path)
     if late := [time for time in times if time > max(edges[-2] + LAST_FRAME_SECONDS, edges[-1])]:
         raise UserError(
@@ -56,7 +57,7 @@ def keyframes(path: Path, times: Sequence[float]) -> Iterator[Image.Image]:
 
 
 def frames_at(path: Path, times: Sequence[float]) -> Iterator[Image.Image]:
-    """The frames on screen at rising ``times``, in seconds from the first frame; past the end, the last one."""
+    """Yield the frames on screen at rising ``times``, in seconds from the first. Past the end, the last stays."""
     pixel_aspect = pixel_aspect_of(path)
     playhead = Playhead(path, timed_frames(path, min(times, default=0)))
     for time in times:
@@ -64,7 +65,7 @@ def frames_at(path: Path, times: Sequence[float]) -> Iterator[Image.Image]:
 
 
 class Playhead:
-    """This moves forward through the ``frames`` of the video at ``path``, and takes no more of them than it needs."""
+    """A playhead moves forward through the ``frames`` of the video at ``path``, and takes no more than it needs."""
 
     def __init__(self, path: Path, frames: Iterator[TimedFrame]) -> None:
         self._path, self._frames = path, frames
@@ -115,7 +116,7 @@ def as_displayed(frame: av.VideoFrame, pixel_aspect: float) -> Image.Image:
 
 
 def timed_frames(path: Path, skip_to: float = 0) -> Iterator[TimedFrame]:
-    """Each frame, with its seconds from the first. Of an MP4, those well before ``skip_to`` may be left out."""
+    """Yield each frame with its seconds from the first. In an MP4, those well before ``skip_to`` may be skipped."""
     with _opened(path) as container:
         origin = None
         if skip_to > SEEK_MARGIN_SECONDS and _has_index(container):
@@ -127,7 +128,7 @@ def timed_frames(path: Path, skip_to: float = 0) -> Iterator[TimedFrame]:
 
 
 def frame_times(path: Path) -> np.ndarray:
-    """(n_frames + 1,) seconds from the first frame: each one's start, and then the last one's end."""
+    """Return (n_frames + 1,) seconds from the first frame: each frame's start, and then the last one's end."""
     with _opened(path) as container:
         spans = sorted((p.pts, p.duration or 0) for p in container.demux(video=0) if p.pts is not None)
         edges = np.array([start for start, _ in spans] + [max(map(sum, spans))])
@@ -135,7 +136,10 @@ def frame_times(path: Path) -> np.ndarray:
 
 
 def video_seconds(path: Path) -> float:
-    """From the first frame's start to the last one's end. A container's own figure may include longer sound."""
+    """Measure a video from its first frame's start to its last one's end.
+
+    A container's own figure is not used, as it may include longer sound.
+    """
     return float(frame_times(path)[-1])
 
 
@@ -193,9 +197,10 @@ def _on_grey(image: Image.Image) -> Image.Image:
 
 
 def array_picture(values: np.ndarray, white: float) -> Image.Image:
-    """From (height, width, 3) or (3, height, width) values between 0 and ``white``."""
+    """Make a stimulus picture from (height, width, 3) or (3, height, width) values between 0 and ``white``."""
     values = np.asarray(values, np.float32) * (255 / white)
-    if not (values.ndim == 3 and 3 in (values.shape[0], values.shape[2]) and values.min() > -26 and values.max() < 281):
+    has_three_channels = values.ndim == 3 and 3 in (values.shape[0], values.shape[2])
+    if not (has_three_channels and values.min() > -26 and values.max() < 281):
         raise UserError(f"a picture of shape {values.shape} is not RGB from 0 to {white:g}. Download the file again.")
     values = values if values.shape[2] == 3 else values.transpose(1, 2, 0)
     return as_stimulus(Image.fromarray(values.round().clip(0, 255).astype(np.uint8)))

@@ -1,4 +1,4 @@
-"""Other people's pickled files, read without running any code from them."""
+"""This module reads other people's pickled files without running any code from them."""
 
 import pickle
 from collections.abc import Iterator
@@ -18,8 +18,8 @@ NUMPY_NAMES: dict[str, Any] = {"numpy.ndarray": np.ndarray, "numpy.dtype": np.dt
 }
 
 
-class _Inert:
-    """Stands in for a class or function that a file names, such as a trainer's settings."""
+class _Placeholder:
+    """This stands in for a class or function that a file names, such as a trainer's settings, and does nothing."""
 
     def __init__(self, *_: Any) -> None:
         pass
@@ -30,13 +30,14 @@ class _Inert:
 
 class _ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        """Look up what a NumPy array needs, and refuse every other class or function."""
         if f"{module}.{name}" not in NUMPY_NAMES:
             raise pickle.UnpicklingError(f"it would call {module}.{name}, which is not done")
         return NUMPY_NAMES[f"{module}.{name}"]
 
 
 def load_numpy(path: Path) -> np.ndarray:
-    """A .npy file, mapped from disk unless it holds pickled values, which must be plain ones."""
+    """Read a .npy file, mapped from disk unless it holds pickled values, which must be plain ones."""
     with _reading(path), path.open("rb") as file:
         is_first_version = np.lib.format.read_magic(file) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
@@ -46,12 +47,12 @@ def load_numpy(path: Path) -> np.ndarray:
 
 
 def load_torch(path: Path) -> Any:
-    """What `torch.save` wrote, with tensors mapped from disk. All but tensors, arrays and plain values is dropped."""
+    """Read what `torch.save` wrote, with tensors mapped from disk. Only tensors, arrays and plain values are kept."""
     import torch
 
     with _reading(path):
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        allowed: list[Any] = [(NUMPY_NAMES.get(name, _Inert), name) for name in foreign]
+        allowed: list[Any] = [(NUMPY_NAMES.get(name, _Placeholder), name) for name in foreign]
         with torch.serialization.safe_globals(allowed + [type(np.dtype(code)) for code in "UOfdiq"]):
             return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
 

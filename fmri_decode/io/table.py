@@ -1,4 +1,4 @@
-"""Manifests, events and other files that users write, read as people save them."""
+"""This module reads manifests, events and other files that users write, in the forms that people save them."""
 
 import csv
 import difflib
@@ -24,7 +24,10 @@ MISSING = {"", "n/a", "#n/a"}
 
 @dataclass(frozen=True)
 class Row:
-    """A line of a table. ``cells`` has the known columns and ``ignored`` the others; missing values are ''."""
+    """A row is one line of a table.
+
+    ``cells`` has the known columns and ``ignored`` the others. A missing value is an empty string.
+    """
 
     file: Path
     line: int
@@ -36,7 +39,10 @@ class Row:
 
     @property
     def is_from_table(self) -> bool:
-        """A row that stands for a run found in a BIDS folder has line 0, and that run as its file."""
+        """Say whether the row was read from a table.
+
+        A row that stands for a run found in a BIDS folder has line 0, and that run as its file.
+        """
         return self.line > 0
 
     def __getitem__(self, column: str) -> str:
@@ -44,9 +50,11 @@ class Row:
 
     @property
     def all_cells(self) -> dict[str, str]:
+        """Return the cells of the known and the ignored columns together."""
         return self.cells | self.ignored
 
     def number(self, column: str) -> float:
+        """Read a cell as a finite number, with a decimal point or an unambiguous decimal comma."""
         text = self[column]
         if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
             raise UserError(
@@ -62,12 +70,13 @@ class Row:
         return value
 
     def caption(self, column: str) -> str:
+        """Read a cell as a caption on one line, and refuse one that is too long."""
         if len(self[column]) > MAX_CAPTION_CHARACTERS:
             raise UserError(f"the {column} is longer than {MAX_CAPTION_CHARACTERS} characters. Shorten it.")
         return " ".join(self[column].split())
 
     def path(self, column: str, also_in: Iterable[Path] = ()) -> Path:
-        """The existing file that a cell names, relative to the table or else to one of ``also_in``."""
+        """Find the existing file that a cell names, relative to the table or else to one of ``also_in``."""
         name = Path(self[column].replace("\\", "/")).expanduser()
         for folder in (self.file.parent, *also_in):
             require_content([folder / name])
@@ -87,7 +96,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str], all
     start, delimiter, header = _find_header(path, lines, required)
     _check_header(path, header, [*required, *optional])
     known = {column: header.index(column) for column in (*required, *optional) if column in header}
-    others = {name: index for index, name in enumerate(header) if name and name not in known}
+    ignored = {name: index for index, name in enumerate(header) if name and name not in known}
     width = max(index for index, name in enumerate(header) if name) + 1
     body = (_with_literal_quotes(line, delimiter) for line in lines[start + 1 :])
     reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -97,11 +106,14 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str], all
         for raw in reader:
             cells = ["" if cell.strip().lower() in MISSING else cell.strip() for cell in raw]
             cells += [""] * (width - len(cells))
-            row = Row(path, line, *({name: cells[i] for name, i in some.items()} for some in (known, others)))
+            known_cells = {name: cells[index] for name, index in known.items()}
+            ignored_cells = {name: cells[index] for name, index in ignored.items()}
+            row = Row(path, line, known_cells, ignored_cells)
             line = start + 2 + reader.line_num
             if not any(cells) or [column_name(cell) for cell in raw] == header:
                 continue
-            if any(part.count(delimiter) >= max(1, width - 1) for cell in raw for part in cell.split("\n")[1:]):
+            later_lines = (part for cell in raw for part in cell.split("\n")[1:])
+            if any(part.count(delimiter) >= max(1, width - 1) for part in later_lines):
                 raise UserError(
                     f"{row}: a quotation mark opens a cell that swallows the next lines. Remove the mark, or put "
                     "the whole cell in quotation marks and double those inside it."
@@ -179,13 +191,13 @@ def _with_literal_quotes(line: str, delimiter: str) -> str:
     """Quote each cell that begins with a quoted word and goes on after it, which no writer of CSV would produce."""
     if '"' not in line:
         return line
-    other = re.escape(delimiter)
-    cell = rf'(?:^|(?<={other})) *"[^"{other}\n]+"(?!") *[^\s{other}][^{other}\n]*'
-    quoted = rf'(?:^|(?<={other})) *"(?:[^"]|"")*"(?={other}|$)'
-    return re.sub(rf"({quoted})|{cell}", lambda m: m[1] or '"{}"'.format(m[0].replace('"', '""')), line)
+    separator = re.escape(delimiter)
+    half_quoted = rf'(?:^|(?<={separator})) *"[^"{separator}\n]+"(?!") *[^\s{separator}][^{separator}\n]*'
+    quoted = rf'(?:^|(?<={separator})) *"(?:[^"]|"")*"(?={separator}|$)'
+    return re.sub(rf"({quoted})|{half_quoted}", lambda m: m[1] or '"{}"'.format(m[0].replace('"', '""')), line)
 
 
-def _is_slip_for(name: str, column: str) -> bool:
+def _is_misspelling_of(name: str, column: str) -> bool:
     """Say whether a name is the column's with a letter added, lost, changed or moved, or with `_file` or its like."""
     extra, lacking = Counter(name) - Counter(column), Counter(column) - Counter(name)
     is_typo = max(extra.total(), lacking.total()) <= 1 and difflib.SequenceMatcher(None, name, column).ratio() >= 0.8
@@ -218,9 +230,9 @@ def _check_header(path: Path, header: list[str], known: list[str]) -> None:
         if name in known and header.count(name) > 1:
             raise UserError(f"{path} has two columns named {name}. Delete or rename one.")
         # Other columns are ignored, so a misspelt `split` or `mask` would otherwise change the result.
-        close = [column for column in absent if _is_slip_for(name, column)]
-        if name not in known and close:
+        resembled = [column for column in absent if _is_misspelling_of(name, column)]
+        if name not in known and resembled:
             raise UserError(
-                f"{path} has a column {name!r} but none named {close[0]!r}. Rename it to {close[0]!r} "
+                f"{path} has a column {name!r} but none named {resembled[0]!r}. Rename it to {resembled[0]!r} "
                 "if that is meant, or else to something less alike."
             )

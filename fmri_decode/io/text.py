@@ -1,4 +1,4 @@
-"""Comparing captions word by word."""
+"""This module compares captions word by word."""
 
 import re
 import unicodedata
@@ -17,12 +17,12 @@ FUNCTION_WORDS = frozenset(
     near next beside behind between towards toward above below after before during against further
     """.split()  # noqa: SIM905 - a list would take a line for each word
 )
-"""English words that name nothing that can be seen."""
+"""These English words name nothing that can be seen."""
 _ABBREVIATION = r"(?:Mrs?|Ms|Dr|St)\.|(?:[A-Za-z]\.){2,}"
 _WORD = r"""(?:[^\s.?!:,;…"“”«»()\[\]]|(?<=\d)[.:,](?=\d))+"""
 _FIRST_MARK = r"(?<![.?!:,;])[.?!:,;]"
 TOKEN = re.compile(f"{_ABBREVIATION}|{_WORD}|{_FIRST_MARK}")
-"""A word as it is spelt, in any script, or one of the `MARKS`. Quotation marks and brackets are no tokens."""
+"""A token is a word as it is spelt, in any script, or one of the `MARKS`. Quotation marks and brackets are none."""
 
 
 def composed(text: str) -> str:
@@ -31,7 +31,7 @@ def composed(text: str) -> str:
 
 
 def words(caption: str) -> tuple[str, ...]:
-    """A caption without its letter case and punctuation. One made of symbols alone is kept as a word."""
+    """Split a caption into words, without letter case or punctuation. One of symbols alone is split at its spaces."""
     return tuple(re.findall(r"\w+", composed(caption).casefold()) or caption.split())
 
 
@@ -47,11 +47,17 @@ def _is_function_word(word: str) -> bool:
 
 
 def word_f1(decoded: str, true: str) -> float:
-    """F1 of the two bags of words. Two blanks (empty captions) agree fully."""
-    a, b = Counter(words(decoded)), Counter(words(true))
-    return 2 * (a & b).total() / (a.total() + b.total()) if a or b else 1.0
+    """Score a decoded caption by the F1 of its bag of words D against the true caption's, T.
+
+    F1 = 2 |D & T| / (|D| + |T|), where a repeated word counts each time. Two blanks (empty captions) score 1.
+    """
+    decoded_words, true_words = Counter(words(decoded)), Counter(words(true))
+    if not (decoded_words or true_words):
+        return 1.0
+    n_shared = (decoded_words & true_words).total()
+    return 2 * n_shared / (decoded_words.total() + true_words.total())
 
 
 def escape_markdown(text: str) -> str:
-    """On one line, and as plain text there."""
+    """Put text on one line, and escape what Markdown would take for formatting."""
     return re.sub(r"[\\`*|<>&$~!]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])", r"\\\g<0>", " ".join(text.split()))

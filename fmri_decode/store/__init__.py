@@ -1,4 +1,4 @@
-"""The HDF5 store. No code outside this package knows its layout."""
+"""This package reads and writes the HDF5 store. No code outside it knows the layout."""
 
 from fmri_decode.store.pictures import MOTION_FPS, encode_motions, encode_pictures, join_encoded
 from fmri_decode.store.reader import OWN_CAPTIONS, Store

@@ -1,4 +1,4 @@
-"""Model-labelled captions, kept beside a store so that the store itself never changes."""
+"""Model-labelled captions are kept beside a store, so that the store itself never changes."""
 
 from pathlib import Path
 from typing import Literal
@@ -12,7 +12,10 @@ METHODS = ("keyframe", "mimevis")
 
 
 class Annotation(pydantic.BaseModel, frozen=True):
-    """What ``model`` wrote of a picture, by caption set. ``given`` is the caption that it was grounded in, if any."""
+    """An annotation holds the captions that ``model`` wrote for one picture, by the name of their set.
+
+    ``given`` is the caption that the model was grounded in, or empty.
+    """
 
     format: Literal[1] = 1
     stimulus: str
@@ -25,17 +28,22 @@ class Annotation(pydantic.BaseModel, frozen=True):
 
     @property
     def key(self) -> tuple[int, str]:
+        """Return the picture's key and the given caption, which together identify the annotation."""
         return self.picture_key, self.given
 
 
 def annotation_file(store: Path, method: str) -> Path:
+    """Return the path of the file beside ``store`` that holds the annotations of one method."""
     return store.with_name(f"{store.name}.annotations") / f"{method}.jsonl"
 
 
 def read_annotations(store: Path, method: str) -> dict[tuple[int, str], Annotation]:
-    """By picture and given caption, so that none is ever applied to other content. A later line wins."""
+    """Read a method's annotations, by picture key and given caption.
+
+    These keys ensure that no annotation is applied to other content. Of two lines with one key, the later wins.
+    """
     path = annotation_file(store, method)
-    found = {}
+    annotations = {}
     for number, line in enumerate(whole_lines(path), 1):
         try:
             annotation = Annotation.model_validate_json(line)
@@ -43,5 +51,5 @@ def read_annotations(store: Path, method: str) -> dict[tuple[int, str], Annotati
             raise UserError(
                 f"{path}, line {number} is damaged or from a later release. Delete the line, or upgrade fmri-decode."
             ) from error
-        found[annotation.key] = annotation
-    return found
+        annotations[annotation.key] = annotation
+    return annotations

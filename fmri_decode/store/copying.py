@@ -1,4 +1,4 @@
-"""What one store shows can be copied into another."""
+"""This module copies stimuli and their annotations from one store into another."""
 
 import shutil
 from dataclasses import replace
@@ -18,9 +18,9 @@ def copy_stimuli(store: Store, writer: StoreWriter) -> None:
     # Model-labelled captions stay beside a store, where they are known for what they are.
     writer.stimuli, writer.classes = Store(store.path, OWN_CAPTIONS).stimuli, list(store.classes)
     for index, key in enumerate(store.picture_keys.tolist()):
-        writer.add_pictures(_one_file(store.encoded_picture(index), key))
+        writer.add_pictures(_as_encoded(store.encoded_picture(index), key))
     for index, key in enumerate(store.motion_keys.tolist()):
-        writer.add_motions(_one_file(store.encoded_motion(index), key))
+        writer.add_motions(_as_encoded(store.encoded_motion(index), key))
 
 
 def copy_stimulus(store: Store, index: int, writer: StoreWriter) -> int:
@@ -28,9 +28,9 @@ def copy_stimulus(store: Store, index: int, writer: StoreWriter) -> int:
     stimulus = store.stimuli[index]
     picture, motion = stimulus.picture, stimulus.motion
     if picture is not None:
-        (picture,) = writer.add_pictures(_one_file(store.encoded_picture(picture), store.picture_keys[picture]))
+        (picture,) = writer.add_pictures(_as_encoded(store.encoded_picture(picture), store.picture_keys[picture]))
     if motion is not None:
-        (motion,) = writer.add_motions(_one_file(store.encoded_motion(motion), store.motion_keys[motion]))
+        (motion,) = writer.add_motions(_as_encoded(store.encoded_motion(motion), store.motion_keys[motion]))
     writer.stimuli.append(replace(stimulus, picture=picture, motion=motion))
     return len(writer.stimuli) - 1
 
@@ -46,5 +46,5 @@ def copy_annotations(store: Store, out: Path) -> None:
             target.unlink(missing_ok=True)
 
 
-def _one_file(content: bytes, key: int) -> Arrays:
+def _as_encoded(content: bytes, key: int) -> Arrays:
     return {"files": np.frombuffer(content, np.uint8), "ends": np.array([len(content)]), "keys": np.array([key])}

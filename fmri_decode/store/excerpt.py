@@ -21,13 +21,14 @@ def write_excerpt(store: Store, kind: Kind, n_shots: Mapping[Split, int], out: P
         recording
         for subject in subjects
         for split, total in n_shots.items()
-        for recording in _opening(store, kind, subject, split, math.ceil(total / len(subjects)))
+        for recording in _first_recordings(store, kind, subject, split, math.ceil(total / len(subjects)))
     ]
     shown = sorted({shot.stimulus for recording in recordings for shot in recording.shots} - {BLANK})
     # Under its importer's name, a fit would look in it for the sources of whole runs.
     with create_store(out, store.settings | {"importer": "excerpt"}, simulated=store.simulated) as writer:
         # All the training labels, so that a model's layers have the sizes that they would have for the whole store.
-        labels = {label for s in store.shown("train", kind) if s != BLANK for label in store.stimuli[s].labels}
+        trained = (store.stimuli[index] for index in store.shown("train", kind) if index != BLANK)
+        labels = {label for stimulus in trained for label in stimulus.labels}
         writer.classes = store.classes or sorted(labels)
         renumbered = {BLANK: BLANK} | {stimulus: copy_stimulus(store, stimulus, writer) for stimulus in shown}
         for subject in subjects:
@@ -42,7 +43,7 @@ def _has_labels(store: Store, kind: Kind, subject: str) -> bool:
     return any(recording.shots for recording in store.recordings("train", kind, subject))
 
 
-def _opening(store: Store, kind: Kind, subject: str, split: Split, n_shots: int) -> Iterator[Recording]:
+def _first_recordings(store: Store, kind: Kind, subject: str, split: Split, n_shots: int) -> Iterator[Recording]:
     """Yield a subject's first recordings and their repeats. The last is cut short after the last shot wanted."""
     remaining, in_split = max(n_shots, MIN_SHOTS_PER_SUBJECT), set(store.select(split, kind, subject))
     for indices in store.repeats(kind, subject):

@@ -1,4 +1,4 @@
-"""The on-disk format, shared by the reader and the writer. docs/formats.md describes it."""
+"""This module defines the on-disk format that the reader and the writer share. docs/formats.md describes it."""
 
 import h5py
 import numpy as np

@@ -1,4 +1,7 @@
-"""Pictures and motion as a store holds them: files laid end to end, with the ``ends`` and ``keys`` of each."""
+"""This module encodes pictures and motion as a store holds them.
+
+Encoded ``files`` are laid end to end in one array of bytes, with the ``ends`` and the content ``keys`` of each.
+"""
 
 import io
 from collections.abc import Iterable
@@ -15,7 +18,7 @@ MOTION_SIDE = 576
 
 
 def encode_pictures(pictures: Iterable[Image.Image]) -> Arrays:
-    """RGB pictures as PNG. A key is the hash of the pixels."""
+    """Encode RGB pictures as PNG files, each keyed by the hash of its pixels."""
     files, keys = [], []
     for picture in pictures:
         keys.append(content_key(repr(picture.size).encode() + picture.tobytes()))
@@ -25,7 +28,10 @@ def encode_pictures(pictures: Iterable[Image.Image]) -> Arrays:
 
 
 def encode_motions(shots: Iterable[Iterable[Image.Image]]) -> Arrays:
-    """Each shot's frames as H.264, nearly lossless and at most `MOTION_SIDE` a side: a tenth of their size as PNG."""
+    """Encode each shot's frames as an H.264 video, keyed by the hash of their pixels.
+
+    The video is nearly lossless and at most `MOTION_SIDE` pixels a side. It takes a tenth of the frames' size as PNG.
+    """
     files, keys = [], []
     for frames in shots:
         hashes = []
@@ -53,6 +59,7 @@ def join_encoded(parts: Iterable[Arrays]) -> Arrays:
 
 
 def decode_motion(content: bytes) -> list[Image.Image]:
+    """Decode the frames of one video that `encode_motions` wrote."""
     with av.open(io.BytesIO(content), "r") as container:
         return [frame.to_image() for frame in container.decode(video=0)]
 

@@ -1,4 +1,4 @@
-"""What `inspect` measures of a store: shot lengths, repeat reliability and overlap between splits."""
+"""This module measures what `inspect` reports: shot lengths, repeat reliability and overlap between splits."""
 
 import itertools
 from typing import Any
@@ -14,7 +14,7 @@ MIN_SCANS = 4
 
 
 def shot_seconds(store: Store) -> dict[str, float] | None:
-    """Of the shots in runs, blanks aside."""
+    """Return the shortest, median and longest duration of the runs' non-blank shots, or None if there are none."""
     seconds = [s.duration for run in store.recordings(kind="runs") for s in run.shots if s.stimulus != BLANK]
     if not seconds:
         return None
@@ -22,23 +22,29 @@ def shot_seconds(store: Store) -> dict[str, float] | None:
 
 
 def repeat_reliability(store: Store, subject: str, kind: Kind) -> dict[str, float] | None:
-    """Each voxel's correlation between the first two showings of the same runs or stimuli, summarised."""
+    """Summarise each voxel's Pearson correlation between the first two showings of the same runs or stimuli.
+
+    The summary is the mean and the 90th percentile over voxels, from at most `MAX_SCANS` scans and `MAX_VOXELS` evenly
+    spaced voxels. It is None if too few scans are repeated, or no voxel varies.
+    """
     step = 1 + store.subjects[subject].n_voxels // MAX_VOXELS
     parts: list[np.ndarray] = []
-    room = MAX_SCANS
+    n_scans_left = MAX_SCANS
     for indices in store.repeats(kind, subject):
-        if len(indices) > 1 and room:
+        if len(indices) > 1 and n_scans_left:
             repeats = list(map(store.recording, indices[:2]))
-            n_scans = min(repeats[0].n_scans, room)
+            n_scans = min(repeats[0].n_scans, n_scans_left)
             parts.append(np.stack([store.scans(subject, r.start, n_scans)[:, ::step].copy() for r in repeats]))
-            room -= n_scans
-    if MAX_SCANS - room < MIN_SCANS:
+            n_scans_left -= n_scans
+    if MAX_SCANS - n_scans_left < MIN_SCANS:
         return None
-    both = np.concatenate(parts, axis=1)
-    both = both[..., np.isfinite(both).all(axis=(0, 1)) & (np.ptp(both, axis=1) > 0).all(axis=0)]
-    if not both.size:
+    showings = np.concatenate(parts, axis=1)
+    is_finite = np.isfinite(showings).all(axis=(0, 1))
+    varies = (np.ptp(showings, axis=1) > 0).all(axis=0)
+    showings = showings[..., is_finite & varies]
+    if not showings.size:
         return None
-    first, second = (both - both.mean(axis=1, keepdims=True)) / both.std(axis=1, keepdims=True)
+    first, second = (showings - showings.mean(axis=1, keepdims=True)) / showings.std(axis=1, keepdims=True)
     r = (first * second).mean(axis=0)
     return {
         "mean_r": round(float(r.mean()), 3),
@@ -48,7 +54,7 @@ def repeat_reliability(store: Store, subject: str, kind: Kind) -> dict[str, floa
 
 
 def split_overlap(store: Store) -> dict[str, dict[str, Any]]:
-    """Per pair of splits, how many pictures (keyframes included) and captions are in both."""
+    """Count the pictures (keyframes included) and the captions that each pair of splits has in common."""
     content: dict[str, dict[str, set[Any]]] = {}
     for split in SPLITS:
         shown = [store.stimuli[index] for index in store.shown(split) if index != BLANK]

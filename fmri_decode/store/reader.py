@@ -1,4 +1,4 @@
-"""Reading a store. Only the index is held in memory; scans and pictures are read as they are asked for."""
+"""This module reads a store. Only the index is held in memory; scans and pictures are read when asked for."""
 
 import io
 import json
@@ -36,7 +36,7 @@ OWN_CAPTIONS = "own"
 
 
 class Store:
-    """A validated, read-only store, safe to hand to forked or spawned loader workers.
+    """A store gives checked, read-only access to imported data, and is safe to hand to forked or spawned workers.
 
     ``captions`` names a set that `decode-cli annotate` wrote, to be read in place of the pictures' own captions.
     By default, keyframe captions go to the pictures that have none. With `OWN_CAPTIONS`, no set is read.
@@ -88,8 +88,16 @@ class Store:
         if captions not in (None, OWN_CAPTIONS, "keyframe"):
             self._use_captions(str(captions), only_uncaptioned=False)
 
+    @property
+    def is_from_user_runs(self) -> bool:
+        """Say whether the store was imported from a user's own runs, by `prepare runs` or `prepare bids`.
+
+        That is so whether they were stored as continuous runs or as estimated trials.
+        """
+        return self.settings.get("importer") in ("runs", "bids")
+
     def select(self, split: Split | None = None, kind: Kind | None = None, subject: str | None = None) -> list[int]:
-        """Indices of the recordings that match all that is given."""
+        """Return the indices of the recordings that match the split, kind and subject, where these are given."""
         keep = self._chosen.copy()
         if split:
             keep &= self._table["split"] == SPLITS.index(split)
@@ -105,6 +113,7 @@ class Store:
         return next((kind for kind in kinds if self.select("train", kind)), None)
 
     def recording(self, index: int) -> Recording:
+        """Return the record of one run or trial, without reading its scans."""
         subject, split, start, n_scans, tr, shot, n_shots, key, n_keys = self._table[index].item()
         presentation = None if (text := self._presentations[index]) == "null" else Presentation(*json.loads(text))
         return Recording(
@@ -125,44 +134,46 @@ class Store:
     def recordings(
         self, split: Split | None = None, kind: Kind | None = None, subject: str | None = None
     ) -> Iterator[Recording]:
+        """Iterate over the recordings that `select` chooses."""
         return map(self.recording, self.select(split, kind, subject))
 
     def repeats(self, kind: Kind, subject: str) -> list[list[int]]:
-        """The indices of a subject's recordings, grouped by name."""
+        """Group the indices of a subject's recordings by name, so that each group holds repeats of one showing."""
         groups: dict[str, list[int]] = {}
         for index in self.select(kind=kind, subject=subject):
             groups.setdefault(self._names[index], []).append(index)
         return list(groups.values())
 
     def n_unlabelled(self, split: Split, subject: str) -> int:
+        """Count a subject's recordings in a split for which nothing says what was shown."""
         return int((self._table["n_shots"][self.select(split, subject=subject)] == 0).sum())
 
     def shown(self, split: Split, kind: Kind | None = None) -> list[int]:
-        """Sorted indices of the stimuli that own a scan in a split, `BLANK` among them if it does."""
-        owners = np.repeat(np.arange(len(self._table)), self._table["n_shots"])
-        shots = self._shots[np.isin(owners, self.select(split, kind))]
+        """Return the sorted indices of the stimuli that own a scan in a split, with `BLANK` if a blank does."""
+        recording_of_shot = np.repeat(np.arange(len(self._table)), self._table["n_shots"])
+        shots = self._shots[np.isin(recording_of_shot, self.select(split, kind))]
         return np.unique(shots["stimulus"][shots["n_scans"] > 0]).tolist()
 
     def pictures_in(self, split: Split, kind: Kind | None = None) -> list[int]:
-        """Sorted indices of the pictures of those stimuli."""
+        """Return the sorted indices of the pictures of the stimuli that are `shown` in a split."""
         pictures = (self.stimuli[stimulus].picture for stimulus in self.shown(split, kind) if stimulus != BLANK)
         return sorted({picture for picture in pictures if picture is not None})
 
     def caption(self, stimulus: int) -> str | None:
-        """The caption of a stimulus index: empty for `BLANK`, None where the stimulus has none."""
+        """Return a stimulus's first caption, which is empty for `BLANK` and None if the stimulus has none."""
         return "" if stimulus == BLANK else self.stimuli[stimulus].caption
 
     def to_annotate(self, method: str) -> dict[tuple[int, str], Stimulus]:
-        """One stimulus for each pair of picture key and given caption."""
+        """Return the stimuli that a method has to caption, one for each pair of picture key and given caption."""
         return {self._annotation_key(s, method): s for s in self.stimuli if s.picture is not None}
 
     def sources(self) -> dict[str, int]:
-        """The size in bytes of each file that was imported."""
+        """Return the size in bytes of each file that was imported."""
         with self._reading():
             return json.loads(self._dataset("sources")[()])
 
     def run_logs(self) -> list[RunLog]:
-        """Give what the import saw of each run, if it was one of runs."""
+        """Return the log of each imported run. A store that was not imported from runs has none."""
         with self._reading():
             texts = self._dataset("run_logs").asstr()[:] if "run_logs" in self._dataset("/") else []
             return [RunLog(**json.loads(text)) for text in texts]
@@ -174,11 +185,14 @@ class Store:
             return group["background"][:] if "background" in group else None
 
     def scans(self, subject: str, start: int, n_scans: int) -> np.ndarray:
-        """(n_scans, n_voxels) float32 rows of a subject. Runs are z-scored; trials are as imported."""
+        """Read consecutive rows of a subject's scans as (n_scans, n_voxels) float32 values.
+
+        Runs are z-scored; trials are as they were imported.
+        """
         return self.gather(subject, np.arange(start, start + n_scans))
 
     def gather(self, subject: str, rows: np.ndarray) -> np.ndarray:
-        """As `scans`, of any rows."""
+        """Read any ``rows`` of a subject's scans as (n_rows, n_voxels) float32 values."""
         with self._reading():
             if subject not in self._readers or self._pid != os.getpid():
                 dataset = self._dataset(f"subjects/{self._subject_names.index(subject)}/scans")
@@ -186,23 +200,27 @@ class Store:
             return self._readers[subject].read(rows)
 
     def picture(self, index: int) -> Image.Image:
+        """Read one of the store's pictures in RGB."""
         with self._reading():
             return Image.open(io.BytesIO(self.encoded_picture(index))).convert("RGB")
 
     def motion(self, index: int) -> list[Image.Image]:
-        """A shot's frames, at `MOTION_FPS`."""
+        """Read the frames of one shot of a film, sampled at `MOTION_FPS`."""
         with self._reading():
             return decode_motion(self.encoded_motion(index))
 
     def encoded_picture(self, index: int) -> bytes:
+        """Read a picture's PNG file without decoding it."""
         with self._reading():
             return self._dataset("pictures/png")[index].tobytes()
 
     def encoded_motion(self, index: int) -> bytes:
+        """Read a shot's MP4 file without decoding it."""
         with self._reading():
             return self._dataset("motions/mp4")[index].tobytes()
 
     def voxels(self, subject: str) -> VoxelLayout:
+        """Read where a subject's voxels lie."""
         with self._reading():
             return _layout(self._dataset(f"subjects/{self._subject_names.index(subject)}"))
 
@@ -214,25 +232,25 @@ class Store:
 
     def _use_captions(self, name: str, only_uncaptioned: bool) -> None:
         method = name.partition("-")[0]
-        chosen = {
+        key_of_stimulus = {
             index: self._annotation_key(s, method)
             for index, s in enumerate(self.stimuli)
             if s.picture is not None and not (only_uncaptioned and s.captions)
         }
-        annotations, wanted = read_annotations(self.path, method), set(chosen.values())
-        found = {key: a for key, a in annotations.items() if key in wanted and name in a.captions}
-        if only_uncaptioned and not found:
+        annotations, wanted = read_annotations(self.path, method), set(key_of_stimulus.values())
+        available = {key: a for key, a in annotations.items() if key in wanted and name in a.captions}
+        if only_uncaptioned and not available:
             return
-        if not found or len(found) < len(wanted):
+        if not available or len(available) < len(wanted):
             begun = ", ".join(sorted({other for a in annotations.values() for other in a.captions})) or "none"
             raise UserError(
-                f"{self.path}: {len(found)} of {len(wanted)} pictures have the captions {name!r} (begun: {begun}). "
+                f"{self.path}: {len(available)} of {len(wanted)} pictures have the captions {name!r} (begun: {begun}). "
                 f"Run `decode-cli annotate {self.path} --method {method if method in METHODS else 'METHOD'}`, or "
                 f"choose the captions {OWN_CAPTIONS!r}, as with --data.captions."
             )
-        for index, key in chosen.items():
-            self.stimuli[index] = replace(self.stimuli[index], captions=(found[key].captions[name],))
-            self.captioned_by = found[key].model
+        for index, key in key_of_stimulus.items():
+            self.stimuli[index] = replace(self.stimuli[index], captions=(available[key].captions[name],))
+            self.captioned_by = available[key].model
 
     def _dataset(self, name: str) -> h5py.Dataset:
         # An HDF5 handle inherited through fork misreads, so each process opens its own.
@@ -270,14 +288,14 @@ class Store:
         if table.dtype != layout.RECORDING or shots.dtype != layout.SHOT:
             raise ValueError("its index has the wrong columns")
         scans_before = np.concatenate([[0], np.cumsum(shots["n_scans"])])
-        owned = scans_before[table["first_shot"] + table["n_shots"]] - scans_before[table["first_shot"]]
+        n_scans_in_shots = scans_before[table["first_shot"] + table["n_shots"]] - scans_before[table["first_shot"]]
         checks = {
             "names": len(self._names) == len(self._sessions) == len(self._presentations) == len(table),
             "stretches": len(self._source_runs) == len(self._source_offsets) == len(table),
             "order": np.array_equal(table["first_shot"], np.cumsum(table["n_shots"]) - table["n_shots"]),
             "splits": np.isin(table["split"], range(len(SPLITS))).all(),
             "scans": (table["start"] + table["n_scans"] <= n_rows[table["subject"]]).all(),
-            "shots": ((owned == table["n_scans"]) | (table["n_shots"] == 0)).all(),
+            "shots": ((n_scans_in_shots == table["n_scans"]) | (table["n_shots"] == 0)).all(),
             "stimuli": ((shots["stimulus"] >= BLANK) & (shots["stimulus"] < len(self.stimuli))).all(),
             "motions": all(s.motion is None or s.motion < len(self.motion_keys) for s in self.stimuli),
             "pictures": len(self.picture_keys) == n_pictures

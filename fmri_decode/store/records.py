@@ -1,4 +1,4 @@
-"""What a store holds, as plain values."""
+"""This module defines the plain records that a store holds."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -15,14 +15,16 @@ BLANK = -1
 
 
 def content_key(content: bytes | np.ndarray) -> int:
-    """A signed 64-bit hash, by which a recording, picture or clip is recognised under any name."""
+    """Compute the signed 64-bit hash by which a recording, picture or clip is recognised under any name."""
     data = np.ascontiguousarray(content).data if isinstance(content, np.ndarray) else content
     return int.from_bytes(hashlib.sha256(data).digest()[:8], "little", signed=True)
 
 
 @dataclass(frozen=True, eq=False)
 class VoxelLayout:
-    """Where a subject's voxels lie: C-order ``indices`` into a ``grid``, with a volume's 4x4 ``affine``.
+    """A layout says where a subject's voxels lie, as C-order ``indices`` into a ``grid``.
+
+    A volume also has its 4 x 4 ``affine``.
 
     For a surface file, ``vertices`` has words that are equal only where the grid's columns mean the same places.
     """
@@ -33,11 +35,12 @@ class VoxelLayout:
     vertices: str | None = None
 
     def is_on_other_vertices(self, other: "VoxelLayout") -> bool:
+        """Say whether both layouts name their surface vertices, and name different ones."""
         return len({self.vertices, other.vertices} - {None}) > 1
 
     @property
     def key(self) -> int | None:
-        """Equal for the same selection of voxels; None for bare columns, whose places are unknown."""
+        """Hash the selection of voxels, or return None for bare columns, whose places are unknown."""
         if self.affine is None and len(self.indices) == self.grid[0]:
             return None
         return content_key(np.concatenate([self.grid, self.indices]).astype("<i8"))
@@ -45,6 +48,8 @@ class VoxelLayout:
 
 @dataclass(frozen=True)
 class Subject:
+    """This describes a subject's voxels without listing them. ``layout_key`` is their `VoxelLayout.key`."""
+
     name: str
     n_voxels: int
     layout_key: int | None
@@ -53,7 +58,9 @@ class Subject:
 
 @dataclass(frozen=True)
 class Stimulus:
-    """Something shown. Training uses all its captions, and the first stands for it wherever one is needed.
+    """A stimulus is a picture, a clip, a shot of a film or a named thing that was shown.
+
+    Training uses all its captions, and the first stands for it wherever one is needed.
 
     ``picture`` indexes the store's pictures and, for a shot of a film, ``motion`` its frames. One that is known by its
     name alone has a ``key``, which stands for its picture wherever splits are kept apart.
@@ -68,17 +75,24 @@ class Stimulus:
 
     @property
     def identity(self) -> int | None:
-        """Give what the stimulus's showings share, or None for a class, which may be in every split."""
+        """Return what keeps the stimulus in one split: its picture's index or, without a picture, its ``key``.
+
+        A class has None, and may be in every split.
+        """
         return self.key if self.picture is None else self.picture
 
     @property
     def caption(self) -> str | None:
+        """Return the first caption, or None if there is none."""
         return self.captions[0] if self.captions else None
 
 
 @dataclass(frozen=True)
 class StoredShot:
-    """``onset`` and ``duration`` are seconds on the stimulus clock. A short shot may own no scan."""
+    """A shot is the part of a recording during which one stimulus, or a blank, was shown.
+
+    ``onset`` and ``duration`` are seconds on the stimulus clock. A short shot may own no scan.
+    """
 
     onset: float
     duration: float
@@ -89,7 +103,7 @@ class StoredShot:
 
 @dataclass(frozen=True)
 class Presentation:
-    """When a trial was shown: seconds into a ``run``, whose raw scans have the hash ``signal``."""
+    """A presentation says when a trial was shown, in seconds into a ``run`` whose raw scans hash to ``signal``."""
 
     run: str
     signal: int
@@ -99,7 +113,7 @@ class Presentation:
 
 @dataclass(frozen=True)
 class Recording:
-    """A run, or a trial: one scan and one shot, with no TR, named after its stimulus.
+    """A recording is a run or a trial. A trial has one scan, one shot and no TR, and is named after its stimulus.
 
     A subject's recordings with one name are repeats, and have the same shots.
 
@@ -131,12 +145,12 @@ class Recording:
 
     @property
     def signal(self) -> str | None:
-        """The hash of the raw scans, as text."""
+        """Return the hash of the raw scans in hexadecimal, or None if the recording has no keys."""
         return f"{self.keys[0] % 2**64:016x}" if self.keys else None
 
     @cached_property
     def scanned_shots(self) -> list[StoredShot]:
-        """The shots as the scans show them: those without a scan dropped, blanks that then meet joined."""
+        """List the shots as the scans show them: drop those without a scan, and join the blanks that then meet."""
         kept: list[StoredShot] = []
         for shot in self.shots:
             if not shot.n_scans:
@@ -149,7 +163,7 @@ class Recording:
         return kept
 
     def shots_within(self, first: int, n_scans: int) -> list[StoredShot]:
-        """The `scanned_shots` of scans ``first`` to ``first + n_scans``, cut to fit and counted from there."""
+        """Cut the `scanned_shots` to the scans from ``first`` to ``first + n_scans``, and count them from there."""
         kept, tr = [], self.tr or 0
         for shot in self.scanned_shots:
             start, end = max(shot.first_scan - first, 0), min(shot.first_scan + shot.n_scans - first, n_scans)

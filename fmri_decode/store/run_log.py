@@ -1,11 +1,11 @@
-"""What an import saw of each run, kept so that `inspect --report` can show it."""
+"""An import logs what it saw of each run, so that `inspect --report` can show it."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass
 class RunLog:
-    """This describes a run before it was cleaned. Scan i was taken at ``start_time + i * tr`` seconds.
+    """A run's log describes it before it was cleaned. Scan i was taken at ``start_time + i * tr`` seconds.
 
     Attributes:
         mean_signal: The mean of each raw scan's voxels.

@@ -1,4 +1,4 @@
-"""What `decode-cli inspect` prints."""
+"""This module builds the summary that `decode-cli inspect` prints."""
 
 from collections import Counter
 from typing import Any
@@ -10,6 +10,7 @@ from fmri_decode.store.records import BLANK, SPLITS, Kind
 
 
 def summarise(store: Store) -> dict[str, Any]:
+    """Gather a store's settings, sizes and measures of quality as values that JSON can hold."""
     return {
         "format_version": layout.VERSION,
         "fingerprint": store.fingerprint,
@@ -28,12 +29,16 @@ def summarise(store: Store) -> dict[str, Any]:
 
 
 def _caption_sets(store: Store) -> dict[str, Any]:
-    """Each set that `annotate` has written: its model, and how many of this store's pictures it covers."""
+    """Describe each caption set that `annotate` has written: its model, and how many pictures here it covers."""
     pictures, sets = set(store.picture_keys.tolist()), {}
     for method in METHODS:
-        own = [a for key, a in read_annotations(store.path, method).items() if key[0] in pictures]
-        for name in own[0].captions if own else ():
-            sets[name] = {"model": own[0].model, "revision": own[0].revision, "n_pictures": len(own)}
+        annotations = [a for key, a in read_annotations(store.path, method).items() if key[0] in pictures]
+        for name in annotations[0].captions if annotations else ():
+            sets[name] = {
+                "model": annotations[0].model,
+                "revision": annotations[0].revision,
+                "n_pictures": len(annotations),
+            }
     return sets
 
 
@@ -54,12 +59,13 @@ def _subject(store: Store, name: str) -> dict[str, Any]:
             **{f"n_{key}": counts[key] for key in keys},
         }
     kinds: tuple[Kind, ...] = ("runs", "trials")
-    reliability = {kind: found for kind in kinds if (found := quality.repeat_reliability(store, name, kind))}
+    by_kind = {kind: quality.repeat_reliability(store, name, kind) for kind in kinds}
+    reliability = {kind: correlations for kind, correlations in by_kind.items() if correlations}
     return {"n_voxels": store.subjects[name].n_voxels, "splits": splits, "repeat_reliability": reliability}
 
 
 def describe(store: Store) -> str:
-    """The summary as lines for a person."""
+    """Write the store's summary as lines for a person to read."""
     summary = summarise(store)
     lines = [
         f"{store.path}{' (SIMULATED data)' if store.simulated else ''}: {summary['n_stimuli']} stimuli, "
@@ -72,14 +78,13 @@ def describe(store: Store) -> str:
             parts = [f"runs {', '.join(counts['runs'])}"] if counts["runs"] else []
             parts += [f"{n} {key[2:].replace('_', ' ')}" for key, n in counts.items() if n and key != "runs"]
             lines.append(f"  {split:<5} {'; '.join(parts) or 'none'}")
-        for kind, found in subject["repeat_reliability"].items():
-            lines.append(
-                f"  repeated {kind}: mean voxel r {found['mean_r']:.2f}, a tenth above {found['best_tenth_r']:.2f}"
-            )
+        for kind, reliability in subject["repeat_reliability"].items():
+            mean_r, best_tenth_r = reliability["mean_r"], reliability["best_tenth_r"]
+            lines.append(f"  repeated {kind}: mean voxel r {mean_r:.2f}, a tenth above {best_tenth_r:.2f}")
     if seconds := summary["shot_seconds"]:
         lines.append("shots last {min:g} to {max:g} s, with a median of {median:g} s".format(**seconds))
     shared = (f"{pair} {n['pictures']} and {n['captions']}" for pair, n in summary["split_overlap"].items())
     lines.append(f"pictures and captions in two splits: {', '.join(shared)}")
-    for name, found in summary["model_labelled"].items():
-        lines.append(f"captions {name}: {found['n_pictures']} pictures, model-labelled by {found['model']}")
+    for name, caption_set in summary["model_labelled"].items():
+        lines.append(f"captions {name}: {caption_set['n_pictures']} pictures, model-labelled by {caption_set['model']}")
     return "\n".join(lines + [f"note: {note}" for note in store.notes])

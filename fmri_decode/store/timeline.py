@@ -1,10 +1,10 @@
-"""Shots, cuts and scans: the conversions that importing, training and scoring must agree on."""
+"""This module converts between shots, cuts and scans, so that importing, training and scoring agree."""
 
 import numpy as np
 
 
 def scans_per_shot(edges: np.ndarray, blank: np.ndarray, n_scans: int, tr: float) -> np.ndarray:
-    """How many scans each shot owns, given the (n_shots + 1,) rising ``edges`` in seconds.
+    """Count the scans that each shot owns, given the shots' (n_shots + 1,) rising ``edges`` in seconds.
 
     A scan belongs to the shot that covers most of it. A tie goes to an event before a ``blank``, and then to
     the earlier shot.
@@ -20,17 +20,20 @@ def scans_per_shot(edges: np.ndarray, blank: np.ndarray, n_scans: int, tr: float
 
 
 def cuts_of(lengths: np.ndarray | list[int]) -> np.ndarray:
-    """For shots of these lengths in scans, the first scan of each shot but the first."""
+    """Convert shots' lengths in scans to cuts, which are the first scans of all shots but the first."""
     return np.cumsum(lengths, dtype=np.int64)[:-1]
 
 
 def lengths_of(cuts: np.ndarray, n_scans: int) -> list[int]:
-    """The inverse of `cuts_of`."""
+    """Convert cuts to the shots' lengths in scans, which undoes `cuts_of`."""
     return np.diff(np.concatenate([[0], cuts, [n_scans]])).astype(int).tolist()
 
 
 def matches(predicted: np.ndarray, true: np.ndarray, tolerance: int) -> tuple[np.ndarray, np.ndarray]:
-    """Indices into both of the most pairs that sorted cuts can form within ``tolerance`` scans, each used once."""
+    """Pair as many predicted and true cuts as lie within ``tolerance`` scans of each other, using each once.
+
+    Both must be sorted. The result is the pairs' indices into ``predicted`` and into ``true``.
+    """
     pairs, i, j = [], 0, 0
     while i < len(predicted) and j < len(true):
         if abs(predicted[i] - true[j]) <= tolerance:
@@ -40,9 +43,10 @@ def matches(predicted: np.ndarray, true: np.ndarray, tolerance: int) -> tuple[np
             i += 1
         else:
             j += 1
-    found = np.array(pairs, int).reshape(-1, 2)
-    return found[:, 0], found[:, 1]
+    indices = np.array(pairs, int).reshape(-1, 2)
+    return indices[:, 0], indices[:, 1]
 
 
 def matched_cuts(predicted: np.ndarray, true: np.ndarray, tolerance: int) -> int:
+    """Count the pairs that `matches` forms."""
     return len(matches(predicted, true, tolerance)[0])

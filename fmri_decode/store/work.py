@@ -1,4 +1,4 @@
-"""The folder in which a store is built, and which lets a killed import go on where it stopped."""
+"""A store is built in a work folder, which lets a killed import go on where it stopped."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ Arrays = Mapping[str, np.ndarray]
 
 
 class WorkFolder:
-    """Keeps the result of each slow step, and the list of the files that the import has read."""
+    """A work folder keeps the result of each slow step, and the list of the files that the import has read."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.store_file = path, path / "store"
@@ -27,15 +27,19 @@ class WorkFolder:
         self._release = metadata.version("fmri-decode")
 
     def add_sources(self, *files: Path) -> None:
+        """Record that the import has read these files."""
         self._sources |= {Path(os.path.abspath(file)): file.stat().st_size for file in files}
 
     def list_sources(self) -> dict[str, int]:
-        """Bytes by file, named from the folder that holds them all, so that a shared store gives no home away."""
+        """Return the size in bytes of each file that was read.
+
+        Files are named from the folder that holds them all, so that a shared store gives no home folder away.
+        """
         root = os.path.commonpath([file.parent for file in self._sources] or [Path()])
         return {file.relative_to(root).as_posix(): size for file, size in sorted(self._sources.items())}
 
     def once(self, files: Sequence[Path], settings: Sequence[Any], compute: Callable[[], Arrays]) -> Arrays:
-        """``compute()``, or what it gave before for these very ``files`` and ``settings`` (JSON values)."""
+        """Call ``compute``, or return what it gave before for these very ``files`` and ``settings`` (JSON values)."""
         self.add_sources(*files)
         states = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         name = hashlib.sha256(json.dumps([self._release, states, settings]).encode()).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""Writing a store: scans and pictures stream to disk, and the index follows at the end."""
+"""This module writes a store. Scans and pictures stream to disk, and the index follows at the end."""
 
 import hashlib
 import io
@@ -24,21 +24,23 @@ from fmri_decode.store.work import Arrays, WorkFolder, working_on
 CHUNK_BYTES = 1 << 16
 
 
-class _Disk(io.FileIO):
-    """Keeps a failed write from HDF5, which crashes the process on a full disk. `check` raises it instead."""
+class _GuardedFile(io.FileIO):
+    """This file hides a failed write from HDF5, which crashes the process on a full disk. `check` raises it."""
 
     error: OSError | None = None
 
     def write(self, data: Any) -> int:
-        rest = whole = memoryview(data).cast("B")
+        """Write all the data, or remember the first error. Either way, report that all was written."""
+        unwritten = whole = memoryview(data).cast("B")
         try:
-            while rest and not self.error:
-                rest = rest[super().write(rest) :]
+            while unwritten and not self.error:
+                unwritten = unwritten[super().write(unwritten) :]
         except OSError as error:
             self.error = error
         return len(whole)
 
     def truncate(self, size: int | None = None) -> int:
+        """Resize the file, and remember an error instead of raising it."""
         try:
             return super().truncate(size)
         except OSError as error:
@@ -46,12 +48,13 @@ class _Disk(io.FileIO):
             return size or 0
 
     def check(self) -> None:
+        """Raise the error of an earlier write, if one failed."""
         if self.error:
             raise OSError(self.error.errno, self.error.strerror, str(self.name))
 
 
-class _Files:
-    """Encoded files in a dataset, each key once."""
+class _EncodedFiles:
+    """This keeps encoded pictures or videos in an HDF5 dataset, and stores those with one key once."""
 
     def __init__(self, file: h5py.File, name: str) -> None:
         self.keys: list[int] = []
@@ -59,6 +62,7 @@ class _Files:
         self._dataset = file.create_dataset(name, (0,), layout.BYTES, maxshape=(None,))
 
     def add(self, encoded: Arrays) -> list[int]:
+        """Store the files that are new, and return the index of every one."""
         keys = encoded["keys"].tolist()
         for key, content in zip(keys, np.split(encoded["files"], encoded["ends"]), strict=False):
             if key not in self._indices:
@@ -73,12 +77,13 @@ class _Files:
 
 
 class StoreWriter:
-    """Made by `create_store`. The importer fills ``stimuli``, ``recordings``, ``notes`` and, for runs, ``run_logs``.
+    """A writer collects an import's data for the store that `create_store` opened.
 
-    It sets ``classes`` where the data set has a fixed list of labels.
+    The importer fills ``stimuli``, ``recordings``, ``notes`` and, for runs, ``run_logs``. It sets ``classes`` where the
+    data set has a fixed list of labels.
     """
 
-    def __init__(self, file: h5py.File, disk: _Disk, settings: dict[str, Any], work: WorkFolder) -> None:
+    def __init__(self, file: h5py.File, disk: _GuardedFile, settings: dict[str, Any], work: WorkFolder) -> None:
         self.settings, self.work, self._disk = settings, work, disk
         self.stimuli: list[Stimulus] = []
         self.recordings: list[Recording] = []
@@ -87,7 +92,7 @@ class StoreWriter:
         self.run_logs: list[RunLog] = []
         self._file = file
         self._subjects: dict[str, tuple[VoxelLayout, h5py.Dataset]] = {}
-        self._pictures, self._motions = _Files(file, "pictures/png"), _Files(file, "motions/mp4")
+        self._pictures, self._motions = _EncodedFiles(file, "pictures/png"), _EncodedFiles(file, "motions/mp4")
         self.picture_keys = self._pictures.keys
         self._fingerprint = hashlib.sha256()
 
@@ -108,8 +113,8 @@ class StoreWriter:
                 )
             if not known.vertices and voxels.vertices:
                 self._subjects[name] = (replace(known, vertices=voxels.vertices), self._subjects[name][1])
-            a, b = voxels.affine, known.affine
-            if voxels.key != known.key or (a is not None and b is not None and not np.allclose(a, b, atol=0.01)):
+            is_on_other_grid = _affines_differ(voxels.affine, known.affine)
+            if voxels.key != known.key or is_on_other_grid:
                 raise UserError(
                     f"these are not the voxels that subject {name!r} has in earlier rows (another mask or "
                     "grid). Resample all of a subject's files to one grid and use one mask."
@@ -146,30 +151,32 @@ class StoreWriter:
         return start
 
     def add_picture(self, picture: Image.Image) -> int:
-        """Return the index of an RGB picture. The same pixels are stored once."""
+        """Store an RGB picture and return its index. The same pixels are stored once."""
         return self.add_pictures(encode_pictures([picture]))[0]
 
     def picture(self, index: int) -> Image.Image:
+        """Read back a picture that was added, in RGB."""
         return Image.open(io.BytesIO(self._pictures[index])).convert("RGB")
 
     def add_pictures(self, encoded: Arrays) -> list[int]:
-        """The same, for what `encode_pictures` gave."""
+        """Store the pictures that `encode_pictures` gave, and return their indices."""
         self._disk.check()
         return self._pictures.add(encoded)
 
     def add_motions(self, encoded: Arrays) -> list[int]:
-        """The same, for what `encode_motions` gave."""
+        """Store the videos that `encode_motions` gave, and return their indices."""
         self._disk.check()
         return self._motions.add(encoded)
 
     def _finish(self, simulated: bool) -> None:
+        """Refuse any key that is in two splits, and then write the index and the store's attributes."""
         subjects = {name: index for index, name in enumerate(self._subjects)}
         rows: list[tuple] = []
         shots: list[tuple] = []
         keys: list[int] = []
-        splits: dict[int, Recording] = {}
+        first_with_key: dict[int, Recording] = {}
         for r in self.recordings:
-            for other in (splits.setdefault(key, r) for key in r.keys):
+            for other in (first_with_key.setdefault(key, r) for key in r.keys):
                 if other.split != r.split:
                     raise UserError(
                         f"{r.name!r} in {r.split} shares a recording, picture or clip with {other.name!r} in "
@@ -219,6 +226,10 @@ class StoreWriter:
         self._fingerprint.update(json.dumps(values).encode())
 
 
+def _affines_differ(first: np.ndarray | None, second: np.ndarray | None) -> bool:
+    return first is not None and second is not None and not np.allclose(first, second, atol=0.01)
+
+
 def _stimulus_text(stimulus: Stimulus) -> str:
     # A key is left out where there is none, so that the same files give the same fingerprint in every release.
     return json.dumps({name: value for name, value in asdict(stimulus).items() if (name, value) != ("key", None)})
@@ -239,7 +250,7 @@ def create_store(
     if path.exists() and not _is_replaceable(path):
         raise UserError(f"{path} is not a store, so --overwrite will not replace it. Choose another --out.")
     with working_on(path, keep_work) as work:
-        with _Disk(work.store_file, "w+") as disk, h5py.File(disk, "w") as file:
+        with _GuardedFile(work.store_file, "w+") as disk, h5py.File(disk, "w") as file:
             writer = StoreWriter(file, disk, settings, work)
             yield writer
             writer._finish(simulated)
@@ -248,7 +259,7 @@ def create_store(
 
 
 def _is_replaceable(path: Path) -> bool:
-    """A store, a damaged HDF5 file or an empty file. Never the user's own data, named by mistake."""
+    """Say whether a file is a store, a damaged HDF5 file or empty, and so not the user's data named by mistake."""
     try:
         with h5py.File(path, "r", locking=False) as file:
             return file.attrs.get("format") == layout.FORMAT

@@ -1,1 +1,1 @@
-"""Reading studies that are laid out in BIDS, with their derivatives from fMRIPrep."""
+"""This package reads studies that are laid out in BIDS, with their derivatives from fMRIPrep."""

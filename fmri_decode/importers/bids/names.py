@@ -1,4 +1,4 @@
-"""What a BIDS file's name says, and which other files belong to it."""
+"""This module reads what a BIDS file's name says, and finds the other files that belong to it."""
 
 import os
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ CONFOUND_ENDINGS = ("_desc-confounds_timeseries.tsv", "_desc-confounds_regressor
 
 @dataclass(frozen=True)
 class BidsName:
-    """The ``entities`` of a name, with no zeros in front of a run's number, and the ``words`` that have no key."""
+    """This holds a name's ``entities``, with no zeros before a run's number, and the ``words`` that have no key."""
 
     entities: dict[str, str]
     words: frozenset[str]
@@ -72,6 +72,7 @@ def confounds_beside(bold: Path) -> Path | None:
 
 
 def confounds_among(files: Iterable[Path], bold: BidsName) -> Path | None:
+    """Choose the table of confounds among ``files`` that belongs to the same run as ``bold``, if any does."""
     tables = (file for file in files if file.name.endswith(CONFOUND_ENDINGS))
     return next((file for file in tables if parse_name(file.name).run == bold.run), None)
 

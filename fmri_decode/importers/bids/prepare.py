@@ -1,4 +1,4 @@
-"""`prepare bids`: a BIDS study with its preprocessed runs, imported as its manifest of runs would be."""
+"""`prepare bids` imports a BIDS study's preprocessed runs as it would a manifest that listed them."""
 
 import os
 import re
@@ -73,9 +73,8 @@ def prepare_bids(
     masks = _masks(runs, mask, notes) if not run_options.flat_map else {}
     rows, run_options = _rows(runs, run_options, video, video_onset)
     settings = {"importer": "bids", "study": root.name, "derivatives": derivatives.name, "space": space_name}
-    import_runs(
-        Study(rows, settings | {"tasks": sorted({run["task"] for run in runs})}, notes, masks), out, run_options
-    )
+    settings_with_tasks = settings | {"tasks": sorted({run["task"] for run in runs})}
+    import_runs(Study(rows, settings_with_tasks, notes, masks), out, run_options)
 
 
 def _chosen(entity: str, wanted: Sequence[str], labels: Sequence[str]) -> list[str]:
@@ -109,10 +108,12 @@ def _labelled(runs: Sequence[BidsRun], has_video: bool) -> tuple[list[BidsRun], 
 
 def _check_one_experiment(runs: Sequence[BidsRun], options: RunOptions) -> None:
     """Refuse to mix tasks unasked, as a localiser with the main task, unless all name their stimuli."""
-    firsts = {run["task"]: run for run in runs}
+    run_of_task = {run["task"]: run for run in runs}
     column = column_name(options.stimulus_column or "stim_file")
-    if len(firsts) > 1 and not all(run.events and has_columns(run.events, [column]) for run in firsts.values()):
-        raise UserError(f"the study has the tasks {', '.join(sorted(firsts))}. Choose one or more with --task.")
+    if len(run_of_task) > 1 and not all(
+        run.events and has_columns(run.events, [column]) for run in run_of_task.values()
+    ):
+        raise UserError(f"the study has the tasks {', '.join(sorted(run_of_task))}. Choose one or more with --task.")
 
 
 def _unprocessed_notes(root: Path, runs: Sequence[BidsRun], asked: Mapping[str, Sequence[str]]) -> list[str]:
@@ -148,12 +149,12 @@ def _masks(runs: Sequence[BidsRun], given: Path | None, notes: list[str]) -> dic
     for run in runs:
         by_subject[run["subject"]].append(run)
     masks = {}
-    for subject, own in progress(by_subject.items(), "Reading masks", "subject"):
+    for subject, subject_runs in progress(by_subject.items(), "Reading masks", "subject"):
         if given:
-            masks[subject] = Mask.read(_filled_in("--mask", given, own[0]))
-        elif paths := [run.mask for run in own if run.mask]:
+            masks[subject] = Mask.read(_filled_in("--mask", given, subject_runs[0]))
+        elif paths := [run.mask for run in subject_runs if run.mask]:
             masks[subject] = intersection(paths)
-        elif bids.is_volume(own[0].bold):
+        elif bids.is_volume(subject_runs[0].bold):
             notes.append(f"subject {subject} has no brain mask, so every voxel is kept; see --mask")
     return masks
 

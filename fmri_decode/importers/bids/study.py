@@ -1,4 +1,4 @@
-"""Finding a BIDS study's preprocessed runs, each with its events, confounds and mask."""
+"""This module finds a BIDS study's preprocessed runs, each with its events, confounds and mask."""
 
 import re
 from collections import defaultdict
@@ -18,7 +18,7 @@ NO_SPACE = "native"
 
 @dataclass(frozen=True)
 class BidsRun:
-    """This is one run in one space. ``raw`` is where its raw file would lie, which may well be absent."""
+    """A BIDS run is one run's files in one space. ``raw`` is where its raw file would lie, which may be absent."""
 
     name: BidsName
     bold: Path
@@ -119,9 +119,16 @@ def _pipelines(top: Path, depth: str) -> list[Path]:
 
 
 def _functional_files(folder: Path, subjects: Sequence[str] | None = None) -> list[Path]:
-    people = [person for person in sorted(folder.glob("sub-*")) if subjects is None or person.name[4:] in subjects]
+    subject_folders = [
+        subject_folder
+        for subject_folder in sorted(folder.glob("sub-*"))
+        if subjects is None or subject_folder.name[4:] in subjects
+    ]
     return [
-        file for person in people for where in ("func", "ses-*/func") for file in sorted(person.glob(f"{where}/sub-*"))
+        file
+        for subject_folder in subject_folders
+        for where in ("func", "ses-*/func")
+        for file in sorted(subject_folder.glob(f"{where}/sub-*"))
     ]
 
 

@@ -1,1 +1,1 @@
-"""`prepare cc2017`: the film data of Wen et al. (2018)."""
+"""`prepare cc2017` imports the film data of Wen et al. (2018)."""

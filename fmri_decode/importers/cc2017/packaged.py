@@ -1,4 +1,4 @@
-"""CC2017 as MindVideo and NeuroClips package it: chosen vertices, with six frames for each 2 s scan."""
+"""This module imports CC2017 as MindVideo and NeuroClips package it: chosen vertices, and six frames a 2 s scan."""
 
 import functools
 import itertools
@@ -28,7 +28,7 @@ SCANS_PER_SEGMENT = 240
 
 @dataclass(frozen=True)
 class Packaging:
-    """File names, with {part} for train or test and {subject} for a number."""
+    """A packaging gives its files' names, with {part} for train or test and {subject} for a number."""
 
     name: str
     origin: str
@@ -37,6 +37,7 @@ class Packaging:
     captions: str
 
     def is_in(self, folder: Path) -> bool:
+        """Say whether a folder holds any scans or frames of this packaging."""
         return any(any(folder.glob(name.format(part="*", subject="*"))) for name in (self.scans, self.frames))
 
 
@@ -66,12 +67,18 @@ def import_packaged(
     every: float | None,
     seed: int,
 ) -> None:
+    """Add a packaging's films and viewings to a store.
+
+    Shots last ``every`` seconds or, if that is None, are detected.
+    """
+
     def file(name: str, part: str, subject: int = 0) -> Path:
         return root / name.format(part=part, subject=subject)
 
     present = [(part, n) for part in PARTS for n in (1, 2, 3) if file(packaging.scans, part, n).exists()]
     numbers = chosen_subjects(subjects, (number for _, number in present), 3)
-    parts = [part for part in PARTS if any(part == found for found, _ in present)] or list(PARTS)
+    parts_present = {part for part, _ in present}
+    parts = [part for part in PARTS if part in parts_present] or list(PARTS)
     needed = [file(name, part, n) for part in parts for n in numbers for name in (packaging.scans, packaging.frames)]
     require(root, {packaging.origin: needed})
     writer.notes += [f"the download has no {part} part" for part in PARTS if part not in parts]
@@ -85,8 +92,8 @@ def import_packaged(
         for index, name in enumerate(progress(names, f"Finding {part} shots", "film")):
             with located(frames_file):
                 compute = functools.partial(_find_shots, frames[index], white, every)
-                found = writer.work.once([frames_file], [index, every], compute)
-            segments.append(_segment(writer, name, splits[name], found, captions[index]))
+                encoded = writer.work.once([frames_file], [index, every], compute)
+            segments.append(_segment(writer, name, splits[name], encoded, captions[index]))
         for number in numbers:
             _add_subject(writer, f"subject{number}", file(packaging.scans, part, number), part, packaging, segments)
 
@@ -96,7 +103,7 @@ def _load(path: Path) -> Any:
 
 
 def _by_segment(path: Path, part: str, n_axes: int, is_flat: bool) -> np.ndarray:
-    """(segments, scans, ...), from a file that has these two axes or, if ``is_flat``, one for both."""
+    """Read (n_segments, n_scans, ...) values from a file that has these two axes or, if ``is_flat``, one for both."""
     values = _load(path)
     if is_flat and values.ndim:
         n_segments = len(values) // SCANS_PER_SEGMENT if len(values) % SCANS_PER_SEGMENT == 0 else PARTS[part][1]
@@ -110,7 +117,7 @@ def _by_segment(path: Path, part: str, n_axes: int, is_flat: bool) -> np.ndarray
 
 
 def _captions(writer: StoreWriter, path: Path, shape: tuple[int, ...]) -> np.ndarray:
-    """(segments, scans, captions per scan), spread evenly over the scan's 2 s."""
+    """Read (n_segments, n_scans, n_captions) captions. Those of a scan are spread evenly over its 2 s."""
     if not path.exists():
         writer.notes.append(f"{path.name} is not in the download: run `decode-cli annotate --method keyframe`")
         return np.full((*shape, 1), "")
@@ -122,7 +129,7 @@ def _captions(writer: StoreWriter, path: Path, shape: tuple[int, ...]) -> np.nda
 
 
 def _find_shots(clips: np.ndarray, white: float, every: float | None) -> Arrays:
-    """Of (scans, frames per scan, ...) frames."""
+    """Divide (n_scans, frames_per_scan, ...) frames into shots, and encode them."""
     frames, seconds = clips.reshape(-1, *clips.shape[2:]), len(clips) * TR
     rate = len(frames) / seconds
     small = ((i / rate, np.asarray(array_picture(f, white).resize(DETECTION_SIZE))) for i, f in enumerate(frames))
@@ -134,16 +141,16 @@ def _find_shots(clips: np.ndarray, white: float, every: float | None) -> Arrays:
     return {"key": np.array(content_key(clips)), **encode_shots(frames_at, list(itertools.pairwise(edges)))}
 
 
-def _segment(writer: StoreWriter, name: str, split: Split, found: Arrays, captions: np.ndarray) -> Segment:
+def _segment(writer: StoreWriter, name: str, split: Split, encoded: Arrays, captions: np.ndarray) -> Segment:
     spans = []
-    for shot in add_shots(writer, found):
+    for shot in add_shots(writer, encoded):
         middle = (shot.onset + shot.end) / 2
         caption = " ".join(str(captions.ravel()[int(middle / TR * captions.shape[1] + 1e-6)]).split())
         spans.append((shot.onset, shot.end, len(writer.stimuli)))
         writer.stimuli.append(
             Stimulus(f"{name}@{shot.onset:g}", (caption,) if caption else (), shot.picture, (), shot.motion)
         )
-    return Segment(name, split, spans, int(found["key"]))
+    return Segment(name, split, spans, int(encoded["key"]))
 
 
 def _add_subject(

@@ -1,4 +1,4 @@
-"""Recognising a packaging of CC2017 from its files."""
+"""This module recognises a packaging of CC2017 from its files, and imports it."""
 
 from collections.abc import Sequence
 from pathlib import Path

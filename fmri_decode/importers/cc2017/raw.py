@@ -1,4 +1,4 @@
-"""CC2017 as Purdue publishes it: CIFTI runs and MP4 films."""
+"""This module imports CC2017 as Purdue publishes it, in CIFTI runs and MP4 films."""
 
 import functools
 from collections.abc import Sequence
@@ -34,17 +34,21 @@ def import_raw(
     lag: float,
     seed: int,
 ) -> None:
+    """Add the films and viewings under ``root`` to a store, keeping the chosen ``vertices`` of each subject.
+
+    Shots last ``every`` seconds or, if that is None, are detected. ``lag`` is in seconds, beyond the authors' own.
+    """
     numbers = chosen_subjects(subjects, (n for n in (1, 2, 3) if (root / f"subject{n}").is_dir()), 3)
-    people = [f"subject{number}" for number in numbers]
+    subject_names = [f"subject{number}" for number in numbers]
     films = {name: root / "stimuli" / f"{name}.mp4" for name in SEGMENTS}
-    planned = {(person, name): _run_files(root, person, name) for person in people for name in SEGMENTS}
+    planned = {(subject, name): _run_files(root, subject, name) for subject in subject_names for name in SEGMENTS}
     runs = {key: [path for path in paths if path.is_file()] for key, paths in planned.items()}
-    names = [name for name in SEGMENTS if films[name].exists() or any(runs[p, name] for p in people)] or SEGMENTS
+    names = [name for name in SEGMENTS if films[name].exists() or any(runs[p, name] for p in subject_names)] or SEGMENTS
     # A training segment needs both its viewings; a test segment, any one of its ten.
     needed = [
         path
-        for (person, name), paths in planned.items()
-        for path in (paths if name.startswith("seg") else runs[person, name] or paths[:1])
+        for (subject, name), paths in planned.items()
+        for path in (paths if name.startswith("seg") else runs[subject, name] or paths[:1])
         if name in names
     ]
     require(root, {ORIGIN: [*(films[name] for name in names), *needed]})
@@ -57,22 +61,24 @@ def import_raw(
 
     splits = splits_of(names, seed)
     segments = [_segment(writer, films[name], splits[name], every) for name in progress(names, "Finding shots", "film")]
-    for person in people:
-        training = [(name, runs[person, name]) for name in names if splits[name] == "train"]
-        first = Series(runs[person, names[0]][0], None, flat_map=vertices == "flat_map")
-        columns = _choose_columns(writer, first, vertices, training)
-        writer.add_subject(person, VoxelLayout(first.voxels.grid, first.voxels.indices[columns]))
-        viewings = [(segment, path) for segment in segments for path in runs[person, segment.name]]
-        for segment, path in progress(viewings, f"Importing {person}", "run"):
-            clean = functools.partial(_clean, path, segment.name, first, columns, lag)
-            found = writer.work.once([path], [vertices, content_key(columns), lag], clean)
+    for subject in subject_names:
+        training = [(name, runs[subject, name]) for name in names if splits[name] == "train"]
+        first_run = Series(runs[subject, names[0]][0], None, flat_map=vertices == "flat_map")
+        columns = _choose_columns(writer, first_run, vertices, training)
+        writer.add_subject(subject, VoxelLayout(first_run.voxels.grid, first_run.voxels.indices[columns]))
+        viewings = [(segment, path) for segment in segments for path in runs[subject, segment.name]]
+        for segment, path in progress(viewings, f"Importing {subject}", "run"):
+            clean = functools.partial(_clean, path, segment.name, first_run, columns, lag)
+            cleaned = writer.work.once([path], [vertices, content_key(columns), lag], clean)
             with located(path):
-                segment.add_viewing(writer, person, found["scans"], found["signal"].tolist(), TR * np.ceil(lag / TR))
+                segment.add_viewing(
+                    writer, subject, cleaned["scans"], cleaned["signal"].tolist(), TR * np.ceil(lag / TR)
+                )
 
 
-def _run_files(root: Path, person: str, name: str) -> list[Path]:
+def _run_files(root: Path, subject: str, name: str) -> list[Path]:
     repeats = range(1, N_REPEATS[name.rstrip("0123456789")] + 1)
-    return [root / person / "fmri" / name / "cifti" / f"{name}_{repeat}_Atlas.dtseries.nii" for repeat in repeats]
+    return [root / subject / "fmri" / name / "cifti" / f"{name}_{repeat}_Atlas.dtseries.nii" for repeat in repeats]
 
 
 def _segment(writer: StoreWriter, film: Path, split: Split, every: float | None) -> Segment:
@@ -99,8 +105,10 @@ def _choose_columns(
         return {"r": (a * b).mean(axis=0)}
 
     steps = progress(training, "Choosing vertices", "segment")
-    found = [writer.work.once(paths, ["r"], functools.partial(correlate, name, paths))["r"] for name, paths in steps]
-    return cortex[reliable_vertices(found)]
+    correlations = [
+        writer.work.once(paths, ["r"], functools.partial(correlate, name, paths))["r"] for name, paths in steps
+    ]
+    return cortex[reliable_vertices(correlations)]
 
 
 def _clean(path: Path, name: str, first: Series, columns: np.ndarray, lag: float) -> Arrays:
@@ -108,6 +116,7 @@ def _clean(path: Path, name: str, first: Series, columns: np.ndarray, lag: float
     if series.voxels.grid != first.voxels.grid:
         raise UserError(f"{path} has other grayordinates than {first.path}. Download it again.")
     # Of 245 scans, 1 to 240 are kept; test2 to test5 have one more at the start. The authors' lag is in this trim.
-    raw = series.read()[2 if name in ("test2", "test3", "test4", "test5") else 1 : -TRAILING_SCANS, columns]
+    first_scan = 2 if name in ("test2", "test3", "test4", "test5") else 1
+    raw = series.read()[first_scan:-TRAILING_SCANS, columns]
     with located(path):
         return {"scans": clean_run(raw, TR, lag, DETREND_ORDER)[0], "signal": np.array(signal_keys(raw))}

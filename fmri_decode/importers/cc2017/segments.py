@@ -1,4 +1,4 @@
-"""CC2017's film segments, and adding a viewing of one to a store."""
+"""This module describes CC2017's film segments, and adds a viewing of one to a store."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ SEGMENTS = [f"seg{number}" for number in range(1, 19)] + [f"test{number}" for nu
 
 @dataclass(frozen=True)
 class Segment:
-    """``spans`` are its shots, and ``key`` is the hash of its film."""
+    """A segment is one of CC2017's films. ``spans`` are its shots, and ``key`` is the hash of the film."""
 
     name: str
     split: Split
@@ -39,5 +39,6 @@ class Segment:
 
 
 def splits_of(names: list[str], seed: int) -> dict[str, Split]:
+    """Draw train or val for each training segment, and put the others in test."""
     drawn = draw_val([name for name in names if name.startswith("seg")], seed)
     return {name: drawn.get(name, "test") for name in names}

@@ -1,4 +1,4 @@
-"""Choosing the vertices that respond alike to two viewings of a film."""
+"""This module chooses the vertices that respond alike to two viewings of a film."""
 
 from collections.abc import Sequence
 
@@ -11,9 +11,11 @@ ALPHA = 0.05
 
 
 def reliable_vertices(correlations: Sequence[np.ndarray]) -> np.ndarray:
-    """Indices at which the (n_vertices,) correlations of the training segments are above 0.
+    """Return the indices of the vertices whose correlation between viewings is reliably above 0.
 
-    A one-sided t-test of Fisher's z over segments, at `ALPHA` after Bonferroni's correction.
+    ``correlations`` has (n_vertices,) values r for each training segment. With Fisher's z = arctanh(r), t = mean(z) /
+    sem(z) over segments. A vertex is kept if the one-sided p of t is below `ALPHA` / n_vertices (Bonferroni's
+    correction).
     """
     chosen = np.zeros(0, int)
     if len(correlations) > 1:

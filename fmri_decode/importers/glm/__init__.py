@@ -1,1 +1,1 @@
-"""Estimating one response for each trial of an event-related run."""
+"""This package estimates one response for each trial of an event-related run."""

@@ -1,4 +1,4 @@
-"""A library of haemodynamic response functions (HRFs), and the regressors that they give a run's trials."""
+"""This module holds a library of haemodynamic response functions (HRFs), and makes trials' regressors from them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,9 +13,11 @@ UNDERSHOOT_DELAY, UNDERSHOOT_RATIO = 10.0, 1 / 6
 
 @dataclass(frozen=True)
 class Hrf:
-    """This is SPM's difference of two gamma densities, whose first has the mean ``delay`` and the scale ``dispersion``.
+    """This HRF is SPM's difference of two gamma densities.
 
-    Both are in seconds. The canonical HRF has 6 and 1.
+    With g(t; shape, scale) a gamma density, h(t) = g(t; delay / dispersion, dispersion) - g(t; delay + 10, 1) / 6. The
+    first density has the mean ``delay`` and the scale ``dispersion``. Both are in seconds, and the canonical HRF has 6
+    and 1.
     """
 
     delay: float = 6.0
@@ -23,6 +25,7 @@ class Hrf:
 
     @property
     def time_to_peak(self) -> float:
+        """Return the mode of the first gamma density, in seconds."""
         return self.delay - self.dispersion
 
     def regressors(self, times: np.ndarray, onsets: np.ndarray, durations: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The single-trial GLM: ridge estimates under AR(1) noise, with an HRF and a penalty chosen for each voxel.
+"""The single-trial GLM makes ridge estimates under AR(1) noise, with an HRF and a penalty chosen for each voxel.
 
 For one voxel in one run, y = N c + X (m + b) + e. N holds drift and confounds, X has a column for each trial, m is the
 trials' mean response, and e is AR(1) noise. Each trial's deviation b is drawn from a normal distribution whose variance
@@ -29,7 +29,7 @@ VOXELS_PER_BLOCK = 8192
 
 @dataclass(frozen=True)
 class TrialDesign:
-    """This is a run's timing in seconds: the scans' ``times``, and the trials' ``onsets`` and ``durations``.
+    """A design holds a run's timing in seconds: the scans' ``times``, and the trials' ``onsets`` and ``durations``.
 
     Trials that are not ``is_wanted`` are modelled, so that their responses do not pass for their neighbours'.
     """
@@ -41,6 +41,7 @@ class TrialDesign:
 
     @property
     def n_wanted(self) -> int:
+        """Count the trials whose responses are to be estimated."""
         return int(self.is_wanted.sum())
 
     def matrix(self, hrf: Hrf) -> np.ndarray:
@@ -52,7 +53,7 @@ class TrialDesign:
 
 @dataclass(frozen=True)
 class VoxelChoices:
-    """These are (n_voxels,) indices: ``hrfs`` into the `LIBRARY`, and ``ratios`` into the `VARIANCE_RATIOS`."""
+    """This holds each voxel's choices as (n_voxels,) indices into the HRF `LIBRARY` and the `VARIANCE_RATIOS`."""
 
     hrfs: np.ndarray
     ratios: np.ndarray
@@ -82,7 +83,7 @@ class VoxelChoices:
 
 
 class RunModel:
-    """This is the model of one run's (n_scans, n_voxels) ``bold``. Its autocorrelation is fitted to the run itself."""
+    """This models one run's (n_scans, n_voxels) ``bold``. The noise's autocorrelation is fitted to the run itself."""
 
     def __init__(self, bold: np.ndarray, design: TrialDesign, nuisance: Nuisance) -> None:
         self._bold, self._design = bold, design
@@ -171,11 +172,14 @@ class _Ridge:
         self.right = right.T
 
     def weights(self, ratio: float) -> np.ndarray:
-        """Give the (n_columns, n_scans) map from whitened scans to coefficients, under the penalty 1 / ``ratio``."""
+        """Return the (n_columns, n_scans) map (X'X + I / ratio)^-1 X' from whitened scans to coefficients."""
         return (self.right * (self.singular / (self.singular**2 + 1 / ratio))) @ self.left.T
 
     def gains(self, ratio: float) -> np.ndarray:
-        """Give the (n_columns,) share of each true coefficient that its estimate keeps."""
+        """Return the (n_columns,) share of each true coefficient that its estimate keeps.
+
+        That is the diagonal of (X'X + I / ratio)^-1 X'X.
+        """
         return self.right**2 @ (self.singular**2 / (self.singular**2 + 1 / ratio))
 
 
@@ -196,9 +200,10 @@ def _evidence(ridges: Sequence[_Ridge], scans: np.ndarray, dof: int) -> np.ndarr
 def _sampled(columns: np.ndarray) -> np.ndarray:
     """Take evenly spaced columns from those that vary."""
     varying = np.flatnonzero(columns[len(columns) // 2] != columns[len(columns) // 3])
-    return (
-        columns[:, varying[:: 1 + len(varying) // N_SAMPLED_VOXELS]] if len(varying) else columns[:, :N_SAMPLED_VOXELS]
-    )
+    if not len(varying):
+        return columns[:, :N_SAMPLED_VOXELS]
+    step = 1 + len(varying) // N_SAMPLED_VOXELS
+    return columns[:, varying[::step]]
 
 
 def _blocks(n_voxels: int) -> Iterator[slice]:

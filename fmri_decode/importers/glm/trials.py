@@ -1,4 +1,4 @@
-"""Storing runs as trials: one estimated response for each event, in splits that keep stimuli and responses apart."""
+"""This module stores runs as one estimated response for each event, in splits that keep stimuli and responses apart."""
 
 import math
 from collections import defaultdict
@@ -72,7 +72,8 @@ def add_estimated_trials(
             trial_runs.append(_trial_run(bolds, stimuli, run, run_events, split, options))
         by_subject[run.row["subject"]].append(trial_runs[-1])
     if not options.whole:
-        trials, splits = [t for run in trial_runs for t in run.trials], [s for run in trial_runs for s in run.splits]
+        trials = [trial for trial_run in trial_runs for trial in trial_run.trials]
+        splits = [split for trial_run in trial_runs for split in trial_run.splits]
         if options.test and "test" not in splits:
             raise UserError(f"{options.events.test} matches no trial. Check the values.")
         unstored = [showing for run in trial_runs for showing in run.unstored]
@@ -107,7 +108,9 @@ def _trial_run(
     times = run.timing.start_time + run.timing.tr * np.arange(run.n_scans)
     starts, durations = np.array([[event.onset for event in events], [event.duration for event in events]])
     start, stop = seconds_of(run.row)
-    is_listed = (np.arange(len(events)) < len(kept)) & ((starts >= start) | (start == 0)) & (starts < stop)
+    is_kept = np.arange(len(events)) < len(kept)
+    is_in_stretch = ((starts >= start) | (start == 0)) & (starts < stop)
+    is_listed = is_kept & is_in_stretch
     responses = CANONICAL.regressors(times[run.nuisance.usable], starts, durations)
     is_wanted = is_listed & (responses.max(axis=0) >= MIN_MEASURED_SHARE)
     bolds.counts["trials whose response no usable scan measured, left out"] += int((is_listed & ~is_wanted).sum())
@@ -183,9 +186,8 @@ def _add_trials(bolds: BoldRuns, run: _TrialRun, voxels: Arrays) -> None:
     betas = writer.work.once([], step, partial(_estimates, bolds, run, voxels))["betas"]
     if np.isnan(betas).all():
         raise UserError(f"{run.bold.row}: every voxel is constant or NaN. Check the file and its mask.")
-    bolds.counts["voxels with no estimate because they were constant or NaN, summed over runs"] += int(
-        np.isnan(betas[0]).sum()
-    )
+    n_dead = int(np.isnan(betas[0]).sum())
+    bolds.counts["voxels with no estimate because they were constant or NaN, summed over runs"] += n_dead
     start = writer.add_scans(run.bold.row["subject"], betas[kept])
     for row, index in enumerate(kept, start):
         writer.recordings.append(replace(run.trials[index], split=run.splits[index] or "test", start=row))
@@ -200,5 +202,5 @@ def _hrf_note(subject: str, voxels: Arrays) -> str:
     strongest = np.argsort(-np.abs(voxels["means"]))[: 1 + len(voxels["means"]) // 10]
     seconds = float(np.median([LIBRARY[hrf].time_to_peak for hrf in voxels["hrfs"][strongest]]))
     is_extreme = not LIBRARY[0].time_to_peak < seconds < LIBRARY[-1].time_to_peak
-    doubt = ", which is the limit of what is modelled: check the TR and the onsets" * is_extreme
-    return f"the HRFs of subject {subject}'s most responsive voxels peak at {seconds:g} s{doubt}"
+    warning = ", which is the limit of what is modelled: check the TR and the onsets" * is_extreme
+    return f"the HRFs of subject {subject}'s most responsive voxels peak at {seconds:g} s{warning}"

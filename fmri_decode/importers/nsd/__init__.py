@@ -1,1 +1,1 @@
-"""`prepare nsd`: the Natural Scenes Dataset."""
+"""`prepare nsd` imports the Natural Scenes Dataset."""

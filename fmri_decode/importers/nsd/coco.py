@@ -1,4 +1,4 @@
-"""Joining NSD's images to COCO's captions, and to the objects that NSD's crop leaves in view."""
+"""This module joins NSD's images to COCO's captions, and to the objects that NSD's crop leaves in view."""
 
 import json
 import re
@@ -17,7 +17,10 @@ ORIGIN = "cocodataset.org (annotations_trainval2017.zip; --coco names its folder
 
 @dataclass(frozen=True, slots=True)
 class StimulusInfo:
-    """``crop`` has the fractions removed from the top, bottom, left and right."""
+    """This says which COCO picture an NSD image was cut from.
+
+    ``crop`` has the fractions that were removed from the top, bottom, left and right.
+    """
 
     coco_id: int
     coco_split: str
@@ -26,25 +29,27 @@ class StimulusInfo:
 
 
 def read_stimulus_info(path: Path) -> dict[int, StimulusInfo]:
-    """NSD's nsd_stim_info_merged.csv, by image id."""
-    found = {}
+    """Read NSD's nsd_stim_info_merged.csv, by image id."""
+    info = {}
     for row in read_table(path, ["nsdid", "cocoid", "cocosplit", "cropbox", "shared1000"], []):
         with located(row):
             crop = tuple(map(float, re.findall(r"\d+\.?\d*(?:e-?\d+)?", row["cropbox"])))
             shared = row["shared1000"].lower()
             if len(crop) != 4 or shared not in ("true", "false") or not re.fullmatch(r"\w+", row["cocosplit"]):
                 raise UserError("this is not as NSD publishes it. Download the file again.")
-            found[int(row.number("nsdid"))] = StimulusInfo(
+            info[int(row.number("nsdid"))] = StimulusInfo(
                 int(row.number("cocoid")), row["cocosplit"], crop, shared == "true"
             )
-    return found
+    return info
 
 
 def coco_files(folder: Path, splits: Iterable[str]) -> list[Path]:
+    """List COCO's files of captions and of objects for some of its splits."""
     return [folder / f"{kind}_{split}.json" for split in sorted(set(splits)) for kind in ("captions", "instances")]
 
 
 def describe(folder: Path, info: dict[int, StimulusInfo], images: list[int]) -> Descriptions:
+    """Read COCO's captions of NSD's ``images``, and the labels of the objects that remain in view."""
     if unknown := set(images) - info.keys():
         raise UserError(f"nsd_stim_info_merged.csv has no row for image {min(unknown)}. Download it again.")
     nsd_ids = {info[image].coco_id: image for image in images}
@@ -73,7 +78,7 @@ def describe(folder: Path, info: dict[int, StimulusInfo], images: list[int]) -> 
             f"Download the annotations again from {ORIGIN}."
         )
     return Descriptions(
-        captions, {image: sorted(own) for image, own in labels.items()}, [names[i] for i in sorted(names)]
+        captions, {image: sorted(objects) for image, objects in labels.items()}, [names[i] for i in sorted(names)]
     )
 
 

@@ -1,4 +1,4 @@
-"""What the importer needs of any packaging of NSD. Images are always named by their 0-based id."""
+"""This module defines what the importer needs of any packaging of NSD. Images are named by their 0-based id."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,10 @@ EARLY_TRIALS = 37 * TRIALS_PER_SESSION
 
 @dataclass(frozen=True)
 class Session:
-    """``images`` has an id per trial. ``read`` gives (trials, voxels) from ``files`` alone."""
+    """A session is one subject's scan session, with an id in ``images`` for each trial.
+
+    ``read`` gives its (n_trials, n_voxels) betas from ``files`` alone.
+    """
 
     subject: str
     number: int
@@ -29,7 +32,7 @@ class Session:
 
 @dataclass(frozen=True)
 class Descriptions:
-    """Captions and object labels by image id, and the list of all labels."""
+    """This holds the captions and object labels by image id, and the list of all labels."""
 
     captions: dict[int, list[str]]
     labels: dict[int, list[str]]
@@ -38,7 +41,9 @@ class Descriptions:
 
 @dataclass(frozen=True)
 class Download:
-    """``shared`` are the images that all subjects saw, and ``test`` those of them in the set ``test_set``.
+    """A download describes the scan sessions and pictures that one packaging of NSD holds.
+
+    ``shared`` are the images that all subjects saw, and ``test`` those of them in the chosen test set.
 
     ``pictures`` is an HDF5 file, its key and the value of white. ``settings`` are recorded in the store.
     """
@@ -52,4 +57,5 @@ class Download:
 
 
 def subject_name(number: int) -> str:
+    """Name a subject as NSD does, such as `subj01`."""
     return f"subj{number:02d}"

@@ -1,4 +1,4 @@
-"""NSD as MindEye2 packages it: one array of masked betas per subject, and tar files that say what each row is."""
+"""This module reads MindEye2's NSD: an array of masked betas a subject, and tar files that say what each row is."""
 
 import functools
 import io
@@ -23,12 +23,14 @@ IMAGE, SESSION, BETA_ROW, IS_SHARED = 0, 2, 5, 16
 
 
 def is_mindeye2(root: Path) -> bool:
+    """Say whether a folder holds any part of MindEye2's packaging."""
     return any(root.glob("betas_all_subj*.hdf5")) or (root / "wds").is_dir() or (root / PICTURES).exists()
 
 
 def open_mindeye2(
     root: Path, work: WorkFolder, subjects: Sequence[int] | None, test: TestSet | None, coco_folder: Path | None
 ) -> Download:
+    """Check that MindEye2's packaging is complete for the subjects, and list its sessions without reading betas."""
     betas = {number: root / f"betas_all_{subject_name(number)}_fp32_renorm.hdf5" for number in range(1, 9)}
     numbers = chosen_subjects(subjects, (number for number in betas if betas[number].exists()), len(betas))
     folders = {number: root / "wds" / subject_name(number) for number in numbers}
@@ -65,9 +67,11 @@ def open_mindeye2(
         with hdf5_dataset(betas[number], "betas", 2) as values:
             voxels = VoxelLayout(values.shape[1:], np.arange(values.shape[1]))
         for session in np.unique(trials[:, SESSION]).tolist():
-            own = trials[trials[:, SESSION] == session]
-            read = functools.partial(_read_betas, betas[number], own[:, BETA_ROW])
-            sessions.append(Session(subject_name(number), session, own[:, IMAGE], voxels, [betas[number]], read))
+            session_trials = trials[trials[:, SESSION] == session]
+            read = functools.partial(_read_betas, betas[number], session_trials[:, BETA_ROW])
+            sessions.append(
+                Session(subject_name(number), session, session_trials[:, IMAGE], voxels, [betas[number]], read)
+            )
 
     def describe(images: list[int]) -> Descriptions:
         if coco_folder:
@@ -83,7 +87,7 @@ def open_mindeye2(
 
 
 def _read_tar(path: Path) -> np.ndarray:
-    """(trials, 17) whole numbers, of which four are used."""
+    """Read the (n_trials, 17) whole numbers that describe a tar file's trials. Four of the columns are used."""
     try:
         with tarfile.open(path) as tar:
             members = (tar.extractfile(member) for member in tar if member.name.endswith(".behav.npy"))

@@ -1,4 +1,4 @@
-"""NSD in its own layout, at 1.8 mm."""
+"""This module reads NSD in its own layout, at 1.8 mm."""
 
 import functools
 import re
@@ -35,6 +35,7 @@ def open_native(
     roi: str,
     roi_labels: Sequence[int] | None,
 ) -> Download:
+    """Check that NSD's own files are complete for the subjects, and list their sessions without reading betas."""
     folders = {n: root / f"nsddata_betas/ppdata/{subject_name(n)}/func1pt8mm/{betas}" for n in range(1, 9)}
     files = {number: _session_files(folder) for number, folder in folders.items()}
     numbers = chosen_subjects(subjects, (number for number in files if files[number]), len(files))
@@ -81,11 +82,10 @@ def open_native(
 
 
 def _session_files(folder: Path) -> dict[int, Path]:
-    """By scan session. Where there are both, HDF5 wins: it is read faster."""
+    """Find the file of betas of each scan session. Where there are both, HDF5 wins over NIfTI: it is read faster."""
     matches = (re.fullmatch(r"betas_session(\d\d)\.(hdf5|nii|nii\.gz)", path.name) for path in folder.glob("betas_*"))
-    return {
-        int(match[1]): folder / match[0] for match in sorted(filter(None, matches), key=lambda m: m[0], reverse=True)
-    }
+    hdf5_last = sorted(filter(None, matches), key=lambda match: match[0], reverse=True)
+    return {int(match[1]): folder / match[0] for match in hdf5_last}
 
 
 def _mask_file(root: Path, subject: str, roi: str) -> Path:
@@ -95,20 +95,22 @@ def _mask_file(root: Path, subject: str, roi: str) -> Path:
 
 
 def _read_design(path: Path) -> np.ndarray:
-    """(subjects, trials): the 0-based image of every planned trial. The file counts from 1 throughout."""
+    """Read the (n_subjects, n_trials) 0-based image of every planned trial. The file counts from 1 throughout."""
     try:
         design = loadmat(path)
-        return design["subjectim"].astype(np.int64)[:, design["masterordering"].astype(np.int64).ravel() - 1] - 1
+        images = design["subjectim"].astype(np.int64)
+        order = design["masterordering"].astype(np.int64).ravel() - 1
+        return images[:, order] - 1
     except (MatReadError, OSError, LookupError, ValueError) as error:
         raise not_as_published(path, error) from error
 
 
 def _read_responses(path: Path) -> dict[int, list[int]]:
-    """The images that the log of the scanning lists for each scan session, if it was downloaded."""
-    found: dict[int, list[int]] = {}
+    """Read the images that the log of the scanning lists for each scan session, if it was downloaded."""
+    images: dict[int, list[int]] = {}
     for row in read_table(path, ["session", "73kid"], []) if path.is_file() else ():
-        found.setdefault(int(row.number("session")), []).append(int(row.number("73kid")) - 1)
-    return found
+        images.setdefault(int(row.number("session")), []).append(int(row.number("73kid")) - 1)
+    return images
 
 
 def _n_trials(path: Path, mask: Path, voxels: VoxelLayout) -> int:
@@ -121,7 +123,7 @@ def _n_trials(path: Path, mask: Path, voxels: VoxelLayout) -> int:
 
 
 def _read_betas(path: Path, mask: Path, voxels: VoxelLayout) -> np.ndarray:
-    """(trials, voxels) in percent signal change, with the voxels in C order over (X, Y, Z)."""
+    """Read (n_trials, n_voxels) betas in percent signal change, with the voxels in C order over (X, Y, Z)."""
     if path.suffix != ".hdf5":
         return Series(path, Mask(mask, voxels)).read() / PER_PERCENT
     x, y, z = np.unravel_index(voxels.indices, voxels.grid)
@@ -129,7 +131,12 @@ def _read_betas(path: Path, mask: Path, voxels: VoxelLayout) -> np.ndarray:
         values = np.empty((len(betas), len(x)), np.float32)
         # h5py sees MATLAB's axes reversed. A voxel's trials lie together on the disk, so it is read slice by slice.
         for height in np.unique(z):
-            own = z == height
-            rows, columns = slice(y[own].min(), y[own].max() + 1), slice(x[own].min(), x[own].max() + 1)
-            values[:, own] = betas[:, height, rows, columns][:, y[own] - rows.start, x[own] - columns.start]
+            in_slice = z == height
+            rows, columns = (
+                slice(y[in_slice].min(), y[in_slice].max() + 1),
+                slice(x[in_slice].min(), x[in_slice].max() + 1),
+            )
+            values[:, in_slice] = betas[:, height, rows, columns][
+                :, y[in_slice] - rows.start, x[in_slice] - columns.start
+            ]
     return values / PER_PERCENT

@@ -1,4 +1,4 @@
-"""Choosing NSD's trials and splits, and writing them to a store."""
+"""This module chooses NSD's trials and splits, and writes them to a store."""
 
 import hashlib
 from collections import defaultdict
@@ -58,7 +58,8 @@ def prepare_nsd(
             download = open_mindeye2(root, writer.work, subjects, test, coco)
         writer.settings |= download.settings | {"sessions": sessions, "split_seed": seed}
         used = [(session, _used_trials(session, download, sessions)) for session in download.sessions]
-        stimuli = _add_stimuli(writer, download, sorted({int(i) for s, rows in used for i in s.images[rows]}))
+        images = sorted({int(image) for session, rows in used for image in session.images[rows]})
+        stimuli = _add_stimuli(writer, download, images)
         splits = _splits(writer, stimuli, download.test, used, seed)
         for session, rows in progress(used, "Importing betas", "session"):
             if rows := [row for row in rows if session.images[row] in splits]:
@@ -67,26 +68,29 @@ def prepare_nsd(
 
 
 def _used_trials(session: Session, download: Download, n_sessions: int | None) -> list[int]:
-    """A shared image outside the test set is not trained on either, as in the papers that use the 982."""
+    """List a session's trials to import.
+
+    A shared image outside the test set is not trained on either, as in the papers that use the 982.
+    """
     trains = n_sessions is None or session.number <= n_sessions
     images = enumerate(session.images.tolist())
     return [row for row, image in images if image in download.test or (trains and image not in download.shared)]
 
 
 def _add_stimuli(writer: StoreWriter, download: Download, images: list[int]) -> dict[int, int]:
-    """The store's index of each image."""
-    found = download.describe(images)
-    writer.classes = found.classes
+    """Add the images with their captions and labels, and return the store's index of each."""
+    descriptions = download.describe(images)
+    writer.classes = descriptions.classes
     path, key, white = download.pictures
     for start in progress(range(0, len(images), PICTURES_PER_STEP), "Importing pictures", "batch"):
-        some = images[start : start + PICTURES_PER_STEP]
+        batch = images[start : start + PICTURES_PER_STEP]
 
-        def encode(some: list[int] = some) -> Arrays:
+        def encode(batch: list[int] = batch) -> Arrays:
             with hdf5_dataset(path, key, 4) as pictures:
-                return encode_pictures(array_picture(pictures[image], white) for image in some)
+                return encode_pictures(array_picture(pictures[image], white) for image in batch)
 
-        for image, picture in zip(some, writer.add_pictures(writer.work.once([path], some, encode)), strict=True):
-            captions, labels = (tuple(table.get(image, ())) for table in (found.captions, found.labels))
+        for image, picture in zip(batch, writer.add_pictures(writer.work.once([path], batch, encode)), strict=True):
+            captions, labels = (tuple(table.get(image, ())) for table in (descriptions.captions, descriptions.labels))
             writer.stimuli.append(Stimulus(f"nsd-{image:05d}", captions, picture, labels))
     return {image: index for index, image in enumerate(images)}
 
@@ -94,7 +98,10 @@ def _add_stimuli(writer: StoreWriter, download: Download, images: list[int]) -> 
 def _splits(
     writer: StoreWriter, stimuli: dict[int, int], test: set[int], used: list[tuple[Session, list[int]]], seed: int
 ) -> dict[int, Split]:
-    """Val is decided by an image's id alone, so it is the same whichever subjects and sessions are present."""
+    """Give each image its split.
+
+    Val is decided by an image's id alone, so it is the same whichever subjects and sessions are present.
+    """
 
     def draw(image: int) -> float:
         return int.from_bytes(hashlib.sha256(f"{seed}:{image}".encode()).digest()[:6]) / 2**48
@@ -103,14 +110,14 @@ def _splits(
     seen: dict[str, set[int]] = defaultdict(set)
     for session, rows in used:
         seen[session.subject] |= set(session.images[rows].tolist()) - test
-    for own in seen.values():
-        if len(own) > 1:  # changes nothing unless a subject has only a few images
-            splits[min(own, key=draw)], splits[max(own, key=draw)] = "val", "train"
+    for subject_images in seen.values():
+        if len(subject_images) > 1:  # changes nothing unless a subject has only a few images
+            splits[min(subject_images, key=draw)], splits[max(subject_images, key=draw)] = "val", "train"
     # COCO holds some pictures twice. Of such a pair in two splits, the one nearer to test stays.
-    owners: dict[int | None, Split] = {}
+    split_of_picture: dict[int | None, Split] = {}
     kept: dict[int, Split] = {}
     for image in sorted(splits, key=lambda image: ("test", "val", "train").index(splits[image])):
-        if owners.setdefault(writer.stimuli[stimuli[image]].picture, splits[image]) == splits[image]:
+        if split_of_picture.setdefault(writer.stimuli[stimuli[image]].picture, splits[image]) == splits[image]:
             kept[image] = splits[image]
     if len(kept) < len(splits):
         writer.notes.append(f"images left out as copies of one in another split: {len(splits) - len(kept)}")
@@ -125,7 +132,7 @@ def _add_session(
     splits: dict[int, Split],
     shared: set[int] | None,
 ) -> None:
-    """With ``shared``, the session is first z-scored on its trials of all other images."""
+    """Write some ``rows`` of a session. With ``shared``, it is first z-scored on its trials of all other images."""
     others = [] if shared is None else [row for row, image in enumerate(session.images.tolist()) if image not in shared]
 
     def read() -> Arrays:
@@ -155,11 +162,11 @@ def _add_session(
 def _notes(writer: StoreWriter, download: Download) -> list[str]:
     notes = []
     for subject in dict.fromkeys(session.subject for session in download.sessions):
-        own = [r for r in writer.recordings if r.subject == subject]
+        recordings = [r for r in writer.recordings if r.subject == subject]
         numbers = {session.number for session in download.sessions if session.subject == subject}
         gaps = sorted(set(range(1, max(numbers))) - numbers)
-        n_sessions = len({r.session for r in own if r.split != "test"})
-        n_tested = len({r.name for r in own if r.split == "test"})
+        n_sessions = len({r.session for r in recordings if r.split != "test"})
+        n_tested = len({r.name for r in recordings if r.split == "test"})
         note = f"{subject} trains on {n_sessions} scan sessions and is tested on {n_tested} images"
         notes.append(note + f"; the download lacks the scan sessions {some_of(gaps)}" * bool(gaps))
     if not any(stimulus.captions for stimulus in writer.stimuli):
