@@ -55,7 +55,10 @@ def _results(folder: Path, checkpoint: Checkpoint) -> dict[str, Any]:
     if any(prediction.model != checkpoint.identity or prediction.control for prediction in predictions):
         raise UserError(f"{folder} is a control, or was not decoded by {checkpoint.path}. Give --scores its own.")
     path = folder / METRICS_FILE
-    results = json.loads(path.read_bytes()) if path.exists() else {}
+    try:
+        results = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        results = {}
     if results.get("predictions_digest") != predictions_digest(folder, predictions):
         raise UserError(f"{folder} has no current scores. Run `decode-cli evaluate`.")
     return results
