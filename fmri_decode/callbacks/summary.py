@@ -1,15 +1,15 @@
-"""What a fit prints about its model."""
+"""Print a summary of a fit's model."""
 
 import logging
 
 from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelSummary
+from lightning.pytorch.callbacks import ModelSummary, TQDMProgressBar
 
 log = logging.getLogger(__name__)
 
 
 class FitSummary(ModelSummary):
-    """Prints a network's layers at the start or, for a closed-form model, which has none, its scores at the end."""
+    """This prints a network's layers at the start or, for a closed-form model, its scores at the end."""
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if list(pl_module.parameters()):
@@ -23,3 +23,11 @@ class FitSummary(ModelSummary):
         ]
         if scores and not list(pl_module.parameters()):
             log.info("On the validation split: %s.", ", ".join(scores))
+
+
+class NetworkProgressBar(TQDMProgressBar):
+    """Is Lightning's bar, but for the fit of a closed-form model, whose one empty step would show a loss of 0."""
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not list(pl_module.parameters()):
+            self.disable()

@@ -1,4 +1,4 @@
-"""Learning what a store's training split shows, before any scans are read."""
+"""Learn what a store's training split shows, before any scans are read."""
 
 import itertools
 import logging
@@ -51,9 +51,9 @@ def fit_content(
         by_stimulus = [*filter(None, captions), *([text] for text in texts)]
         axes, classes = space.index.axes.T, recurring_captions(data)
         content.corpus = Corpus.of(by_stimulus, meanings - space.index.centre, axes, classes)
-    if obstacle:
+    if obstacle and any(captions):
         log.info("Captions will be chosen and not written, as %s.", obstacle)
-    elif content.corpus:
+    if content.corpus and not obstacle:
         shown_progress = partial(progress, what="Training the caption writer", unit="step")
         content.writer = CaptionWriter.fit(content.corpus, data.seed, shown_progress)
     return content
@@ -69,6 +69,7 @@ def _obstacle(write: bool, open_ended: bool, has_meanings: bool, captions: list[
 
 
 def _durations(data: StoreDataModule) -> Durations | None:
+    """Fit the prior on the lengths of the training shots, or give None for trials."""
     if data.kind != "runs":
         return None
     runs = [sample.shots for sample in data.labelled("train")]

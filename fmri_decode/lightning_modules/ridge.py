@@ -1,4 +1,4 @@
-"""The linear baseline."""
+"""Fit the linear baseline, a ridge regression for each subject and target."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,14 +11,13 @@ from torch import Tensor
 from fmri_decode.batch import Batch, DataInfo, Features, Labels, SubjectSize, shot_means
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
-from fmri_decode.io.progress import steps
+from fmri_decode.io.progress import stage, steps
 from fmri_decode.lightning_modules.caption import caption_metrics
 from fmri_decode.lightning_modules.closed_form import ClosedFormTask
 from fmri_decode.lightning_modules.task import Columns, available_targets, cosine_metrics, labels_of
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.models.gram import BLOCK
 from fmri_decode.models.losses import similarities
-from fmri_decode.models.low_rank import leading_svd
 from fmri_decode.models.precision import full_precision
 from fmri_decode.models.ridge import RidgePath
 from fmri_decode.predictions import DecodedShot
@@ -31,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class RidgeTask(ClosedFormTask):
-    """Ridge regression from each subject's voxels to each target, such as a caption's embedding and the pixels.
+    """This regresses each target, such as a caption's embedding or the pixels, on each subject's voxels by ridge.
 
     The first target that the data has is also read out as the nearest training stimulus, which gives the caption.
     A run is decoded scan by scan, and cut wherever that stimulus changes. Nearness is the cosine about the
@@ -42,7 +41,7 @@ class RidgeTask(ClosedFormTask):
         penalties: Multiples of the number of voxels. Each subject and target gets the best on validation data: by
             squared error for pictures, and by that cosine for others.
         max_rank: A map of more than 16 million weights, as from a whole ROI to pixels, is kept as the product of two
-            factors of this rank, from its leading singular vectors. With null, it is kept whole.
+            factors of this rank. With null, it is kept whole.
     """
 
     reads_viewers = True
@@ -76,12 +75,16 @@ class RidgeTask(ClosedFormTask):
     def memory_needed(cls, options: Mapping[str, Any], sizes: Sequence[SubjectSize], widths: Mapping[str, int]) -> int:
         outputs = [widths.get(name, 0) for name in options["targets"]]
 
-        def in_hand(size: SubjectSize) -> int:
-            """Count the rows that are held twice while they are joined, two Gram matrices, and the map."""
-            n_held, width = min(size.n_training, size.n_voxels), size.n_voxels + max(outputs)
-            return (2 * n_held + size.n_validation) * width + n_held**2 + size.n_voxels * max(outputs)
+        def map_size(size: SubjectSize, n_outputs: int) -> int:
+            is_factorised = _is_factorised(size.n_voxels, n_outputs, options["max_rank"])
+            return size.n_voxels * (options["max_rank"] if is_factorised else n_outputs)
 
-        kept = sum(size.n_voxels * min(n, options["max_rank"] or n) for size in sizes for n in outputs)
+        def in_hand(size: SubjectSize) -> int:
+            """Count the rows, some of which are held twice while they are joined, two Gram matrices and a solution."""
+            n_held, width = min(size.n_training, size.n_voxels), size.n_voxels + max(outputs)
+            return (3 * n_held // 2 + size.n_validation) * width + n_held * (n_held + 2 * max(outputs))
+
+        kept = sum(map_size(size, n_outputs) for size in sizes for n_outputs in outputs)
         return 4 * (kept + max(map(in_hand, sizes), default=0))
 
     def fit(self, data: StoreDataModule) -> None:
@@ -127,8 +130,8 @@ class RidgeTask(ClosedFormTask):
         return (caption_metrics(columns) if "true" in columns else {}) | (cosine_metrics(cosines) if cosines else {})
 
     def voxel_weights(self, subject: str) -> Tensor:
-        each = torch.stack([_mean_magnitudes(fits[subject]) for fits in self.solutions.values()])
-        return torch.nn.functional.normalize(each, p=1).mean(dim=0)
+        by_target = torch.stack([_mean_magnitudes(fits[subject]) for fits in self.solutions.values()])
+        return torch.nn.functional.normalize(by_target, p=1).mean(dim=0)
 
     def centres(self, subject: str) -> dict[str, Tensor]:
         return {name: solutions[subject]["mean"] for name, solutions in self.solutions.items()}
@@ -150,49 +153,55 @@ class RidgeTask(ClosedFormTask):
                     "ridge needs to fit it and choose its penalty. Add such rows for this subject."
                 )
 
-        path = RidgePath(pairs("train"), data.device)
-        mean, penalties = path.y_mean.float(), [multiple * self.n_voxels[subject] for multiple in self.penalties]
-        penalty = penalties[0]
-        if len(penalties) > 1:
-            x, y = (torch.cat(parts) for parts in zip(*pairs("val"), strict=True))
-            if len(self.shapes[name]) == 3:  # a picture is shown as it is, so its contrast matters
-                qualities = [-(found - y).square().sum() for found in path.predict(x, penalties)]
+        with stage("multiplying the scans"):
+            path = RidgePath(pairs("train"), data.device)
+        n_voxels, mean, multiple = self.n_voxels[subject], path.y_mean.float(), self.penalties[0]
+        if len(self.penalties) > 1:
+            scans, true = (torch.cat(parts) for parts in zip(*pairs("val"), strict=True))
+            penalties = (multiple * n_voxels for multiple in steps(self.penalties, "penalty"))
+            qualities = [self._quality(name, predicted, true, mean) for predicted in path.predict(scans, penalties)]
+            multiple = self.penalties[int(torch.stack(qualities).argmax())]
+        solution = {"mean": mean, "penalty": torch.tensor(penalty := multiple * n_voxels)}
+        chosen = f"penalty {multiple:g} per voxel"
+        if len(self.penalties) > 1 and multiple in (min(self.penalties), max(self.penalties)):
+            chosen += ", at the end of those tried"
+        with stage("solving"):
+            if self.max_rank and _is_factorised(n_voxels, len(mean), self.max_rank):
+                solution["weight"], solution["axes"], solution["bias"] = path.solve_factorised(penalty, self.max_rank)
+                chosen += f", rank {len(solution['axes'])}"
             else:
-                qualities = [
-                    torch.cosine_similarity(found - mean, y - mean).sum() for found in path.predict(x, penalties)
-                ]
-            penalty = penalties[int(torch.stack(qualities).argmax())]
-        weight, bias = path.solve(penalty)
-        solution = {"weight": weight, "bias": bias, "mean": mean, "penalty": torch.tensor(penalty)}
-        chosen = f"penalty {penalty / self.n_voxels[subject]:g} per voxel"
-        if self.max_rank and weight.numel() > MAX_WHOLE_WEIGHTS and 2 * self.max_rank < min(weight.shape):
-            axes = leading_svd(weight, self.max_rank, n_iterations=2)[2].T.contiguous()
-            factor = weight @ axes.T
-            solution |= {"weight": factor, "axes": axes, "bias": mean - path.x_mean.float() @ factor @ axes}
-            kept = factor.norm(dim=1).square().sum() / weight.norm(dim=1).square().sum()
-            chosen += f", rank {len(axes)}, which keeps {kept:.1%} of the squared weights"
+                solution["weight"], solution["bias"] = path.solve(penalty)
         log.info("Ridge from %s to %s: %s.", subject, name, chosen)
         return solution
 
+    def _quality(self, name: str, predicted: Tensor, true: Tensor, mean: Tensor) -> Tensor:
+        if len(self.shapes[name]) == 3:  # a picture is shown as it is, so its contrast matters
+            return -(predicted - true).square().sum()
+        return torch.cosine_similarity(predicted - mean, true - mean).sum()
+
     def _read(self, name: str, batch: Batch, shot_lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Two (n_shots, n_values): each shot's decoded target, and the training mean of its subject."""
+        """Give each shot's decoded target and the training mean of its subject, both (n_shots, n_values)."""
         solutions, shot_lengths = self.solutions[name], shot_lengths.cpu()
         means, decoded = torch.stack([solutions[subject]["mean"] for subject in batch.subjects]), []
         with full_precision(shot_lengths):
             for viewers, mean in zip(batch.showings, means, strict=True):
                 # Pooled viewers are averaged about their own means, which differ if their training stimuli did.
                 fits = [(scans.cpu(), solutions[subject]) for subject, scans in viewers.items()]
-                each = [_mapped(x, fit) + (fit["bias"] + (mean - fit["mean"])) for x, fit in fits]
-                decoded.append(torch.stack(each).mean(dim=0))
+                by_viewer = [_mapped(x, fit) + (fit["bias"] + (mean - fit["mean"])) for x, fit in fits]
+                decoded.append(torch.stack(by_viewer).mean(dim=0))
         return shot_means(torch.cat(decoded), shot_lengths), means[batch.samples_of(shot_lengths)]
 
     def _nearest(self, decoded: Tensor, means: Tensor) -> Tensor:
-        """(n_shots,) rows of the candidates."""
+        """Give the (n_shots,) rows of the nearest candidates, by the cosine about each shot's training mean."""
         nearest = torch.zeros(len(decoded), dtype=torch.long)
         for mean in means.unique(dim=0):
-            own = (means == mean).all(dim=1)
-            nearest[own] = similarities(decoded[own] - mean, self.candidates - mean).argmax(dim=1)
+            has_mean = (means == mean).all(dim=1)
+            nearest[has_mean] = similarities(decoded[has_mean] - mean, self.candidates - mean).argmax(dim=1)
         return nearest
+
+
+def _is_factorised(n_voxels: int, n_outputs: int, rank: int | None) -> bool:
+    return rank is not None and n_voxels * n_outputs > MAX_WHOLE_WEIGHTS and 2 * rank < min(n_voxels, n_outputs)
 
 
 def _mapped(scans: Tensor, solution: Mapping[str, Tensor]) -> Tensor:
