@@ -21,11 +21,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.cli import main as decode_cli
-from fmri_decode.commands.training.restoring import restore
 from fmri_decode.datamodules.controls import with_shuffled_scans
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.evaluation.evaluate import score_folder
 from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.lightning_modules.starts import Restored
 from fmri_decode.store import Store
 
 PRESETS = {"runs": ("video-small", "mindshot-small"), "trials": ("image-small", "synmind-small")}
@@ -76,7 +76,8 @@ def decoy_auc(fit: Path, case: Case) -> float:
 def unsupported(fit: Path, case: Case) -> dict[str, float]:
     """The share of outputs so marked, over ten draws of each kind of spoilt test scans."""
     checkpoint, data = Checkpoint.read(fit), StoreDataModule(str(case.test))
-    restore(checkpoint, model := MultiTask(**checkpoint.config["model"]), data)
+    model = MultiTask(**checkpoint.config["model"])
+    model.begin(Restored(checkpoint), data)
     torch.manual_seed(0)
     samples, marks = data.held_out("test"), defaultdict(list)
     spoilers = {"noise": torch.randn_like, "mixed voxels": lambda scans: scans[:, torch.randperm(scans.shape[1])]}

@@ -11,6 +11,7 @@ from fmri_decode.checkpoints import export_format
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.checkpoints.migrations import KEY, VERSION
 from fmri_decode.errors import UserError
+from fmri_decode.importers.importer import has_own_cleaning
 from fmri_decode.io.folders import require_empty, whole_folder
 from fmri_decode.io.text import escape_markdown
 from fmri_decode.predictions import METRICS_FILE, predictions_digest, read_predictions
@@ -43,7 +44,8 @@ def export(ckpt_path: Path, out: Path, scores: Path | None) -> None:
         "provenance": asdict(replace(provenance, store=store_name, gallery=gallery, memory=memory)),
     }
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), trim_blocks=True, finalize=_as_text)
-    card = pages.get_template("model_card.md.jinja").render(entry, results=results)
+    needs_store = has_own_cleaning(provenance.importer)
+    card = pages.get_template("model_card.md.jinja").render(entry, results=results, needs_store=needs_store)
     with whole_folder(out) as folder:
         export_format.save(folder, {KEY: entry, "state_dict": checkpoint.weights})
         (folder / "README.md").write_text(card + "\n", encoding="utf-8")

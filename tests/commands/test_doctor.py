@@ -103,6 +103,7 @@ def test_every_check_is_made_and_each_failure_names_its_remedy(tiny, trials, tmp
     remedies = {
         "devices": "--trainer.devices",
         "models": "--model.renderer none",
+        "step": "a smaller mask",
         "memory": "--mem",
         "run folder": "--trainer.default_root_dir",
         "target cache": "--data.cache_dir",
@@ -194,7 +195,7 @@ def second_lacks_memory():
 
 
 def test_a_fault_of_one_process_is_laid_at_its_door(tiny, trials, tmp_path):
-    statuses, printed = processes.run(command(tiny.ridge, trials, tmp_path), second_lacks_memory, ranks=2)
+    statuses, printed = processes.run(command(tiny.mindshot, trials, tmp_path), second_lacks_memory, ranks=2)
     assert statuses == [1, 0]
     assert lines_of(printed)["memory"][1].startswith("in process 1 on")
 

@@ -13,10 +13,10 @@ from PIL import Image
 
 from fmri_decode.batch import DataInfo
 from fmri_decode.checkpoints.checkpoint import Checkpoint
-from fmri_decode.commands.training.restoring import restore
 from fmri_decode.configs import read_config
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.lightning_modules.starts import Restored
 from fmri_decode.pretrained import hub
 from fmri_decode.renderers.diffusion import DiffusionRenderer
 
@@ -63,7 +63,7 @@ def test_every_parameter_learns_and_pictures_come_out(presets, trials, tmp_path,
     best = fit(presets[name], trials, tmp_path / "run", "--trainer.max_steps", 2)
     checkpoint = Checkpoint.read(best)
     model, data = MultiTask(**checkpoint.config["model"]), StoreDataModule(str(trials))
-    restore(checkpoint, model, data)
+    model.begin(Restored(checkpoint), data)
     data.load_targets(model.embedders(torch.device("cpu")), "fit")
     model.log_dict = model.log = lambda *_, **__: None
     model.training_step(next(iter(data.train_dataloader()))).backward()

@@ -13,11 +13,11 @@ from tiny_presets import video_options
 
 from fmri_decode.batch import DataInfo
 from fmri_decode.checkpoints.checkpoint import Checkpoint
-from fmri_decode.commands.training.restoring import restore
 from fmri_decode.configs import presets, read_config
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.io.media import timed_frames
 from fmri_decode.lightning_modules.multitask import MultiTask
+from fmri_decode.lightning_modules.starts import Restored
 from fmri_decode.pretrained import hub
 
 
@@ -105,7 +105,7 @@ def check_learns_and_renders(best, webvid, out):
         MultiTask(**config["model"]),
         StoreDataModule(str(webvid), subjects=config["data"]["subjects"], batch_size=4),
     )
-    restore(checkpoint, model, data)
+    model.begin(Restored(checkpoint), data)
     data.load_targets(model.embedders(torch.device("cpu")), "fit")
     model.log_dict = model.log = lambda *_, **__: None
     model.training_step(next(iter(data.train_dataloader()))).backward()

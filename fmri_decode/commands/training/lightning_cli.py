@@ -11,11 +11,11 @@ from typing import Any, ClassVar
 
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from fmri_decode import registry
 from fmri_decode.callbacks.failures import EndTogether
+from fmri_decode.callbacks.summary import NetworkProgressBar
 from fmri_decode.commands.training.quiet import quiet_lightning
 from fmri_decode.commands.training.resolution import DEFAULT_DATAMODULE, DEFAULT_RUN_FOLDER, Resolved, resolve
 from fmri_decode.commands.training.trainer import as_list, check_supported, engine_options
@@ -70,7 +70,7 @@ class LightningCommand(LightningCLI):
         if trainer.enable_progress_bar is False or trainer.callbacks:
             return []
         # Redrawn rarely where it goes to a job's log file.
-        return [TQDMProgressBar(refresh_rate=1 if sys.stdout.isatty() else 50)]
+        return [NetworkProgressBar(refresh_rate=1 if sys.stdout.isatty() else 50)]
 
     @property
     def is_sharded(self) -> bool:

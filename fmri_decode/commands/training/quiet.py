@@ -25,12 +25,13 @@ EXPECTED_WARNINGS = (
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
     """Ignore the `EXPECTED_WARNINGS` inside the block."""
-    logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_not_advertising)
+    logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(_is_worth_showing)
     with warnings.catch_warnings():
         for message in EXPECTED_WARNINGS:
             warnings.filterwarnings("ignore", message)
         yield
 
 
-def _is_not_advertising(record: logging.LogRecord) -> bool:
-    return "Tip:" not in record.getMessage()
+def _is_worth_showing(record: logging.LogRecord) -> bool:
+    # A closed-form fit has no epochs to speak of, and a network's bar has shown its own.
+    return not any(words in record.getMessage() for words in ("Tip:", "stopped: `max_epochs="))
