@@ -14,6 +14,8 @@ import pydantic
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.io.files import file_digest, write_json
 
+MARKS = {"model", "parts", "signal", "control", "simulated", "seen_in_training", "seen_seconds", "viewers", "start"}
+"""These keys of a line say where its scans are from, and stay with it when it is rendered again."""
 FILE_NAME, MODEL_FILE = "predictions.jsonl", "model.json"
 METRICS_FILE, UNITS_FILE = "metrics.json", "units.json"
 
@@ -249,6 +251,22 @@ class ModelSummary(pydantic.BaseModel, allow_inf_nan=False):
             return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
         except ValueError as error:
             raise UserError(f"{path} is not as `predict` wrote it ({first_line(error)}). Remove it.") from error
+
+
+def read_scores(folder: Path, predictions: Sequence[Prediction] | None = None) -> dict[str, Any]:
+    """Read the scores in ``folder``, which must be of its present predictions."""
+    try:
+        results = json.loads((folder / METRICS_FILE).read_bytes())
+        if results["predictions_digest"] != predictions_digest(folder, predictions):
+            raise ValueError("its predictions have changed since")
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise no_current_scores(folder, error) from error
+    return results
+
+
+def no_current_scores(folder: Path, cause: Exception) -> UserError:
+    """Make the error for a folder whose evaluation is missing, damaged or out of date."""
+    return UserError(f"{folder} has no current scores ({first_line(cause)}). Run `decode-cli evaluate`.")
 
 
 def predictions_digest(folder: Path, predictions: Sequence[Prediction] | None = None) -> str:

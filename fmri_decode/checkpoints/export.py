@@ -1,6 +1,5 @@
 """Write a model to share, as safetensors with a model card, for `decode-cli export`."""
 
-import json
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from fmri_decode.errors import UserError
 from fmri_decode.importers.importer import has_own_cleaning
 from fmri_decode.io.folders import require_empty, whole_folder
 from fmri_decode.io.text import escape_markdown
-from fmri_decode.predictions import METRICS_FILE, predictions_digest, read_predictions
+from fmri_decode.predictions import read_predictions, read_scores
 
 
 def export(ckpt_path: Path, out: Path, scores: Path | None) -> None:
@@ -56,14 +55,7 @@ def _results(folder: Path, checkpoint: Checkpoint) -> dict[str, Any]:
     predictions = read_predictions(folder)
     if any(prediction.model != checkpoint.identity or prediction.control for prediction in predictions):
         raise UserError(f"{folder} is a control, or was not decoded by {checkpoint.path}. Give --scores its own.")
-    path = folder / METRICS_FILE
-    try:
-        results = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        results = {}
-    if results.get("predictions_digest") != predictions_digest(folder, predictions):
-        raise UserError(f"{folder} has no current scores. Run `decode-cli evaluate`.")
-    return results
+    return read_scores(folder, predictions)
 
 
 def _as_text(value: object) -> str:

@@ -113,6 +113,8 @@ class FitCommand(lightning_cli.LightningCommand):
             ckpt_path = self.config.ckpt_path
             if not ckpt_path:
                 raise UserError("the fit stopped before its first step. Raise the trainer's limits.")
+            if self.model.is_closed_form:
+                raise UserError(f"{ckpt_path} was fitted in closed form, so there is nothing to resume.")
             raise UserError(f"{ckpt_path} has finished its fit. Raise --trainer.max_epochs and max_steps to go on.")
         log.info("Best %s %.3f: %s", MONITOR, self._checkpoints.best_score, self._checkpoints.best)
 

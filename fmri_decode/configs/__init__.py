@@ -115,13 +115,16 @@ def read_arguments(arguments: Sequence[str], verbatim: Collection[str] = ()) -> 
         files.append(config)
         if role:
             roles.append((value, role))
-        if role == "method":
+        # A user's own method, with no role, is the first file that names an encoder.
+        if role == "method" or (not role and not n_methods and "encoder" in config.get("model", {})):
             n_methods = len(files)
     _check_order(roles)
+    # A method that names its DataModule means its own data options to stand.
+    restated = [{"data": file["data"]} for file in files[:n_methods] if "name" in file.get("data", {})]
     data_name = None
     for layer in (*files, *single_options):
         data_name = layer.get("data", {}).pop("name", data_name)
-    return Arguments(files[:n_methods], files[n_methods:] + single_options, data_name, others)
+    return Arguments(files[:n_methods], restated + files[n_methods:] + single_options, data_name, others)
 
 
 def gather(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:

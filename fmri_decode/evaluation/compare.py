@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from fmri_decode.errors import UserError, first_line
+from fmri_decode.errors import UserError
 from fmri_decode.evaluation import statistics
 from fmri_decode.evaluation.published import published_rows
 from fmri_decode.io.text import escape_markdown
-from fmri_decode.predictions import METRICS_FILE, UNITS_FILE, predictions_digest
+from fmri_decode.predictions import UNITS_FILE, no_current_scores, read_scores
 
 Table = list[list[str]]
 LATEX_WORDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"} | {
@@ -76,13 +76,11 @@ def as_text(comparison: dict[str, Any], style: str) -> str:
 
 def _read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     """Read a folder's scores and their sums by unit, which must be of its present predictions."""
+    results = read_scores(folder)
     try:
-        results, units = (json.loads((folder / name).read_bytes()) for name in (METRICS_FILE, UNITS_FILE))
-        if results["predictions_digest"] != predictions_digest(folder):
-            raise ValueError("its predictions have changed since")
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{folder} has no current scores ({first_line(error)}). Run `decode-cli evaluate`.") from error
-    return results, units
+        return results, json.loads((folder / UNITS_FILE).read_bytes())
+    except (OSError, ValueError) as error:
+        raise no_current_scores(folder, error) from error
 
 
 def _tables(comparison: dict[str, Any]) -> tuple[list[Table], list[str]]:

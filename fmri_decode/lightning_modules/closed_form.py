@@ -11,7 +11,7 @@ from fmri_decode.lightning_modules.task import Task
 
 
 class ClosedFormTask(Task):
-    """Is a task that learns everything in `fit`, and keeps it in buffers or in its extra state.
+    """A closed-form task learns everything in `fit`, and keeps it in buffers or in its extra state.
 
     It is a plug-in of the kind `task`, and decodes and is scored by the same hooks as any other. It needs no options
     of the trainer: a model with nothing to train by gradients takes `one_empty_step`.

@@ -2,18 +2,23 @@
 
 import subprocess
 import sys
+from collections.abc import Callable
 
 import pytest
+import torch
 import yaml
 from commands import call, cli, fit, fit_command, predict, refused
 from lab import read_lines
 from lightning import Trainer
+from places import RELEASED
 
+from fmri_decode import registry
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.cli import COMMANDS
 from fmri_decode.commands.training.resolution import resolve
 from fmri_decode.configs import ROLES, presets
 from fmri_decode.datamodules.published import NsdDataModule
+from fmri_decode.datamodules.store_data import StoreDataModule
 
 ON_LIGHTNING = {"fit", "adapt", "validate", "test", "predict"}
 
@@ -91,3 +96,31 @@ def test_a_named_datamodule_is_built_and_its_checkpoint_names_it(tiny, trials, t
     monkeypatch.setattr(Trainer, "validate", lambda _, model, datamodule, verbose: used.append(datamodule))
     cli("validate", "--ckpt_path", best)
     assert isinstance(used[0], NsdDataModule)
+
+
+def test_a_users_own_method_and_its_datamodule_keep_their_settings(tmp_path):
+    method = {"model": {"encoder": "none", "tasks": {"labels": {}}}, "data": {"average_repeats": False}}
+    (path := tmp_path / "mine.yaml").write_text(yaml.safe_dump(method))
+    assert resolve("fit", ["--config", str(path), "--data.name", "cc2017"]).config["data"]["average_repeats"]
+    method["data"]["name"] = "cc2017"
+    path.write_text(yaml.safe_dump(method))
+    assert not resolve("fit", ["--config", str(path)]).config["data"]["average_repeats"]
+
+
+def test_an_abbreviated_option_is_refused(trials):
+    assert "--ckpt" in refused("fit", "--config", "ridge", "--data.store", trials, "--ckpt", "nothing.ckpt")
+
+
+class Transforming(StoreDataModule):
+    def __init__(self, store: str | None = None, transform: Callable | None = None, **options):
+        super().__init__(store, **options)
+
+
+def test_a_checkpoint_cannot_have_a_plug_in_datamodule_import_a_module(tmp_path, monkeypatch):
+    lookup = registry.lookup
+    monkeypatch.setattr(registry, "lookup", lambda kind, name: Transforming if name == "mine" else lookup(kind, name))
+    content = torch.load(RELEASED / "4/ridge.ckpt")
+    content["fmri_decode"]["config"]["data"] |= {"name": "mine", "transform": "this.s"}
+    torch.save(content, tmp_path / "model.ckpt")
+    assert "data.transform is no plain value" in refused("validate", "--ckpt_path", tmp_path / "model.ckpt")
+    assert "this" not in sys.modules

@@ -10,6 +10,7 @@ import pytest
 import torch
 import yaml
 from commands import cli, fit, fit_command, predict, refused
+from gradients import parameters_that_cannot_learn
 from lab import read_lines
 from lightning import Trainer
 from pickled import Payload
@@ -20,8 +21,6 @@ from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.checkpoints.migrations import KEY
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.datamodules.streams import WindowStream
-from fmri_decode.lightning_modules.multitask import MultiTask
-from fmri_decode.lightning_modules.starts import Restored
 from fmri_decode.store import Store
 
 TASKS = ("boundary", "caption", "align")
@@ -77,12 +76,7 @@ def test_presets_in_an_order_that_would_undo_one(runs, tmp_path, names):
 
 def test_every_trainable_parameter_gets_a_gradient(tiny, phantom, tmp_path):
     checkpoint = Checkpoint.read(fit(tiny.mindshot, phantom, tmp_path, "--model.encoder.depth", 2))
-    model, data = MultiTask(**checkpoint.config["model"]), StoreDataModule(str(phantom))
-    model.begin(Restored(checkpoint), data)
-    data.load_targets(model.embedders(torch.device("cpu")), "fit")
-    model.log_dict = model.log = lambda *_, **__: None
-    model.training_step(next(iter(data.train_dataloader()))).backward()
-    assert not [name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()]
+    assert not parameters_that_cannot_learn(checkpoint, StoreDataModule(str(phantom)))
 
 
 @pytest.mark.parametrize("task", TASKS)

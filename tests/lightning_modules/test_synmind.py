@@ -8,6 +8,7 @@ import pytest
 import tiny_presets
 import torch
 from commands import cli, evaluate, fit, fit_command, predict, predict_command, refused
+from gradients import parameters_that_cannot_learn
 from lab import read_lines
 from PIL import Image
 
@@ -16,7 +17,6 @@ from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.configs import read_config
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.lightning_modules.multitask import MultiTask
-from fmri_decode.lightning_modules.starts import Restored
 from fmri_decode.pretrained import hub
 from fmri_decode.renderers.diffusion import DiffusionRenderer
 
@@ -62,12 +62,7 @@ def test_the_paper_presets_build_at_full_size(name, monkeypatch):
 def test_every_parameter_learns_and_pictures_come_out(presets, trials, tmp_path, name):
     best = fit(presets[name], trials, tmp_path / "run", "--trainer.max_steps", 2)
     checkpoint = Checkpoint.read(best)
-    model, data = MultiTask(**checkpoint.config["model"]), StoreDataModule(str(trials))
-    model.begin(Restored(checkpoint), data)
-    data.load_targets(model.embedders(torch.device("cpu")), "fit")
-    model.log_dict = model.log = lambda *_, **__: None
-    model.training_step(next(iter(data.train_dataloader()))).backward()
-    assert not [key for key, p in model.named_parameters() if p.grad is None or not p.grad.any()]
+    assert not parameters_that_cannot_learn(checkpoint, StoreDataModule(str(trials)))
     out = predict(best, trials, tmp_path / "out")
     assert {line["origin"] for line in read_lines(out)} == {"generated" if name == "synmind" else "drawn"}
     assert len({picture.tobytes() for picture in pictures(out)}) == 6

@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 from commands import cli, evaluate, fit, fit_command, predict, refused
+from gradients import parameters_that_cannot_learn
 from lab import read_lines
 from tiny_presets import video_options
 
@@ -17,7 +18,6 @@ from fmri_decode.configs import presets, read_config
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.io.media import timed_frames
 from fmri_decode.lightning_modules.multitask import MultiTask
-from fmri_decode.lightning_modules.starts import Restored
 from fmri_decode.pretrained import hub
 
 
@@ -101,15 +101,8 @@ def check_learns_and_renders(best, webvid, out):
     checkpoint = Checkpoint.read(best)
     assert not [key for key in checkpoint.weights if "base_layer" in key or "embed_tokens" in key]
     config = checkpoint.config
-    model, data = (
-        MultiTask(**config["model"]),
-        StoreDataModule(str(webvid), subjects=config["data"]["subjects"], batch_size=4),
-    )
-    model.begin(Restored(checkpoint), data)
-    data.load_targets(model.embedders(torch.device("cpu")), "fit")
-    model.log_dict = model.log = lambda *_, **__: None
-    model.training_step(next(iter(data.train_dataloader()))).backward()
-    assert not [key for key, p in model.named_parameters() if p.grad is None or not p.grad.any()]
+    data = StoreDataModule(str(webvid), subjects=config["data"]["subjects"], batch_size=4)
+    assert not parameters_that_cannot_learn(checkpoint, data)
     assert video(predict(best, webvid, out)).shape == (24, 8, 16, 3)
     return read_lines(out)
 

@@ -15,14 +15,12 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.io.files import file_digest
 from fmri_decode.io.progress import progress
 from fmri_decode.lightning_modules.multitask import MultiTask
-from fmri_decode.predictions import FILE_NAME, Decoded, read_predictions
+from fmri_decode.predictions import FILE_NAME, MARKS, Decoded, read_predictions
 from fmri_decode.renderers.folder import prediction_folder
 from fmri_decode.renderers.renderer import build_renderer
 from fmri_decode.renderers.writer import FolderWriter
 
 log = logging.getLogger(__name__)
-
-MARKS = {"model", "parts", "signal", "control", "simulated", "seen_in_training", "viewers", "start"}
 
 
 def redraw(

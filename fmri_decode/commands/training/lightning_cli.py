@@ -26,6 +26,8 @@ from fmri_decode.distributed.strategies import connect
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.multitask import MultiTask
 
+# An abbreviated option would pass `resolve` unseen, and be accepted without effect.
+PARSER_OPTIONS = {"exit_on_error": False, "allow_abbrev": False}
 TRAINER_DEFAULTS = {
     "devices": 1,
     "default_root_dir": DEFAULT_RUN_FOLDER,
@@ -55,7 +57,7 @@ class LightningCommand(LightningCLI):
             run=False,
             trainer_defaults=TRAINER_DEFAULTS,
             seed_everything_default=0,
-            parser_kwargs={"prog": f"decode-cli {self.name}", "description": description, "exit_on_error": False},
+            parser_kwargs={"prog": f"decode-cli {self.name}", "description": description} | PARSER_OPTIONS,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )

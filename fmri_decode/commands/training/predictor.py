@@ -21,7 +21,7 @@ from fmri_decode.inference.candidates import Candidate
 from fmri_decode.inference.identification import CandidateScorer
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.lightning_modules.true_shots import from_labels
-from fmri_decode.predictions import SYNTHETIC, Control, Decoded
+from fmri_decode.predictions import MARKS, SYNTHETIC, Control, Decoded
 from fmri_decode.renderers.renderer import Renderer, build_renderer
 from fmri_decode.renderers.writer import FolderWriter
 
@@ -128,4 +128,5 @@ def _marks(
             for piece in viewer.pieces
         ),
     }
+    assert marks.keys() == MARKS
     return {key: value for key, value in marks.items() if value}

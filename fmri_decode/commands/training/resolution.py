@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
+
+import pydantic
 
 from fmri_decode import configs, registry
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.checkpoints.run_folder import run_folder_of
 from fmri_decode.commands.training import adapting
+from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.distributed.launch import is_requeued, job_id
+from fmri_decode.errors import UserError
 from fmri_decode.inference.model_config import complete_plug_ins
 
 DEFAULT_DATAMODULE = "store"
@@ -52,6 +56,7 @@ def resolve(command: str, arguments: Sequence[str]) -> Resolved:
     if named and not is_restart:
         checkpoint = Checkpoint.read(named)
     if checkpoint:
+        _check_plain_data_options(checkpoint)
         config = configs.merge(_inherited(checkpoint, is_training), config)
 
     config["model"] = complete_plug_ins(config.get("model") or {})
@@ -80,6 +85,22 @@ def _left_by_this_job(config: dict[str, Any], named: Path | None) -> Checkpoint 
             if checkpoint.record.get("job") == job_id():
                 return checkpoint
     return None
+
+
+def _check_plain_data_options(checkpoint: Checkpoint) -> None:
+    """Refuse a checkpoint that gives a plug-in DataModule text for a function or class, which would be imported."""
+    options = checkpoint.config["data"]
+    lineage = registry.lookup("datamodule", options.get("name", DEFAULT_DATAMODULE)).__mro__
+    for added in (base for base in lineage if not issubclass(StoreDataModule, base)):
+        hints = get_type_hints(added.__init__)
+        for name in options.keys() & hints.keys():
+            try:
+                pydantic.TypeAdapter(hints[name]).validate_python(options[name])
+            except (pydantic.ValidationError, pydantic.PydanticUserError) as error:
+                raise UserError(
+                    f"{checkpoint.path}: data.{name} is no plain value of its type, and a checkpoint may name nothing "
+                    "to import. Give the DataModule plain options, and fit again."
+                ) from error
 
 
 def _inherited(checkpoint: Checkpoint, is_training: bool) -> dict[str, Any]:

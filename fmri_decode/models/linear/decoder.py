@@ -9,13 +9,16 @@ estimate is fitted on held-out ones. These are its steps, with the modules of th
     3. Align viewers of the same stimuli in a shared space, which is a second route to both (`shared_space`).
     4. Undo the overlap of the responses to neighbouring shots (`temporal`).
     5. Model the held-out errors (`noise`), and weigh each known caption and picture by its posterior (`bayesian`).
-    6. Find the cuts with a semi-Markov model (`semi_markov`, `spans`) or by regression (`boundaries`).
-    7. Choose or write a caption (`caption_index`, `captions`), and draw a picture (`bayesian`, `retinotopy`).
-    8. Give each output a confidence (`calibration`), which is 0 for scans unlike the subject's (`outliers`).
+    6. Draw the picture (`bayesian`, `retinotopy`).
+    7. Find the cuts, with a semi-Markov model (`semi_markov`, `spans`) or by regression (`boundaries`), and choose or
+       write the caption (`caption_index`, `captions`, and the package `models.captioning`).
+
+Each output then gets a confidence (`calibration`), which is 0 for scans unlike the subject's (`outliers`). The
+validation split helps to calibrate it, to say whether content recurs, and to judge the caption writer.
 
 `datamodules.content.fit_content` does step 1, and `LinearDecoder.fit` receives the result as the `Content`. That method
 fits the shared space, and calls `subject.fit_subject` for each subject. A `SubjectModel` has two main parts: a
-`Projection` takes scans to `Signals` (steps 2 and 3), and a `Readout` takes those to shots (most of steps 4 to 8). To
+`Projection` takes scans to `Signals` (steps 2 and 3), and a `Readout` takes those to shots (most of steps 4 to 7). To
 decode a run, call `LinearDecoder.segment`, `LinearDecoder.decode` and `LinearDecoder.captions`, in that order.
 
 The package uses these words:
@@ -29,6 +32,13 @@ The package uses these words:
     choice      One of the answers on offer: a caption or, where there are none, a training stimulus.
     held out    Estimated by a fit that did not see that row's fold.
     recurring   Content whose captions repeat, as in a localiser. Other content, such as a film, is open-ended.
+                `datamodules.examples.is_open_ended` has the rule.
+    target      Something to decode for the renderer, such as pixels. `Examples.targets` are instead what the voxels
+                are regressed on: codes and meanings, side by side.
+    moment      One time of one stimulus, which is the same for all subjects who saw it.
+    rank        The share of other stimuli that the true one beats, also called rank accuracy. Chance is 0.5.
+    writer      A small language model of the training captions, which are its corpus.
+    channel     The noise model of decoded meanings, by which the writer weighs the stimuli of that corpus.
 """
 
 import itertools
