@@ -26,7 +26,7 @@ class FitSummary(ModelSummary):
 
 
 class NetworkProgressBar(TQDMProgressBar):
-    """Is Lightning's bar, but for the fit of a closed-form model, whose one empty step would show a loss of 0."""
+    """Show Lightning's bar, except in a closed-form fit, whose one empty step would show a loss of 0."""
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not list(pl_module.parameters()):

@@ -67,7 +67,6 @@ def test_a_large_ridge_map_is_kept_as_two_factors_and_decodes_as_the_whole_one(t
 def test_the_gram_matrices_go_to_a_gpu_and_give_the_cpus_result(tiny, tmp_path, monkeypatch, preset, prefer):
     """The trials are fewer than the voxels, and the runs' scans are more."""
     monkeypatch.setattr(gram, "MAX_DOUBLE_WORK", 0)
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (10**10, 10**10))
     call(["prepare", "phantom", "--out", store := tmp_path / "s.h5", "--runs", 4, "--pictures", 30, "--voxels", 90])
     configs, options = [preset, tiny.ridge[1]], ["--data.prefer", prefer, "--trainer.precision", "32-true"]
     on_cpu, devices = fit(configs, store, tmp_path / "cpu", *options), set()

@@ -242,6 +242,7 @@ _DRIVERS = {
         f"torch.cuda.{name}": _returns(value)
         for name, value in {
             "is_available": True,
+            "mem_get_info": (80 * 10**9, 80 * 10**9),
             "device_count": 1,
             "current_device": 0,
             "set_device": None,
