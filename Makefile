@@ -22,7 +22,8 @@ test-cuda: $(READY)
 	FMRI_DECODE_TEST_ACCELERATOR=$${FMRI_DECODE_TEST_ACCELERATOR:-cuda} $(BIN)/pytest tests/cuda
 
 bench: $(READY)
-	$(BIN)/python benchmarks/speed.py
+	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/two_processes.py
 	$(BIN)/python benchmarks/gpu.py
 
 lint: $(READY)

@@ -171,6 +171,7 @@ def test_an_excerpt_cuts_a_long_run_and_keeps_what_it_shows(phantom, tmp_path):
                 assert excerpt.picture(pictures[0]) == store.picture(pictures[1])
 
 
+@pytest.mark.slow
 def test_two_processes_of_a_launcher_give_one_report(tiny, runs, tmp_path):
     lines = lines_of(processes.succeed(command(tiny.mindshot, runs, tmp_path), ranks=2))
     assert {verdict for verdict, _ in lines.values()} == {"ok"}
@@ -194,6 +195,7 @@ def second_lacks_memory():
         os.environ["SLURM_MEM_PER_NODE"] = "100"
 
 
+@pytest.mark.slow
 def test_a_fault_of_one_process_is_laid_at_its_door(tiny, trials, tmp_path):
     statuses, printed = processes.run(command(tiny.mindshot, trials, tmp_path), second_lacks_memory, ranks=2)
     assert statuses == [1, 0]

@@ -138,6 +138,7 @@ def test_published_rows_stand_beside_ours(ridge, trials, tiny, tmp_path):
     assert "| SynMind (published) | 0.285 | 0.407 | - | - |" in cli("compare", tmp_path, "--papers", "nsd")
 
 
+@pytest.mark.slow
 def test_the_audit_finds_a_cropped_copy_and_no_other_photo(real_data, tmp_path):
     manifest = lab.write_trials(tmp_path, n_stimuli=16)
     for index, path in enumerate(sorted((real_data / "photos").glob("*.jpg"))):
@@ -154,6 +155,7 @@ def test_the_audit_finds_a_cropped_copy_and_no_other_photo(real_data, tmp_path):
     assert audit["scores_without"]["caption_accuracy"] == 0
 
 
+@pytest.mark.slow
 def test_generated_video_is_scored_against_the_frames_on_screen_then(manifest, tiny, tmp_path):
     """One slow fade of 30 s, of which a clip shows the last third: the middle of the shot would be wrong."""
     fade = [flat((6 * second, 100, 200 - 6 * second)) for second in range(30)]

@@ -71,6 +71,7 @@ def test_cc2017_decodes(cc2017):
     assert any("seg11" in note for note in summary["notes"])
 
 
+@pytest.mark.slow
 def test_vertices_are_chosen_on_training_runs_alone(cc2017, tmp_path):
     root, held_out = copy_of(cc2017, tmp_path), {run.name for s in ("val", "test") for run in cc2017.recordings(s)}
     for name in set(mini.SEGMENTS) - held_out:  # an unrelated second viewing, in the training runs only

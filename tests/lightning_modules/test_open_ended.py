@@ -191,6 +191,7 @@ def test_a_new_viewer_of_something_else_is_refused(film, tiny, tmp_path):
     assert "no labelled" in refused(*fit_command(["video-small", tiny.mindshot[1]], store, tmp_path))
 
 
+@pytest.mark.slow
 def test_nothing_of_the_test_time_reaches_the_model(film, tiny, tmp_path):
     for viewer in "abcd":
         scans = np.load(film / f"{viewer}.npy")
