@@ -11,16 +11,16 @@ import torch
 from PIL import Image
 from torch.utils.data import BatchSampler
 
-from fmri_decode import configs, registry
+from fmri_decode import registry
 from fmri_decode.batch import Batch
 from fmri_decode.checkpoints import export_format
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.errors import UserError
-from fmri_decode.importers.importer import has_own_cleaning
+from fmri_decode.importers.importer import importer_named
 from fmri_decode.inference.candidates import Candidate, as_candidates
 from fmri_decode.inference.decoding import scan_embeddings
 from fmri_decode.inference.identification import CandidateScorer, span_means
-from fmri_decode.inference.model import DecodingModel, plain_model
+from fmri_decode.inference.model import DecodingModel, decodes_without_lightning
 from fmri_decode.inference.scans import Viewer, read_run, read_trials
 from fmri_decode.predictions import DecodedShot, embeddings_of
 from fmri_decode.pretrained import hub
@@ -57,7 +57,7 @@ class Decoder:
     ) -> None:
         overlay = {"renderer": renderer} if renderer else {}
         self._device = torch.device(device)
-        self._model = _trained_model(checkpoint, overlay).to(self._device).eval()
+        self._model = _model_class(checkpoint).trained(checkpoint, overlay).to(self._device).eval()
         self._known, self._gallery = checkpoint.provenance, gallery
         self._renderer: Renderer | None = None
         self._scorer: CandidateScorer | None = None
@@ -172,7 +172,7 @@ class Decoder:
         self, scans: Any, subject: str | None, tr: float | None, session: str, average: bool, confounds: Confounds
     ) -> tuple[Iterator[Batch], float | None, int]:
         """Clean and normalise the scans as in training. Also gives the TR, and the number of scans that were given."""
-        if has_own_cleaning(self._known.importer):
+        if importer_named(self._known.importer).has_own_cleaning:
             raise UserError(
                 f"`prepare {self._known.importer}` cleans scans in its own way. Use `predict` on its store."
             )
@@ -232,13 +232,10 @@ class Decoder:
         return None if shot.caption == "" else self._renderer.picture(shot)
 
 
-def _trained_model(checkpoint: Checkpoint, overlay: dict[str, Any]) -> DecodingModel:
-    """Build the checkpoint's model with the options of ``overlay`` changed, and without Lightning if it can be."""
-    config = configs.merge(checkpoint.config["model"], overlay)
-    model = plain_model(config, checkpoint.weights)
-    if model is None:
-        from fmri_decode.lightning_modules.multitask import MultiTask
+def _model_class(checkpoint: Checkpoint) -> type[DecodingModel]:
+    """Choose the class to load a checkpoint into. Lightning takes seconds to import, and is avoided if it can be."""
+    if decodes_without_lightning(checkpoint):
+        return DecodingModel
+    from fmri_decode.lightning_modules.multitask import MultiTask
 
-        model = MultiTask(**config)
-    model.restore_weights(checkpoint)
-    return model
+    return MultiTask

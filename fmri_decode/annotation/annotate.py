@@ -9,6 +9,7 @@ from typing import cast
 from filelock import FileLock
 
 from fmri_decode.annotation import methods
+from fmri_decode.annotation.default_models import DEFAULT_MODELS
 from fmri_decode.annotation.exchange import export_annotations, import_annotations
 from fmri_decode.distributed.launch import launch
 from fmri_decode.errors import UserError
@@ -120,7 +121,7 @@ def _compute(
 
     if earlier and model is None:
         model, revision = earlier.model, earlier.revision
-    model, revision = hub.resolve(model or methods.DEFAULT_MODELS[method], revision)
+    model, revision = hub.resolve(model or DEFAULT_MODELS[method], revision)
     names = list(earlier.captions) if earlier and not words else methods.set_names(method, words)
     if earlier and (earlier.revision, set(earlier.captions)) != (revision, set(names)):
         raise UserError(

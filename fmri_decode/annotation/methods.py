@@ -10,7 +10,6 @@ from fmri_decode.annotation import mimevis
 if TYPE_CHECKING:
     from fmri_decode.pretrained.vlm import VisionLanguageModel
 
-DEFAULT_MODELS = {"keyframe": "Salesforce/blip2-opt-2.7b", "mimevis": "Qwen/Qwen2-VL-2B-Instruct"}
 KEYFRAME_QUESTION = "Describe this picture in one short sentence."
 KEYFRAME_TOKENS = 40
 # An empty caption would mean a blank screen.

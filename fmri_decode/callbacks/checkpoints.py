@@ -19,6 +19,7 @@ from fmri_decode.checkpoints.migrations import KEY
 from fmri_decode.checkpoints.record import add_record
 from fmri_decode.checkpoints.run_folder import run_folder_of
 from fmri_decode.distributed import collectives, failures
+from fmri_decode.distributed.weights import has_trained_weights
 from fmri_decode.errors import STOP_SIGNALS, UserError
 from fmri_decode.io.files import atomic
 
@@ -76,7 +77,7 @@ class RunCheckpoints(Checkpoint):
             trainer.check_val_every_n_epoch = 1
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        failures.stop_before_more_work(self._signal)
+        failures.remember_stop_signal(self._signal)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking or trainer.state.fn != TrainerFn.FITTING:
@@ -87,7 +88,7 @@ class RunCheckpoints(Checkpoint):
             self._save(trainer, self.best)
         # Gradients that are still being accumulated are in no checkpoint.
         if not trainer.fit_loop._should_accumulate() or trainer.should_stop:
-            self._save_last(trainer, is_best and not list(pl_module.parameters()))
+            self._save_last(trainer, is_best and not has_trained_weights(pl_module))
         self.has_saved = True
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, content: dict[str, Any]) -> None:  # type: ignore[override]

@@ -5,6 +5,8 @@ import logging
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelSummary, TQDMProgressBar
 
+from fmri_decode.distributed.weights import has_trained_weights
+
 log = logging.getLogger(__name__)
 
 
@@ -12,7 +14,7 @@ class FitSummary(ModelSummary):
     """This prints a network's layers at the start or, for a closed-form model, its scores at the end."""
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if list(pl_module.parameters()):
+        if has_trained_weights(pl_module):
             super().on_fit_start(trainer, pl_module)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -21,7 +23,7 @@ class FitSummary(ModelSummary):
             for name, value in trainer.callback_metrics.items()
             if name.startswith("val/") and name != "val/score"
         ]
-        if scores and not list(pl_module.parameters()):
+        if scores and not has_trained_weights(pl_module):
             log.info("On the validation split: %s.", ", ".join(scores))
 
 
@@ -29,5 +31,5 @@ class NetworkProgressBar(TQDMProgressBar):
     """Show Lightning's bar, except in a closed-form fit, whose one empty step would show a loss of 0."""
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not list(pl_module.parameters()):
+        if not has_trained_weights(pl_module):
             self.disable()

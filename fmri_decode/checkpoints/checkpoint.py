@@ -32,8 +32,11 @@ class Checkpoint:
     """Whether it holds the trainer's state."""
 
     @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
-        """Read a checkpoint's file, an exported folder, or a run's folder, which stands for its best.ckpt."""
+    def read(cls, path: Path, *, needs_run: bool = True) -> "Checkpoint":
+        """Read a checkpoint's file, an exported folder, or a run's folder, which stands for its best.ckpt.
+
+        A plain `Trainer` saves the model without the data's options or an identity. ``needs_run`` refuses that.
+        """
         is_export = (path / export_format.SETTINGS).is_file()
         path = path / "checkpoints" / "best.ckpt" if path.is_dir() and not is_export else path
         if not (is_export or path.is_file()):
@@ -48,11 +51,14 @@ class Checkpoint:
                     f"{path} has checkpoint format {entry['version']}, and this release reads format "
                     f"{VERSION}. Upgrade fmri-decode."
                 )
+            has_run = "identity" in entry
+            if needs_run and not has_run:
+                raise UserError(f"{path} was saved by a plain Trainer. Load it with `MultiTask.load_from_checkpoint`.")
             info, provenance = DataInfo(**entry["info"]), Provenance(**entry["provenance"])
-            config, record = plain_config(entry["config"]), dict(entry.get("record", {}))
-            return cls(
-                path, config, info, provenance, content["state_dict"], record, entry["identity"], "loops" in content
-            )
+            config = plain_config(entry["config"]) if has_run else {"model": entry["config"]["model"]}
+            record = dict(entry.get("record", {}))
+            weights, identity = content["state_dict"], entry.get("identity", "")
+            return cls(path, config, info, provenance, weights, record, identity, "loops" in content)
         except (
             pickle.UnpicklingError,
             RuntimeError,

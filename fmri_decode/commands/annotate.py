@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fmri_decode.annotation.default_models import DEFAULT_MODELS
 from fmri_decode.commands.common.parser import Parser
 
 
@@ -18,7 +19,7 @@ def main(arguments: list[str]) -> None:
 def _parser() -> Parser:
     parser = Parser(prog="decode-cli annotate", description=main.__doc__)
     parser.add_argument("store", type=Path)
-    parser.add_argument("--method", required=True, choices=["keyframe", "mimevis"])
+    parser.add_argument("--method", required=True, choices=list(DEFAULT_MODELS))
     parser.add_argument("--model", help="a hub name or folder (default: BLIP-2 for keyframe, Qwen2-VL-2B for mimevis)")
     parser.add_argument("--revision", help="its hub commit")
     parser.add_argument("--words", type=int, nargs="+", help="word limits (default: 30 45 60 75)")

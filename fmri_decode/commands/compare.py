@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from fmri_decode.commands.common.parser import Parser
+from fmri_decode.evaluation.published import published_tables
 
 
 def main(arguments: list[str]) -> None:
@@ -20,6 +21,6 @@ def _parser() -> Parser:
     parser = Parser(prog="decode-cli compare", description=main.__doc__)
     parser.add_argument("folders", type=Path, nargs="+", metavar="DIR", help="each is tested against the first")
     parser.add_argument("--names", nargs="+", help="one for each folder")
-    parser.add_argument("--papers", choices=["nsd", "cc2017", "cc2017-syn", "webvid-syn"], help="add published rows")
+    parser.add_argument("--papers", choices=list(published_tables()), help="add published rows")
     parser.add_argument("--format", dest="style", choices=["markdown", "latex", "json"], default="markdown")
     return parser

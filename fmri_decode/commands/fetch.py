@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fmri_decode import configs, registry
+from fmri_decode.annotation.default_models import DEFAULT_MODELS
 from fmri_decode.commands.common.metric_options import TEST_METRICS, metric_specs
 from fmri_decode.commands.common.parser import Parser
 from fmri_decode.errors import UserError
@@ -16,7 +17,6 @@ def main(arguments: list[str]) -> None:
     """Download the models that a --config needs. Nothing is loaded, so a login node will do."""
     options, config_arguments = _parser().parse_known_args(arguments)
 
-    from fmri_decode.annotation.methods import DEFAULT_MODELS
     from fmri_decode.evaluation.scoring import complete_metrics
     from fmri_decode.inference.model_config import complete_plug_ins
     from fmri_decode.pretrained import availability, declarations
@@ -56,5 +56,5 @@ def _parser() -> Parser:
     parser = Parser(prog="decode-cli fetch", description=main.__doc__, allow_abbrev=False)
     parser.add_argument("--ckpt_path", type=Path, help="those of this checkpoint, at its revisions")
     parser.add_argument("--metrics", nargs="+", default=TEST_METRICS, help="and of these metrics (default: of `test`)")
-    parser.add_argument("--annotate", choices=["keyframe", "mimevis"], help="and this method's captioner")
+    parser.add_argument("--annotate", choices=list(DEFAULT_MODELS), help="and this method's captioner")
     return parser

@@ -19,7 +19,7 @@ from fmri_decode.commands.training.resolution import DEFAULT_DATAMODULE, DEFAULT
 from fmri_decode.commands.training.restoring import check_unchanged, describe_run
 from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError
-from fmri_decode.lightning_modules.memory import closed_form_bytes
+from fmri_decode.lightning_modules.memory import check_closed_form_memory
 from fmri_decode.lightning_modules.starts import Adapting, Initialised, Resuming
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class FitCommand(lightning_cli.LightningCommand):
         if resumed and config.init_from and not self.resolved.is_restart:
             raise UserError("--ckpt_path resumes a fit and --init_from starts a new one. Pass only one.")
         if not resumed:  # before the scans are first read, and the targets cached
-            closed_form_bytes(model.specs["tasks"], data, {}, trainer.num_devices)
+            check_closed_form_memory(model.specs["tasks"], data, {}, trainer.num_devices)
         with collectives.held_by_first(claim_run_folder(best.parent, resumed, config.overwrite)):
             self._begin()
             if config.adapt_from and not resumed and adapting.needs_no_steps(model, data):

@@ -32,12 +32,12 @@ class _Watchdog(threading.Thread):
         # torchrun keeps its store when it starts the processes again.
         self._key = f"fmri-decode/ended/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
         self._store: Any = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
-        self.dismissed, self._is_known = threading.Event(), False
+        self.dismissed, self._end_is_announced = threading.Event(), False
 
     def announce(self, status: int, cause: str) -> None:
         """Tell all processes the exit ``status`` and why, unless one has done so before."""
-        if not self._is_known:
-            self._is_known = True
+        if not self._end_is_announced:
+            self._end_is_announced = True
             with suppress(RuntimeError):  # the first process, which holds the store, may be gone
                 self._store.compare_set(self._key, "", f"{status} process {self.rank} {cause}")
 
@@ -49,7 +49,7 @@ class _Watchdog(threading.Thread):
             status, _, cause = self._store.get(self._key).decode().partition(" ")
         except RuntimeError:
             status, cause = "1", "the first process has ended"
-        self._is_known = True
+        self._end_is_announced = True
         if not self.dismissed.wait(GRACE_SECONDS):
             print(f"decode-cli: process {self.rank} gives up, because {cause}.", file=sys.stderr)
             _exit_now(int(status))
@@ -87,21 +87,22 @@ def exit_on_stop_signals() -> None:
         signal.signal(number, _stop)
 
 
-def stop_before_more_work(number: int) -> None:
+def remember_stop_signal(number: int) -> None:
     """Remember a stop signal that came too late to stop a fit, for a command that would go on to other work."""
     global _unanswered_signal
     _unanswered_signal = number
 
 
 def stop_if_asked() -> None:
-    """Exit now if `stop_before_more_work` has remembered a stop signal."""
+    """Exit now if `remember_stop_signal` has remembered a stop signal."""
     if _unanswered_signal:
         sys.exit(128 + _unanswered_signal)
 
 
 def leave(status: int) -> int:
     """Return the exit ``status`` or, in one of several processes that has not succeeded, exit with it."""
-    stop_before_more_work(0)
+    global _unanswered_signal
+    _unanswered_signal = 0
     if _deadline:
         _deadline.cancel()
     if _watchdog:

@@ -14,6 +14,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.optim import Optimizer
 
 from fmri_decode.distributed import collectives
+from fmri_decode.distributed.weights import has_trained_weights
 from fmri_decode.errors import UserError
 
 
@@ -38,7 +39,7 @@ class FullySharded(DDPStrategy):
         self._units: list[FSDPModule] = []
         self._trained: dict[str, nn.Parameter] = {}
         self._used: set[str] = set()
-        if not any(parameter.requires_grad for parameter in model.parameters()):
+        if not has_trained_weights(model):
             return
         _sync_module_states(model)
         mesh = init_device_mesh(self.root_device.type, (self.world_size,))

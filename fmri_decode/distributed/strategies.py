@@ -18,6 +18,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from fmri_decode.distributed import collectives, failures
 from fmri_decode.distributed.launch import is_working_alone, launch
+from fmri_decode.distributed.weights import has_trained_weights
 from fmri_decode.errors import UserError
 
 # Processes wait for each other after caching, rendering and folds, whose shares can differ by many hours. One that has
@@ -31,7 +32,7 @@ class DataParallel(DDPStrategy):
 
     def configure_ddp(self) -> None:
         assert self.model is not None
-        if any(parameter.requires_grad for parameter in self.model.parameters()):
+        if has_trained_weights(self.model):
             super().configure_ddp()
 
 
@@ -93,8 +94,7 @@ def allow_unused_parameters(trainer: Trainer) -> None:
         return
     if not isinstance(trainer.strategy, DDPStrategy):
         raise UserError(f"{type(trainer.strategy).__name__} is not supported. Use `ddp` or `FullySharded`.")
-    is_closed_form = not any(parameter.requires_grad for parameter in trainer.lightning_module.parameters())
-    if is_closed_form and type(trainer.strategy) is DDPStrategy:
+    if type(trainer.strategy) is DDPStrategy and not has_trained_weights(trainer.lightning_module):
         raise UserError("a closed-form model has no gradients for DDP to share. Fit it on one device.")
     options = trainer.strategy._ddp_kwargs
     if options.get("static_graph"):

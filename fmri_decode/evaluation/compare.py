@@ -96,7 +96,7 @@ def _tables(comparison: dict[str, Any]) -> tuple[list[Table], list[str]]:
         main += [[f"{name} (published)", *(_shown(row.get(score)) for score in scores)] for name, row in rows.items()]
         notes.append(f"Published rows: {papers['source']}.")
     notes += papers["notes"] if papers else []
-    tests = [["Score", f"Minus {methods[0]}", "Difference", "Units", "p", "p (Holm)"]]
+    tests = [["Score", "Method", f"Difference from {methods[0]}", "Units", "p", "p (Holm)"]]
     for name, row in scores.items():
         for method in methods[1:]:
             test = row[method]
@@ -113,7 +113,7 @@ def _shown(value: float | None, interval: list[float] | None = None) -> str:
     if value is None:
         return "-"
     digits = 2 if abs(value) >= 10 else 3
-    return f"{value:.{digits}f}" + (f" [{interval[0]:.{digits}f}, {interval[1]:.{digits}f}]" if interval else "")
+    return f"{value:z.{digits}f}" + (f" [{interval[0]:z.{digits}f}, {interval[1]:z.{digits}f}]" if interval else "")
 
 
 def _markdown(table: Table) -> str:

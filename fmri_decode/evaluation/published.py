@@ -9,9 +9,14 @@ import yaml
 from fmri_decode.errors import UserError
 
 
+def published_tables() -> dict[str, Any]:
+    """Read the papers' tables, by the name of their test set."""
+    return yaml.safe_load(Path(__file__).with_name("papers.yaml").read_bytes())
+
+
 def published_rows(name: str, results: Sequence[Mapping[str, Any]], scores: Sequence[str]) -> dict[str, Any]:
     """Give the `source`, the `rows` that share the test set and a protocol with the ``results``, and `notes`."""
-    table = yaml.safe_load(Path(__file__).with_name("papers.yaml").read_bytes())[name]
+    table = published_tables()[name]
     ours = results[0]
     if "test_set" not in ours:
         raise UserError("--papers needs to know the test set, which these scores do not say. Run `evaluate` again.")

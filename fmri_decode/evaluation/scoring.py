@@ -14,6 +14,7 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation import statistics
 from fmri_decode.evaluation.metric import Metric, number_of
 from fmri_decode.evaluation.pair import Pair, Reference
+from fmri_decode.io.progress import stage
 
 Score = dict[str, Any]
 
@@ -67,7 +68,7 @@ def score_pairs(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded
     scores = Scores(subjects={subject: {} for subject in subjects}, folds=[{} for _ in folds])
     owners = {number_of(pair.key): pair.key for pair in pairs}
     for spec in specs:
-        with located(f"the metric {spec['name']}"):
+        with located(f"the metric {spec['name']}"), stage(f"scoring {spec['name']}"):
             metric: Metric = registry.build("metric", spec).to("cuda" if torch.cuda.is_available() else "cpu")
             if twice := metric.definitions.keys() & (scores.overall.keys() | scores.not_computed.keys()):
                 raise UserError(f"its score {min(twice)} is given by an earlier metric too. Name only one of them.")

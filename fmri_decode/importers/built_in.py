@@ -11,6 +11,8 @@ from fmri_decode.importers.importer import Importer
 class RunsImporter(Importer):
     """Import continuous BOLD, with events or the film that was shown."""
 
+    estimates_trials = True
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         optional = "split, events, mask, confounds, video, video_onset, tr, start, stop, session, voxels"
         parser.add_argument("manifest", type=Path, help=f"TSV or CSV: subject, run, bold [{optional}]")
@@ -25,6 +27,8 @@ class RunsImporter(Importer):
 
 class BidsImporter(Importer):
     """Import a BIDS study, with its runs from fMRIPrep."""
+
+    estimates_trials = True
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("root", type=Path, help="the study's folder")

@@ -17,6 +17,9 @@ class Importer:
     has_own_cleaning: ClassVar[bool] = False
     """Whether it cleans scans in a way that `Decoder` cannot repeat, so that only its stores can be decoded."""
 
+    estimates_trials: ClassVar[bool] = False
+    """Whether its trials come from a GLM of runs, so that `Decoder` must not take a scan's file for trials."""
+
     prepare: Callable[..., None]
     """This method writes the store. It is given ``out`` and the other options that the user set, all as keywords."""
 
@@ -24,6 +27,6 @@ class Importer:
         """Add this importer's options. The ``parser`` already has --out, --seed and --overwrite."""
 
 
-def has_own_cleaning(name: str | None) -> bool:
-    """Say whether the importer that a store's settings name is installed, and cleans scans in its own way."""
-    return name in registry.entries("importer") and registry.lookup("importer", name).has_own_cleaning
+def importer_named(name: str | None) -> type[Importer]:
+    """Look up the importer that a store's settings name. One that is not installed has the base class's traits."""
+    return registry.lookup("importer", name) if name in registry.entries("importer") else Importer

@@ -10,6 +10,7 @@ from fmri_decode.importers.bold import clean_run
 from fmri_decode.importers.events import tile_run
 from fmri_decode.importers.phantom_brain import Brain, feature_maps
 from fmri_decode.importers.phantom_scenes import COMBINATIONS, Scene
+from fmri_decode.io.progress import steps
 from fmri_decode.store import (
     Recording,
     Split,
@@ -63,9 +64,9 @@ def prepare_phantom(
             brains[name] = Brain(n_voxels, sample, noise, np.random.default_rng([seed, index + 1]))
             grid = (flat_map_side, flat_map_side) if flat_map_side else (n_voxels,)
             writer.add_subject(name, VoxelLayout(grid, np.arange(n_voxels)))
-        for index in range(runs):
+        for index in steps(range(runs), "run"):
             _add_run(generator, brains, str(index + 1), _split(index, runs))
-        for index in range(pictures):
+        for index in steps(range(pictures), "picture"):
             _add_trials(generator, brains, _split(index, pictures))
 
 

@@ -4,7 +4,7 @@ import inspect
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo, Features
 from fmri_decode.checkpoints.checkpoint import Checkpoint
+from fmri_decode.configs import merge
 from fmri_decode.errors import UserError, located
 from fmri_decode.inference.decoding import decode, pooled_features
 from fmri_decode.inference.model_config import complete_plug_ins
@@ -67,6 +68,15 @@ class DecodingModel(nn.Module):
         self.merge_repeats, self.decoding_seed = merge_repeats, decoding_seed
         self.adapted, self.has_adapters = adapted or [], any(group["lora_rank"] for group in adapted or ())
         self.info: DataInfo | None = None
+
+    @classmethod
+    def trained(cls, checkpoint: Checkpoint, changes: dict[str, Any]) -> Self:
+        """Build the model that a ``checkpoint`` holds, with its weights and with ``changes`` to its options."""
+        config = merge(checkpoint.config["model"], changes)
+        unused = TRAINING_OPTIONS - inspect.signature(cls).parameters.keys()
+        model = cls(**{key: value for key, value in config.items() if key not in unused})
+        model.restore_weights(checkpoint)
+        return model
 
     def embedders(self, device: torch.device) -> dict[str, Embedder]:
         """Build the embedders of the targets that the tasks use, to run on ``device``."""
@@ -155,14 +165,14 @@ class DecodingModel(nn.Module):
             raise UserError(f"none of model.tasks applies to {info.kind}. Choose another config or store.")
 
 
-def plain_model(config: Mapping[str, Any], weights: Mapping[str, Any]) -> DecodingModel | None:
-    """Construct the model of this config and these weights without Lightning. None if it needs `MultiTask`."""
-    options = {key: value for key, value in config.items() if key not in TRAINING_OPTIONS}
-    tasks, decoders = options.get("tasks"), registry.entries("task_decoder")
+def decodes_without_lightning(checkpoint: Checkpoint) -> bool:
+    """Say whether a `DecodingModel` can hold all of this model. If it cannot, `MultiTask` must."""
+    config = checkpoint.config["model"]
+    tasks, decoders = config.get("tasks"), registry.entries("task_decoder")
     has_decoders = isinstance(tasks, dict) and all(
         isinstance(spec, dict) and spec.get("name") in list(decoders) for spec in tasks.values()
     )
     # An option that is unknown here may bear on decoding, and must not be passed over.
-    has_known_options = options.keys() <= inspect.signature(DecodingModel).parameters.keys()
-    has_known_weights = all(key.startswith(("encoder.", "tasks.")) for key in weights)
-    return DecodingModel(**options) if has_decoders and has_known_options and has_known_weights else None
+    has_known_options = config.keys() - TRAINING_OPTIONS <= inspect.signature(DecodingModel).parameters.keys()
+    has_known_weights = all(key.startswith(("encoder.", "tasks.")) for key in checkpoint.weights)
+    return has_decoders and has_known_options and has_known_weights

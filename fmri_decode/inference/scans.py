@@ -12,6 +12,7 @@ from fmri_decode.errors import UserError
 from fmri_decode.importers.bids.names import confounds_beside
 from fmri_decode.importers.bold import clean_stretch, long_gaps, n_scans_after_lag
 from fmri_decode.importers.confounds import Confounds, read_confounds
+from fmri_decode.importers.importer import importer_named
 from fmri_decode.importers.masks import AFFINE_TOLERANCE_MM, Mask
 from fmri_decode.importers.nuisance import Nuisance, faulty_scans
 from fmri_decode.importers.scan_files import ScanFile
@@ -51,7 +52,8 @@ def read_run(
 
 def read_trials(provenance: Provenance, scans: Any, subject: str, session: str, average: bool) -> Viewer:
     """Normalise trials with the statistics of their scan session in training or, if it is new, with their own."""
-    if provenance.importer in ("runs", "bids") and (isinstance(scans, str | Path) or hasattr(scans, "dataobj")):
+    is_image = isinstance(scans, str | Path) or hasattr(scans, "dataobj")
+    if is_image and importer_named(provenance.importer).estimates_trials:
         raise UserError(
             "this model reads trials that `prepare` estimated from runs and their events. Import the run in the same "
             "way and use `predict`, or give that store's trials as an array."

@@ -1,4 +1,4 @@
-"""How much RAM this process may use."""
+"""Find how much RAM this process may use."""
 
 import os
 from pathlib import Path

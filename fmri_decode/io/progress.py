@@ -1,4 +1,4 @@
-"""Showing that a long command is at work, and on what."""
+"""Show that a long command is at work, and on what."""
 
 import sys
 import threading
@@ -54,7 +54,7 @@ def never_silent(command: str) -> Iterator[None]:
 
 
 class _Heartbeat(threading.Thread):
-    """Writes its line to a log, or draws it over itself on a terminal, where the next output erases it."""
+    """This writes its line to a log, or draws it over itself on a terminal, where the next output erases it."""
 
     def __init__(self, command: str, stream: TextIO) -> None:
         super().__init__(name="heartbeat", daemon=True)
@@ -91,7 +91,7 @@ class _Heartbeat(threading.Thread):
 
 
 class _Watched:
-    """Stands in for a ``stream``, and tells the heartbeat of all that is written to it."""
+    """This stands in for a ``stream``, and tells the heartbeat of all that is written to it."""
 
     def __init__(self, stream: TextIO, heartbeat: _Heartbeat) -> None:
         self._stream, self._heartbeat = stream, heartbeat

@@ -1,4 +1,4 @@
-"""What a method provides that is solved from all its training data at once, with no gradient steps."""
+"""A closed-form method is solved from all its training data at once, with no gradient steps."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

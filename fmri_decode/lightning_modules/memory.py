@@ -1,4 +1,4 @@
-"""Saying how much memory a fit will need, and refusing one that cannot have it."""
+"""Estimate the memory that a fit will need, and refuse one that cannot have it."""
 
 import logging
 import math
@@ -22,17 +22,19 @@ START_UP_BYTES = 10**9
 BYTES_PER_WEIGHT = 16
 
 
-def closed_form_bytes(
+def check_closed_form_memory(
     tasks: Mapping[str, dict[str, Any]], data: StoreDataModule, targets: Mapping[str, tuple[int, ...]], n_processes: int
 ) -> int:
     """Estimate the RAM in which each of a node's ``n_processes`` prepares the ``tasks``, and refuse too much.
 
     No scan is read. Before the ``targets``' shapes are known, it is a lower bound. It is 0 if no task holds scans.
     """
-    sizes, widths = data.subject_sizes(), {name: math.prod(shape) for name, shape in targets.items()}
     classes = [(registry.lookup("task", spec["name"]), spec) for spec in tasks.values()]
-    needs = (task.memory_needed(spec, sizes, widths) for task, spec in classes if issubclass(task, ClosedFormTask))
-    held = max(needs, default=0)
+    closed_form = [(task, spec) for task, spec in classes if issubclass(task, ClosedFormTask)]
+    if not closed_form:
+        return 0
+    sizes, widths = data.subject_sizes(), {name: math.prod(shape) for name, shape in targets.items()}
+    held = max(task.memory_needed(spec, sizes, widths) for task, spec in closed_form)
     if not held:
         return 0
     needed, limit = n_processes * (START_UP_BYTES + held), ram_limit()
@@ -47,10 +49,8 @@ def closed_form_bytes(
     return needed
 
 
-def state_memory(closed_form: int, model: nn.Module, device: torch.device, n_shards: int) -> None:
-    """Print what a fit needs: the ``closed_form`` bytes, and what a step needs for the weights that it trains."""
-    if closed_form:
-        log.info("The closed-form fit needs about %.1f GB of memory, of %.1f GB.", closed_form / 1e9, ram_limit() / 1e9)
+def check_training_memory(model: nn.Module, device: torch.device, n_shards: int) -> None:
+    """Print what a step needs for the weights that it trains, or refuse more than the ``device`` has."""
     if not (n_weights := sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)):
         return
     needed = BYTES_PER_WEIGHT * n_weights / n_shards

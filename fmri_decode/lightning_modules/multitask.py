@@ -13,22 +13,22 @@ from torch import Tensor
 
 from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo
-from fmri_decode.checkpoints import file as checkpoint_file
+from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.checkpoints.migrations import KEY, VERSION
-from fmri_decode.configs import merge
-from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.distributed import collectives
 from fmri_decode.distributed.strategies import allow_unused_parameters
+from fmri_decode.distributed.weights import has_trained_weights
 from fmri_decode.distributed.whole_batch import ready_for_backward
 from fmri_decode.errors import UserError
 from fmri_decode.inference.decoding import segment
 from fmri_decode.inference.model import OPTIONAL_TASKS, DecodingModel
 from fmri_decode.inference.task_decoder import FindsCuts
+from fmri_decode.io.memory import ram_limit
 from fmri_decode.lightning_modules.clipping import FusedClipping
 from fmri_decode.lightning_modules.closed_form import one_empty_step
-from fmri_decode.lightning_modules.memory import closed_form_bytes, state_memory
-from fmri_decode.lightning_modules.starts import Fresh, Start
+from fmri_decode.lightning_modules.memory import check_closed_form_memory, check_training_memory
+from fmri_decode.lightning_modules.starts import Fresh, Loaded, Start
 from fmri_decode.lightning_modules.task import Task, labels_of, training_features
 from fmri_decode.lightning_modules.true_shots import as_decoded
 from fmri_decode.models.optimiser import FusedAdamW
@@ -102,7 +102,6 @@ class MultiTask(DecodingModel, FusedClipping):
             adapted=adapted,
         )
         self._options = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
-        self._loaded_provenance: Provenance | None = None
         self.weighting, self.loss_weights, self.undivided = weighting, loss_weights or {}, undivided
         self.schedule, self.test_on_true_shots = schedule, test_on_true_shots
         self.learning_rate, self.weight_decay, self.warmup = learning_rate, weight_decay, warmup
@@ -117,7 +116,7 @@ class MultiTask(DecodingModel, FusedClipping):
     @property
     def is_closed_form(self) -> bool:
         """Say whether the built model has nothing to train by gradients."""
-        return not any(parameter.requires_grad for parameter in self.parameters())
+        return not has_trained_weights(self)
 
     def begin(self, start: Start, data: StoreDataModule) -> None:
         """Say where the weights come from, before a `Trainer` is given this model and ``data``."""
@@ -133,7 +132,7 @@ class MultiTask(DecodingModel, FusedClipping):
         is_built_by_caller = self.info is not None and isinstance(self._start, Fresh)
         if not is_built_by_caller:
             self._start.prepare(self, data)
-        self._start = Start()
+        self._start = self._start.once_prepared()
 
     def _build_tasks(self, info: DataInfo) -> None:
         """Create the tasks, and the weights of their losses."""
@@ -150,9 +149,7 @@ class MultiTask(DecodingModel, FusedClipping):
 
     def setup(self, stage: str) -> None:
         data: StoreDataModule = self.trainer.datamodule  # type: ignore[attr-defined]
-        if self._loaded_provenance:
-            data.adopt(self._loaded_provenance, stage)
-            data.separate_subjects = self.has_adapters
+        self._start.set_up(self, data, stage)
         self._seed = data.seed if data else 0
         if self.info is None:
             self._check_renderer()
@@ -171,14 +168,9 @@ class MultiTask(DecodingModel, FusedClipping):
 
         A `StoreDataModule` that it is then used with is normalised and checked against its training data.
         """
-        content = checkpoint_file.load(Path(checkpoint_path))
-        entry = content[KEY]
-        if entry["version"] != VERSION:
-            raise UserError(f"{checkpoint_path} is of the later format {entry['version']}. Upgrade fmri-decode.")
-        model = cls(**merge(entry["config"]["model"], options))
-        model.build(DataInfo(**entry["info"]))
-        model.load_state_dict(content["state_dict"])
-        model._loaded_provenance = Provenance(**entry["provenance"])
+        checkpoint = Checkpoint.read(Path(checkpoint_path), needs_run=False)
+        model = cls.trained(checkpoint, options)
+        model._start = Loaded(checkpoint.provenance)
         return model.to(map_location or "cpu")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -192,11 +184,12 @@ class MultiTask(DecodingModel, FusedClipping):
                 "provenance": asdict(provenance),
             }
 
-    def state_memory(self, data: StoreDataModule) -> None:
+    def check_memory(self, data: StoreDataModule) -> None:
         """Print what the built model's fit will need, or refuse it."""
         n_on_node = data.trainer.num_devices if data.trainer else 1
-        closed_form = closed_form_bytes(self.specs["tasks"], data, cast(DataInfo, self.info).targets, n_on_node)
-        state_memory(closed_form, self, data.device, collectives.world_size() if self.shard_optimizer else 1)
+        if needed := check_closed_form_memory(self.specs["tasks"], data, cast(DataInfo, self.info).targets, n_on_node):
+            log.info("The closed-form fit needs about %.1f GB of memory, of %.1f GB.", needed / 1e9, ram_limit() / 1e9)
+        check_training_memory(self, data.device, collectives.world_size() if self.shard_optimizer else 1)
 
     def _check_renderer(self) -> None:
         """Refuse at the start a model that would train to the end, and could then render nothing."""

@@ -1,4 +1,4 @@
-"""The ways in which a model and its data begin a command: fresh, initialised, adapting, resuming or restored."""
+"""A model and its data begin a command fresh, initialised, adapting, resuming, restored or loaded in Python."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from fmri_decode.checkpoints.checkpoint import Checkpoint
+from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.task import AddsSubjects
@@ -21,23 +22,30 @@ log = logging.getLogger(__name__)
 
 
 class Start:
-    """Says where a model's weights come from. `MultiTask.begin` takes one; a model that is given none is `Fresh`."""
+    """A start says where a model's weights come from. A model that `MultiTask.begin` gave none is `Fresh`."""
 
     def load(self, model: MultiTask, data: StoreDataModule) -> None:
         """Do what must precede the first reading of the data."""
 
+    def set_up(self, model: MultiTask, data: StoreDataModule, stage: str) -> None:
+        """Do what must precede each ``stage`` of a `Trainer`."""
+
     def prepare(self, model: MultiTask, data: StoreDataModule) -> None:
         """Do what needs the data's targets, before the first batch."""
 
+    def once_prepared(self) -> Start:
+        """Give the start of any later stage, which must not build or fit the model again."""
+        return Start()
+
 
 class Fresh(Start):
-    """Builds the layers from the data's sizes, and lets each task fit what needs no gradient steps."""
+    """This builds the layers from the data's sizes, and lets each task fit what needs no gradient steps."""
 
     def prepare(self, model: MultiTask, data: StoreDataModule) -> None:
         model.build(data.info())
         model.encoder.load_pretrained()
         self._initialise(model, data)
-        model.state_memory(data)
+        model.check_memory(data)
         for task in model.named_tasks().values():
             task.prepare(data)
 
@@ -47,7 +55,7 @@ class Fresh(Start):
 
 @dataclass
 class Initialised(Fresh):
-    """Copies the weights that a new model shares with its ``parent``. Other tasks and subjects start anew."""
+    """This copies the weights that a new model shares with its ``parent``. Other tasks and subjects start anew."""
 
     parent: Checkpoint
 
@@ -70,7 +78,7 @@ class Initialised(Fresh):
 
 @dataclass
 class Adapting(Start):
-    """Keeps all of the ``parent``'s layers and weights, and adds input layers or fits for the data's subjects."""
+    """This keeps all of the ``parent``'s layers and weights, and adds input layers or fits for the data's subjects."""
 
     parent: Checkpoint
 
@@ -86,7 +94,7 @@ class Adapting(Start):
         data.separate_subjects = model.has_adapters
 
     def prepare(self, model: MultiTask, data: StoreDataModule) -> None:
-        model.state_memory(data)
+        model.check_memory(data)
         for task in model.named_tasks().values():
             if isinstance(task, AddsSubjects):
                 task.add_subjects(data, model.adapted[-1]["subjects"])
@@ -94,7 +102,7 @@ class Adapting(Start):
 
 @dataclass
 class Restored(Start):
-    """Gives the model a ``checkpoint``'s layers and weights, and the data the normalisation of its training."""
+    """This gives the model a ``checkpoint``'s layers and weights, and the data the normalisation of its training."""
 
     checkpoint: Checkpoint
 
@@ -103,8 +111,22 @@ class Restored(Start):
         data.provenance, data.separate_subjects = self.checkpoint.provenance, model.has_adapters
 
 
+@dataclass
+class Loaded(Start):
+    """This is a model that Python code has loaded. Whatever data it meets is normalised as its training was."""
+
+    provenance: Provenance
+
+    def set_up(self, model: MultiTask, data: StoreDataModule, stage: str) -> None:
+        data.adopt(self.provenance, stage)
+        data.separate_subjects = model.has_adapters
+
+    def once_prepared(self) -> Start:
+        return self
+
+
 class Resuming(Restored):
-    """Restores a model for more training, which must be on the same store."""
+    """This restores a model for more training, which must be on the same store."""
 
     def load(self, model: MultiTask, data: StoreDataModule) -> None:
         path = self.checkpoint.path

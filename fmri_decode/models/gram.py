@@ -1,4 +1,4 @@
-"""Gram matrices and their penalised systems, in half the arithmetic and with no spare copies.
+"""Compute Gram matrices and solve their penalised systems, in half the arithmetic and with no spare copies.
 
 Only the lower triangle of a Gram matrix is computed or read, until it is `mirrored`.
 """

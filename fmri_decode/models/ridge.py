@@ -11,7 +11,7 @@ from fmri_decode.models.onednn import linear
 
 
 class RidgePath:
-    """Solves min |Y - XW - b|^2 + penalty |W|^2, from (rows, n_voxels) and (rows, n_outputs) blocks.
+    """This solves min |Y - XW - b|^2 + penalty |W|^2, from (rows, n_voxels) and (rows, n_outputs) blocks.
 
     Each penalty costs one Cholesky factor of the smaller Gram matrix; ten of those are cheaper than its eigenvectors.
     Rows are kept only until they outnumber the voxels and are folded into X'X from then on, so memory is

@@ -1,4 +1,4 @@
-"""HDF5's Fletcher-32 checksum, for many chunks at once and several times as fast as HDF5 computes it.
+"""Compute HDF5's Fletcher-32 checksum for many chunks at once, several times as fast as HDF5 does.
 
 Of n 16-bit words w[i], the checksum holds sum(w[i]) and sum((n - i) w[i]), each modulo 65,535. With the words laid out
 as a table, the second follows from the sums of the table's rows and columns, which NumPy adds with vector instructions.

@@ -1,4 +1,4 @@
-"""Reading a subject's scans straight from the file, without HDF5's cost for each call."""
+"""Read a subject's scans straight from the file, without HDF5's cost for each call."""
 
 import mmap
 import os

@@ -147,6 +147,10 @@ def test_declared_shots_that_training_showed_are_scored_apart(tmp_path, tiny):
     model = fit(tiny.ridge, prepare(tmp_path, rows + tests).path, tmp_path / "run")
     for store in (tmp_path / "store.h5", prepare(tmp_path, tests, name="other.h5").path):
         out = predict(model, store, tmp_path / store.stem, "--model.renderer", "none")
+        # What training showed must still be known once the folder has been rendered again.
+        redrawn = tmp_path / f"{store.stem}-redrawn"
+        cli("render", out, "--ckpt_path", model, "--out", redrawn, "--model.renderer", "none")
+        out = redrawn
         # A decoder that is right wherever training showed the film, and nowhere else.
         lines = lab.read_lines(out)
         for line, run in zip(

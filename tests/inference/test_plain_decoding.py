@@ -12,7 +12,7 @@ from places import RELEASED
 from fmri_decode import Decoder
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.errors import UserError
-from fmri_decode.inference.model import TRAINING_OPTIONS, DecodingModel, plain_model
+from fmri_decode.inference.model import TRAINING_OPTIONS, DecodingModel, decodes_without_lightning
 from fmri_decode.lightning_modules.multitask import MultiTask
 
 RECIPES = ["1/recipes/video-small.ckpt", "1/recipes/image-small", "2/film"]
@@ -47,7 +47,7 @@ def test_the_plain_model_decodes_exactly_as_the_lightning_module(name, monkeypat
         return [vars(shot) | {"picture": shot.picture and shot.picture.tobytes()} for shot in shots]
 
     plain = decoded(DecodingModel)
-    monkeypatch.setattr("fmri_decode.api.plain_model", lambda *_: None)
+    monkeypatch.setattr("fmri_decode.api.decodes_without_lightning", lambda _: False)
     np.testing.assert_equal(plain, decoded(MultiTask))
 
 
@@ -62,10 +62,10 @@ def test_each_option_of_the_model_is_for_training_alone_or_has_the_same_default_
 def test_what_the_plain_model_does_not_know_is_left_to_the_lightning_module():
     checkpoint = Checkpoint.read(RELEASED / RECIPES[0])
     config, weights = checkpoint.config["model"], checkpoint.weights
-    assert plain_model(config, weights) is not None
-    assert plain_model(config | {"tasks": config["tasks"] | {"ridge": {"name": "ridge"}}}, weights) is None
-    assert plain_model(config | {"later_option": 1}, weights) is None
-    assert plain_model(config, weights | {"weights.raw.loss": 0}) is None
+    assert decodes_without_lightning(checkpoint)
+    for change in ({"tasks": config["tasks"] | {"ridge": {"name": "ridge"}}}, {"later_option": 1}):
+        assert not decodes_without_lightning(replace(checkpoint, config={"model": config | change}))
+    assert not decodes_without_lightning(replace(checkpoint, weights=weights | {"weights.raw.loss": 0}))
 
 
 def test_the_plain_model_refuses_an_unknown_option_of_its_task_and_missing_weights():

@@ -147,6 +147,7 @@ def test_a_plain_trainers_checkpoint_loads(tiny, runs, tmp_path):
     loaded = MultiTask.load_from_checkpoint(tmp_path / "plain.ckpt")
     torch.testing.assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0)
     assert loaded.learning_rate == model.learning_rate
+    assert "plain Trainer" in refused("validate", "--ckpt_path", tmp_path / "plain.ckpt", "--data.store", runs)
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ def plain_fit(examples, shift, for_gains, for_fit, penalty, gains_shift=None):
     )
     means, codes = shot_means(for_means, examples.lengths)[for_gains].numpy(), examples.codes[for_gains].numpy()
     gains = np.sqrt(np.linalg.norm((means - means.mean(axis=0)).T @ (codes - codes.mean(axis=0)), axis=1))
-    x, y = x.numpy() * gains / np.sqrt(np.mean(gains**2)), examples.per_row(examples.targets).numpy()
+    x, y = x.numpy() * gains / np.sqrt(np.mean(gains**2)), examples.per_row(examples.regressands).numpy()
     rows = examples.per_row(for_fit).numpy()
     return Ridge(penalty).fit(x[rows], y[rows]).predict(x) - y[rows].mean(axis=0) + y.mean(axis=0)
 
@@ -82,7 +82,7 @@ def test_a_folds_own_labels_do_not_reach_its_predictions(n_voxels, monkeypatch):
     def first_fold():
         validation = CrossValidation(examples, CPU)
         validation.first_half = (0, 2)
-        return (validation.held_out([50.0])[1] - validation.targets.mean(dim=0))[: examples.sample_lengths[0]]
+        return (validation.held_out([50.0])[1] - validation.regressands.mean(dim=0))[: examples.sample_lengths[0]]
 
     before = first_fold()
     examples.codes[:10] = 5 * torch.randn(10, 3)

@@ -45,12 +45,11 @@ def redraw(
             f"{folder} was not decoded by {ckpt_path}. Name the checkpoint that `predict` was given. "
             "Of folds, render each DIR/fold-N/decoded with its own."
         )
-    model = MultiTask(**configs.merge(checkpoint.config, overlay)["model"])
+    model = MultiTask.trained(checkpoint, changes)
     job = [checkpoint.identity, file_digest(folder / FILE_NAME), model.specs["renderer"], gallery]
     trainer = Trainer(**placement(), logger=False, enable_checkpointing=False)
     connect(trainer)
     with collectives.held_by_first(prediction_folder(out, overwrite, job)) as scratch:
-        model.restore_weights(checkpoint)
         device = trainer.strategy.root_device if torch.cuda.is_available() else torch.device("cpu")
         simulated = any(prediction.simulated for prediction in predictions)
         renderer = build_renderer(model, checkpoint.provenance, device, gallery, simulated)

@@ -1,4 +1,4 @@
-"""Cross-validating the regression from voxels to targets, with voxel gains that have not seen the held-out fold."""
+"""Cross-validate the regression from voxels to regressands, with voxel gains that have not seen the held-out fold."""
 
 import functools
 import itertools
@@ -28,7 +28,7 @@ def values_for_folds(n_rows: int, n_voxels: int) -> int:
 
 
 class CrossValidation:
-    """Fits `Examples.targets` without each of the examples' folds, and in the end with all.
+    """This fits `Examples.regressands` without each of the examples' folds, and in the end with all.
 
     With fewer scans than voxels, each set of gains needs a Gram matrix of its own. Where that is costly, each half of
     the folds takes its gains from the other half, and shares one matrix.
@@ -37,16 +37,16 @@ class CrossValidation:
     def __init__(self, examples: Examples, device: torch.device) -> None:
         self._examples, self._device, self._folds = examples, device, examples.folds()
         self._scans = ShiftedScans(examples.scans, examples.sample_lengths)
-        self.targets = examples.per_row(examples.targets)
+        self.regressands = examples.per_row(examples.regressands)
         n_rows, n_voxels = examples.scans.shape
         self._shares_gains = n_rows <= n_voxels and work_of(n_rows, n_voxels) > MAX_WORK_PER_FOLD
         self._is_costly = self._shares_gains or min(n_rows, n_voxels) > MAX_DOUBLE
-        self._primal = PrimalRidge(self._scans, self.targets, device) if n_rows > n_voxels else None
-        self._of_half: dict[bool, DualRidge] = {}
+        self._primal = PrimalRidge(self._scans, self.regressands, device) if n_rows > n_voxels else None
+        self._ridge_by_half: dict[bool, DualRidge] = {}
 
     @functools.cached_property
     def first_half(self) -> tuple[int, ...]:
-        """The half of the folds whose codes are most like the others' in mean and covariance. No scan is looked at.
+        """Choose the half of the folds whose codes are most like the others' in mean and covariance, from no scan.
 
         Gains from one film or task would favour the wrong voxels for another.
         """
@@ -64,33 +64,33 @@ class CrossValidation:
         self._scans = replace(self._scans, shift=shift)
         if self._primal:
             del self._primal  # before there is a second one
-            self._primal = PrimalRidge(self._scans, self.targets, self._device)
+            self._primal = PrimalRidge(self._scans, self.regressands, self._device)
         if abs(shift) >= 1:  # half a scan hardly changes the gains
-            self._of_half.clear()
-        for ridge in self._of_half.values():
+            self._ridge_by_half.clear()
+        for ridge in self._ridge_by_half.values():
             ridge.shift_by(shift)
 
     def held_out(self, penalties: Sequence[float]) -> tuple[float, Tensor]:
-        """Choose the best penalty, and return with it each row's targets from a fit without its fold."""
+        """Choose the best penalty, and return with it each row's regressands from a fit without its fold."""
         folds = self._folds.unique().tolist()
         known: dict[int, Tensor] = {}
         if self._is_costly and len(penalties) > 1:
             with stage("choosing the penalty"):
                 penalties, known = self._search(sorted(penalties))
-        predicted = torch.zeros(len(penalties), *self.targets.shape)
+        predicted = torch.zeros(len(penalties), *self.regressands.shape)
         for fold in steps(folds, "fold"):
             predicted[:, self._rows_of(fold)] = known[fold] if fold in known else self._predict(fold, list(penalties))
         best = int(torch.stack([self._quality(rows, self._folds >= 0) for rows in predicted]).argmax())
         # About one mean for all folds: the mean of the others leans away from each fold's own stimuli.
-        return penalties[best], predicted[best] + self.targets.mean(dim=0)
+        return penalties[best], predicted[best] + self.regressands.mean(dim=0)
 
     def solve(self, penalty: float) -> tuple[Tensor, Tensor]:
-        """Fit all the examples, and give the weights (n_voxels, n_targets) and the bias."""
+        """Fit all the examples, and give the weights (n_voxels, n_regressands) and the bias."""
         gains = self._gains(self._folds >= 0)
-        self._of_half.clear()
+        self._ridge_by_half.clear()
         if self._primal:
             return self._primal.solve(gains, penalty)
-        return DualRidge(self._scans, self.targets, gains, self._device).solve(penalty)
+        return DualRidge(self._scans, self.regressands, gains, self._device).solve(penalty)
 
     def _search(self, penalties: list[float]) -> tuple[list[float], dict[int, Tensor]]:
         """Climb from the middle of the rising ``penalties`` to the best on the first folds, and give their outputs."""
@@ -103,7 +103,7 @@ class CrossValidation:
             return {fold: self._predict(fold, [penalties[index]]) for fold in first}
 
         def quality(index: int) -> float:
-            predicted = torch.zeros_like(self.targets)
+            predicted = torch.zeros_like(self.regressands)
             for fold, rows in outputs(index).items():
                 predicted[self._rows_of(fold)] = rows[0]
             return float(self._quality(predicted, is_judged))
@@ -120,11 +120,12 @@ class CrossValidation:
             return self._primal.predict(rows, self._gains(self._folds != fold), penalties)
         if not self._shares_gains:
             gains = self._gains(self._folds != fold)
-            return DualRidge(self._scans, self.targets, gains, self._device).predict(rows, penalties)
-        if (half := fold in self.first_half) not in self._of_half:
-            gains = self._gains(torch.isin(self._folds, torch.tensor(self.first_half)) != half)
-            self._of_half[half] = DualRidge(self._scans, self.targets, gains, self._device)
-        return self._of_half[half].predict(rows, penalties)
+            return DualRidge(self._scans, self.regressands, gains, self._device).predict(rows, penalties)
+        in_first_half = fold in self.first_half
+        if in_first_half not in self._ridge_by_half:
+            gains = self._gains(torch.isin(self._folds, torch.tensor(self.first_half)) != in_first_half)
+            self._ridge_by_half[in_first_half] = DualRidge(self._scans, self.regressands, gains, self._device)
+        return self._ridge_by_half[in_first_half].predict(rows, penalties)
 
     def _rows_of(self, fold: int) -> Tensor:
         return self._examples.per_row(self._folds == fold)

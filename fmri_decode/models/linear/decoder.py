@@ -33,8 +33,8 @@ The package uses these words:
     held out    Estimated by a fit that did not see that row's fold.
     recurring   Content whose captions repeat, as in a localiser. Other content, such as a film, is open-ended.
                 `datamodules.examples.is_open_ended` has the rule.
-    target      Something to decode for the renderer, such as pixels. `Examples.targets` are instead what the voxels
-                are regressed on: codes and meanings, side by side.
+    target      Something to decode for the renderer, such as pixels.
+    regressands What the voxels are regressed on: codes and meanings, side by side.
     moment      One time of one stimulus, which is the same for all subjects who saw it.
     rank        The share of other stimuli that the true one beats, also called rank accuracy. Chance is 0.5.
     writer      A small language model of the training captions, which are its corpus.

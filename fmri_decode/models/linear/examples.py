@@ -42,7 +42,7 @@ class Examples:
         return ends.diff(prepend=ends.new_zeros(1)).tolist()
 
     @property
-    def targets(self) -> Tensor:
+    def regressands(self) -> Tensor:
         """Join the codes and meanings, which are predicted from the voxels, as (n_shots, width + n_meanings)."""
         return torch.cat([self.codes, self.meanings], dim=1)
 
@@ -77,9 +77,9 @@ class Signals:
     shared: Tensor
 
     @classmethod
-    def of(cls, targets: Tensor, width: int, shared: Tensor | None = None) -> "Signals":
-        """Divide estimates of `Examples.targets` into their two parts."""
-        return cls(targets[:, :width], targets[:, width:], targets[:, :0] if shared is None else shared)
+    def of(cls, regressands: Tensor, width: int, shared: Tensor | None = None) -> "Signals":
+        """Divide estimates of `Examples.regressands` into their two parts."""
+        return cls(regressands[:, :width], regressands[:, width:], regressands[:, :0] if shared is None else shared)
 
     @classmethod
     def combined(cls, parts: Sequence["Signals"], combine: Callable[[list[Tensor]], Tensor]) -> "Signals":

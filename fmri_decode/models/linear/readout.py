@@ -118,7 +118,7 @@ class Readout:
         shared space.
         """
         sizes = training.sample_lengths
-        true = Signals.of(training.targets, training.codes.shape[1])
+        true = Signals.of(training.regressands, training.codes.shape[1])
         overlap = temporal.overlap(held_out.codes, training.per_row(true.codes), sizes) if is_continuous else 0
         codes = temporal.sharpened(held_out.codes, sizes, overlap)
         readout = cls(BayesianDecoder.fit(training, codes, content.space, is_direct), None, overlap)

@@ -2,8 +2,8 @@
 
     minimise |Y - X W - b|^2 + penalty sum over the voxels v of |W[v]|^2 / gain[v]^2
 
-X is the (n_rows, n_voxels) scans, and Y each row's `Examples.targets`. A voxel's gain is larger the more it varies with
-the codes, so such voxels are penalised less. `cross_validation` finds the gains and the penalty, and `voxel_ridge`
+X is the (n_rows, n_voxels) scans, and Y each row's `Examples.regressands`. A voxel's gain is larger the more it varies
+with the codes, so such voxels are penalised less. `cross_validation` finds the gains and the penalty, and `voxel_ridge`
 solves for W and b.
 """
 
@@ -40,7 +40,7 @@ class LinearMap:
     def fit(
         cls, examples: Examples, penalties: Sequence[float], reach: int, device: torch.device = CPU
     ) -> tuple["LinearMap", Tensor, float]:
-        """Regress `Examples.targets` on the voxels.
+        """Regress `Examples.regressands` on the voxels.
 
         ``penalties`` are per voxel. The shift may be up to ``reach`` scans either way. The codes decide both. Also
         returns each row's estimate from a fit without its fold, and the chosen one of the ``penalties``.
@@ -50,7 +50,9 @@ class LinearMap:
         with stage("cross-validating"):
             penalty, held_out = cross_validation.held_out([penalty * n_voxels for penalty in penalties])
         if reach:
-            shift = best_shift(held_out[:, :width], cross_validation.targets[:, :width], examples.sample_lengths, reach)
+            shift = best_shift(
+                held_out[:, :width], cross_validation.regressands[:, :width], examples.sample_lengths, reach
+            )
         if shift := round(2 * shift) / 2:
             cross_validation.shift_by(shift)
             with stage("cross-validating with the lag corrected"):
@@ -65,16 +67,16 @@ def contiguous_folds(n_rows: int) -> Tensor:
 
 
 def held_out_predictions(
-    inputs: Tensor, targets: Tensor, folds: Tensor, penalties: Sequence[float], about_fit_mean: bool = False
+    inputs: Tensor, regressands: Tensor, folds: Tensor, penalties: Sequence[float], about_fit_mean: bool = False
 ) -> Tensor:
-    """Predict each row by a ridge regression that was fitted without its fold, as (n_penalties, n_rows, n_targets).
+    """Predict each row by a ridge regression that was fitted without its fold, as (n_penalties, n_rows, n_regressands).
 
-    With ``about_fit_mean``, each prediction is given less the mean of the targets that it was fitted on.
+    With ``about_fit_mean``, each prediction is given less the mean of the regressands that it was fitted on.
     """
-    held_out = torch.zeros(len(penalties), *targets.shape)
+    held_out = torch.zeros(len(penalties), *regressands.shape)
     for fold in folds.unique():
         is_held_out = folds == fold
-        path = RidgePath([(inputs[~is_held_out], targets[~is_held_out])])
+        path = RidgePath([(inputs[~is_held_out], regressands[~is_held_out])])
         predicted = torch.stack(list(path.predict(inputs[is_held_out], penalties)))
         held_out[:, is_held_out] = predicted - path.y_mean.float() if about_fit_mean else predicted
     return held_out

@@ -69,10 +69,11 @@ class SharedSpace:
     Attributes:
         moments: (n_moments,) as `Examples.moments`, in order of time.
         responses: (n_moments, n_components), scaled by how strongly each component is shared.
-        shots: (n_moments,) indices into ``targets`` (n_shots, n_targets) and ``captions``.
+        shots: (n_moments,) indices into ``targets`` and ``captions``.
+        targets: (n_shots, n_regressands), the shots' `Examples.regressands`. Checkpoints hold them by this name.
         places: (n_places,) as `Examples.places`, with the index of each one's moment in ``place_moments``.
         shift: By how many scans the response follows the labels. ``responses`` already allow for it.
-        readout: From the shared response to `Examples.targets`, fitted under this ``penalty``.
+        readout: From the shared response to `Examples.regressands`, fitted under this ``penalty``.
     """
 
     moments: Tensor
@@ -99,10 +100,10 @@ class SharedSpace:
         if len(moments) < MIN_MOMENTS:
             return None
         indices = [positions_in(moments, examples.moments) for examples in subjects]
-        shots, targets, captions = _labels(subjects, indices, len(moments))
+        shots, regressands, captions = _labels(subjects, indices, len(moments))
         places, place_moments = torch.cat([examples.places for examples in subjects]), torch.cat(indices)
         places, place_moments = torch.stack([places, place_moments])[:, place_moments >= 0].unique(dim=1)
-        true, width = targets[shots], subjects[0].codes.shape[1]
+        true, width = regressands[shots], subjects[0].codes.shape[1]
 
         def fitted(shift: float) -> tuple[Tensor, float, Tensor]:
             """Give the shared response under a shift, with its readout's penalty and held-out codes."""
@@ -114,18 +115,18 @@ class SharedSpace:
             return responses, *_choose_penalty(responses, true[:, :width])
 
         responses, penalty, held_out = fitted(0)
-        can_be_timed = reach and len(moments) <= MAX_SCANS_PER_SHOT_FOR_SHIFT * len(targets)
+        can_be_timed = reach and len(moments) <= MAX_SCANS_PER_SHOT_FOR_SHIFT * len(regressands)
         shift = round(2 * best_shift(held_out, true[:, :width], [len(moments)], reach)) / 2 if can_be_timed else 0
         if shift:
             responses, penalty, _ = fitted(shift)
         readout = LinearMap(*RidgePath([(responses, true)]).solve(penalty), shift=0)
-        return cls(moments, responses, shots, targets, captions, places, place_moments, shift, penalty, readout)
+        return cls(moments, responses, shots, regressands, captions, places, place_moments, shift, penalty, readout)
 
     def align(self, examples: Examples, components: PrincipalComponents) -> tuple[LinearMap, Tensor, Tensor] | None:
         """Fit a subject's map from voxels to the shared response; None if they saw too little of it.
 
-        Also returns each row's shared response (n_rows, n_components) and targets (n_rows, n_targets), from a map and a
-        readout that were fitted without its fold.
+        Also returns each row's shared response (n_rows, n_components) and regressands (n_rows, n_regressands), from a
+        map and a readout that were fitted without its fold.
         """
         indices, folds = positions_in(self.moments, examples.moments), examples.per_row(examples.folds())
         is_shared = indices >= 0
@@ -141,12 +142,12 @@ class SharedSpace:
             held_out[:, folds == fold] = torch.stack(list(path.predict(scores[folds == fold], penalties)))
         best = int(torch.cosine_similarity(held_out[:, is_shared].flatten(1), true[is_shared].flatten()).argmax())
         weight, bias = RidgePath([(scores[is_shared], true[is_shared])]).solve(penalties[best])
-        targets = torch.zeros(len(scores), self.targets.shape[1])
+        regressands = torch.zeros(len(scores), self.targets.shape[1])
         for fold in folds.unique():
-            targets[folds == fold] = self._read_without(
+            regressands[folds == fold] = self._read_without(
                 indices[is_shared & (folds == fold)], held_out[best, folds == fold]
             )
-        return LinearMap(components.axes @ weight, bias, self.shift), held_out[best], targets
+        return LinearMap(components.axes @ weight, bias, self.shift), held_out[best], regressands
 
     def agreement(self, moments: Tensor, responses: Tensor) -> Tensor:
         """Give the (n,) cosines of a subject's held-out ``responses`` with the shared ones; NaN at other moments."""
@@ -181,7 +182,7 @@ class SharedSpace:
         )
 
     def _read_without(self, left_out: Tensor, responses: Tensor) -> Tensor:
-        """Decode targets from ``responses`` by a readout that has not seen the moments ``left_out``."""
+        """Decode regressands from ``responses`` by a readout that has not seen the moments ``left_out``."""
         key = left_out.unique().numpy().tobytes()
         if key not in self._readouts_without:  # viewers of one film have the same folds
             is_kept, true = ~torch.isin(torch.arange(len(self.moments)), left_out), self.targets[self.shots]
@@ -204,7 +205,7 @@ def positions_in(known: Tensor, wanted: Tensor) -> Tensor:
 def _labels(
     subjects: Sequence[Examples], indices: Sequence[Tensor], n_moments: int
 ) -> tuple[Tensor, Tensor, list[str | None]]:
-    """Collect each moment's shot, and those shots' targets and captions, from the first subject who saw it."""
+    """Collect each moment's shot, and those shots' regressands and captions, from the first subject who saw it."""
     shots, n_before = torch.full((n_moments,), -1), 0
     for examples, rows in zip(subjects, indices, strict=True):
         is_new = (rows >= 0) & (shots[rows] < 0)
@@ -212,8 +213,8 @@ def _labels(
         n_before += len(examples.lengths)
     used, shots = shots.unique(return_inverse=True)
     captions = [caption for examples in subjects for caption in examples.captions]
-    targets = torch.cat([examples.targets for examples in subjects])
-    return shots, targets[used], [captions[shot] for shot in used.tolist()]
+    regressands = torch.cat([examples.regressands for examples in subjects])
+    return shots, regressands[used], [captions[shot] for shot in used.tolist()]
 
 
 def _means_at(rows: Tensor, indices: Tensor, moments: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The evidence that a span of a run's scans is one shot, summed over all that it could show."""
+"""Compute the evidence that a span of a run's scans is one shot, summed over all that it could show."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ MIN_POSTERIOR = 1e-5
 
 
 class Spans:
-    """Scores every span of up to ``longest`` scans of one run's (n_scans, width) ``noisy`` codes.
+    """This scores every span of up to ``longest`` scans of one run's (n_scans, width) ``noisy`` codes.
 
     Attributes:
         log_evidence: (n_scans, longest, 2), by first scan, length - 1 and type, as `Durations.spans` takes it, but

@@ -45,13 +45,13 @@ class Projection:
 
     def __call__(self, scans: Tensor, space: SharedSpace | None) -> Signals:
         """Project the (n_scans, n_voxels) scans of one run, clip or trial."""
-        targets = self.weights[0] * self.direct(scans)
+        regressands = self.weights[0] * self.direct(scans)
         if space is None:
-            return Signals.of(targets, self.width)
+            return Signals.of(regressands, self.width)
         if self.to_shared is None:
-            return Signals.of(targets, self.width, torch.zeros(len(scans), space.responses.shape[1]))
+            return Signals.of(regressands, self.width, torch.zeros(len(scans), space.responses.shape[1]))
         shared = self.to_shared(scans)
-        return Signals.of(targets + self.weights[1] * space.readout(shared), self.width, shared)
+        return Signals.of(regressands + self.weights[1] * space.readout(shared), self.width, shared)
 
     def of_examples(self, examples: Examples, space: SharedSpace | None) -> Signals:
         """Project each sample of the ``examples`` by itself, and join their rows."""
@@ -136,17 +136,17 @@ def fit_subject(
 ) -> FittedSubject:
     """Fit one subject. Without ``has_other_viewers`` the shared space is their own, and serves only to find cuts."""
     width = training.codes.shape[1]
-    direct, targets, penalty = LinearMap.fit(training, settings.penalties, settings.reach, settings.device)
+    direct, regressands, penalty = LinearMap.fit(training, settings.penalties, settings.reach, settings.device)
     projection, follows_viewers = Projection(direct, width, penalty=penalty), False
-    responses = torch.zeros(len(targets), shared.responses.shape[1] if shared else 0)
+    responses = torch.zeros(len(regressands), shared.responses.shape[1] if shared else 0)
     if shared and components and (aligned := shared.align(training, components)):
         projection.to_shared, responses, through_shared = aligned
         follows_viewers = is_above_zero(shared.agreement(training.moments, responses))
         # Recurring labels are a cleaner target than other viewers' noisy responses, which then only do harm.
         if has_other_viewers and content.is_open_ended:
-            projection.weights = _stacking_weights(training, targets[:, :width], through_shared[:, :width])
-            targets = projection.weights[0] * targets + projection.weights[1] * through_shared
-    held_out = Signals.of(targets, width, responses)
+            projection.weights = _stacking_weights(training, regressands[:, :width], through_shared[:, :width])
+            regressands = projection.weights[0] * regressands + projection.weights[1] * through_shared
+    held_out = Signals.of(regressands, width, responses)
     # Only the confidence on recurring content is calibrated on validation data.
     validated = None
     if validation and not content.is_open_ended:
