@@ -11,7 +11,8 @@ def main(arguments: list[str]) -> None:
     """Score predictions, and write DIR/metrics.json and DIR/report.html."""
     options = _parser().parse_args(arguments)
 
-    from fmri_decode.evaluation.evaluate import describe, evaluate
+    from fmri_decode.evaluation.evaluate import evaluate
+    from fmri_decode.evaluation.report.terminal import describe
     from fmri_decode.store import Store
 
     audit = None
@@ -20,7 +21,7 @@ def main(arguments: list[str]) -> None:
     folder, store = options.folder, Store(options.store, options.captions)
     results = evaluate(folder, store, metric_specs(options.metrics), audit, options.rois)
     print(describe(results))
-    print(f"Wrote {folder / 'metrics.json'} and {folder / 'report.html'}")
+    print(f"\nWrote {folder / 'metrics.json'} and {folder / 'report.html'}")
 
 
 def _parser() -> Parser:

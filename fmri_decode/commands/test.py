@@ -13,7 +13,8 @@ from fmri_decode.commands.training import lightning_cli
 from fmri_decode.commands.training.predictor import Predictor
 from fmri_decode.commands.training.trained_model import TrainedModelCommand
 from fmri_decode.distributed import collectives
-from fmri_decode.evaluation.evaluate import describe, score_folder
+from fmri_decode.evaluation.report.terminal import describe
+from fmri_decode.evaluation.results import score_folder
 from fmri_decode.evaluation.scoring import complete_metrics
 
 

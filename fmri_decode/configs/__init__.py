@@ -124,6 +124,7 @@ def read_arguments(arguments: Sequence[str], verbatim: Collection[str] = ()) -> 
     data_name = None
     for layer in (*files, *single_options):
         data_name = layer.get("data", {}).pop("name", data_name)
+        _null_as_no_renderer(layer.get("model"))
     return Arguments(files[:n_methods], restated + files[n_methods:] + single_options, data_name, others)
 
 
@@ -134,6 +135,12 @@ def gather(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     if given.data_name is not None:
         config = merge(config, {"data": {"name": given.data_name}})
     return config, given.others
+
+
+def _null_as_no_renderer(model: Any) -> None:
+    """Let `renderer: null` leave the renderer out, as null does a task. It would otherwise choose the default one."""
+    if isinstance(model, dict) and "renderer" in model and model["renderer"] is None:
+        model["renderer"] = "none"
 
 
 def _single_option(option: str, text: str) -> dict[str, Any]:

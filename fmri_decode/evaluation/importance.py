@@ -1,24 +1,23 @@
 """Map the first layer's voxel weights back onto the brain, and sum them by region (SynMind's Fig. 5)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
-from matplotlib.figure import Figure
 
 from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation.regions import atlases_by_subject, read_named_atlas
 from fmri_decode.importers import flat_map
+from fmri_decode.io.files import safe_name, write_json
 from fmri_decode.predictions import ModelSummary
 from fmri_decode.store import Store, VoxelLayout
 
 # HCP's standard grayordinates, and their cortex alone, which comes first in both.
 STANDARD_GRIDS = {(91_282,), (59_412,)}
-COLOURS = "autumn"
-VIEWS = ("from the side", "from behind", "from above")
+N_STRONGEST = 10
 
 
 @dataclass
@@ -26,13 +25,33 @@ class ImportanceMap:
     """A map holds the share of the first layer's weight that each voxel of one subject has.
 
     ``values`` are per stored voxel and sum to 1. ``image`` is a NIfTI or CIFTI, where the voxels' places are known.
+    ``regions`` and ``strongest`` are tables of regions and of single voxels, the largest weight first.
     """
 
     subject: str
     values: np.ndarray
-    figure: Figure
     image: Any = None
     regions: list[dict[str, Any]] = field(default_factory=list)
+    strongest: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def files(self) -> dict[str, str]:
+        """Name the files that `save` writes, by the attribute that each holds."""
+        stem = f"importance-{safe_name(self.subject)}"
+        names = {"values": f"{stem}.npy"}
+        if self.image:
+            names["image"] = f"{stem}.nii.gz" if hasattr(self.image, "affine") else f"{stem}.dscalar.nii"
+        if self.regions:
+            names["regions"] = f"{stem}.json"
+        return names
+
+    def save(self, folder: Path) -> None:
+        """Write the weights into ``folder``, as an array and, if they are known, as an image and by region."""
+        np.save(folder / self.files["values"], self.values.astype(np.float32))
+        if self.image:
+            self.image.to_filename(folder / self.files["image"])
+        if self.regions:
+            write_json(folder / self.files["regions"], self.regions)
 
 
 def export_importance(model: ModelSummary, store: Store, rois: Sequence[str]) -> list[ImportanceMap]:
@@ -62,30 +81,24 @@ def export_importance(model: ModelSummary, store: Store, rois: Sequence[str]) ->
 
 
 def _map(subject: str, values: np.ndarray, layout: VoxelLayout, atlas: Path | None) -> ImportanceMap:
-    importance = ImportanceMap(subject, values, Figure((9, 2.8), layout="constrained"))
+    importance, region_of = ImportanceMap(subject, values), {}
     on_grid = np.full(layout.grid, np.nan, np.float32)
     on_grid.flat[layout.indices] = values
     if layout.affine is not None:
         importance.image = nib.Nifti1Image(np.nan_to_num(on_grid), layout.affine)
-        _draw_volume(importance.figure, nib.as_closest_canonical(nib.Nifti1Image(on_grid, layout.affine)))
     elif len(layout.grid) == 2:
-        _colour_bar(importance.figure, _bare(importance.figure.subplots()).imshow(on_grid, cmap=COLOURS))
         if (vertices := flat_map.to_vertices(layout, values)) is not None:
             _on_standard_cortex(importance, np.where(vertices > 0, vertices, np.nan)[flat_map.standard_vertices()])
     elif layout.grid in STANDARD_GRIDS:
-        points = flat_map.flat_points()[flat_map.standard_vertices()]
-        axes, cortex = _bare(importance.figure.subplots()), on_grid[: len(points)]
-        axes.scatter(*points.T, s=0.5, c="0.9", linewidths=0)
-        _colour_bar(importance.figure, axes.scatter(*points.T, s=1.5, c=cortex, cmap=COLOURS, linewidths=0))
-        _on_standard_cortex(importance, cortex)
-    else:
-        axes = importance.figure.subplots()
-        axes.plot(layout.indices, values, ".", markersize=2, color="firebrick")
-        axes.set(xlabel="column (the data gives no places)", ylabel="share of the weight")
+        labels, names = flat_map.standard_areas()
+        _on_standard_cortex(importance, on_grid[: len(labels)])
+        region_of = {place: _region_name(label, names) for place, label in enumerate(labels.tolist())}
     if atlas:
         labels, names, axis = read_named_atlas(atlas, layout)
         importance.regions = _regions(on_grid, labels, names)
         importance.image = importance.image if axis is None else _cifti(on_grid, axis)
+        region_of = {place: _region_name(int(labels.flat[place]), names) for place in layout.indices.tolist()}
+    importance.strongest = _strongest(values, layout, region_of)
     return importance
 
 
@@ -104,33 +117,31 @@ def _regions(values: np.ndarray, labels: np.ndarray, names: dict[int, str]) -> l
     rows = []
     for label in np.unique(labels).tolist():
         weights = values[labels == label]
-        name = names.get(label, str(label)) if label else "(no region)"
+        name = _region_name(label, names)
         relative = weights.mean() / values.mean()
         rows.append({"region": name, "voxels": len(weights), "share": weights.sum(), "relative": relative})
     return sorted(rows, key=lambda row: -row["share"])
 
 
-def _draw_volume(figure: Figure, image: Any) -> None:
-    """Draw the largest value along each axis, with the subject's right on the right."""
-    volume, sizes = image.get_fdata(), image.header.get_zooms()
-    volume = volume[tuple(slice(inside.min(), inside.max() + 1) for inside in np.isfinite(volume).nonzero())]
-    for axis, (axes, view) in enumerate(zip(figure.subplots(1, 3), VIEWS, strict=True)):
-        across, up = np.delete(sizes, axis)
-        limits = {"vmin": np.nanmin(volume), "vmax": np.nanmax(volume)}
-        projection = np.fmax.reduce(volume, axis).T
-        drawn = _bare(axes).imshow(projection, origin="lower", cmap=COLOURS, aspect=up / across, **limits)
-        axes.set_title(view, fontsize=9)
-    _colour_bar(figure, drawn)
+def _strongest(values: np.ndarray, layout: VoxelLayout, region_of: Mapping[int, str]) -> list[dict[str, Any]]:
+    """List the voxels with the largest weights. ``region_of`` names the region of a place on the flattened grid."""
+    rows = []
+    for voxel in np.argsort(-values, kind="stable")[:N_STRONGEST].tolist():
+        place = int(layout.indices[voxel])
+        index = np.unravel_index(place, layout.grid)
+        rows.append(
+            {
+                "index": list(map(int, index)),
+                "mm": None if layout.affine is None else nib.affines.apply_affine(layout.affine, index).tolist(),
+                "region": region_of.get(place),
+                "relative": values[voxel] / values.mean(),
+            }
+        )
+    return rows
 
 
-def _bare(axes: Any) -> Any:
-    axes.set_axis_off()
-    axes.set_aspect("equal")
-    return axes
-
-
-def _colour_bar(figure: Figure, drawn: Any) -> None:
-    figure.colorbar(drawn, ax=figure.axes, label="share of the weight", shrink=0.8)
+def _region_name(label: int, names: Mapping[int, str]) -> str:
+    return names.get(label, str(label)) if label else "(no region)"
 
 
 def _cifti(values: np.ndarray, axis: Any) -> nib.Cifti2Image:

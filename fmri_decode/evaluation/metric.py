@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +14,7 @@ from torchmetrics.utilities import dim_zero_cat
 
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation import statistics
-from fmri_decode.evaluation.pair import Item, Pair, Reference
+from fmri_decode.evaluation.pair import Item, Pair, Reference, Shown
 from fmri_decode.store import content_key
 
 SHUFFLED = "shuffled pairing"
@@ -46,10 +46,12 @@ class Definition:
     lower_is_better: bool = False
     formula: str = "ratio"
     baseline: str = ""
-    checks_confidence: bool = False
-    """If true, each item's value is kept, to be shown beside the confidence that it was decoded with."""
     is_rate: bool = False
     """If true, the score is a share between 0 and 1, whose interval must allow for outcomes that were not seen."""
+    title: str = field(default="", kw_only=True)
+    """This is the score's name in the report. By default the report shows its key."""
+    needs_sentences: bool = field(default=False, kw_only=True)
+    """If true, the score is not shown where the true captions are mere labels, such as `face`."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,22 @@ class Measure:
     shuffled_by: str = SHUFFLED
 
 
+@dataclass(frozen=True)
+class Ranking:
+    """A ranking says where a shot's true stimulus came among ``n_candidates``: behind ``n_better``, with ``n_tied``.
+
+    ``accuracy`` is its rank accuracy. ``likeliest`` has a shot that showed each of the best candidates, the best first.
+    """
+
+    n_better: int
+    n_tied: int
+    n_candidates: int
+    accuracy: float
+    likeliest: Sequence[Shown]
+    of_captions: bool
+    """Whether the candidates are captions, and not pictures."""
+
+
 def number_of(name: str) -> int:
     """Hash the name of a unit or owner to an integer that float64 holds exactly."""
     return content_key(name.encode()) % 2**52
@@ -100,8 +118,8 @@ class Metric(torchmetrics.Metric):
         self.model: str | None = None
         """`measure` sets this to name the weights that it used."""
         self.not_computed: dict[str, str] = {}
-        self.item_values: dict[int, float] = {}
-        """This has each item's value, by its `id`, under the first score that `Definition.checks_confidence`."""
+        self.rankings: dict[int, Ranking] = {}
+        """A metric that ranks candidates keeps each shot's ranking here, by the shot's `id`, for the report."""
         self._shuffled_by: dict[str, str] = {}
         # Each row of a state starts with its owner. Those of `rows` go on with their unit and what is resampled.
         for name, state in itertools.product(definitions, ("rows", "floors", "nulls")):
@@ -159,8 +177,6 @@ class Metric(torchmetrics.Metric):
         for state, values in states.items():
             getattr(self, f"{state}_{measure.name}").append(torch.tensor(np.array(values), device=self.device))
         self._shuffled_by[measure.name] = measure.shuffled_by
-        if self.definitions[measure.name].checks_confidence:
-            self.item_values = dict(zip(map(id, measure.items), rows[:, 0].tolist(), strict=True)) | self.item_values
 
     def _summary(self, name: str, owners: Collection[str] | None) -> dict[str, Any] | None:
         if not len(getattr(self, f"rows_{name}")) or not len(rows := self._state(f"rows_{name}", owners)):
@@ -191,6 +207,8 @@ class Metric(torchmetrics.Metric):
             "floors": floors,
             **({} if np.isnan(null_sums).any() else statistics.against_null(value, formula(null_sums))),
             "lower_is_better": definition.lower_is_better,
+            "title": definition.title or name,
+            "needs_sentences": definition.needs_sentences,
             "protocol": definition.protocol,
             "model": self.model_of(name),
         }

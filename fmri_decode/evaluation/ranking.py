@@ -7,7 +7,7 @@ from torch.nn.functional import normalize, pad
 from fmri_decode.evaluation.metric import N_NULL_DRAWS
 from fmri_decode.models.onednn import linear
 
-CANDIDATES_PER_PASS = 512
+CANDIDATES_PER_PASS = SPANS_PER_PASS = 512
 TIE = 1e-6
 
 
@@ -62,6 +62,18 @@ def rival_counts(
             better[draw] += (margins > TIE).sum(dim=1)
             tied[draw] += (margins.abs() <= TIE).sum(dim=1)
     return better, tied - 1
+
+
+def likeliest(decoded: Tensor, firsts: Tensor, lengths: Tensor, candidates: Tensor, count: int) -> Tensor:
+    """Give the (n_spans, count) indices of the best candidates for each span, which starts at its row in ``firsts``.
+
+    The other arguments are as for `rival_counts`.
+    """
+    directions, best = normalize(candidates), []
+    for spans in torch.stack([firsts, firsts + lengths], dim=1).split(SPANS_PER_PASS):
+        means = torch.stack([decoded[first:end].mean(dim=0) for first, end in spans.tolist()])
+        best.append(linear(means, directions).topk(min(count, len(candidates))).indices)
+    return torch.cat(best)
 
 
 def rank_accuracy(better: Tensor, tied: Tensor, n_candidates: int) -> Tensor:

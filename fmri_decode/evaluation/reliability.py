@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fmri_decode.evaluation.metric import Ranking
 from fmri_decode.evaluation.pair import Pair, Shown
 from fmri_decode.io.text import content_words, words
 from fmri_decode.predictions import MIN_WORD_SUPPORT
@@ -14,11 +15,11 @@ THIRDS = ("least confident third", "middle third", "most confident third")
 
 
 def reliability(
-    pairs: Sequence[Pair], pixcorr: Mapping[str, float], ranks: Mapping[int, float]
+    pairs: Sequence[Pair], pixcorr: Mapping[str, float], ranks: Mapping[int, Ranking]
 ) -> list[dict[str, Any]]:
     """Give a row for each group of true shots or trials, by what was decoded for them.
 
-    ``pixcorr`` is by owner, and ``ranks`` has rank accuracies by the `id` of the shot.
+    ``pixcorr`` is by owner, and ``ranks`` is by the `id` of the shot.
     """
     shots = [shot for pair in pairs for shot in pair.shots if shot.confidence is not None]
     order = np.argsort([shot.confidence or 0 for shot in shots], kind="stable")
@@ -45,13 +46,15 @@ def word_reliability(pairs: Sequence[Pair]) -> list[dict[str, Any]]:
     return [{"group": group, "n": len(right), "right": fmean(right)} for group, right in outcomes.items() if right]
 
 
-def _row(name: str, shots: Sequence[Shown], pixcorr: Mapping[str, float], ranks: Mapping[int, float]) -> dict[str, Any]:
+def _row(
+    name: str, shots: Sequence[Shown], pixcorr: Mapping[str, float], ranks: Mapping[int, Ranking]
+) -> dict[str, Any]:
     columns: dict[str, Sequence[float]] = {
         "confidence": [shot.confidence or 0 for shot in shots],
         "captions_right": [
             words(s.caption) == words(s.references[0]) for s in shots if s.references and s.caption is not None
         ],
-        "rank_accuracy": [ranks[id(shot)] for shot in shots if id(shot) in ranks],
+        "rank_accuracy": [ranks[id(shot)].accuracy for shot in shots if id(shot) in ranks],
         "pixcorr": [pixcorr[shot.owner] for shot in shots if shot.owner in pixcorr],
     }
     return {"group": name, "n": len(shots)} | {

@@ -12,9 +12,9 @@ import torch
 from fmri_decode import registry
 from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation import statistics
-from fmri_decode.evaluation.metric import Metric, number_of
+from fmri_decode.evaluation.metric import Metric, Ranking, number_of
 from fmri_decode.evaluation.pair import Pair, Reference
-from fmri_decode.io.progress import stage
+from fmri_decode.io.progress import steps
 
 Score = dict[str, Any]
 
@@ -31,14 +31,14 @@ class Scores:
     """This holds all that the metrics gave for a set of pairs.
 
     Each mapping is by score, and ``subjects`` first by subject. ``not_applicable`` names whole metrics. ``of_pairs``
-    has each prediction's own value by `Pair.key`, and ``units`` what paired tests need. ``of_items`` is as
-    `Metric.item_values`.
+    has each prediction's own value by `Pair.key`, and ``units`` what paired tests need. ``rankings`` is as
+    `Metric.rankings`.
     """
 
     overall: dict[str, Score] = field(default_factory=dict)
     subjects: dict[str, dict[str, Score]] = field(default_factory=dict)
     folds: list[dict[str, Score]] = field(default_factory=list)
-    of_items: dict[int, float] = field(default_factory=dict)
+    rankings: dict[int, Ranking] = field(default_factory=dict)
     not_computed: dict[str, str] = field(default_factory=dict)
     not_applicable: list[str] = field(default_factory=list)
     of_pairs: dict[str, dict[str, float]] = field(default_factory=dict)
@@ -67,8 +67,8 @@ def score_pairs(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded
     subjects = _by_subject(pairs)
     scores = Scores(subjects={subject: {} for subject in subjects}, folds=[{} for _ in folds])
     owners = {number_of(pair.key): pair.key for pair in pairs}
-    for spec in specs:
-        with located(f"the metric {spec['name']}"), stage(f"scoring {spec['name']}"):
+    for spec in steps(specs, "metric"):
+        with located(f"the metric {spec['name']}"):
             metric: Metric = registry.build("metric", spec).to("cuda" if torch.cuda.is_available() else "cpu")
             if twice := metric.definitions.keys() & (scores.overall.keys() | scores.not_computed.keys()):
                 raise UserError(f"its score {min(twice)} is given by an earlier metric too. Name only one of them.")
@@ -82,7 +82,7 @@ def score_pairs(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded
         scores.overall |= overall
         if spec != registry.complete("metric", spec["name"]):
             scores.changed_protocols += list(overall)
-        scores.of_items = metric.item_values | scores.of_items
+        scores.rankings = metric.rankings | scores.rankings
         for subject, subject_pairs in subjects.items():
             scores.subjects[subject] |= metric.scores_of([pair.key for pair in subject_pairs])
         for fold, fold_scores in zip(folds, scores.folds, strict=True):

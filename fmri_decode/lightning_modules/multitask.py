@@ -202,7 +202,7 @@ class MultiTask(DecodingModel, FusedClipping):
                 "that does, or pass --model.renderer none."
             )
         if renderer.needs_training_pictures and not self.trainer.datamodule.provenance.picture_size:  # type: ignore[attr-defined]
-            return  # it will show caption cards, and load nothing
+            return  # it will draw nothing, and load nothing
         try:
             collectives.on_first(lambda: list(map(availability.bytes_to_download, rendering_models(self.specs))))
         except UserError as error:

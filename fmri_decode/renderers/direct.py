@@ -12,7 +12,7 @@ from fmri_decode.renderers.renderer import RenderContext, StillRenderer
 
 
 class DirectRenderer(StillRenderer):
-    """Show the decoded pixels or VAE latent at the training pictures' size, or caption cards if there were none.
+    """Show the decoded pixels or VAE latent at the training pictures' size. Without any it writes nothing.
 
     Args:
         target: A name under `model.targets`, whose embedder is `pixels` or `vae`.
@@ -24,7 +24,7 @@ class DirectRenderer(StillRenderer):
     def __init__(self, context: RenderContext, *, target: str = "pixels") -> None:
         super().__init__(context)
         self._target, self._size = target, context.provenance.picture_size
-        self._embedder = context.embedders.get(target)
+        self._embedder, self.draws = context.embedders.get(target), bool(self._size)
         if self._size and not isinstance(self._embedder, Drawable):
             raise UserError(
                 f"the model has no `pixels` or `vae` target named {target!r} to draw. Its targets are "

@@ -21,7 +21,7 @@ TIE_BREAK = 1e-3
 
 
 class GalleryRenderer(StillRenderer):
-    """Show the nearest training picture, marked as retrieved, or caption cards if training had no pictures."""
+    """Show the nearest training picture, marked as retrieved. Without training pictures it writes nothing."""
 
     origin = "retrieved"
     needs_training_pictures = True
@@ -30,6 +30,7 @@ class GalleryRenderer(StillRenderer):
         super().__init__(context)
         self._context = context
         self._store = _open_gallery(context)
+        self.draws = self._store is not None
         self._tables: dict[Embedder, tuple[np.ndarray, np.ndarray]] = {}
         self._text = next((e for e in context.embedders.values() if e.modality == "text"), TextEmbedder())
         if self._store:

@@ -38,9 +38,10 @@ class Renderer:
     """This is the base of the plug-in kind `renderer`, which is constructed with a `RenderContext`."""
 
     batch_size = 1
-    draws: ClassVar[bool] = True
+    draws = True
+    """If false, `predict` writes no video or picture."""
     needs_training_pictures: ClassVar[bool] = False
-    """If true, it has only caption cards to show if training had no pictures."""
+    """If true, it has nothing to show if training had no pictures."""
 
     @classmethod
     def needed_targets(cls, options: Mapping[str, Any]) -> list[str]:

@@ -29,6 +29,8 @@ class FolderWriter:
     def __init__(self, folder: Path, renderer: Renderer | None, marks: Mapping[Key, dict[str, Any]]) -> None:
         self._folder, self._marks = folder, marks
         self._renderer = renderer if renderer and renderer.draws else None
+        if renderer and renderer.needs_training_pictures and not renderer.draws:
+            log.info("Training had no pictures, so none are drawn. --model.renderer cards shows the captions as text.")
         counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
         self._numbers = {key: next(counters[key[0]]) for key in marks}
         self.done = collectives.on_first(lambda: set(self._lines()))

@@ -26,9 +26,10 @@ from fmri_decode.distributed.launch import working_alone
 from fmri_decode.distributed.strategies import connect_for_separate_work
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.compare import as_text, compare
-from fmri_decode.evaluation.evaluate import describe, evaluate
+from fmri_decode.evaluation.evaluate import evaluate
 from fmri_decode.evaluation.folds import REGIONS, FoldFiles, join_folds
 from fmri_decode.evaluation.regions import region_voxels
+from fmri_decode.evaluation.report.terminal import describe
 from fmri_decode.evaluation.scoring import complete_metrics
 from fmri_decode.importers.folds import FoldPlan, plan_folds, write_fold
 from fmri_decode.inference.model_config import complete_plug_ins
@@ -114,12 +115,12 @@ def _report(analysis: "_Analysis", out: Path, regions: Mapping[str, Path]) -> No
     """Join and score the folds of all voxels, and those in each region's folder."""
     analysis.join(out, None)
     if pooled := analysis.score_pooled(out):
-        print(f"\nViewers pooled: {describe(pooled)}")
+        print(f"\nVIEWERS POOLED\n{describe(pooled)}")
     for region, folder in regions.items():
         analysis.join(folder, region)
         analysis.score_pooled(folder)
         evaluate(folder, analysis.store, analysis.metrics)
-    print(f"\nEach subject alone: {describe(evaluate(out, analysis.store, analysis.metrics))}")
+    print(f"\nEACH SUBJECT ALONE\n{describe(evaluate(out, analysis.store, analysis.metrics))}")
     if regions:
         table = as_text(compare([out, *regions.values()], ["(all voxels)", *regions], None), "markdown")
         (out / "regions.md").write_text(f"{table}\n", encoding="utf-8")
@@ -222,7 +223,7 @@ def _with_recipe(store: Store, options: Sequence[str]) -> tuple[Kind, list[str]]
         options = ["--config", RECIPES[kind], *options]
         config, _ = configs.gather(options)
     renderer = complete_plug_ins(config["model"])["renderer"]["name"]
-    # Without pictures these would show caption cards, which take longer to write than the fit takes.
+    # Without pictures these draw nothing, which every fold would otherwise announce.
     if not len(store.picture_keys) and registry.lookup("renderer", renderer).needs_training_pictures:
         options = [*options, "--model.renderer", "none"]
     return kind, list(options)

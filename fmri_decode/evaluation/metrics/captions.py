@@ -36,8 +36,10 @@ class CaptionMetrics(Metric):
         )
         super().__init__(
             {
-                "caption_accuracy": Rate(accuracy, baseline=CONSTANT),
-                "caption_similarity": Definition(similarity, baseline=CONSTANT),
+                "caption_accuracy": Rate(accuracy, baseline=CONSTANT, title="Naming accuracy"),
+                "caption_similarity": Definition(
+                    similarity, baseline=CONSTANT, title="Similarity of the captions' meaning"
+                ),
             }
         )
         self._vectors = _CaptionVectors(embedder)
@@ -95,7 +97,7 @@ class ClipTextMetric(Metric):
         embedder: EmbedderSpec = {"name": "open_clip_text", "model": "timm/vit_base_patch32_clip_224.openai"},  # noqa: B006
     ) -> None:
         protocol = "cosine of the decoded and the first true caption under CLIP, mean over shots that are not blank"
-        super().__init__({"clip_text": Definition(protocol)})
+        super().__init__({"clip_text": Definition(protocol, title="CLIP similarity of the captions")})
         self._vectors = _CaptionVectors(embedder)
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:

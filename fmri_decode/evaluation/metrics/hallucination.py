@@ -26,7 +26,13 @@ class ChairMetrics(Metric):
             "chair_s": "share of captions with such a false mention",
             "chair_missed": "share of the true objects that the captions do not mention",
         }
-        super().__init__({name: Rate(text, lower_is_better=True) for name, text in protocols.items()})
+        titles = ["Invented objects, by mention (CHAIR)", "Captions that invent an object (CHAIR)", "Objects not named"]
+        super().__init__(
+            {
+                name: Rate(text, lower_is_better=True, title=title, needs_sentences=True)
+                for (name, text), title in zip(protocols.items(), titles, strict=True)
+            }
+        )
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
         shots = captioned(pairs)
@@ -66,9 +72,17 @@ class ObjectMetrics(Metric):
         how = f"at a confidence above {threshold}, pooled over pictures; of a clip, in its middle frame"
         super().__init__(
             {
-                "objects_invented": Rate(f"share of detected classes that the true picture lacks, {how}", True),
-                "objects_missed": Rate(f"share of the true picture's classes that are not detected, {how}", True),
-                "object_f1": Rate(f"F1 of the two sets of classes, {how}"),
+                "objects_invented": Rate(
+                    f"share of detected classes that the true picture lacks, {how}",
+                    True,
+                    title="Objects invented in the pictures",
+                ),
+                "objects_missed": Rate(
+                    f"share of the true picture's classes that are not detected, {how}",
+                    True,
+                    title="Objects missing from the pictures",
+                ),
+                "object_f1": Rate(f"F1 of the two sets of classes, {how}", title="F1 of the pictures' objects"),
             }
         )
         self._source, self._threshold = (model, revision), threshold

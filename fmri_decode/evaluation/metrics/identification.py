@@ -11,14 +11,22 @@ from torch import Tensor
 
 from fmri_decode import registry
 from fmri_decode.errors import UserError
-from fmri_decode.evaluation.metric import Measure, Metric, NotComputed, Rate, obtaining
+from fmri_decode.evaluation.metric import Measure, Metric, NotComputed, Ranking, Rate, obtaining
 from fmri_decode.evaluation.pair import Pair, Reference, Shown
-from fmri_decode.evaluation.ranking import circularly_shifted, permuted, rank_accuracy, rival_counts, top_k_accuracy
+from fmri_decode.evaluation.ranking import (
+    circularly_shifted,
+    likeliest,
+    permuted,
+    rank_accuracy,
+    rival_counts,
+    top_k_accuracy,
+)
 from fmri_decode.pretrained.embedders import Embedder, preferred_target
 
 BATCH_SIZE = 32
 MAX_VALUES = 1 << 28
 MIN_STRETCHES = 4
+N_LIKELIEST = 5
 TIME_SHIFTS, PERMUTATIONS = "circular time shifts", "permuted trials"
 
 
@@ -52,14 +60,15 @@ class IdentificationMetrics(Metric):
         how = "among the subject's distinct test stimuli of the fold, by cosine about the training mean"
         stretches = f"among the fold's stretches of {stretch_seconds:g} s or more, by cosine about the training mean"
         definitions = {}
-        for prefix, among in (("", how), ("stretch_", stretches)):
+        for prefix, among, of in (("", how, ""), ("stretch_", stretches, f" of {stretch_seconds:g} s stretches")):
             rank = f"share of the others that the true one beats, {among}; ties count half"
-            definitions[f"{prefix}rank_accuracy"] = Rate(rank, baseline="chance", checks_confidence=not prefix)
+            definitions[f"{prefix}rank_accuracy"] = Rate(rank, baseline="chance", title=f"Rank accuracy{of}")
             for k in top_k:
                 top = f"the true one is in the best {k} {among}"
-                definitions[f"{prefix}top{k}_accuracy"] = Rate(top, baseline="chance")
+                definitions[f"{prefix}top{k}_accuracy"] = Rate(top, baseline="chance", title=f"Top-{k} accuracy{of}")
         written = f"rank accuracy of the written captions, embedded again, {how}"
-        super().__init__(definitions | {"caption_rank_accuracy": Rate(written, baseline="chance")})
+        definitions["caption_rank_accuracy"] = Rate(written, baseline="chance", title="Rank accuracy of the captions")
+        super().__init__(definitions)
         self._target, self._top_k, self._stretch_seconds = target, top_k, stretch_seconds
         self._embedders: dict[str, Embedder] = {}
         self._embedded: dict[tuple[str, Hashable], Tensor] = {}
@@ -75,6 +84,7 @@ class IdentificationMetrics(Metric):
         if len(decoded) != sum(pair.n_scans for pair in pairs):
             raise NotComputed("the decoded embeddings have other scans than the store. Run `predict` again.")
         tr = pairs[0].tr
+        self._keep_rankings(decoded, shots, of_captions=embedder.modality == "text")
         yield from self._measures("", decoded, shots, tr, self._top_k)
         if stretches := self._stretches(shots, tr):
             yield from self._measures("stretch_", decoded, stretches, tr, self._top_k)
@@ -154,6 +164,18 @@ class IdentificationMetrics(Metric):
             real, *shifted = values.numpy()
             baseline, method = np.full(len(real), chance), TIME_SHIFTS if tr else PERMUTATIONS
             yield Measure(f"{prefix}{name}_accuracy", spans.items, real, shifted, baseline, method)
+
+    def _keep_rankings(self, decoded: Tensor, shots: _Spans, of_captions: bool) -> None:
+        """Note where each shot's own stimulus ranks, and which candidates come first."""
+        n_candidates = len(shots.candidates)
+        (better,), (tied,) = rival_counts(decoded, shots.firsts[None], shots.lengths, shots.candidates, shots.answers)
+        accuracies = rank_accuracy(better, tied, n_candidates).tolist()
+        best = likeliest(decoded, shots.firsts, shots.lengths, shots.candidates, N_LIKELIEST).tolist()
+        shot_showing = dict(zip(shots.answers.tolist(), shots.items, strict=True))
+        for index, shot in enumerate(shots.items):
+            leaders = [shot_showing[candidate] for candidate in best[index]]
+            counts = int(better[index]), int(tied[index]), n_candidates
+            self.rankings[id(shot)] = Ranking(*counts, accuracies[index], leaders, of_captions)
 
     def _embed(self, target: str, keys: Sequence[Any], content_of: Callable[[Any], Any]) -> Tensor:
         """Give the (len(keys), n_values) embeddings of captions or pictures, each computed once for all subjects."""

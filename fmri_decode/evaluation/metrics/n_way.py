@@ -42,6 +42,7 @@ class _NWayMetrics(Metric):
                     f"exact probability that {which} ranks in the top {top_k} against {n - 1} other classes, "
                     f"{self.over}; chance {chance:.3f}",
                     baseline="chance",
+                    title=f"{n}-way top-{top_k} accuracy by {self.prefix}{', strict' * (n_true == 1)}",
                 )
         super().__init__(definitions)
         self._source, self._forms, self._top_k = (model, revision), forms, top_k

@@ -37,10 +37,13 @@ class _NetworkMetric(Metric):
 
     def __init__(self, *, weights: str | None = None) -> None:
         protocol = (DISTANCE if self.is_distance else TWO_WAY) + "; resized as in MindEye2, mean over pictures"
+        title = "Distance in {}" if self.is_distance else "Two-way identification in {}"
         options: dict[str, Any] = {"lower_is_better": True} if self.is_distance else {"baseline": "chance"}
         super().__init__(
             {
-                name: Definition(protocol.format(layer), is_rate=not self.is_distance, **options)
+                name: Definition(
+                    protocol.format(layer), is_rate=not self.is_distance, title=title.format(layer), **options
+                )
                 for name, layer in self.layers.items()
             }
         )

@@ -16,7 +16,7 @@ from fmri_decode.evaluation import coco_captions as coco
 from fmri_decode.evaluation.metric import Definition, Measure, Metric, NotComputed
 from fmri_decode.evaluation.pair import Pair, Reference, Shown, captioned, shuffles
 
-_Definition = partial(Definition, baseline="always the commonest true caption")
+_Definition = partial(Definition, baseline="always the commonest true caption", needs_sentences=True)
 References = Sequence[Sequence[coco.Tokens]]
 
 
@@ -47,10 +47,15 @@ class NgramMetrics(_CocoMetric):
     def __init__(self) -> None:
         bleu = "COCO's corpus BLEU-{}, with the brevity penalty of the closest reference, times 100"
         super().__init__(
-            {f"bleu{n}": _Definition(bleu.format(n), formula=f"bleu{n}") for n in range(1, coco.MAX_N + 1)}
+            {
+                f"bleu{n}": _Definition(bleu.format(n), formula=f"bleu{n}", title=f"BLEU-{n}")
+                for n in range(1, coco.MAX_N + 1)
+            }
             | {
-                "rouge_l": _Definition("COCO's ROUGE-L with beta 1.2, mean over captions, times 100"),
-                "cider": _Definition("COCO's CIDEr-D, with word rarity from the subject's references, times 100"),
+                "rouge_l": _Definition("COCO's ROUGE-L with beta 1.2, mean over captions, times 100", title="ROUGE-L"),
+                "cider": _Definition(
+                    "COCO's CIDEr-D, with word rarity from the subject's references, times 100", title="CIDEr"
+                ),
             }
         )
 
@@ -67,7 +72,7 @@ class MeteorMetric(_CocoMetric):
 
     def __init__(self) -> None:
         protocol = "COCO's corpus METEOR 1.5, times 100; its interval is that of the captions' mean, moved onto it"
-        super().__init__({"meteor": _Definition(protocol)})
+        super().__init__({"meteor": _Definition(protocol, title="METEOR")})
 
     def rows(self, captions: Sequence[coco.Tokens], references: References) -> dict[str, Any]:
         corpus, by_caption = _run_java(_java_module("meteor").Meteor, captions, references)
@@ -78,7 +83,7 @@ class SpiceMetric(_CocoMetric):
     """Compute SPICE. It needs Java 8 to 13, Stanford CoreNLP, and `pip install ".[coco]"` in a clone."""
 
     def __init__(self) -> None:
-        super().__init__({"spice": _Definition("COCO's SPICE, mean over captions, times 100")})
+        super().__init__({"spice": _Definition("COCO's SPICE, mean over captions, times 100", title="SPICE")})
 
     def rows(self, captions: Sequence[coco.Tokens], references: References) -> dict[str, Any]:
         module = _java_module("spice")

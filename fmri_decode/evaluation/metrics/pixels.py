@@ -19,6 +19,12 @@ SIDE = 425
 MAX_TRAINING_PICTURES = 2000
 SHUFFLE_BUDGET = 120
 OVER_FRAMES = f"mean over a clip's frames ({MAX_CLIP_FRAMES} at most, evenly spaced) and then over clips"
+TITLES = {
+    "pixcorr": "Correlation of the pixels",
+    "ssim": "Structural similarity of the pictures (SSIM)",
+    "frame_ssim": "Structural similarity of the frames (SSIM)",
+    "frame_psnr": "Peak signal-to-noise ratio of the frames",
+}
 
 
 class PixelMetrics(Metric):
@@ -37,7 +43,9 @@ class PixelMetrics(Metric):
             "pixcorr": f"Pearson's r of all RGB values, {size}",
             "ssim": f"2-D SSIM in grey with a Gaussian window of sigma 1.5, {size}",
         }
-        super().__init__({name: Definition(text, baseline="flat grey") for name, text in protocols.items()})
+        super().__init__(
+            {name: Definition(text, baseline="flat grey", title=TITLES[name]) for name, text in protocols.items()}
+        )
         self._mindeye2 = mindeye2
         self._constant: Tensor | None = None
 
@@ -106,7 +114,10 @@ def _frame_definitions(size: str) -> dict[str, Definition]:
         "frame_ssim": f"SSIM of each RGB channel at {size} pixels, uniform 7 x 7 window, as in MindVideo and GLFA",
         "frame_psnr": f"PSNR in dB at {size} pixels, at most 100 a frame",
     }
-    return {name: Definition(f"{text}, {OVER_FRAMES}", baseline="flat grey") for name, text in protocols.items()}
+    return {
+        name: Definition(f"{text}, {OVER_FRAMES}", baseline="flat grey", title=TITLES[name])
+        for name, text in protocols.items()
+    }
 
 
 def _stacked(frames: Sequence[Image.Image], size: tuple[int, int]) -> Tensor:

@@ -30,8 +30,16 @@ class RetrievalMetrics(Metric):
         how = f"among {ways} of the subject's (all, if fewer), by cosine; exact over all draws"
         super().__init__(
             {
-                "image_retrieval": Rate(f"a true embedding finds its decoded one {how}", baseline="chance"),
-                "brain_retrieval": Rate(f"a decoded embedding finds its true one {how}", baseline="chance"),
+                "image_retrieval": Rate(
+                    f"a true embedding finds its decoded one {how}",
+                    baseline="chance",
+                    title="Retrieval of the scans from the stimulus",
+                ),
+                "brain_retrieval": Rate(
+                    f"a decoded embedding finds its true one {how}",
+                    baseline="chance",
+                    title="Retrieval of the stimulus from the scans",
+                ),
             }
         )
         self._target, self._ways = target, ways

@@ -20,9 +20,20 @@ PROTOCOLS = {
     "segmentation_ari": "adjusted Rand index of the scans' shots, mean over runs",
     "segmentation_nmi": "normalised mutual information (arithmetic mean) of the scans' shots, mean over runs",
 }
+TITLES = {
+    "boundary_f1": "F1 of the cuts between shots",
+    "boundary_f1_exact": "F1 of the cuts, to the very scan",
+    "segmentation_acc": "Share of scans in the right shot",
+    "segmentation_ari": "Agreement of the shots (adjusted Rand index)",
+    "segmentation_nmi": "Agreement of the shots (mutual information)",
+}
 AT_SPLICES = {
-    "cuts_on_changes": Rate("share of splices between different content that are cut at the very scan"),
-    "false_cuts_on_decoys": Rate("share of splices within the same content that are cut", lower_is_better=True),
+    "cuts_on_changes": Rate(
+        "share of splices between different content that are cut at the very scan", title="Real changes that are cut"
+    ),
+    "false_cuts_on_decoys": Rate(
+        "share of splices within the same content that are cut", lower_is_better=True, title="Decoys that are cut"
+    ),
 }
 MAX_PHASES = 4
 
@@ -32,7 +43,9 @@ class ShotMetrics(Metric):
 
     def __init__(self) -> None:
         definitions = {
-            name: Definition(text, baseline="the best fixed rhythm", is_rate=name != "segmentation_ari")
+            name: Definition(
+                text, baseline="the best fixed rhythm", is_rate=name != "segmentation_ari", title=TITLES[name]
+            )
             for name, text in PROTOCOLS.items()
         }
         super().__init__(definitions | AT_SPLICES)

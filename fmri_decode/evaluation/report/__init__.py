@@ -1,0 +1,1 @@
+"""This package presents an evaluation: as `report.html`, and as text for the terminal."""

@@ -1,0 +1,92 @@
+"""Write `report.html`, which needs no network, and the files that it shows."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fmri_decode.evaluation.importance import ImportanceMap
+from fmri_decode.evaluation.pages import render_page
+from fmri_decode.evaluation.pairing import Match
+from fmri_decode.evaluation.report import media
+from fmri_decode.evaluation.report.answer import answer
+from fmri_decode.evaluation.report.brain import draw_weights
+from fmri_decode.evaluation.report.comparisons import Axis, comparisons, natural, overall_scores, scores_of
+from fmri_decode.evaluation.report.confusion import lay_out
+from fmri_decode.evaluation.report.examples import Examples, choose_examples
+from fmri_decode.evaluation.report.scores import number, sort_scores
+from fmri_decode.evaluation.report.side_by_side import write_grid
+from fmri_decode.evaluation.report.timeline import OUTCOMES, Judge, timeline_of
+from fmri_decode.evaluation.results import Evaluation
+from fmri_decode.evaluation.statistics import MIN_UNITS
+from fmri_decode.io.text import TOKEN
+from fmri_decode.predictions import MIN_WORD_SUPPORT, POOLED, ModelSummary
+from fmri_decode.store import Store
+
+HELPERS = {
+    "Axis": Axis,
+    "scores_of": scores_of,
+    "number": number,
+    "true_picture": media.true_picture,
+    "candidate_picture": partial(media.true_picture, side=media.CANDIDATE_SIDE),
+    "decoded_picture": media.decoded_picture,
+    "min_units": MIN_UNITS,
+    "min_word_support": MIN_WORD_SUPPORT,
+}
+
+
+def write_report(
+    folder: Path,
+    store: Store,
+    evaluation: Evaluation,
+    model: ModelSummary,
+    maps: Sequence[ImportanceMap],
+    related: Mapping[str, Path],
+) -> None:
+    """Write the report into ``folder``. ``related`` has the evaluated folders inside it, by their titles."""
+    results = evaluation.results
+    scores, seen = sort_scores(results["overall"], results["tested"]), results["seen_in_training"]
+    pooled = overall_scores(folder / POOLED) if folder / POOLED in related.values() else None
+    examples = choose_examples(evaluation.matches, results, scores.leading, evaluation.scores.of_pairs)
+    scored = {id(shot) for pair in evaluation.pairs for shot in pair.shots}
+    judge = Judge(bool(results["confusion"]), evaluation.scores.rankings, scored)
+    if results["kind"] == "trials" and (pictured := [match for match in examples.at_random if match.media]):
+        write_grid(pictured, folder / "grid.png")
+    render_page(
+        "report/page.html.jinja",
+        folder / "report.html",
+        **HELPERS,
+        with_support=_with_support,
+        results=results,
+        scores=scores,
+        seen_scores=seen and sort_scores(seen["overall"], results["tested"]),
+        answer=answer(results, scores, pooled),
+        shows_words=bool(results["by_word_support"]) and not results["tested"]["captions_are_labels"],
+        comparisons=comparisons(results, related, folder),
+        confusion=lay_out(results["confusion"]) if results["confusion"] else None,
+        examples=examples,
+        runs=_runs(examples, judge, folder) if results["kind"] == "runs" else {},
+        judge=judge,
+        outcomes=OUTCOMES[judge.rule],
+        ranking_of=lambda shot: judge.rankings.get(id(shot)),
+        is_scored=lambda shot: id(shot) in scored,
+        loss_weights=model.loss_weights,
+        maps=[(m, draw_weights(m, store)) for m in sorted(maps, key=lambda m: natural(m.subject))],
+    )
+
+
+def _runs(examples: Examples, judge: Judge, folder: Path) -> dict[str, dict[str, Any]]:
+    """Give the timeline and the video of each example by its `Pair.key`, and write the videos."""
+    chosen: dict[str, Match] = {m.pair.key: m for m in (*examples.at_random, *examples.best, *examples.worst)}
+    runs = {}
+    for count, (key, match) in enumerate(chosen.items(), 1):
+        timeline = timeline_of(match, judge)
+        video = media.write_example_video(match, timeline, folder / f"side-by-side-{count}.mp4")
+        runs[key] = {"timeline": timeline, "video": video}
+    return runs
+
+
+def _with_support(caption: str, word_support: Mapping[str, float]) -> list[tuple[str, float | None]]:
+    """Divide a caption into its words and what lies between them, each with its support if it has one."""
+    return [(part, word_support.get(part.lower())) for part in re.split(f"({TOKEN.pattern})", caption)]

@@ -1,0 +1,153 @@
+"""Score a folder of predictions against a store, and collect all that goes into the scores' file."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fmri_decode import registry
+from fmri_decode.errors import UserError, located
+from fmri_decode.evaluation.audit import near_duplicates
+from fmri_decode.evaluation.folds import read_folds
+from fmri_decode.evaluation.outcomes import confusion, rank_distribution
+from fmri_decode.evaluation.pair import Pair
+from fmri_decode.evaluation.pairing import Match, match, reference_of
+from fmri_decode.evaluation.reliability import reliability, word_reliability
+from fmri_decode.evaluation.scoring import Fold, Scores, complete_metrics, score_pairs
+from fmri_decode.evaluation.seen_shots import parted
+from fmri_decode.evaluation.tested import describe_test
+from fmri_decode.importers.viewings import seen_in_test, training_viewings
+from fmri_decode.predictions import (
+    FILE_NAME,
+    SYNTHETIC,
+    Control,
+    ModelSummary,
+    Prediction,
+    predictions_digest,
+    read_predictions,
+)
+from fmri_decode.store import Kind, Store, content_key
+
+
+@dataclass
+class Evaluation:
+    """An evaluation holds a folder's scores and what they were computed from. ``results`` goes into `METRICS_FILE`.
+
+    ``pairs`` are those of the ``matches``, less any shots that show film from training.
+    """
+
+    results: dict[str, Any]
+    matches: list[Match]
+    pairs: list[Pair]
+    scores: Scores
+
+
+def score_folder(
+    folder: Path,
+    store: Store,
+    metrics: Sequence[registry.Spec],
+    audit: dict[str, Any] | None = None,
+    model: ModelSummary | None = None,
+) -> Evaluation:
+    """Score a folder of one model's predictions, or of several folds' as `decode-cli run` joins them.
+
+    ``model`` is the folder's summary, from a caller that has read it already.
+    """
+    specs = complete_metrics(metrics)
+    validation = read_folds(folder, store)
+    if validation:
+        parts = [(fold.predictions, Store(fold.store, store.captions)) for fold in validation.folds]
+    else:
+        parts = [(folder, store)]
+    if audit and len(parts) > 1:
+        raise UserError("--audit compares one training split with its test. Evaluate a fold's own folder and store.")
+    matches, folds, seen_folds, left_out = [], [], [], defaultdict[str, list[str]](list)
+    for part, part_store in parts:
+        predictions = read_predictions(part)
+        kind, control, part_matches, part_left_out = _matched(predictions, part, part_store)
+        part_model = model if model is not None and part == folder else ModelSummary.read(part)
+        reference = reference_of(part_store, kind, part_model.targets)
+        seen_seconds = seen_in_test(training_viewings(part_store), part_store)
+        new_pairs, seen_pairs = zip(*(parted(item, seen_seconds) for item in part_matches), strict=True)
+        folds.append(Fold(list(filter(None, new_pairs)), reference))
+        seen_folds.append(Fold(list(filter(None, seen_pairs)), reference))
+        matches += [item for item, pair in zip(part_matches, new_pairs, strict=True) if pair]
+        for reason, names in part_left_out.items():
+            left_out[reason] += names
+    pairs = [pair for fold in folds for pair in fold.pairs]
+    duplicates, duplicate_units = (
+        (None, set()) if audit is None else near_duplicates(matches, parts[0][1], kind, **audit)
+    )
+    scores = score_pairs(folds, specs, duplicate_units) if pairs else Scores()
+    example = part_matches[0].prediction
+    truths = [[pair.key, [[s.unit, s.n_scans, s.references] for s in pair.shots]] for pair in pairs]
+    tested = describe_test(folds, matches, scores.rankings.values())
+    results = {
+        "store": {"name": store.path.name, "fingerprint": store.fingerprint},
+        "simulated": store.simulated,
+        "test_set": _test_set(store, example),
+        "changed_protocols": scores.changed_protocols,
+        "control": control,
+        "kind": kind,
+        "unit": "stimuli" if kind == "trials" else "clips" if example.parts else "runs",
+        "captions_model_labelled_by": store.captioned_by,
+        "n_scored": len(pairs),
+        "tested": tested,
+        "decoded_from": validation and validation.title,
+        "n_viewers_pooled": sorted({len(item.prediction.viewers) for item in matches} - {0}),
+        "left_out": dict(left_out),
+        "decoded_from_other_scans": [
+            m.pair.key for m in matches if m.prediction.signal not in (None, m.truth.parts[0][0].signal)
+        ],
+        "overall": scores.overall,
+        "subjects": scores.subjects,
+        "seen_in_training": _scored_apart(seen_folds, specs),
+        "folds": {"by": validation.scheme, "scores": scores.folds} if validation and len(parts) > 1 else None,
+        "not_computed": scores.not_computed,
+        "not_applicable": scores.not_applicable,
+        "by_confidence": reliability(pairs, scores.of_pairs.get("pixcorr", {}), scores.rankings),
+        "confusion": confusion(pairs) if tested["n_classes"] else [],
+        "rank_distribution": rank_distribution(scores.rankings.values()),
+        "by_word_support": word_reliability(pairs),
+        "near_duplicates": duplicates and duplicates | {"scores_without": scores.without_excluded},
+        # By these, `compare` knows that the scores are current and of the same items.
+        "predictions_digest": predictions_digest(folder, None if validation else predictions),
+        "truths_digest": content_key(json.dumps(truths).encode()),
+    }
+    return Evaluation(results, matches, pairs, scores)
+
+
+def _scored_apart(folds: Sequence[Fold], specs: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    """Score the shots that show film from training, if there are any."""
+    if not (n_shots := sum(len(pair.shots) for fold in folds for pair in fold.pairs)):
+        return None
+    return {"n_shots": n_shots, "overall": score_pairs(folds, specs).overall}
+
+
+def _test_set(store: Store, example: Prediction) -> dict[str, Any]:
+    """Say what was tested, for comparing with papers: the data set, and the kind and length of its clips."""
+    return {
+        "importer": store.settings.get("importer"),
+        "synthetic": example.name.startswith(SYNTHETIC),
+        "clip_seconds": round(sum(shot.duration for shot in example.shots)) if example.parts else None,
+    }
+
+
+def _matched(
+    predictions: Sequence[Prediction], folder: Path, store: Store
+) -> tuple[Kind, Control | None, list[Match], dict[str, list[str]]]:
+    """Check a folder's predictions, and give their kind and control before what `match` gives."""
+    with located(folder / FILE_NAME):
+        kinds: set[Kind] = {"trials" if prediction.run is None else "runs" for prediction in predictions}
+        if len(kinds) != 1:
+            raise UserError("it must hold predictions of runs or of trials, and not both.")
+        if len(controls := {prediction.control for prediction in predictions}) > 1:
+            raise UserError("it mixes a control with other predictions. Keep each in a folder of its own.")
+        kind = kinds.pop()
+        matches, left_out = match(predictions, folder, store, kind)
+        if not matches:
+            reasons = "; ".join(f"{len(names)} {reason}" for reason, names in left_out.items())
+            raise UserError(f"nothing can be scored ({reasons}). Give --store one with labelled test {kind}.")
+    return kind, controls.pop(), matches, left_out
