@@ -102,9 +102,12 @@ def _against_floor(score: Score) -> Iterator[str]:
 def _by_subject(main: Score, results: Results) -> Iterator[str]:
     scores = [Score(main.key, own[main.key]) for own in results["subjects"].values() if main.key in own]
     if len(scores) > 1:
-        values, n_beating = [score.value for score in scores], sum(score.verdict == Verdict.BEATS for score in scores)
-        yield f"The subjects' own scores range from {number(min(values))} to {number(max(values))},"
-        yield f"and {n_beating} of the {len(scores)} clearly {'beats its' if n_beating == 1 else 'beat their'} floor."
+        lowest, highest = (number(end(score.value for score in scores)) for end in (min, max))
+        spread = f"are all {lowest}" if lowest == highest else f"range from {lowest} to {highest}"
+        n_beating = sum(score.verdict == Verdict.BEATS for score in scores)
+        how_many = {len(scores): "each", 0: "none"}.get(n_beating, f"{n_beating} of the {len(scores)}")
+        beat = "beat their floors" if 1 < n_beating < len(scores) else "beats its floor"
+        yield f"The subjects' own scores {spread}, and {how_many} clearly {beat}."
 
 
 def _limits_of_data(results: Results) -> Iterator[str]:
@@ -134,7 +137,7 @@ def _limits_of_scores(results: Results, scores: SortedScores) -> Iterator[str]:
     main, tested = scores.leading[0], results["tested"]
     for score in scores.leading[1:]:
         if score.verdict in (Verdict.FAILS, Verdict.UNCLEAR):
-            floor = f"{number(score.floor)} (from {score.floor_method})"
+            floor = f"{number(score.floor)} ({score.floor_method})"
             yield f"{score.title} is {number(score.value)}, which is {score.verdict} of {floor}."
     if main.n_units < MIN_UNITS:
         yield f"The main score rests on {_counted(main.n_units, 'independent unit')}. An interval needs {MIN_UNITS}."

@@ -7,7 +7,7 @@ from typing import Any
 
 from fmri_decode.evaluation.report.comparisons import natural
 
-MAX_CLASSES = 30
+MAX_CLASSES = 21  # twenty and the blank
 N_LISTED = 10
 
 

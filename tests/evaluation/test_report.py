@@ -1,0 +1,143 @@
+"""What the report claims, and the tallies behind its figures. test_report_page.py opens it in browsers."""
+
+import html
+import json
+import re
+
+import lab
+import numpy as np
+import pytest
+import torch
+from commands import cli, evaluate, fit, predict
+from hypothesis import given
+from hypothesis import strategies as st
+from reports import named_trials
+from scipy.spatial.distance import cdist
+from sklearn.metrics import confusion_matrix
+
+from fmri_decode.evaluation.metric import Ranking
+from fmri_decode.evaluation.outcomes import rank_distribution
+from fmri_decode.evaluation.ranking import likeliest
+from fmri_decode.evaluation.report.scores import Score, Verdict
+
+CLASSES = ["face", "house", "cat"]
+
+
+def section(folder, name):
+    """The text of one of the page's sections, or None."""
+    found = re.search(f'<section id="{name}">(.*?)</section>', (folder / "report.html").read_text(), re.DOTALL)
+    return found and " ".join(html.unescape(re.sub("<[^>]*>", " ", found[1])).split())
+
+
+def test_the_answer_counts_stimuli_once_and_gives_the_margin(tiny, tmp_path):
+    named_trials(tmp_path, tiny.text, lambda number, true: true if number % 10 else "dog")
+    answer = section(tmp_path, "answer")
+    assert "The decoder beats chance The test has 30 stimuli, seen by 2 subjects" in answer
+    assert "naming accuracy, is 0.900" in answer
+    assert "without brain data, is 0.333. The score beats that by 0.567." in answer
+    assert "does not show that new content can be decoded" in answer
+
+
+@pytest.mark.parametrize(
+    ("decoded", "n_test", "claim"),
+    [
+        (lambda number, true: "face", 30, "does not beat chance"),
+        (lambda number, true: true if number < 12 else "dog", 30, "does not clearly beat chance"),
+        (lambda number, true: true, 6, "cannot tell whether"),
+    ],
+)
+def test_the_answer_claims_no_more_than_was_shown(tiny, tmp_path, decoded, n_test, claim):
+    named_trials(tmp_path, tiny.text, decoded, n_test=n_test)
+    assert claim in section(tmp_path, "answer")
+    assert claim in cli("evaluate", tmp_path, "--store", tmp_path / "s.h5", "--metrics", "ngrams", "captions")
+
+
+@given(
+    value=st.floats(0, 1),
+    floor=st.floats(0, 1),
+    half_width=st.none() | st.floats(0, 1),
+    p=st.none() | st.floats(0.005, 1),
+    sign=st.sampled_from([1, -1]),
+)
+def test_a_score_beats_its_floor_only_if_all_its_evidence_says_so(value, floor, half_width, p, sign):
+    interval = None if half_width is None else [sign * value - half_width, sign * value + half_width]
+    entries = {"value": sign * value, "floor": sign * floor, "interval": interval, "p": p, "lower_is_better": sign < 0}
+    evidence = [value - half_width > floor] if interval else []
+    evidence += [p <= 0.05] if p else []
+    assert (Score("x", entries).verdict == Verdict.BEATS) == (value > floor + 1e-9 and any(evidence) and all(evidence))
+
+
+def test_scores_of_sentences_stay_out_of_sight_for_labels_alone(tiny, tmp_path):
+    for name, classes in (("labels", CLASSES), ("sentences", [f"there is a {name} here" for name in CLASSES])):
+        (folder := tmp_path / name).mkdir()
+        assert "cider" in named_trials(folder, tiny.text, lambda _, true: true, classes)["overall"]
+        captions = json.dumps({"name": "captions", "embedder": {"model": tiny.text}})
+        printed = cli("evaluate", folder, "--store", folder / "s.h5", "--metrics", "ngrams", captions)
+        shown = "bleu4" in printed, "cider" in printed, "BLEU-4" in (folder / "report.html").read_text()
+        assert shown == (name == "sentences",) * 3
+    assert "bleu4" in cli("evaluate", tmp_path / "labels", "--store", tmp_path / "labels/s.h5", "--metrics", "ngrams")
+
+
+def test_confusions_are_sklearns_and_agree_with_the_accuracy(tiny, tmp_path):
+    decoded = np.random.default_rng(0).choice([*CLASSES, "Face.", "dog"], 30).tolist()
+    results = named_trials(tmp_path, tiny.text, lambda number, _: decoded[min(number, 29)])
+    names = [*CLASSES, "dog"]
+    expected = 2 * confusion_matrix(CLASSES * 10, [text.lower().strip(".") for text in decoded], labels=names)
+    counts = {(cell["true"], cell["decoded"]): cell["n"] for cell in results["confusion"]}
+    assert [[counts.get((true, other), 0) for other in names] for true in names] == expected.tolist()
+    assert results["overall"]["caption_accuracy"]["value"] == pytest.approx(expected.trace() / 60)
+
+
+def test_very_many_classes_get_their_commonest_mistakes_and_no_matrix(tiny, tmp_path):
+    classes = [f"thing{number}" for number in range(40)]
+    named_trials(tmp_path, tiny.text, lambda _, true: true.replace("g7", "g8"), classes, n_test=80)
+    page = (tmp_path / "report.html").read_text()
+    assert '<td>thing7<td>thing8<td class="number">4 of 4' in page
+    assert '<table class="matrix">' not in page
+
+
+@given(st.integers(2, 40))
+def test_chance_fills_every_tenth_of_the_ranks_alike(n_candidates):
+    every_place = [Ranking(place, 0, n_candidates, 0, [], True) for place in range(n_candidates)]
+    all_tied = [Ranking(0, n_candidates - 1, n_candidates, 0, [], True)]
+    assert rank_distribution(every_place) == pytest.approx([0.1] * 10) == rank_distribution(all_tied)
+
+
+def test_the_rank_distribution_is_a_histogram_where_the_tenths_are_whole():
+    places = np.random.default_rng(0).geometric(0.05, 300).clip(max=100) - 1
+    expected = np.histogram(places, bins=10, range=(0, 100))[0] / 300
+    assert rank_distribution([Ranking(place, 0, 100, 0, [], True) for place in places]) == pytest.approx(expected)
+
+
+@given(st.integers(0, 1000), st.integers(2, 12))
+def test_the_likeliest_candidates_are_the_nearest_by_cosine(seed, n_candidates):
+    rng = np.random.default_rng(seed)
+    lengths = rng.integers(1, 4, 6)
+    firsts = lengths.cumsum() - lengths
+    decoded, candidates = (rng.normal(size=(n, 8)).astype(np.float32) for n in (lengths.sum(), n_candidates))
+    means = [rows.mean(axis=0) for rows in np.split(decoded, firsts[1:])]
+    found = likeliest(*map(torch.from_numpy, (decoded, firsts, lengths, candidates)), 5)
+    assert found.tolist() == cdist(means, candidates, "cosine").argsort(axis=1)[:, :5].tolist()
+
+
+def test_the_worst_are_never_as_good_as_the_best(tiny, tmp_path):
+    for name in ("tie", "one"):
+        (tmp_path / name).mkdir()
+    named_trials(tmp_path / "tie", tiny.text, lambda _, true: true)
+    assert (section(tmp_path / "tie", "best"), section(tmp_path / "tie", "worst")) == (None, None)
+    assert "none is the best or the worst" in (tmp_path / "tie/report.html").read_text()
+    named_trials(tmp_path / "one", tiny.text, lambda number, true: "dog" if number == 4 else true, subjects="a")
+    assert re.findall(r"a, (s\d+)", section(tmp_path / "one", "worst")) == ["s4"]
+
+
+def test_without_pictures_a_video_is_written_only_when_asked_for(tiny, runs, tmp_path):
+    best = fit(tiny.ridge, runs, tmp_path / "run")
+    for renderer, n_videos in (("direct", 0), ("gallery", 0), ("cards", 4)):
+        evaluate(out := predict(best, runs, tmp_path / renderer, "--model.renderer", renderer), runs, tiny.text)
+        assert len(list(out.rglob("*.mp4"))) == n_videos
+        assert ("There is no video" in (out / "report.html").read_text()) == (not n_videos)
+
+
+def test_a_null_renderer_draws_nothing(tiny, trials, tmp_path):
+    out = predict(fit(tiny.ridge, trials, tmp_path / "run"), trials, tmp_path / "out", "--model.renderer", "null")
+    assert ({line["image"] for line in lab.read_lines(out)}, list(out.rglob("*.png"))) == ({None}, [])
