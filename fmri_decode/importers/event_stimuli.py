@@ -49,9 +49,9 @@ class EventStimuli:
     def identities(self) -> Identities:
         """List, for each stimulus so far, the key that keeps its showings in one split while runs are imported.
 
-        This differs from `stretches.identities_of`, which sees only what a `Stimulus` records. Here a clip is known by
-        the hash of its file, since different clips can share a middle frame. A shot of a film has None, since films
-        are kept apart by their seconds.
+        This differs from `stretches.identities_of`, which goes by pictures. Here a clip is known by the hash of its
+        file, since different clips can share a middle frame. A shot of a film has None, since films are kept apart by
+        their seconds.
         """
         return [self.keys.get(index) for index in range(len(self.writer.stimuli))]
 
@@ -69,7 +69,7 @@ class EventStimuli:
         """Give the index of what an event in a continuous run shows. ``shot`` is its part of the run's video."""
         if path := self._file_of(event):
             picture, key = self._pictures[path]
-            stimulus = Stimulus(event.stimulus, self._captions(event), picture)
+            stimulus = Stimulus(event.stimulus, self._captions(event), picture, key=key if is_clip(path) else None)
         elif shot:
             key, stimulus = None, Stimulus(shot_name, self._captions(event), shot.picture, (), shot.motion)
         else:

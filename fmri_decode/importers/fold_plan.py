@@ -81,27 +81,38 @@ def lag_of(store: Store) -> float:
 
 
 def stimulus_keys(store: Store) -> Identities:
-    """Return the `identities_of` a store's stimuli as content keys, which recordings' keys can be compared with.
-
-    The same stimuli are alike in both, since a store holds each picture once. Only the picture's index, which means
-    nothing in another store, is replaced by the hash of its pixels. A clip is thus known by its middle frame here too.
-    """
+    """List the key by which any store's recordings know each stimulus: its own if it has one, or its picture's."""
     return [
-        identity if stimulus.picture is None else int(store.picture_keys[identity])
-        for stimulus, identity in zip(store.stimuli, identities_of(store.stimuli), strict=True)
+        int(store.picture_keys[stimulus.picture])
+        if stimulus.key is None and stimulus.picture is not None
+        else stimulus.key
+        for stimulus in store.stimuli
     ]
 
 
 def _with_films(stretches: Sequence[Stretch], store: Store) -> list[Stretch]:
     """Give each stretch its film, and an acquisition by its subject and its place in that film.
 
-    Runs that share scans or a video share a clock. Those that share only pictures may show them at any time.
+    Runs that share scans or a video share a clock, on which their videos start together. Those that share only
+    pictures or clips may show them at any time.
     """
-    pictures = {*store.picture_keys.tolist(), *stimulus_keys(store)}
-    links = [[key for key in stretch.source.keys if key not in pictures] for stretch in stretches]
+    stimuli = {*store.picture_keys.tolist(), *stimulus_keys(store)}
+    links = [[key for key in stretch.source.keys if key not in stimuli] for stretch in stretches]
+    from_video_start = [replace(stretch, film_shift=-stretch.source.video_onset) for stretch in stretches]
+    placed = with_films(from_video_start, links, ShotDescriber.of(store))
+    # A film keeps the clock of the run that it is named after, by which its test stretches are named.
+    lead_ins = {
+        film: min(s.source.video_onset for s in placed if s.source.source_run == film)
+        for film in {s.film for s in placed}
+    }
     return [
-        replace(s, acquisition=(s.subject, s.film, s.film_shift))
-        for s in with_films(stretches, links, ShotDescriber.of(store))
+        replace(
+            s,
+            # Stretches of one recording must have one acquisition, even if each has a video of its own.
+            acquisition=(s.subject, s.film, round(s.film_shift + s.source.video_onset, 6)),
+            film_shift=s.film_shift + lead_ins[s.film],
+        )
+        for s in placed
     ]
 
 
@@ -179,7 +190,7 @@ def _film_parts(stretches: Sequence[Stretch], n_folds: int) -> list[list[FilmSpa
 
 def _cut_fold(stretches: Sequence[Stretch], tested: Sequence[FilmSpan], store: Store) -> list[Stretch]:
     fold = leave_gaps(move_to("test", tested, stretches), lag_of(store))
-    fold = without_stimuli_of("test", fold, stimulus_keys(store))
+    fold = without_stimuli_of("test", fold, identities_of(store.stimuli))
     return cut_from_training("val", subjects_without("val", fold), fold, store.stimuli, lag_of(store))
 
 

@@ -75,6 +75,9 @@ def _names(plan: FoldPlan, fold: int) -> list[str]:
     keep_run_names = {film for (film, _), run_names in runs.items() if len(run_names) > 1}
     for index, stretch in enumerate(stretches):
         if stretch.split != "test":
+            # On another clock than the test stretches', a name could be the same as one of theirs.
+            if stretch.film_shift and names[index] != stretch.source.name:
+                names[index] = timed_name(stretch.source.source_run, stretch.film_time(stretch.first))
             continue
         run = stretch.source.source_run if stretch.film in keep_run_names else stretch.film
         if plan.scheme == "time" or stretch.source.name != stretch.source.source_run:

@@ -58,7 +58,8 @@ class RunFiles:
         middles = (np.arange(n_scans) + 0.5) * tr
         for start, stop in labels.unlabelled:
             is_cut |= (middles >= start) & (middles < stop)
-        recording = Recording(row["subject"], row["run"], "test", 0, n_scans, tr, labels.shots)
+        video_onset = labels.screenings[0].onset if labels.screenings else 0.0
+        recording = Recording(row["subject"], row["run"], "test", 0, n_scans, tr, labels.shots, video_onset=video_onset)
         return RunFile(**vars(run), recording=recording, screenings=labels.screenings, is_cut=is_cut)
 
     def exclusive(self, run: RunFile, stretch: Stretch) -> dict[Hashable, str]:

@@ -83,7 +83,7 @@ def stretch_of(index: int, run: RunFile, split: Split) -> Stretch:
     if len(usable) < MIN_SCANS:
         raise UserError(f"the stretch has fewer than {MIN_SCANS} scans after the lag. Widen it, or delete the row.")
     first, last = int(usable[0]), int(usable[-1]) + 1
-    film_shift = -run.screenings[0].onset if run.screenings else 0.0
+    film_shift = -run.recording.video_onset
     stretch = Stretch(index, run.recording, first, last, split, acquisition=run.file, film_shift=film_shift)
     if is_labelled(run.row) and not stretch.n_shown:
         raise UserError(

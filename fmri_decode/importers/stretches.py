@@ -164,9 +164,8 @@ def _clear_of(stretch: Stretch, held_out: Stretch, lag: float) -> tuple[int, int
 def identities_of(stimuli: Sequence[Stimulus]) -> Identities:
     """List what keeps each stimulus in one split, by `Stimulus.identity`. It holds within one store only.
 
-    A clip or a shot of a film is known by its middle frame, since a `Stimulus` does not record the hash of a file. Two
-    clips that share that frame therefore count as one, whereas `EventStimuli.identities` tells them apart during an
-    import. `fold_plan.stimulus_keys` gives these same identities as content keys.
+    A clip or a shot of a film is known by its middle frame. Two clips that share that frame therefore count as one,
+    which may cut more from training than is needed, but never less.
     """
     return [stimulus.identity for stimulus in stimuli]
 

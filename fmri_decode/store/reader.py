@@ -72,6 +72,9 @@ class Store:
             if "recordings/source_runs" in file:
                 self._source_runs = file["recordings/source_runs"].asstr()[:]
                 self._source_offsets = file["recordings/source_offsets"][:]
+            self._video_onsets = np.zeros(len(self._names))
+            if "recordings/video_onsets" in file:
+                self._video_onsets = file["recordings/video_onsets"][:]
             self._presentations = np.full(len(self._names), "null")
             if "recordings/presentations" in file:
                 self._presentations = file["recordings/presentations"].asstr()[:]
@@ -129,6 +132,7 @@ class Store:
             source_run=self._source_runs[index],
             source_offset=int(self._source_offsets[index]),
             presentation=presentation,
+            video_onset=float(self._video_onsets[index]),
         )
 
     def recordings(
@@ -292,6 +296,7 @@ class Store:
         checks = {
             "names": len(self._names) == len(self._sessions) == len(self._presentations) == len(table),
             "stretches": len(self._source_runs) == len(self._source_offsets) == len(table),
+            "video onsets": self._video_onsets.shape == table.shape and np.isfinite(self._video_onsets).all(),
             "order": np.array_equal(table["first_shot"], np.cumsum(table["n_shots"]) - table["n_shots"]),
             "splits": np.isin(table["split"], range(len(SPLITS))).all(),
             "scans": (table["start"] + table["n_scans"] <= n_rows[table["subject"]]).all(),

@@ -62,8 +62,8 @@ class Stimulus:
 
     Training uses all its captions, and the first stands for it wherever one is needed.
 
-    ``picture`` indexes the store's pictures and, for a shot of a film, ``motion`` its frames. One that is known by its
-    name alone has a ``key``, which stands for its picture wherever splits are kept apart.
+    ``picture`` indexes the store's pictures and, for a shot of a film, ``motion`` its frames. ``key`` is the hash by
+    which recordings know the stimulus, where that is not its picture's: that of a clip's file, or of a bare name.
     """
 
     name: str
@@ -123,6 +123,7 @@ class Recording:
 
     A stretch of a run has that run's name as ``source_run``, and its first scan on that run's stimulus clock as
     ``source_offset``. Its shots count from its own start. Any other recording has its ``name`` and 0.
+    ``video_onset`` is the second on that clock at which the run's first video starts.
     A trial that was estimated from a run has its ``presentation``.
     """
 
@@ -138,6 +139,7 @@ class Recording:
     source_run: str = ""
     source_offset: int = 0
     presentation: Presentation | None = None
+    video_onset: float = 0.0
 
     def __post_init__(self) -> None:
         if not self.source_run:

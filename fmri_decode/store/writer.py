@@ -205,7 +205,7 @@ class StoreWriter:
             self._fingerprint.update(table.tobytes())
         self._write_text("recordings/names", [r.name for r in self.recordings])
         self._write_text("recordings/sessions", [r.session for r in self.recordings])
-        self._write_text("stimuli", list(map(_stimulus_text, self.stimuli)))
+        self._write_stimuli()
         self._fingerprint.update(json.dumps([list(subjects), self.classes]).encode())
         self._file["sources"] = json.dumps(self.work.list_sources())
         if self.run_logs:
@@ -220,6 +220,18 @@ class StoreWriter:
             notes=json.dumps(self.notes),
             fingerprint=self._fingerprint.hexdigest(),
         )
+
+    def _write_stimuli(self) -> None:
+        """Write the stimuli, and when each run's video starts.
+
+        Those onsets and the clips' keys stay out of the fingerprint, which a store that lacks them must share.
+        """
+        if any(onsets := [r.video_onset for r in self.recordings]):
+            self._file.create_dataset("recordings/video_onsets", data=np.array(onsets, "<f8"), fletcher32=True)
+        texts = list(map(_stimulus_text, self.stimuli))
+        self._file.create_dataset("stimuli", data=np.array(texts, object), dtype=layout.TEXT)
+        without_clip_keys = (s if s.picture is None else replace(s, key=None) for s in self.stimuli)
+        self._fingerprint.update(json.dumps(list(map(_stimulus_text, without_clip_keys))).encode())
 
     def _write_text(self, name: str, values: Sequence[str]) -> None:
         self._file.create_dataset(name, data=np.array(values, object), dtype=layout.TEXT)

@@ -6,6 +6,7 @@ import film_lab
 import lab
 import numpy as np
 import pytest
+import studies
 from commands import cli
 from film_lab import in_stretches, places, scans_of, write_viewings
 from hypothesis import given, settings
@@ -187,3 +188,52 @@ def test_a_region_keeps_the_splits_and_the_places_of_its_voxels(runs, tmp_path):
 def test_too_few_or_too_many_folds(tmp_path, n_folds, remedy):
     with pytest.raises(UserError, match=remedy):
         plan_folds(whole_store(tmp_path, write_viewings(tmp_path)), "runs", n_folds)
+
+
+def write_clip_run(folder, name, clips):
+    """The row of a run that shows these numbered clips, for 8 s each."""
+    for clip in clips:
+        studies.write_stimulus(folder / f"{clip}.mp4", str(clip))
+    events = [{"onset": 8 * place, "duration": 8, "stim_file": f"{clip}.mp4"} for place, clip in enumerate(clips)]
+    lab.write_table(folder / f"{name}.tsv", events)
+    np.save(folder / f"{name}.npy", 100 + np.random.default_rng(list(name.encode())).normal(size=(4 * len(clips), 7)))
+    return {"subject": "a", "run": name, "bold": f"{name}.npy", "events": f"{name}.tsv", "tr": 2}
+
+
+def test_a_model_of_one_fold_knows_its_clips_in_another_store(tmp_path):
+    store = whole_store(tmp_path, [write_clip_run(tmp_path, "1", range(36))])
+    provenance = StoreDataModule(str(fold_stores(store, tmp_path, 3, "time")[0].path)).provenance
+    rows = [write_clip_run(tmp_path, "trained", [20, 17, 22]), write_clip_run(tmp_path, "tested", [5, 2, 7])]
+    assert provenance.seen_in(whole_store(tmp_path, rows, name="other.h5"), "train") == {("a", "trained")}
+
+
+def test_runs_that_share_a_clip_do_not_share_a_clock(tmp_path):
+    rows = [write_clip_run(tmp_path, str(run), [*range(1 + 7 * run, 8 + 7 * run), 0]) for run in range(8)]
+    store = whole_store(tmp_path, rows)
+    folds = fold_stores(store, tmp_path, 4, "time")
+    assert_each_is_tested_once(store, folds)
+    assert all(set(fold.shown("test")).isdisjoint(fold.shown("train")) for fold in folds)
+
+
+@pytest.mark.parametrize("onsets", [{"a": 0, "b": 60}, {"a": 80, "b": 20}, {"a": 20, "b": 20}])
+def test_viewers_whose_video_starts_at_different_times_are_cut_at_the_same_film_time(tmp_path, onsets):
+    rng, rows = np.random.default_rng(0), []
+    frames = [Image.fromarray(rng.integers(0, 256, (4, 4, 3), np.uint8)).resize((16, 16)) for _ in range(240)]
+    write_video(tmp_path / "film.mp4", stills(frames, [1] * 240))
+    # Their events divide the film differently, so few of their shots have the same middle frame.
+    for (subject, onset), step in zip(onsets.items(), (6, 10), strict=True):
+        np.save(tmp_path / f"{subject}.npy", 100 + rng.normal(size=((240 + onset) // 2, 7)))
+        events = [{"onset": onset + t, "duration": step, "caption": f"{subject} {t}"} for t in range(0, 240, step)]
+        lab.write_table(tmp_path / f"{subject}.tsv", events)
+        files = {"bold": f"{subject}.npy", "events": f"{subject}.tsv", "video": "film.mp4"}
+        rows.append({"subject": subject, "run": "1", "tr": 2, "video_onset": onset, **files})
+    store = whole_store(tmp_path, rows)
+    folds = fold_stores(store, tmp_path, 3, "time")
+    assert_each_is_tested_once(store, folds)
+    for fold in folds:
+        seconds = {"train": set(), "val": set(), "test": set()}
+        for run in fold.recordings():
+            start = 2 * run.source_offset - onsets[run.subject]
+            seconds[run.split] |= set(range(max(start, 0), start + 2 * run.n_scans))
+        assert seconds["test"].isdisjoint(seconds["train"] | seconds["val"])
+        assert all(len(repeats) == 1 for subject in onsets for repeats in fold.repeats("runs", subject))
