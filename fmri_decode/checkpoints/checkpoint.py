@@ -35,7 +35,8 @@ class Checkpoint:
     def read(cls, path: Path, *, needs_run: bool = True) -> "Checkpoint":
         """Read a checkpoint's file, an exported folder, or a run's folder, which stands for its best.ckpt.
 
-        A plain `Trainer` saves the model without the data's options or an identity. ``needs_run`` refuses that.
+        A checkpoint that a plain `Trainer` saved has neither the data's options nor an identity. It is refused unless
+        ``needs_run`` is false.
         """
         is_export = (path / export_format.SETTINGS).is_file()
         path = path / "checkpoints" / "best.ckpt" if path.is_dir() and not is_export else path

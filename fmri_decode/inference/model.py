@@ -3,7 +3,7 @@
 import inspect
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, Self, cast
 
 import torch
@@ -46,6 +46,9 @@ class DecodingModel(nn.Module):
     task_kind: ClassVar[str] = "task_decoder"
     """The kind of plug-in that the tasks are built as."""
 
+    ignored_options: ClassVar[Collection[str]] = TRAINING_OPTIONS
+    """These options of a checkpoint are not passed to this class."""
+
     def __init__(
         self,
         *,
@@ -73,8 +76,7 @@ class DecodingModel(nn.Module):
     def trained(cls, checkpoint: Checkpoint, changes: dict[str, Any]) -> Self:
         """Build the model that a ``checkpoint`` holds, with its weights and with ``changes`` to its options."""
         config = merge(checkpoint.config["model"], changes)
-        unused = TRAINING_OPTIONS - inspect.signature(cls).parameters.keys()
-        model = cls(**{key: value for key, value in config.items() if key not in unused})
+        model = cls(**{key: value for key, value in config.items() if key not in cls.ignored_options})
         model.restore_weights(checkpoint)
         return model
 

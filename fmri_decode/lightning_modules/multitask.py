@@ -68,6 +68,7 @@ class MultiTask(DecodingModel, FusedClipping):
     """
 
     task_kind = "task"
+    ignored_options = ()
 
     def __init__(
         self,

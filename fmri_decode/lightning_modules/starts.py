@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class Start:
-    """A start says where a model's weights come from. A model that `MultiTask.begin` gave none is `Fresh`."""
+    """A start says where a model's weights come from. It is `Fresh` unless `MultiTask.begin` sets another."""
 
     def load(self, model: MultiTask, data: StoreDataModule) -> None:
         """Do what must precede the first reading of the data."""

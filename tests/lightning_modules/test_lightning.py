@@ -139,6 +139,14 @@ def test_a_loaded_model_is_not_trained_on_another_store(trained, trials):
         lightning.Trainer(max_steps=1, **PLAIN).fit(model, StoreDataModule(str(trials)))
 
 
+def test_a_subclass_that_passes_its_options_on_is_loaded_with_those_of_training(trained):
+    class Mine(MultiTask):
+        def __init__(self, **options):
+            super().__init__(**options)
+
+    assert Mine.load_from_checkpoint(trained, learning_rate=0.123).learning_rate == 0.123
+
+
 def test_a_plain_trainers_checkpoint_loads(tiny, runs, tmp_path):
     model = MultiTask(**gather([part for name in tiny.mindshot for part in ("--config", str(name))])[0]["model"])
     trainer = lightning.Trainer(max_steps=2, limit_val_batches=0, **PLAIN)
