@@ -16,7 +16,7 @@ from fmri_decode.importers.stretches import Identities, Stretch, stretch_names, 
 from fmri_decode.store import Store, create_store
 from fmri_decode.store.copying import copy_annotations, copy_stimuli
 
-__all__ = ["FoldPlan", "plan_folds", "write_fold"]
+__all__ = ["FoldPlan", "holds_fold", "plan_folds", "write_fold"]
 
 
 def write_fold(
@@ -49,6 +49,16 @@ def write_fold(
             writer.recordings.append(stretch.as_recording(name, start, next(keys)))
         writer.notes = list(store.notes) if plan is None else [f"fold {fold + 1} of {len(plan)}, by {plan.scheme}"]
         copy_annotations(store, out)
+
+
+def holds_fold(path: Path, plan: FoldPlan, fold: int) -> bool:
+    """Say whether the store at ``path`` divides the scans into splits as this fold of the ``plan`` does."""
+    planned = (stretch.as_recording(stretch.source.name, 0, ()) for stretch in plan.folds[fold])
+    in_plan, in_store = (
+        sorted((r.subject, r.source_run, r.source_offset, r.n_scans, r.split) for r in recordings)
+        for recordings in (planned, Store(path).recordings())
+    )
+    return in_plan == in_store
 
 
 def _columns(store: Store, subject: str, voxels: Mapping[str, np.ndarray]) -> np.ndarray:

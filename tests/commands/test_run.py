@@ -57,6 +57,8 @@ def test_folds_in_time_test_each_scan_once_and_resume(tiny, tmp_path, monkeypatc
     assert results(out) == found
     assert 'href="pooled/report.html"' in (out / "report.html").read_text()
     assert "not cut from" in refused("evaluate", out, "--store", out / "fold-1/store.h5")
+    (out / "fold-2/store.h5").replace(out / "fold-1/store.h5")
+    assert "fitted on other folds" in refused(*arguments)
     lab.edit_table(tmp_path / "events.tsv", 3, caption="something else")
     assert "with other data" in refused(*arguments)
 

@@ -31,7 +31,7 @@ from fmri_decode.evaluation.folds import REGIONS, FoldFiles, join_folds
 from fmri_decode.evaluation.regions import region_voxels
 from fmri_decode.evaluation.report.terminal import describe
 from fmri_decode.evaluation.scoring import complete_metrics
-from fmri_decode.importers.folds import FoldPlan, plan_folds, write_fold
+from fmri_decode.importers.folds import FoldPlan, holds_fold, plan_folds, write_fold
 from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.io.files import exclusive, file_digest, safe_name, write_json
 from fmri_decode.predictions import FILE_NAME, POOLED
@@ -148,6 +148,9 @@ class _Analysis:
         alone, pooled = self._files(out, fold, is_region=voxels is not None)
         folder, store = alone.predictions.parent, alone.store
         if (folder / FITTED).exists():
+            # The same job can be divided otherwise by another release, and folds of two plans would overlap.
+            if self.plan and not holds_fold(store, self.plan, fold):
+                raise UserError(f"{folder} was fitted on other folds than these. Choose another --out.")
             log.info("%s is fitted already.", folder)
         else:
             log.info("Fitting %s%s", folder, f" of {len(self.plan)}" if self.plan else "")
