@@ -1,10 +1,11 @@
 """`decode-cli study` asks people which of two methods' pictures is closer to the truth."""
 
 import json
+import sys
 from pathlib import Path
-from typing import Any
 
 from fmri_decode.commands.common.parser import Parser
+from fmri_decode.errors import some_of
 
 
 def main(arguments: list[str]) -> None:
@@ -22,7 +23,7 @@ def _parser() -> Parser:
     make.add_argument("first", type=Path, help="what `predict` wrote, or a folder of pictures")
     make.add_argument("second", type=Path, help="the same, of another method")
     make.add_argument("--true", type=Path, required=True, help="the store, or a folder with the same file names")
-    make.add_argument("--out", type=Path, required=True)
+    make.add_argument("--out", type=Path, required=True, help="a new or empty folder for the study")
     make.add_argument("--trials", type=int, default=100, help="for each participant (default: 100)")
     make.set_defaults(handler=_make_study)
     score = steps.add_parser("score", help="score the participants' files; prints JSON")
@@ -32,14 +33,22 @@ def _parser() -> Parser:
     return parser
 
 
-def _make_study(**options: Any) -> None:
-    from fmri_decode.evaluation.study import make_study
+def _make_study(first: Path, second: Path, true: Path, out: Path, trials: int) -> None:
+    from fmri_decode.evaluation.study.formats import KEY_FILE
+    from fmri_decode.evaluation.study.making import PAGE_FOLDER, indistinguishable_items, make_study
 
-    make_study(**options)
-    print(f"Give participants the folder {options['out'] / 'page'}, and keep {options['out'] / 'key.json'} from them.")
+    key = make_study(first, second, true, out, trials)
+    print(f"Each participant gets {key.trials} of the {len(key.items)} items, and catch trials ({key.n_sentinels}).")
+    if names := indistinguishable_items(key, out):
+        print(
+            f"Warning: in {len(names)} of the items, two of the three pictures are the same ({some_of(names)}). "
+            "Where those two are the options, participants can only guess, even in a catch trial. Check the folders.",
+            file=sys.stderr,
+        )
+    print(f"Give participants the folder {out / PAGE_FOLDER}, and keep {out / KEY_FILE} from them.")
 
 
-def _score_study(**options: Any) -> None:
-    from fmri_decode.evaluation.study import score_study
+def _score_study(study: Path, responses: list[Path]) -> None:
+    from fmri_decode.evaluation.study.scoring import score_study
 
-    print(json.dumps(score_study(**options), indent=2))
+    print(json.dumps(score_study(study, responses), indent=2))

@@ -1,0 +1,1 @@
+"""This package makes and scores SynMind's two-alternative human study of two methods' pictures."""
