@@ -1,11 +1,13 @@
 """`decode-cli study` asks people which of two methods' pictures is closer to the truth."""
 
 import json
-import sys
+import logging
 from pathlib import Path
 
 from fmri_decode.commands.common.parser import Parser
 from fmri_decode.errors import some_of
+
+log = logging.getLogger(__name__)
 
 
 def main(arguments: list[str]) -> None:
@@ -40,10 +42,11 @@ def _make_study(first: Path, second: Path, true: Path, out: Path, trials: int) -
     key = make_study(first, second, true, out, trials)
     print(f"Each participant gets {key.trials} of the {len(key.items)} items, and catch trials ({key.n_sentinels}).")
     if names := indistinguishable_items(key, out):
-        print(
-            f"Warning: in {len(names)} of the items, two of the three pictures are the same ({some_of(names)}). "
-            "Where those two are the options, participants can only guess, even in a catch trial. Check the folders.",
-            file=sys.stderr,
+        log.warning(
+            "In %d of the items, two of the three pictures are the same (%s). Where those two are the options, "
+            "participants can only guess, even in a catch trial. Check the folders.",
+            len(names),
+            some_of(names),
         )
     print(f"Give participants the folder {out / PAGE_FOLDER}, and keep {out / KEY_FILE} from them.")
 

@@ -1,6 +1,7 @@
 """`decode-cli study make` and `study score`. The page itself is in test_study_page.py."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -64,8 +65,7 @@ def score(study, *paths):
 
 def test_the_page_is_blind(study, key):
     page = (study / "page/index.html").read_text()
-    assert "ours" not in page
-    assert "theirs" not in page
+    assert not re.search(r"\b(ours|theirs)\b", page)
     first_comes_first = [page.index(item["first"]) < page.index(item["second"]) for item in key["items"]]
     assert 5 < sum(first_comes_first) < 45
     assert {Image.open(path).size for path in (study / "page/pictures").iterdir()} == {(425, 425)}
@@ -79,7 +79,7 @@ def test_names_stay_text_and_out_of_the_page(folders, tmp_path):
     printed = cli(*make(tmp_path / "ours", tmp_path / "theirs", tmp_path / "true", tmp_path / "study"))
     assert "1 of the 1 items" in printed
     assert json.loads((tmp_path / "study/key.json").read_text())["items"][0]["name"] == name
-    assert "onerror" not in (tmp_path / "study/page/index.html").read_text()
+    assert "document.title" not in (tmp_path / "study/page/index.html").read_text()
 
 
 def test_a_study_from_two_folders_of_predictions_and_a_store(trials, tiny, folders, tmp_path):
@@ -134,7 +134,7 @@ def test_make_warns_of_pictures_that_are_the_same(folders, tmp_path):
     shutil.copy(folders / "true/7.png", copy)
     status, _, warning = call(make(folders / "ours", copy, folders / "true", tmp_path / "study"))
     assert not status
-    assert "in 2 of the items, two of the three pictures are the same (3, 7)" in warning
+    assert "In 2 of the items, two of the three pictures are the same (3, 7)" in warning
 
 
 def test_careless_participants_are_left_out(study, key, tmp_path):

@@ -4,13 +4,16 @@ import contextlib
 import json
 import os
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import browsers
 import pytest
 from commands import cli, refused
 from PIL import Image
 from selenium import webdriver
+from selenium.common import TimeoutException
 from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.by import By
 
 # Only delays as long as the page's are held back, since axe-core and the drivers set timers too.
 CLOCK = """() => {
@@ -25,6 +28,10 @@ FILL_STORAGE = """
 for (let size = 1 << 22, count = 0; size >= 1; )
   try { localStorage.setItem(`f${count++}`, "x".repeat(size)); } catch { size >>= 1; }
 """
+BLOCK_STORAGE = """
+Object.defineProperty(window, "localStorage", {get() { throw new DOMException("Denied", "SecurityError"); }});
+"""
+PICTURES = "return ['#true-picture', '#left img', '#right img'].map(place => document.querySelector(place).src)"
 ARROWS = {"left": Keys.ARROW_LEFT, "right": Keys.ARROW_RIGHT}
 
 
@@ -76,12 +83,14 @@ class Visit:
         return self.browser.run("return document.querySelector('section:not([hidden])')?.id")
 
     def expect(self, screen):
-        self.browser.wait_for(f"document.querySelector('section:not([hidden])')?.id == '{screen}'")
+        try:
+            self.browser.wait_for(lambda: self.screen == screen)
+        except TimeoutException:
+            pytest.fail(f"The page shows {self.screen}, and not {screen}.")
 
     def click(self, label):
         """Click the one button on the screen with this label."""
-        buttons = self.browser.find_all("section:not([hidden]) button")
-        (button,) = [button for button in buttons if button.text == label]
+        (button,) = self.browser.driver.find_elements(By.XPATH, f"//section[not(@hidden)]//button[.='{label}']")
         button.click()
 
     def press(self, key):
@@ -90,27 +99,27 @@ class Visit:
     def advance(self, milliseconds):
         self.browser.run("advance(arguments[0])", milliseconds)
 
-    def file_of(self, selector):
-        return self.browser.run("return document.querySelector(arguments[0]).src", selector).rpartition("/")[2]
-
     def until_exposure(self):
+        """Go on to the true picture, and give the side that each option will have, by its role."""
         self.advance(500)
         self.expect("exposure")
-        self.seen.append(self.file_of("#true-picture"))
+        true, left, right = (Path(urlsplit(address).path).name for address in self.browser.run(PICTURES))
+        self.seen.append(true)
+        return {self.study.role[left]: "left", self.study.role[right]: "right"}
 
     def until_choice(self):
-        """Go on to the options, and give the side of each by its role."""
-        self.until_exposure()
+        sides = self.until_exposure()
         self.advance(3000)
-        return self.sides()
+        return sides
 
-    def sides(self):
-        return {self.study.role[self.file_of(f"#{side} img")]: side for side in ARROWS}
+    def choose(self, side):
+        self.press(ARROWS[side])
+        self.browser.wait_for(lambda: self.screen != "choice")
 
     def answer(self, prefer="first"):
         """Answer one round as an attentive participant, and give its sides."""
         sides = self.until_choice()
-        self.press(ARROWS[sides.get("true") or sides[prefer]])
+        self.choose(sides.get("true") or sides[prefer])
         return sides
 
     def finish(self, prefer="first"):
@@ -139,9 +148,10 @@ class Visit:
             )
 
 
-@pytest.fixture(scope="module", autouse=True)
-def clock(running_browser):
+@pytest.fixture(scope="module")
+def running_browser(running_browser):
     running_browser.driver.script.pin(CLOCK)
+    return running_browser
 
 
 @pytest.fixture(scope="module")
@@ -161,11 +171,6 @@ def visit(browser, short_study):
     driver.switch_to.window(first)
     browser.open(short_study.page)
     browser.run("localStorage.clear()")
-
-
-def desktop_only(browser):
-    if browser.screen != "desktop":
-        pytest.skip("this slow test does not depend on the screen")
 
 
 @contextlib.contextmanager
@@ -242,7 +247,6 @@ def test_only_a_plain_new_key_press_is_a_choice(visit, browser):
 
 
 def test_a_whole_study_is_scored_as_it_was_answered(browser, tmp_path):
-    desktop_only(browser)
     visit = Visit(browser, Study(tmp_path, n_items=50, n_trials=41))
     visit.click("Start")
     rounds = [visit.answer() for _ in range(30)] + visit.finish("second")
@@ -258,13 +262,14 @@ def test_a_closed_tab_and_a_second_participant_lose_no_answers(visit, browser):
     visit.finish("first")
     visit.check("done")
     visit.close_and_reopen()
-    assert "Finished, not saved yet" in browser.find("#participants").text
+    assert "Finished, not saved yet" in browser.find("#unsaved-participants").text
     visit.click("Start as a new participant")
     assert len(visit.finish("second")) == 4
     second = visit.save()
     visit.click("Start as a new participant")
+    browser.find("summary").click()
     visit.check("welcome", "welcome-back")
-    assert [state.text for state in browser.find_all(".state")] == ["Finished and saved", "Finished, not saved yet"]
+    assert [state.text for state in browser.find_all(".state")] == ["Finished, not saved yet", "Finished and saved"]
     first = visit.save("Save")
     assert [visit.study.score(file)["first_preferred"] for file in (first, second)] == [1, 0]
     assert visit.study.score(first, second)["n_participants"] == 2
@@ -277,7 +282,7 @@ def test_an_interrupted_trial_is_skipped_and_not_shown_again(visit, browser):
     visit.click("Continue")
     visit.until_exposure()
     browser.driver.refresh()
-    assert "Stopped after 2 of 4 rounds" in browser.find("#participants").text
+    assert "Stopped after 2 of 4 rounds" in browser.find("#unsaved-participants").text
     visit.click("Continue")
     visit.finish("second")
     assert len(visit.seen) == len(set(visit.seen)) == 4
@@ -294,12 +299,11 @@ def test_reloading_does_not_dodge_a_catch_trial(visit, browser):
     visit.click("Continue")
     sides = visit.until_choice()
     assert len(set(visit.seen)) == 5
-    visit.press(ARROWS["left" if sides["true"] == "right" else "right"])
+    visit.choose("left" if sides["true"] == "right" else "right")
     assert "failed a sentinel" in refused("study", "score", visit.study.folder, visit.save())
 
 
 def test_a_catch_trial_never_reuses_an_interrupted_picture(browser, tmp_path):
-    desktop_only(browser)
     visit = Visit(browser, Study(tmp_path, n_items=3, n_trials=3))
     visit.click("Start")
     for _ in range(2):
@@ -320,7 +324,7 @@ def test_a_second_tab_takes_a_session_over(visit, browser):
     visit.open_tab()
     second_tab = driver.current_window_handle
     visit.click("Continue")
-    visit.until_choice()
+    sides = visit.until_choice()
     driver.switch_to.window(first_tab)
     visit.press(Keys.ARROW_LEFT)
     visit.check("other-tab")
@@ -330,7 +334,7 @@ def test_a_second_tab_takes_a_session_over(visit, browser):
     visit.finish("second")
     assert visit.study.score(visit.save())["first_preferred"] == 0
     driver.switch_to.window(second_tab)
-    visit.press(ARROWS[visit.sides()["first"]])
+    visit.choose(sides["first"])
     visit.finish()
     result = visit.study.score(visit.save())
     assert (result["first_preferred"], result["n_trials"], result["n_interrupted"]) == (1, 2, 1)
@@ -354,7 +358,7 @@ def test_full_storage_is_named_and_costs_no_answer(visit, browser):
     visit.click("Start")
     sides = visit.until_choice()
     browser.run(FILL_STORAGE)
-    visit.press(ARROWS[sides["second"]])
+    visit.choose(sides["second"])
     visit.check("storage-full")
     visit.click("Try again")
     assert visit.screen == "storage-full"
@@ -365,7 +369,7 @@ def test_full_storage_is_named_and_costs_no_answer(visit, browser):
     assert (result["first_preferred"], result["n_interrupted"]) == (pytest.approx(2 / 3), 0)
     # The stored copy fell behind, and must not be offered.
     visit.open()
-    assert not browser.find_all("#participants li")
+    assert not browser.find_all("#welcome li")
 
 
 def test_a_missing_picture_costs_no_round(visit, browser):
@@ -381,29 +385,39 @@ def test_a_missing_picture_costs_no_round(visit, browser):
     assert len(visit.finish()) == 4
 
 
-def test_blocked_storage_is_named(browser, short_study, tmp_path):
-    desktop_only(browser)
+def test_blocked_storage_is_named_and_can_be_done_without(visit, browser):
+    browser.run(BLOCK_STORAGE)
+    visit.click("Start")
+    visit.check("storage-blocked")
+    visit.click("Go on without storage")
+    visit.finish()
+    asks_before_closing = "return !dispatchEvent(new Event('beforeunload', {cancelable: true}))"
+    assert browser.run(asks_before_closing)
+    assert visit.study.score(visit.save())["n_trials"] == 3
+    assert not browser.run(asks_before_closing)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", browsers.PROGRAMS)
+def test_a_browser_whose_settings_block_storage(name, short_study, tmp_path):
     no_site_data = {"profile": {"default_content_setting_values": {"cookies": 2}}}
-    with own_browser(browser.name, tmp_path, no_site_data, {"dom.storage.enabled": False}) as blocking:
-        visit = Visit(blocking, short_study)
+    with own_browser(name, tmp_path, no_site_data, {"dom.storage.enabled": False}) as browser:
+        visit = Visit(browser, short_study)
         visit.click("Start")
-        visit.check("storage-blocked")
+        visit.expect("storage-blocked")
         visit.click("Go on without storage")
         visit.finish()
-        is_warned = "return !dispatchEvent(new Event('beforeunload', {cancelable: true}))"
-        assert blocking.run(is_warned)
         assert short_study.score(visit.save())["n_trials"] == 3
-        assert not blocking.run(is_warned)
 
 
-def test_answers_outlast_the_browser(browser, short_study, tmp_path):
-    desktop_only(browser)
-    with own_browser(browser.name, tmp_path) as before:
+@pytest.mark.parametrize("name", browsers.PROGRAMS)
+def test_answers_outlast_the_browser(name, short_study, tmp_path):
+    with own_browser(name, tmp_path) as before:
         visit = Visit(before, short_study)
         visit.click("Start")
         visit.answer("second")
         visit.until_choice()
-    with own_browser(browser.name, tmp_path) as after:
+    with own_browser(name, tmp_path) as after:
         visit.browser = after
         visit.open()
         visit.click("Continue")

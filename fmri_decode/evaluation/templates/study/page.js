@@ -15,6 +15,8 @@ let session = null;
 let stopWaiting = () => {};
 /** Calling this with a side answers the open question. */
 let answerWith = () => {};
+/** This is added to the pictures' addresses once one has failed to load. */
+let retryQuery = "";
 
 // Screens
 
@@ -28,10 +30,15 @@ function show(screen) {
 function showWelcome() {
   session = null;
   const sessions = listSessions();
-  element("participants").replaceChildren(...sessions.map(participantRow));
-  element("earlier").hidden = !sessions.length;
+  fillList("unsaved-participants", sessions.filter(({isSaved}) => !isSaved));
+  fillList("saved-participants", sessions.filter(({isSaved}) => isSaved));
   element("start").textContent = sessions.length ? "Start as a new participant" : "Start";
   show("welcome");
+}
+
+function fillList(id, sessions) {
+  element(id).querySelector("ul").replaceChildren(...sessions.map(participantRow));
+  element(id).hidden = !sessions.length;
 }
 
 /** Make the row that describes an earlier participant, with a button to continue or to save. */
@@ -102,18 +109,24 @@ async function runRound(round) {
 }
 
 /** Load a round's three pictures in advance, so that the true one is seen for its whole time. */
-async function loadPictures(round) {
-  const pictures = [
-    [element("true-picture"), study.items[round.item].truth],
-    [element("left").querySelector("img"), round.left],
-    [element("right").querySelector("img"), round.right],
-  ];
-  for (const [picture, file] of pictures) picture.src = `pictures/${file}`;
-  try {
-    await Promise.all(pictures.map(([picture]) => picture.decode()));
-  } catch {
-    throw new Stop("missing-picture");
-  }
+function loadPictures(round) {
+  return Promise.all([
+    loadPicture(element("true-picture"), study.items[round.item].truth),
+    loadPicture(element("left").querySelector("img"), round.left),
+    loadPicture(element("right").querySelector("img"), round.right),
+  ]);
+}
+
+function loadPicture(picture, file) {
+  return new Promise((resolve, reject) => {
+    picture.onload = resolve;
+    picture.onerror = () => {
+      // Firefox remembers an address that failed, so the next try needs a new one.
+      retryQuery = `?retry=${randomId()}`;
+      reject(new Stop("missing-picture"));
+    };
+    picture.src = `pictures/${file}${retryQuery}`;
+  });
 }
 
 /** Wait for a promise, or until `stopWaiting` is called. */
