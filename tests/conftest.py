@@ -89,7 +89,8 @@ def webvid(tmp_path_factory):
 def trained(tiny, runs, tmp_path_factory):
     """`mindshot-small` with tiny frozen models, trained on `runs` for long enough to decode them."""
     longer = ["--data.samples_per_epoch", 1200, "--trainer.max_epochs", 2]
-    return fit(tiny.mindshot, runs, tmp_path_factory.mktemp("trained"), *longer)
+    # The runs have no pictures, so only caption cards give `predict` videos to write.
+    return fit(tiny.mindshot, runs, tmp_path_factory.mktemp("trained"), *longer, "--model.renderer", "cards")
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,8 @@ from commands import cli, evaluate, fit, predict
 from reports import N_SHOTS, WRONG, decoded_caption, true_caption
 from selenium.webdriver import ActionChains, Keys
 
+pytestmark = pytest.mark.browser
+
 TABLE = "return [...document.querySelectorAll(arguments[0])].map(row => [...row.cells].map(c => c.innerText.trim()))"
 
 

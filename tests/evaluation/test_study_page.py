@@ -10,10 +10,11 @@ import browsers
 import pytest
 from commands import cli, refused
 from PIL import Image
-from selenium import webdriver
 from selenium.common import TimeoutException
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
+
+pytestmark = pytest.mark.browser
 
 # Only delays as long as the page's are held back, since axe-core and the drivers set timers too.
 CLOCK = """() => {
@@ -174,22 +175,10 @@ def visit(browser, short_study):
 
 
 @contextlib.contextmanager
-def own_browser(name, folder, chromium_settings=None, firefox_settings=None):
+def own_browser(name, folder, settings=None):
     """Start a browser whose profile is in ``folder``, and so outlasts it."""
     (profile := folder / "profile").mkdir(exist_ok=True)
-    chromium, firefox = webdriver.ChromeOptions(), webdriver.FirefoxOptions()
-    chromium.add_argument(f"--user-data-dir={profile}")
-    if chromium_settings:
-        (profile / "Default").mkdir()
-        (profile / "Default/Preferences").write_text(json.dumps(chromium_settings))
-    firefox.add_argument("--profile")
-    firefox.add_argument(str(profile))
-    for setting in (firefox_settings or {}).items():
-        firefox.set_preference(*setting)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(webdriver, "ChromeOptions", lambda: chromium)
-        patch.setattr(webdriver, "FirefoxOptions", lambda: firefox)
-        browser = browsers.start(name, "desktop", folder)
+    browser = browsers.start(name, "desktop", folder, profile, settings)
     try:
         browser.driver.script.pin(CLOCK)
         yield browser
@@ -397,11 +386,13 @@ def test_blocked_storage_is_named_and_can_be_done_without(visit, browser):
     assert not browser.run(asks_before_closing)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", browsers.PROGRAMS)
 def test_a_browser_whose_settings_block_storage(name, short_study, tmp_path):
-    no_site_data = {"profile": {"default_content_setting_values": {"cookies": 2}}}
-    with own_browser(name, tmp_path, no_site_data, {"dom.storage.enabled": False}) as browser:
+    no_site_data = {
+        "chromium": {"profile.default_content_setting_values.cookies": 2},
+        "firefox": {"dom.storage.enabled": False},
+    }
+    with own_browser(name, tmp_path, no_site_data[name]) as browser:
         visit = Visit(browser, short_study)
         visit.click("Start")
         visit.expect("storage-blocked")

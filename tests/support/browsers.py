@@ -53,7 +53,8 @@ def need(found, what):
     return found
 
 
-def start(name, screen, downloads):
+def start(name, screen, downloads, profile=None, settings=None):
+    """A ``profile`` is a folder that outlasts the browser. ``settings`` are preferences, in this browser's names."""
     program, driver_program = (
         need(next(filter(None, map(shutil.which, names)), None), names[0]) for names in PROGRAMS[name]
     )
@@ -66,13 +67,19 @@ def start(name, screen, downloads):
         scheme = f"--blink-settings=preferredColorScheme={int(not is_dark)}"
         for argument in [*QUIET_CHROMIUM, scheme, *["--no-sandbox"] * is_root]:
             options.add_argument(argument)
-        options.add_experimental_option("prefs", {"download.default_directory": str(downloads)})
+        if profile:
+            options.add_argument(f"--user-data-dir={profile}")
+        options.add_experimental_option("prefs", {"download.default_directory": str(downloads), **(settings or {})})
         driver = webdriver.Chrome(options, webdriver.ChromeService(driver_program))
     else:
         options.set_preference("network.dns.disabled", True)
         options.set_preference("layout.css.prefers-color-scheme.content-override", int(not is_dark))
         options.set_preference("browser.download.folderList", 2)
         options.set_preference("browser.download.dir", str(downloads))
+        for setting in (settings or {}).items():
+            options.set_preference(*setting)
+        for argument in ["--profile", str(profile)] if profile else []:
+            options.add_argument(argument)
         driver = webdriver.Firefox(options, webdriver.FirefoxService(driver_program))
     driver.script.pin(WATCH_ERRORS)
     return Browser(driver, name, screen, downloads)
