@@ -16,7 +16,8 @@ def with_shuffled_scans(samples: Sequence[Sample]) -> list[Sample]:
     A whole run, or a clip with no such partner, gets its own scans in a random order. Another run would not do: it
     may follow the same schedule.
     """
-    rng, groups = np.random.default_rng(0), defaultdict(list)
+    # The floors' shuffles have the seed 0. With the same seed, their first one would undo this one.
+    rng, groups = np.random.default_rng(1), defaultdict(list)
     for index, sample in enumerate(samples):
         is_run = sample.tr and sample.is_whole
         groups[index if is_run else (sample.subject, sample.n_scans)].append(index)

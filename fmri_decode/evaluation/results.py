@@ -11,12 +11,12 @@ from fmri_decode import registry
 from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation.audit import near_duplicates
 from fmri_decode.evaluation.folds import read_folds
-from fmri_decode.evaluation.outcomes import confusion, rank_distribution
 from fmri_decode.evaluation.pair import Pair
 from fmri_decode.evaluation.pairing import Match, match, reference_of
 from fmri_decode.evaluation.reliability import reliability, word_reliability
 from fmri_decode.evaluation.scoring import Fold, Scores, complete_metrics, score_pairs
 from fmri_decode.evaluation.seen_shots import parted
+from fmri_decode.evaluation.tallies import confusion, rank_distribution
 from fmri_decode.evaluation.tested import describe_test
 from fmri_decode.importers.viewings import seen_in_test, training_viewings
 from fmri_decode.predictions import (
@@ -92,6 +92,7 @@ def score_folder(
         "control": control,
         "kind": kind,
         "unit": "stimuli" if kind == "trials" else "clips" if example.parts else "runs",
+        "captions": store.captions,
         "captions_model_labelled_by": store.captioned_by,
         "n_scored": len(pairs),
         "tested": tested,
@@ -108,7 +109,7 @@ def score_folder(
         "not_computed": scores.not_computed,
         "not_applicable": scores.not_applicable,
         "by_confidence": reliability(pairs, scores.of_pairs.get("pixcorr", {}), scores.rankings),
-        "confusion": confusion(pairs) if tested["n_classes"] else [],
+        "confusion": confusion(pairs) if tested["has_classes"] else [],
         "rank_distribution": rank_distribution(scores.rankings.values()),
         "by_word_support": word_reliability(pairs),
         "near_duplicates": duplicates and duplicates | {"scores_without": scores.without_excluded},

@@ -16,7 +16,7 @@ from fmri_decode.evaluation.metric import Metric, Ranking, number_of
 from fmri_decode.evaluation.pair import Pair, Reference
 from fmri_decode.io.progress import steps
 
-Score = dict[str, Any]
+Summary = dict[str, Any]
 
 
 class Fold(NamedTuple):
@@ -35,9 +35,9 @@ class Scores:
     `Metric.rankings`.
     """
 
-    overall: dict[str, Score] = field(default_factory=dict)
-    subjects: dict[str, dict[str, Score]] = field(default_factory=dict)
-    folds: list[dict[str, Score]] = field(default_factory=list)
+    overall: dict[str, Summary] = field(default_factory=dict)
+    subjects: dict[str, dict[str, Summary]] = field(default_factory=dict)
+    folds: list[dict[str, Summary]] = field(default_factory=list)
     rankings: dict[int, Ranking] = field(default_factory=dict)
     not_computed: dict[str, str] = field(default_factory=dict)
     not_applicable: list[str] = field(default_factory=list)
@@ -59,7 +59,7 @@ def complete_metrics(specs: Sequence[registry.Spec]) -> list[dict[str, Any]]:
 
 
 def score_pairs(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded: Collection[str] = ()) -> Scores:
-    """Score the pairs of all ``folds`` together, and also without the ``excluded`` units.
+    """Summary the pairs of all ``folds`` together, and also without the ``excluded`` units.
 
     A metric compares items only within one subject and fold. One metric's models are in memory at a time.
     """

@@ -1,11 +1,12 @@
 """Describe what a test held: whose scans, how many stimuli, and whether those were classes or new content."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from statistics import median
-from typing import Any
+from statistics import fmean, median
+from typing import TypedDict
 
 from fmri_decode.evaluation.metric import Ranking
-from fmri_decode.evaluation.pair import Pair
+from fmri_decode.evaluation.pair import Pair, Shown
 from fmri_decode.evaluation.pairing import Match
 from fmri_decode.evaluation.scoring import Fold
 from fmri_decode.io.text import words
@@ -13,30 +14,64 @@ from fmri_decode.io.text import words
 MAX_LABEL_WORDS = 2
 
 
-def describe_test(folds: Sequence[Fold], matches: Sequence[Match], rankings: Iterable[Ranking]) -> dict[str, Any]:
-    """Count and classify what the ``folds`` scored, for `tested` in the scores' file."""
+class Tested(TypedDict):
+    """This is `tested` in the scores' file. Blanks count only towards the minutes.
+
+    Attributes:
+        subjects: Those whose scans were decoded, alone or pooled.
+        outputs: The kinds of thing that were decoded, in words.
+        n_stimuli: The distinct stimuli or shots, however many subjects saw each.
+        minutes: The length of a subject's test scans, as a mean over the subjects.
+        n_captions: The distinct true captions. Training had ``n_captions_known`` of them.
+        share_known: The share of the shots whose caption their own fold's training had.
+        has_classes: Whether most shots have a caption from training, or a label that the test repeats.
+        captions_are_labels: Whether the median true caption has no more than `MAX_LABEL_WORDS`.
+        n_candidates: The fewest and the most candidates that a stimulus was ranked among.
+        share_unsupported: The share of the shots whose output the decoder marked as unsupported.
+    """
+
+    subjects: list[str]
+    outputs: list[str]
+    n_stimuli: int
+    minutes: float
+    n_captions: int
+    n_captions_known: int
+    share_known: float
+    has_classes: bool
+    captions_are_labels: bool
+    n_candidates: list[int] | None
+    share_unsupported: float
+
+
+def describe_test(folds: Sequence[Fold], matches: Sequence[Match], rankings: Iterable[Ranking]) -> Tested:
+    """Count and classify what the ``folds`` scored."""
     pairs = [pair for fold in folds for pair in fold.pairs]
     shots = [shot for pair in pairs for shot in pair.shots if shot.references != ("",)]
     captions = [words(shot.references[0]) for shot in shots if shot.references]
-    subjects = {subject for match in matches for subject in match.prediction.viewers or [match.pair.subject]}
-    recordings = [recording for match in matches for recording, _, _ in match.truth.parts]
+    known = [caption for fold in folds for caption in _known_captions(fold)]
+    are_labels = bool(captions) and median(map(len, captions)) <= MAX_LABEL_WORDS
+    share_known = len(known) / max(1, len(captions))
     candidate_counts = [ranking.n_candidates for ranking in rankings]
-    return {
-        "subjects": sorted(subjects),
-        "outputs": _outputs(pairs),
-        "n_stimuli": len({shot.unit for shot in shots}),
-        "n_runs": len({(run.subject, run.source_run) for run in recordings if run.tr}),
-        "minutes": sum(pair.n_scans * (pair.tr or 0) for pair in pairs) / 60,
-        "n_classes": len(set(captions)) if _has_classes(folds) else None,
-        "captions_are_labels": bool(captions) and median(map(len, captions)) <= MAX_LABEL_WORDS,
-        "n_candidates": [min(candidate_counts), max(candidate_counts)] if candidate_counts else None,
-    }
+    seconds = sum(pair.n_scans * (pair.tr or 0) for pair in pairs)
+    return Tested(
+        subjects=sorted({name for match in matches for name in match.prediction.viewers or [match.pair.subject]}),
+        outputs=_outputs(pairs),
+        n_stimuli=len({shot.unit for shot in shots}),
+        minutes=seconds / 60 / max(1, len({pair.subject for pair in pairs})),
+        n_captions=len(set(captions)),
+        n_captions_known=len(set(known)),
+        share_known=share_known,
+        has_classes=share_known > 0.5 or (are_labels and _share_repeated(shots) > 0.5),
+        captions_are_labels=are_labels,
+        n_candidates=[min(candidate_counts), max(candidate_counts)] if candidate_counts else None,
+        share_unsupported=fmean([shot.supported is False for shot in shots] or [0]),
+    )
 
 
 def _outputs(pairs: Sequence[Pair]) -> list[str]:
     """Name the kinds of thing that were decoded. A retrieved picture or a caption card is no picture."""
     is_given = {
-        "captions": any(caption is not None for pair in pairs for caption in pair.captions),
+        "captions": any(caption for pair in pairs for caption in pair.captions),
         "cuts between shots": any(pair.cuts is not None and len(pair.cuts) for pair in pairs),
         "pictures": any(shot.picture for pair in pairs for shot in pair.shots),
         "video": any(pair.clips for pair in pairs),
@@ -44,10 +79,18 @@ def _outputs(pairs: Sequence[Pair]) -> list[str]:
     return [output for output, given in is_given.items() if given]
 
 
-def _has_classes(folds: Sequence[Fold]) -> bool:
-    """Say whether most test shots have a caption that their own fold's training had too. Blanks do not count."""
-    is_known: list[bool] = []
-    for pairs, reference in folds:
-        known = set(map(words, reference.training_captions))
-        is_known += [words(s.references[0]) in known for pair in pairs for s in pair.shots if any(s.references)]
-    return 2 * sum(is_known) > len(is_known)
+def _known_captions(fold: Fold) -> list[tuple[str, ...]]:
+    """List the words of the true caption of each shot whose caption the fold's training had too."""
+    in_training = set(map(words, fold.reference.training_captions))
+    captions = (words(shot.references[0]) for pair in fold.pairs for shot in pair.shots if any(shot.references))
+    return [caption for caption in captions if caption in in_training]
+
+
+def _share_repeated(shots: Sequence[Shown]) -> float:
+    """Give the share of the captioned stimuli that have their caption in common with another one."""
+    units_by_caption = defaultdict(set)
+    for shot in shots:
+        if shot.references:
+            units_by_caption[words(shot.references[0])].add(shot.unit)
+    sizes = list(map(len, units_by_caption.values()))
+    return sum(size for size in sizes if size > 1) / sum(sizes)

@@ -58,6 +58,11 @@ def word_f1(decoded: str, true: str) -> float:
     return 2 * n_shared / (decoded_words.total() + true_words.total())
 
 
+def natural_order(name: str) -> str:
+    """Give the key that sorts s2 before s10, whatever the letter case."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold())
+
+
 def escape_markdown(text: str) -> str:
     """Put text on one line, and escape what Markdown would take for formatting."""
     return re.sub(r"[\\`*|<>&$~!]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])", r"\\\g<0>", " ".join(text.split()))

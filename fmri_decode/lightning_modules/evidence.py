@@ -100,7 +100,9 @@ class EvidenceTask(EvidenceDecoder, ClosedFormTask):
             predicted = self._decoded(features, batch, lengths)
             on_predicted_shots = [predicted[shot] for shot in covering_shots(lengths, labels.shot_lengths.tolist())]
         known = [
-            shot for shot, caption in enumerate(labels.captions) if None not in (caption, on_true_shots[shot].caption)
+            shot
+            for shot, caption in enumerate(labels.captions)
+            if None not in (caption, on_true_shots[shot].caption, on_predicted_shots[shot].caption)
         ]
         if known:
             columns["true"] = [labels.captions[shot] for shot in known]
@@ -121,7 +123,7 @@ class EvidenceTask(EvidenceDecoder, ClosedFormTask):
     def summarise(self, columns: Columns) -> dict[str, float]:
         metrics = cut_metrics(columns, 0.5) if self._is_run else {}
         scores = [metrics.pop("score")] if "score" in metrics else []
-        if "true" in columns:
+        if any(columns.get("true", ())):  # of pictures without captions, only the blanks have one
             metrics |= caption_metrics(columns)
             scores.append(metrics.pop("score"))
             if self._is_run:

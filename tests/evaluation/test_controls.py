@@ -13,6 +13,7 @@ from mini_films import flat
 from PIL import Image
 
 from fmri_decode.evaluation.importance import export_importance
+from fmri_decode.evaluation.pair import partners
 from fmri_decode.predictions import Decoded, ModelSummary
 from fmri_decode.renderers.video import write_video
 from fmri_decode.store import Store
@@ -38,6 +39,15 @@ def test_shuffled_runs_fall_to_the_floor_and_say_so(outputs):
     assert accuracy["value"] < accuracy["floor"] + 0.1 < plain["overall"]["caption_accuracy"]["value"]
     assert (plain["control"], noise["control"]) == (None, "shuffled")
     assert "CONTROL" in (outputs / "noise/report.html").read_text()
+
+
+def test_the_floors_first_shuffle_does_not_undo_the_control(ridge, trials, tmp_path):
+    """A large test has that shuffle alone, and the control's floor would be the decoder's own score."""
+    plain, mixed = (predict(ridge, trials, tmp_path / c, "--control", c) for c in ("null", "shuffled"))
+    own, moved = ([Image.open(out / line["image"]).tobytes() for line in lab.read_lines(out)] for out in (plain, mixed))
+    scans_from = [own.index(picture) for picture in moved]
+    first = partners(len(own), budget=0)[0]
+    assert scans_from not in (first.tolist(), first.argsort().tolist())
 
 
 def test_shuffled_trials_swap_their_outputs_and_the_ceiling_draws_the_truth(ridge, trials, tiny, tmp_path):

@@ -29,7 +29,7 @@ def write(folder, shots, repeat=1, **keys):
 
 def test_the_truth_scores_1_and_every_floor_is_lower(store, tiny, tmp_path):
     scores = evaluate(write(tmp_path, TRUE), store, tiny.text)["overall"]
-    assert len(scores) == 7
+    assert len(scores) == 9
     for score in scores.values():
         assert score["value"] == pytest.approx(1, abs=1e-6)
         assert score["floor"] < 0.9
@@ -40,6 +40,8 @@ def test_scores_worked_out_on_paper(store, tiny, tmp_path):
     scores = evaluate(write(tmp_path, decoded), store, tiny.text)["overall"]
     assert scores["caption_accuracy"]["value"] == pytest.approx((10 + 19 + 20) / 60)
     assert scores["caption_accuracy"]["floor"] == pytest.approx(30 / 60)
+    assert scores["stimulus_accuracy"]["value"] == pytest.approx(19 / 30)
+    assert scores["stimulus_accuracy"]["floor"] == pytest.approx(20 / 30)
     assert scores["boundary_f1"]["value"] == pytest.approx(2 / 3)
     assert scores["boundary_f1_exact"]["value"] == pytest.approx(1 / 3)
     assert scores["segmentation_acc"]["value"] == pytest.approx((10 + 19 + 5 + 20) / 60)
@@ -49,6 +51,20 @@ def test_a_constant_answer_never_beats_the_floor(store, tiny, tmp_path):
     for caption in (None, "face", "something else"):
         for score in evaluate(write(tmp_path, [(120, caption)]), store, tiny.text)["overall"].values():
             assert score["value"] <= score["floor"] + 1e-9
+
+
+def test_telling_a_stimulus_from_rest_is_not_called_decoding_it(store, tiny, tmp_path):
+    scores = evaluate(write(tmp_path, [(20, None), (60, "face"), (40, None)]), store, tiny.text)["overall"]
+    assert scores["caption_accuracy"]["value"] > scores["caption_accuracy"]["floor"] + 0.3
+    for name in ("stimulus_accuracy", "stimulus_similarity"):
+        assert scores[name]["value"] <= scores[name]["floor"] + 1e-9
+    assert "<h1>The decoder does not beat chance" in (tmp_path / "report.html").read_text()
+
+
+def test_a_score_of_the_cuts_alone_claims_nothing_of_the_content(store, tmp_path):
+    printed = cli("evaluate", write(tmp_path, TRUE), "--store", store, "--metrics", "shots")
+    assert printed.startswith("F1 of the cuts between shots: ")
+    assert "None of the leading scores says whether the content" in printed
 
 
 def test_captions_stay_text_in_the_report(store, tiny, tmp_path):

@@ -1,24 +1,34 @@
 """What the report claims, and the tallies behind its figures. test_report_page.py opens it in browsers."""
 
+import base64
 import html
+import io
 import json
 import re
+from types import SimpleNamespace
 
+import cinema
 import lab
+import nibabel as nib
 import numpy as np
 import pytest
 import torch
 from commands import cli, evaluate, fit, predict
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from reports import named_trials
 from scipy.spatial.distance import cdist
+from scipy.spatial.transform import Rotation
 from sklearn.metrics import confusion_matrix
 
+from fmri_decode.evaluation.importance import ImportanceMap
 from fmri_decode.evaluation.metric import Ranking
-from fmri_decode.evaluation.outcomes import rank_distribution
 from fmri_decode.evaluation.ranking import likeliest
+from fmri_decode.evaluation.report.brain import draw_weights
 from fmri_decode.evaluation.report.scores import Score, Verdict
+from fmri_decode.evaluation.tallies import rank_distribution
+from fmri_decode.store import VoxelLayout
 
 CLASSES = ["face", "house", "cat"]
 
@@ -33,7 +43,7 @@ def test_the_answer_counts_stimuli_once_and_gives_the_margin(tiny, tmp_path):
     named_trials(tmp_path, tiny.text, lambda number, true: true if number % 10 else "dog")
     answer = section(tmp_path, "answer")
     assert "The decoder beats chance The test has 30 stimuli, seen by 2 subjects" in answer
-    assert "naming accuracy, is 0.900" in answer
+    assert "classification accuracy, is 0.900" in answer
     assert "without brain data, is 0.333. The score beats that by 0.567." in answer
     assert "does not show that new content can be decoded" in answer
 
@@ -52,6 +62,59 @@ def test_the_answer_claims_no_more_than_was_shown(tiny, tmp_path, decoded, n_tes
     assert claim in cli("evaluate", tmp_path, "--store", tmp_path / "s.h5", "--metrics", "ngrams", "captions")
 
 
+@pytest.mark.parametrize(
+    ("untrained", "limit"), [(["cat"], "Training had 2 of the test's 3 classes, which make up 67%"), (CLASSES, None)]
+)
+def test_classes_that_training_lacked_are_counted_and_still_get_their_matrix(tiny, tmp_path, untrained, limit):
+    named_trials(tmp_path, tiny.text, lambda _, true: true, untrained=untrained)
+    answer = section(tmp_path, "answer")
+    assert "classification accuracy, is 1.000" in answer
+    assert limit in answer if limit else "Training had" not in answer
+    assert '<table class="matrix">' in (tmp_path / "report.html").read_text()
+
+
+def test_pooled_scores_under_another_protocol_are_not_set_beside_these(tiny, tmp_path):
+    manifest, out = cinema.write_film(tmp_path, tiny.text, viewers="ab"), tmp_path / "out"
+    cli("run", manifest, "--lag", 0, "--out", out, "--config", tiny.mindshot[1], "--metrics", "identification")
+    assert "not scored in this way" not in (out / "report.html").read_text()
+    cli("evaluate", out, "--store", out / "store.h5", "--metrics", "{name: identification, stretch_seconds: 60}")
+    assert (out / "report.html").read_text().count("not scored in this way") == 1
+
+
+def test_runs_of_pictures_without_captions_get_no_scores_of_captions(tiny, manifest, tmp_path):
+    rng = np.random.default_rng(0)
+    for table in manifest.parent.glob("s0-*.tsv"):
+        events = lab.read_table(table)
+        for number, event in enumerate(events):
+            event["stim_file"] = f"{table.stem}-{number}.png"
+            Image.fromarray(rng.integers(0, 255, (8, 8, 3), np.uint8)).save(manifest.with_name(event["stim_file"]))
+            del event["trial_type"]
+        lab.write_table(table, events)
+    cli("run", manifest, "--out", tmp_path / "out", "--config", tiny.mindshot[1], "--as", "runs")
+    results = json.loads((tmp_path / "out/metrics.json").read_text())
+    assert "rank_accuracy" in results["overall"]
+    assert "captions" in results["not_applicable"]
+
+
+@pytest.mark.parametrize(("grid", "degrees"), [((9, 9, 9), 0), ((9, 9, 9), 20), ((9, 9, 1), 0), ((9, 9, 1), 2)])
+def test_the_brain_shows_its_mask_and_its_strongest_voxel_on_the_right_side(grid, degrees):
+    """The affine runs from right to left, so the voxel with the index 1 is on the subject's right."""
+    affine = nib.affines.from_matvec(Rotation.from_euler("x", degrees, degrees=True).as_matrix() * [-3, 3, 3])
+    weights = np.ones(grid)
+    weights[1, 4, 0] = 50
+    store = SimpleNamespace(
+        voxels=lambda _: VoxelLayout(grid, np.arange(weights.size), affine), background=lambda _: None
+    )
+    address = draw_weights(ImportanceMap("s", weights.ravel() / weights.sum()), store)
+    pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2]))).convert("RGB"), int)
+    cuts = pixels[:, : round(0.88 * pixels.shape[1])]
+    is_mask, is_peak = (np.abs(cuts - colour).max(axis=2) < 10 for colour in ([82, 82, 82], [255, 255, 0]))
+    assert is_mask.mean() > 0.1
+    # The last cut is the axial one, which nilearn draws with the subject's right on the right.
+    mask_end, peak_end = (np.flatnonzero(marks.sum(axis=0) > 10).max() for marks in (is_mask, is_peak))
+    assert 0 < mask_end - peak_end < 45
+
+
 @given(
     value=st.floats(0, 1),
     floor=st.floats(0, 1),
@@ -64,7 +127,9 @@ def test_a_score_beats_its_floor_only_if_all_its_evidence_says_so(value, floor, 
     entries = {"value": sign * value, "floor": sign * floor, "interval": interval, "p": p, "lower_is_better": sign < 0}
     evidence = [value - half_width > floor] if interval else []
     evidence += [p <= 0.05] if p else []
-    assert (Score("x", entries).verdict == Verdict.BEATS) == (value > floor + 1e-9 and any(evidence) and all(evidence))
+    assert (Score("x", **entries).verdict == Verdict.BEATS) == (
+        value > floor + 1e-9 and any(evidence) and all(evidence)
+    )
 
 
 def test_scores_of_sentences_stay_out_of_sight_for_labels_alone(tiny, tmp_path):

@@ -49,6 +49,9 @@ def film(tiny, tmp_path_factory):
 def pictures(tiny, trials, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pictures")
     out = predict(fit(tiny.ridge, trials, folder / "run"), trials, folder / "out")
+    # With a confidence, the widest table has all its columns.
+    lines = [line | {"confidence": 0.5, "supported": number > 1} for number, line in enumerate(lab.read_lines(out))]
+    (out / "predictions.jsonl").write_text("\n".join(map(json.dumps, lines)))
     metrics = ["{name: identification, target: pixels}", "{name: swav, weights: absent.pth}"]
     evaluate(out, trials, tiny.text, *metrics)
     return out
@@ -82,12 +85,12 @@ def click_on(browser, selector, share):
 
 def test_the_answer_comes_first_and_no_score_is_seen_without_its_floor(browser, classes):
     browser.open(classes / "report.html")
-    accuracy = results(classes)["overall"]["caption_accuracy"]
+    accuracy = results(classes)["overall"]["stimulus_accuracy"]
     assert browser.find("h1").text == "The decoder beats chance"
     assert f"{accuracy['value']:.3f}" in browser.find("#answer").text
     shown = [row for row in browser.find_all("[data-score]") if row.is_displayed()]
-    assert [row.get_attribute("data-score") for row in shown] == ["caption_accuracy", "boundary_f1"]
-    assert shown[0].text.startswith("Naming accuracy")
+    assert [row.get_attribute("data-score") for row in shown] == ["stimulus_accuracy", "boundary_f1"]
+    assert shown[0].text.startswith("Classification accuracy")
     assert f"{accuracy['floor']:.3f}" in shown[0].text
     assert "_" not in browser.find("main").text.replace("\n", " ")
     background = browser.find("body").value_of_css_property("background-color")
@@ -200,7 +203,8 @@ def test_new_content_gets_its_ranks_and_candidates_and_its_parts_side_by_side(br
         rank = int(browser.find(".readout [data-part=candidates] b").text.split()[0])
         candidates = [item.text for item in browser.find(".readout .candidates").find_elements("tag name", "li")]
         assert [text == f"{readout(browser)[0]} (true)" for text in candidates] == [n == rank for n in range(1, 6)]
-    assert browser.run(TABLE, ".many-columns tr")[0] == ["Outputs", "Count", "Mean confidence", "Rank accuracy"]
+    header = [cell.replace("\N{SOFT HYPHEN}", "") for cell in browser.run(TABLE, ".many-columns tr")[0]]
+    assert header == ["Outputs", "Count", "Mean confidence", "Rank accuracy"]
     unfold(browser)
     browser.check_page()
     browser.find(".comparison a").click()
@@ -211,6 +215,8 @@ def test_pictures_stand_beside_their_likeliest_candidates(browser, pictures):
     browser.open(pictures / "report.html")
     assert browser.run("return [...document.images].map(image => image.naturalWidth > 0)") == [True] * 6 * (2 + 5)
     assert "Not computed: swav" in browser.find("#answer").text
+    assert "For 33% of the stimuli" in browser.find("#answer").text
+    assert len(browser.run(TABLE, ".many-columns tr")[0]) == 6
     unfold(browser)
     assert "absent.pth" in browser.find("#not-shown").text
     browser.check_page()

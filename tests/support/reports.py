@@ -37,7 +37,9 @@ def long_film(folder, text_model):
     return folder
 
 
-def named_trials(folder, text_model, decoded, classes=("face", "house", "cat"), subjects=("a", "b"), n_test=30):
+def named_trials(
+    folder, text_model, decoded, classes=("face", "house", "cat"), subjects=("a", "b"), n_test=30, untrained=()
+):
     """Evaluate the captions ``decoded(number, true)`` for trials whose classes come in turn. Gives the scores."""
     rows, lines, n_trials = [], [], n_test + 2 * len(classes)
     for seed, subject in enumerate(subjects):
@@ -45,6 +47,8 @@ def named_trials(folder, text_model, decoded, classes=("face", "house", "cat"), 
         for number in range(n_trials):
             split = "test" if number < n_test else "val" if number == n_test else "train"
             shown = {"subject": subject, "stimulus": f"s{number}", "caption": classes[number % len(classes)]}
+            if split != "test" and shown["caption"] in untrained:
+                shown["caption"] = "other"
             rows.append(shown | {"betas": f"{subject}.npy", "row": number, "split": split})
             lines += [shown | {"caption": decoded(number, shown["caption"])}] * (split == "test")
     cli("prepare", "trials", lab.write_table(folder / "trials.tsv", rows), "--out", folder / "s.h5")

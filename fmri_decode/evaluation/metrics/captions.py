@@ -9,7 +9,7 @@ import numpy as np
 
 from fmri_decode import registry
 from fmri_decode.evaluation.metric import Definition, Measure, Metric, Rate, obtaining
-from fmri_decode.evaluation.pair import Pair, Reference, captioned, shuffles
+from fmri_decode.evaluation.pair import Pair, Reference, Shown, captioned, shuffles
 from fmri_decode.io.text import words
 from fmri_decode.pretrained.embedders import Embedder
 
@@ -34,18 +34,27 @@ class CaptionMetrics(Metric):
             "cosine with the first true caption, mean over scans or stimuli; a blank scores 1 against a blank and 0 "
             "against any caption"
         )
+        shown = "over the scans of runs in which a stimulus was shown, so that finding the blanks earns nothing"
         super().__init__(
             {
-                "caption_accuracy": Rate(accuracy, baseline=CONSTANT, title="Naming accuracy"),
+                "caption_accuracy": Rate(accuracy, baseline=CONSTANT, title="Classification accuracy"),
                 "caption_similarity": Definition(
                     similarity, baseline=CONSTANT, title="Similarity of the captions' meaning"
+                ),
+                "stimulus_accuracy": Rate(
+                    f"caption_accuracy {shown}", baseline=CONSTANT, title="Classification accuracy during stimuli"
+                ),
+                "stimulus_similarity": Definition(
+                    f"caption_similarity {shown}",
+                    baseline=CONSTANT,
+                    title="Similarity of the captions' meaning during stimuli",
                 ),
             }
         )
         self._vectors = _CaptionVectors(embedder)
 
     def model_of(self, name: str) -> str | None:
-        return self.model if name == "caption_similarity" else None
+        return self.model if name.endswith("similarity") else None
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
         shots, answers = [], []
@@ -57,31 +66,55 @@ class CaptionMetrics(Metric):
                 if shot.references:
                     shots.append(shot)
                     answers.append(scan_counts)
-        if not shots or all(caption is None for pair in pairs for caption in pair.captions):
+        during_stimuli = [index for index, shot in enumerate(shots) if shot.references[0]]
+        # Of pictures without captions, only the blanks would be left to score.
+        if not during_stimuli or all(caption is None for pair in pairs for caption in pair.captions):
             return
-        true, lengths = [shot.references[0] for shot in shots], np.array([shot.n_scans for shot in shots])
+        by_prefix = {"caption": _Answered(shots, answers)}
+        if pairs[0].tr:
+            by_prefix["stimulus"] = _Answered([shots[i] for i in during_stimuli], [answers[i] for i in during_stimuli])
+        for prefix, answered in by_prefix.items():
+            yield answered.accuracy(f"{prefix}_accuracy")
         # Any answer that the model gave is a constant to try, so shuffling its answers cannot be expected to win.
+        true = [shot.references[0] for shot in shots]
         constants = list({"", *reference.training_captions[:MAX_CONSTANTS], *itertools.chain(*answers), *true})
-
-        def measured(name: str, agreement: Callable[[str, str], float], best_constant: float) -> Measure:
-            def rows(given: Sequence[Counter[str]]) -> np.ndarray:
-                means = [
-                    sum(n * agreement(caption, truth) for caption, n in scan_counts.items()) / scan_counts.total()
-                    for scan_counts, truth in zip(given, true, strict=True)
-                ]
-                return np.stack([lengths * means, lengths], axis=1)
-
-            return Measure(name, shots, rows(answers), map(rows, shuffles(answers)), [[best_constant, lengths.sum()]])
-
-        scans_by_caption: Counter[tuple[str, ...]] = Counter()
-        for caption, length in zip(true, lengths, strict=True):
-            scans_by_caption[words(caption)] += length
-        yield measured("caption_accuracy", lambda a, b: words(a) == words(b), max(scans_by_caption.values()))
-        vector = self._vectors.of(constants)
+        vectors = self._vectors.of(constants)
         self.model = self._vectors.embedder.source()
-        true_sum = sum(length * vector[caption] for caption, length in zip(true, lengths, strict=True))
-        best_constant_sum = max(vector[constant] @ true_sum for constant in constants)
-        yield measured("caption_similarity", lambda a, b: vector[a] @ vector[b], best_constant_sum)
+        for prefix, answered in by_prefix.items():
+            yield answered.similarity(f"{prefix}_similarity", vectors, constants)
+
+
+class _Answered:
+    """This holds true shots and, for each, how many of its scans were given each decoded caption."""
+
+    def __init__(self, shots: Sequence[Shown], answers: Sequence[Counter[str]]) -> None:
+        self._shots, self._answers = shots, answers
+        self._true = [shot.references[0] for shot in shots]
+        self._lengths = np.array([shot.n_scans for shot in shots])
+
+    def accuracy(self, name: str) -> Measure:
+        """Measure the share of the scans whose caption has the true one's words."""
+        scans_by_caption: Counter[tuple[str, ...]] = Counter()
+        for caption, length in zip(self._true, self._lengths, strict=True):
+            scans_by_caption[words(caption)] += length
+        return self._measure(name, lambda a, b: words(a) == words(b), max(scans_by_caption.values()))
+
+    def similarity(self, name: str, vectors: dict[str, np.ndarray], constants: Sequence[str]) -> Measure:
+        """Measure the mean cosine of the captions' ``vectors``, beside that of the best of the ``constants``."""
+        true_sum = sum(length * vectors[caption] for caption, length in zip(self._true, self._lengths, strict=True))
+        best_constant_sum = max(vectors[constant] @ true_sum for constant in constants)
+        return self._measure(name, lambda a, b: vectors[a] @ vectors[b], best_constant_sum)
+
+    def _measure(self, name: str, agreement: Callable[[str, str], float], best_constant_sum: float) -> Measure:
+        def rows(answers: Sequence[Counter[str]]) -> np.ndarray:
+            means = [
+                sum(n * agreement(caption, truth) for caption, n in scan_counts.items()) / scan_counts.total()
+                for scan_counts, truth in zip(answers, self._true, strict=True)
+            ]
+            return np.stack([self._lengths * means, self._lengths], axis=1)
+
+        shuffled, constant = map(rows, shuffles(self._answers)), [[best_constant_sum, self._lengths.sum()]]
+        return Measure(name, self._shots, rows(self._answers), shuffled, constant)
 
 
 class ClipTextMetric(Metric):

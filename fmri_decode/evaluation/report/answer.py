@@ -7,6 +7,7 @@ from typing import Any
 from fmri_decode.errors import some_of
 from fmri_decode.evaluation.report.scores import Score, SortedScores, Verdict, number
 from fmri_decode.evaluation.statistics import MIN_UNITS
+from fmri_decode.evaluation.tested import Tested
 from fmri_decode.predictions import CONTROLS
 
 Results = Mapping[str, Any]
@@ -35,62 +36,64 @@ def answer(results: Results, scores: SortedScores, pooled: Mapping[str, Any] | N
     ``pooled`` has the overall scores of the same subjects decoded together, if they were.
     """
     if not scores.leading:
-        return Answer("There is no score to show", [], list(_limits_of_data(results)))
+        headline = "There is no score to show" if results["n_scored"] else "Training showed all of this test's film"
+        return Answer(headline, [], list(_limits_of_data(results)))
     main = scores.leading[0]
     of_subjects = list(_by_subject(main, results))
     if pooled and main.key in pooled:
         of_subjects.append(f"With the viewers pooled, the score is {number(pooled[main.key]['value'])}.")
-    findings = [_what_was_tested(results), " ".join(_against_floor(main)), " ".join(of_subjects)]
-    limits = [*_limits_of_data(results), *_limits_of_scores(results, scores)]
-    return Answer(_headline(results, main), list(filter(None, findings)), limits)
+    findings = [" ".join(part) for part in (_what_was_tested(results), _against_floor(main), of_subjects)]
+    limits = [*_limits_of_data(results), *_limits_of_scores(scores), *_limits_of_test(results["tested"], main)]
+    return Answer(_headline(results, scores), list(filter(None, findings)), limits)
 
 
-def _headline(results: Results, main: Score) -> str:
+def _headline(results: Results, scores: SortedScores) -> str:
     if results["control"]:
         return f"This is a CONTROL, {CONTROLS[results['control']]}"
-    claim = HEADLINES[main.verdict]
-    return f"On SIMULATED data, {claim}" if results["simulated"] else claim.capitalize()
+    main = scores.leading[0]
+    claim = HEADLINES[main.verdict] if scores.judges_content else f"{_in_sentence(main.title)}: {main.verdict}"
+    return f"On SIMULATED data, {claim}" if results["simulated"] else claim[0].upper() + claim[1:]
 
 
-def _what_was_tested(results: Results) -> str:
-    tested, n_scored = results["tested"], results["n_scored"]
-    subjects, is_pooled = tested["subjects"], bool(results["n_viewers_pooled"])
+def _what_was_tested(results: Results) -> Iterator[str]:
+    tested: Tested = results["tested"]
+    subjects, is_pooled, n_scored = tested["subjects"], bool(results["n_viewers_pooled"]), results["n_scored"]
     if len(subjects) == 1:
         whom = f"subject {subjects[0]}"
     else:
         whom = f"{len(subjects)} subjects, {'pooled' if is_pooled else 'each decoded alone'}"
     if results["kind"] == "trials":
-        what = f"{_counted(tested['n_stimuli'], 'stimulus', 'stimuli')}, seen by {whom}"
-        what += f", which makes {n_scored:,} predictions" * (n_scored != tested["n_stimuli"])
+        in_all = f", which makes {n_scored:,} predictions" * (n_scored != tested["n_stimuli"])
+        yield f"The test has {_counted(tested['n_stimuli'], 'stimulus', 'stimuli')}, seen by {whom}{in_all}."
     else:
         minutes = f"{tested['minutes']:,.{1 if tested['minutes'] < 10 else 0}f} minutes"
-        pieces = _counted(n_scored, "clip") if results["unit"] == "clips" else _counted(tested["n_runs"], "run")
-        what = f"scans of {whom}: {minutes} in all, from {pieces}"
-    sentences = [f"The test has {what}."]
+        each = " a subject, on average" * (len(subjects) > 1 and not is_pooled)
+        clips = f", cut into {_counted(n_scored, 'clip')} in all" * (results["unit"] == "clips")
+        yield f"The test has the scans of {whom}: {minutes}{each}{clips}."
     if is_pooled:
-        sentences.append(f"Each prediction is from {' or '.join(map(str, results['n_viewers_pooled']))} viewers.")
+        yield f"Each prediction is from {' or '.join(map(str, results['n_viewers_pooled']))} viewers."
     if outputs := tested["outputs"]:
         listed = " and ".join(filter(None, [", ".join(outputs[:-1]), outputs[-1]]))
-        sentences.append(f"What {'they' if len(subjects) > 1 else 'the subject'} saw was decoded as {listed}.")
-    if tested["n_classes"]:
-        sentences.append(f"The stimuli fall into {_counted(tested['n_classes'], 'class', 'classes')}.")
+        yield f"What {'they' if len(subjects) > 1 else 'the subject'} saw was decoded as {listed}."
+    if tested["has_classes"]:
+        yield f"The stimuli fall into {_counted(tested['n_captions'], 'class', 'classes')}."
     if folds := results["folds"]:
-        sentences.append(f"The decoder was cross-validated in {len(folds['scores'])} folds by {folds['by']}.")
-    return " ".join(sentences)
+        yield f"The decoder was cross-validated in {len(folds['scores'])} folds by {folds['by']}."
 
 
 def _against_floor(score: Score) -> Iterator[str]:
     interval = " (95% interval {} to {})".format(*map(number, score.interval)) if score.interval else ""
     yield f"The main score, {_in_sentence(score.title)}, is {number(score.value)}{interval}."
-    if score.meaning:
-        yield score.meaning
-    if score.verdict == Verdict.NO_FLOOR:
+    yield score.meaning or f"Its protocol: {score.protocol}."
+    if score.lower_is_better:
+        yield "Lower is better."
+    if score.floor is None:
         yield "It has no floor to be compared with."
         return
     yield f"Its floor, the best score reached without brain data, is {number(score.floor)}."
     # Of the rounded values, so that a reader's own subtraction agrees.
     margin = number(abs(float(number(score.value)) - float(number(score.floor))))
-    p = "" if score.p is None else f" (p = {score.p:.3f})"
+    p = "" if score.p is None else f" ({score.p_in_words})"
     yield {
         Verdict.BEATS: f"The score beats that by {margin}{p}.",
         Verdict.UNCLEAR: f"The score is better by {margin}, which could be luck{p}.",
@@ -100,10 +103,13 @@ def _against_floor(score: Score) -> Iterator[str]:
 
 
 def _by_subject(main: Score, results: Results) -> Iterator[str]:
-    scores = [Score(main.key, own[main.key]) for own in results["subjects"].values() if main.key in own]
+    scores = [Score.among(own, main.key) for own in results["subjects"].values() if main.key in own]
     if len(scores) > 1:
         lowest, highest = (number(end(score.value for score in scores)) for end in (min, max))
         spread = f"are all {lowest}" if lowest == highest else f"range from {lowest} to {highest}"
+        if any(score.verdict == Verdict.UNTESTED for score in scores):
+            yield f"The subjects' own scores {spread}."
+            return
         n_beating = sum(score.verdict == Verdict.BEATS for score in scores)
         how_many = {len(scores): "each", 0: "none"}.get(n_beating, f"{n_beating} of the {len(scores)}")
         beat = "beat their floors" if 1 < n_beating < len(scores) else "beats its floor"
@@ -133,28 +139,45 @@ def _limits_of_data(results: Results) -> Iterator[str]:
         yield f"Not computed: {some_of(missing)}."
 
 
-def _limits_of_scores(results: Results, scores: SortedScores) -> Iterator[str]:
-    main, tested = scores.leading[0], results["tested"]
-    for score in scores.leading[1:]:
-        if score.verdict in (Verdict.FAILS, Verdict.UNCLEAR):
+def _limits_of_scores(scores: SortedScores) -> Iterator[str]:
+    """Name the leading scores that do not bear the main one out, and what weakens the main one."""
+    main, *others = scores.leading
+    if not scores.judges_content:
+        yield "None of the leading scores says whether the content of the stimuli was decoded."
+    for score in others:
+        if score.floor is not None and score.verdict in (Verdict.FAILS, Verdict.UNCLEAR):
             floor = f"{number(score.floor)} ({score.floor_method})"
             yield f"{score.title} is {number(score.value)}, which is {score.verdict} of {floor}."
     if main.n_units < MIN_UNITS:
         yield f"The main score rests on {_counted(main.n_units, 'independent unit')}. An interval needs {MIN_UNITS}."
-    if tested["n_classes"]:
-        yield "Training had most or all of these classes, so this does not show that new content can be decoded."
-    elif main.key == "rank_accuracy":
+
+
+def _limits_of_test(tested: Tested, main: Score) -> Iterator[str]:
+    """Say what the test cannot show, however good its scores are."""
+    kind, n_known = "classes" if tested["has_classes"] else "captions", tested["n_captions_known"]
+    if tested["share_known"] == 1:
+        yield f"Training had all of these {kind}, so this does not show that new content can be decoded."
+    elif n_known:
+        yield (
+            f"Training had {n_known:,} of the test's {tested['n_captions']:,} {kind}, which make up "
+            f"{_percent(tested['share_known'])} of the test. Those can be recognised without being understood."
+        )
+    if main.key == "rank_accuracy" and tested["n_candidates"]:
         counts = " to ".join(f"{count:,}" for count in dict.fromkeys(tested["n_candidates"]))
         yield f"The main score ranks {counts} given candidates, which is easier than describing what was seen."
-    marked = {row["group"]: row["n"] for row in results["by_confidence"] if row["group"].endswith("supported")}
-    if n_unsupported := marked.get("unsupported"):
-        items = "trials" if results["kind"] == "trials" else "true shots"
-        share = f"{n_unsupported:,} of the {sum(marked.values()):,} {items}"
-        yield f"For {share}, the decoder marked its own output as unsupported."
+    if share := tested["share_unsupported"]:
+        yield f"For {_percent(share)} of the stimuli, the decoder marked its own output as unsupported."
     if len(tested["subjects"]) == 1:
         yield "This is one subject, and says nothing about other people."
     else:
-        yield "The intervals allow for the choice of test stimuli, but not for the choice of subjects."
+        yield "No interval or p-value here allows for the choice of subjects, so the claim is about these people."
+
+
+def _percent(share: float) -> str:
+    """Format a share in whole percent, without rounding it to none or to all."""
+    if 0 < share < 0.005:
+        return "under 1%"
+    return "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
 def _in_sentence(title: str) -> str:

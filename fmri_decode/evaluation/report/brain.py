@@ -5,14 +5,18 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from fmri_decode.evaluation.importance import STANDARD_GRIDS, ImportanceMap
 from fmri_decode.evaluation.pages import data_url
 from fmri_decode.importers import flat_map
-from fmri_decode.store import Store, VoxelLayout
+from fmri_decode.store import Store
 
 COLOURS = "inferno"
+# A stored scan has 256 greys. White lies beyond them, so that the brightest tissue does not outshine the weights.
+MASK_GREY, WHITE = 110, 340
 LABEL = "weight, against the mean"
 
 
@@ -22,7 +26,9 @@ def draw_weights(importance: ImportanceMap, store: Store) -> str | None:
     relative = np.full(layout.grid, np.nan, np.float32)
     relative.flat[layout.indices] = importance.values / importance.values.mean()
     if layout.affine is not None:
-        _draw_volume(figure, relative, layout, store.background(importance.subject))
+        if len(_flat_axes(relative)) > 1:
+            return None  # columns that were saved as an N x 1 x 1 volume
+        _draw_volume(figure, relative, layout.affine, store.background(importance.subject))
     elif len(layout.grid) == 2:
         axes = _bare_axes(figure)
         figure.colorbar(axes.imshow(relative, cmap=COLOURS), label=LABEL, shrink=0.8)
@@ -37,36 +43,40 @@ def draw_weights(importance: ImportanceMap, store: Store) -> str | None:
     return data_url("png", file)
 
 
-def _draw_volume(figure: Figure, relative: np.ndarray, layout: VoxelLayout, scan: np.ndarray | None) -> None:
+def _draw_volume(figure: Figure, relative: np.ndarray, affine: np.ndarray, scan: np.ndarray | None) -> None:
     """Cut through the strongest voxel, and colour those above the mean on the subject's own ``scan`` or mask.
 
     A template would mislead wherever the scans are not in its space, and nothing in a NIfTI file proves that they are.
     """
-    from nilearn.plotting import plot_stat_map
+    from nilearn.plotting import plot_anat
 
-    in_mask = np.isfinite(relative)
-    background = nib.Nifti1Image(0.5 * in_mask.astype(np.float32) if scan is None else scan, layout.affine)
-    peak = nib.affines.apply_affine(layout.affine, np.unravel_index(np.nanargmax(relative), layout.grid))
-    places = nib.affines.apply_affine(layout.affine, np.argwhere(in_mask))
-    flat_axes = np.flatnonzero(np.ptp(places, axis=0) < 1e-3)
+    background = MASK_GREY * np.isfinite(relative) if scan is None else scan
+    upright = [nib.as_closest_canonical(nib.Nifti1Image(v.astype(np.float32), affine)) for v in (relative, background)]
+    weights, background = (np.asarray(image.dataobj) for image in upright)
+    peak_voxel = np.unravel_index(np.nanargmax(weights), weights.shape)
+    peak = nib.affines.apply_affine(upright[0].affine, peak_voxel)
+    # The cuts follow the scan's own slices, of which a tilted slab would lose most. The peak keeps its coordinates.
+    sizes = nib.affines.voxel_sizes(upright[0].affine)
+    untilted = nib.affines.from_matvec(np.diag(sizes), peak - sizes * peak_voxel)
+    flat = _flat_axes(weights)
     # Of a single slice, the other two cuts would be lines.
-    view, cuts = ("xyz"[flat_axes[0]], [peak[flat_axes[0]]]) if len(flat_axes) else ("ortho", peak.tolist())
+    view, cuts = ("xyz"[flat[0]], [peak[flat[0]]]) if flat else ("ortho", peak.tolist())
     figure.set_facecolor("black")
-    plot_stat_map(
-        nib.Nifti1Image(np.nan_to_num(relative), layout.affine),
-        background,
-        cut_coords=cuts,
-        display_mode=view,
-        figure=figure,
-        axes=figure.add_axes((0, 0, 1, 1)),
-        threshold=0.999,  # just under the mean, so that equal weights still show
-        cmap="autumn",
-        symmetric_cbar=False,
-        black_bg=True,
-        dim=0,
-        draw_cross=False,
-        resampling_interpolation="nearest",
-    )
+    where = {"cut_coords": cuts, "display_mode": view, "figure": figure, "axes": figure.add_axes((0, 0, 0.88, 1))}
+    style = {"vmin": 0, "vmax": WHITE, "black_bg": True, "draw_cross": False, "colorbar": False}
+    display = plot_anat(nib.Nifti1Image(background, untilted), **where, **style)
+    colours = ScalarMappable(Normalize(1, max(1.1, np.nanmax(weights))), "autumn")
+    overlay = nib.Nifti1Image(np.nan_to_num(weights), untilted)
+    # The threshold is just under the mean, so that equal weights still show.
+    display.add_overlay(overlay, threshold=0.999, cmap=colours.cmap, vmin=colours.norm.vmin, vmax=colours.norm.vmax)
+    bar = figure.colorbar(colours, figure.add_axes((0.9, 0.08, 0.02, 0.84)))
+    bar.set_label(LABEL, color="white")
+    bar.ax.tick_params(colors="white")
+
+
+def _flat_axes(volume: np.ndarray) -> list[int]:
+    """List the axes along which the voxels that are not NaN are one voxel thick."""
+    return np.flatnonzero(np.ptp(np.argwhere(np.isfinite(volume)), axis=0) == 0).tolist()
 
 
 def _bare_axes(figure: Figure) -> Any:

@@ -1,7 +1,6 @@
 """Set the scores of subjects, of folds, and of regions and pooled viewers side by side."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from fmri_decode.evaluation.report.scores import Score
+from fmri_decode.io.text import natural_order
 from fmri_decode.predictions import METRICS_FILE
 
 
@@ -19,6 +19,10 @@ class Part:
     label: str
     scores: Mapping[str, Any]
     link: str | None = None
+
+    def score(self, key: str) -> Score | None:
+        """Give one of its scores, if it has that one."""
+        return Score.among(self.scores, key) if key in self.scores else None
 
 
 @dataclass(frozen=True)
@@ -47,26 +51,28 @@ def comparisons(results: Mapping[str, Any], related: Mapping[str, Path], folder:
     analyses = [Part("All voxels, each subject alone", results["overall"])]
     for title, other in related.items():
         link = quote((other.relative_to(folder) / "report.html").as_posix())
-        analyses.append(Part(title, overall_scores(other), link))
+        analyses.append(Part(title, comparable_scores(other, results), link))
+    subjects = sorted(results["subjects"], key=natural_order)
     fold_scores = results["folds"]["scores"] if results["folds"] else []
     by_heading = {
-        "By what was decoded from": analyses,
-        "By subject": [Part(name, results["subjects"][name]) for name in sorted(results["subjects"], key=natural)],
+        "By region and pooling": analyses,
+        "By subject": [Part(name, results["subjects"][name]) for name in subjects],
         "By fold": [Part(f"Fold {number}", scores) for number, scores in enumerate(fold_scores, 1)],
     }
     return {heading: parts for heading, parts in by_heading.items() if len(parts) > 1}
 
 
-def overall_scores(folder: Path) -> dict[str, Any]:
-    """Read the overall scores of an evaluated folder."""
-    return json.loads((folder / METRICS_FILE).read_bytes())["overall"]
+def comparable_scores(other: Path, results: Mapping[str, Any]) -> dict[str, Any]:
+    """Read those overall scores of the folder ``other`` that were measured just as those of the ``results`` were.
 
-
-def scores_of(parts: Sequence[Part], key: str) -> list[tuple[Part, Score]]:
-    """Give each part that has the score ``key`` with that score."""
-    return [(part, Score(key, part.scores[key])) for part in parts if key in part.scores]
-
-
-def natural(name: str) -> str:
-    """Give the key that sorts s2 before s10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+    It is evaluated on its own, and so perhaps with other options or against other captions.
+    """
+    theirs = json.loads((other / METRICS_FILE).read_bytes())
+    if any(theirs.get(entry) != results[entry] for entry in ("captions", "captions_model_labelled_by")):
+        return {}
+    ours = results["overall"]
+    return {
+        key: score
+        for key, score in theirs["overall"].items()
+        if key in ours and all(score[entry] == ours[key][entry] for entry in ("protocol", "model"))
+    }

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fmri_decode.evaluation.report.comparisons import natural
+from fmri_decode.io.text import natural_order
 
 MAX_CLASSES = 21  # twenty and the blank
 N_LISTED = 10
@@ -32,7 +32,7 @@ def lay_out(counts: Sequence[Mapping[str, Any]]) -> Confusion:
     mistakes = [cell for cell in counts if cell["true"] != cell["decoded"]][:N_LISTED]
     if len(totals) > MAX_CLASSES:
         return Confusion(mistakes, totals, [], [])
-    classes = sorted(totals, key=lambda name: (not name, natural(name.casefold())))
+    classes = sorted(totals, key=lambda name: (not name, natural_order(name)))
     cells = {(cell["true"], cell["decoded"]): cell["n"] for cell in counts}
     rows = [[cells.get((true, decoded), 0) for decoded in classes] for true in classes]
     as_something_else = [totals[true] - sum(row) for true, row in zip(classes, rows, strict=True)]

@@ -40,7 +40,7 @@ def choose_examples(
     unit = results["unit"]
     drawn = sorted(random.Random(0).sample(range(len(matches)), min(len(matches), N_RANDOM[unit])))
     at_random = [matches[index] for index in drawn]
-    of_pictures = [Score(key, results["overall"][key]) for key in PICTURE_SCORES if key in of_pairs]
+    of_pictures = [Score.among(results["overall"], key) for key in PICTURE_SCORES if key in of_pairs]
     ranked_by = next(iter([*of_pictures, *leading]), None)
     # Rounded, so that values which differ only by the arithmetic tie.
     values = {key: round(value, 6) for key, value in of_pairs[ranked_by.key].items()} if ranked_by else {}

@@ -9,8 +9,8 @@ from PIL import Image, ImageOps
 from fmri_decode.evaluation.pages import data_url
 from fmri_decode.evaluation.pair import Shown
 from fmri_decode.evaluation.pairing import Match
-from fmri_decode.evaluation.report.side_by_side import write_side_by_side
 from fmri_decode.evaluation.report.timeline import Timeline
+from fmri_decode.evaluation.report.true_beside_decoded import write_side_by_side
 from fmri_decode.io.media import frames_at, read_picture
 
 THUMBNAIL_SIDE, CANDIDATE_SIDE = 224, 64

@@ -12,21 +12,20 @@ from fmri_decode.evaluation.pairing import Match
 from fmri_decode.evaluation.report import media
 from fmri_decode.evaluation.report.answer import answer
 from fmri_decode.evaluation.report.brain import draw_weights
-from fmri_decode.evaluation.report.comparisons import Axis, comparisons, natural, overall_scores, scores_of
+from fmri_decode.evaluation.report.comparisons import Axis, comparable_scores, comparisons
 from fmri_decode.evaluation.report.confusion import lay_out
 from fmri_decode.evaluation.report.examples import Examples, choose_examples
-from fmri_decode.evaluation.report.scores import number, sort_scores
-from fmri_decode.evaluation.report.side_by_side import write_grid
+from fmri_decode.evaluation.report.scores import has_known_classes, number, sort_scores
 from fmri_decode.evaluation.report.timeline import OUTCOMES, Judge, timeline_of
+from fmri_decode.evaluation.report.true_beside_decoded import write_grid
 from fmri_decode.evaluation.results import Evaluation
 from fmri_decode.evaluation.statistics import MIN_UNITS
-from fmri_decode.io.text import TOKEN
+from fmri_decode.io.text import TOKEN, natural_order
 from fmri_decode.predictions import MIN_WORD_SUPPORT, POOLED, ModelSummary
 from fmri_decode.store import Store
 
 HELPERS = {
     "Axis": Axis,
-    "scores_of": scores_of,
     "number": number,
     "true_picture": media.true_picture,
     "candidate_picture": partial(media.true_picture, side=media.CANDIDATE_SIDE),
@@ -47,11 +46,16 @@ def write_report(
     """Write the report into ``folder``. ``related`` has the evaluated folders inside it, by their titles."""
     results = evaluation.results
     scores, seen = sort_scores(results["overall"], results["tested"]), results["seen_in_training"]
-    pooled = overall_scores(folder / POOLED) if folder / POOLED in related.values() else None
+    pooled = comparable_scores(folder / POOLED, results) if folder / POOLED in related.values() else None
     examples = choose_examples(evaluation.matches, results, scores.leading, evaluation.scores.of_pairs)
     scored = {id(shot) for pair in evaluation.pairs for shot in pair.shots}
-    judge = Judge(bool(results["confusion"]), evaluation.scores.rankings, scored)
-    if results["kind"] == "trials" and (pictured := [match for match in examples.at_random if match.media]):
+    judge = Judge(
+        has_known_classes(results["tested"]) and "captions" in results["tested"]["outputs"],
+        evaluation.scores.rankings,
+        scored,
+    )
+    pictured = [match for match in examples.at_random if match.media and results["kind"] == "trials"]
+    if pictured:
         write_grid(pictured, folder / "grid.png")
     render_page(
         "report/page.html.jinja",
@@ -66,13 +70,14 @@ def write_report(
         comparisons=comparisons(results, related, folder),
         confusion=lay_out(results["confusion"]) if results["confusion"] else None,
         examples=examples,
+        has_grid=bool(pictured),
         runs=_runs(examples, judge, folder) if results["kind"] == "runs" else {},
         judge=judge,
         outcomes=OUTCOMES[judge.rule],
         ranking_of=lambda shot: judge.rankings.get(id(shot)),
         is_scored=lambda shot: id(shot) in scored,
         loss_weights=model.loss_weights,
-        maps=[(m, draw_weights(m, store)) for m in sorted(maps, key=lambda m: natural(m.subject))],
+        maps=[(m, draw_weights(m, store)) for m in sorted(maps, key=lambda m: natural_order(m.subject))],
     )
 
 

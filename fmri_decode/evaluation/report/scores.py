@@ -1,21 +1,26 @@
 """Choose the scores that suit the data, and judge each against its floor."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any
+
+from fmri_decode.evaluation.metric import N_NULL_DRAWS
+from fmri_decode.evaluation.tested import Tested
 
 SIGNIFICANCE = 0.05
 N_LEADING_OTHERWISE = 3
 
 MEANINGS = {
-    "caption_accuracy": "It is the share of the scans or trials that were given their true caption.",
-    "rank_accuracy": "It is the share of the other test stimuli that the true one beats.",
+    "stimulus_accuracy": "It is the share of the scans during a stimulus that were given its true caption.",
+    "caption_accuracy": "It is the share of all scans or trials with their true caption, and counts any blanks.",
+    "rank_accuracy": "It is the share of the test's other captions, or pictures, that the true one beats.",
     "brain_retrieval": "It is how often the true stimulus is the nearest of those that it is compared with.",
     "stretch_rank_accuracy": "It is the share of the other stretches of the test that the true one beats.",
     "caption_rank_accuracy": "It ranks the test stimuli by the decoded caption, and so judges the words themselves.",
     "clip_text": "It is the cosine of the decoded and the true caption under CLIP.",
     "caption_similarity": "It is the cosine of the decoded and the true caption under a sentence model.",
+    "stimulus_similarity": "It is the cosine of the decoded and the true caption under a sentence model.",
     "cider": "It counts the phrases that the decoded and the true captions share, rare ones most.",
     "boundary_f1": "It is 1 if every change of stimulus is found within one scan, and none is invented.",
     "false_cuts_on_decoys": "It is how often a splice is cut although the content does not change.",
@@ -27,20 +32,15 @@ MEANINGS = {
 
 # Each tuple answers one question, with the first of its scores that was computed. The order is fixed beforehand, so
 # that the report's claim never rests on whichever score came out best.
-_OF_CUTS_AND_PICTURES = [
-    ("boundary_f1",),
-    ("false_cuts_on_decoys",),
-    ("clip", "video_50way"),
-    ("pixcorr", "frame_ssim"),
-]
-LEADING_FOR_CLASSES = [("caption_accuracy", "rank_accuracy", "brain_retrieval"), *_OF_CUTS_AND_PICTURES]
-LEADING_FOR_NEW_CONTENT = [
-    ("rank_accuracy", "brain_retrieval"),
-    ("stretch_rank_accuracy",),
-    ("caption_rank_accuracy", "clip_text", "caption_similarity"),
-    ("cider",),
-    *_OF_CUTS_AND_PICTURES,
-]
+# Of runs, scores that leave the blanks out come first: telling a stimulus from rest says nothing of what it showed.
+_CLASS = ("stimulus_accuracy", "caption_accuracy")
+_RANK = ("rank_accuracy", "brain_retrieval")
+_MEANING = ("caption_rank_accuracy", "clip_text", "stimulus_similarity", "caption_similarity")
+_PICTURES = [("clip", "video_50way"), ("pixcorr", "frame_ssim")]
+OF_KNOWN_CLASSES = [(*_CLASS, *_RANK), *_PICTURES]
+OF_NEW_CLASSES = [_RANK, _CLASS, *_PICTURES]
+OF_NEW_CONTENT = [_RANK, ("stretch_rank_accuracy",), _MEANING, ("cider",), *_PICTURES]
+OF_CUTS = [("boundary_f1",), ("false_cuts_on_decoys",)]
 
 
 class Verdict(StrEnum):
@@ -55,20 +55,35 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Score:
-    """This is one score of the scores' file under its ``key``. Its entries there read as attributes."""
+    """This is one score of the scores' file, under its ``key``. docs/evaluation.md describes the entries."""
 
     key: str
-    entries: Mapping[str, Any]
+    value: float
+    interval: list[float] | None
+    floor: float | None
+    lower_is_better: bool
+    p: float | None = None
+    chance_95: float | None = None
+    floor_method: str | None = None
+    floors: Mapping[str, float] = field(default_factory=dict)
+    n_units: int = 0
+    title: str = ""
+    protocol: str = ""
+    model: str | None = None
+    needs_sentences: bool = False
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in self.entries:
-            raise AttributeError(name)
-        return self.entries[name]
+    @classmethod
+    def among(cls, scores: Mapping[str, Any], key: str) -> "Score":
+        """Read the score ``key`` from a mapping such as `overall`."""
+        names = {entry.name for entry in fields(cls)}
+        return cls(key, **{name: value for name, value in scores[key].items() if name in names})
 
     @property
-    def p(self) -> float | None:
-        """Give the p-value, which only scores with a distribution under chance have."""
-        return self.entries.get("p")
+    def p_in_words(self) -> str:
+        """Give the p-value as `p = 0.030`, or as a bound if it is the smallest that the test can give."""
+        if self.p is None:
+            return ""
+        return f"p {'≤' if self.p <= 1 / (N_NULL_DRAWS + 1) else '='} {self.p:.3f}"
 
     @property
     def meaning(self) -> str:
@@ -97,18 +112,33 @@ class SortedScores:
     leading: list[Score]
     others: list[Score]
     meaningless: list[Score]
+    judges_content: bool
+    """Whether the first leading score says if what was shown was decoded, and not only its timing, for example."""
 
 
-def sort_scores(overall: Mapping[str, Any], tested: Mapping[str, Any]) -> SortedScores:
+def sort_scores(overall: Mapping[str, Any], tested: Tested) -> SortedScores:
     """Sort the overall scores of an evaluation by what was tested, and never by their values."""
-    scores = [Score(key, entries) for key, entries in overall.items()]
+    scores = [Score.among(overall, key) for key in overall]
     # If all are meaningless, they were asked for by name.
     shown = [s for s in scores if not (s.needs_sentences and tested["captions_are_labels"])] or scores
     by_key = {score.key: score for score in shown}
-    questions = LEADING_FOR_CLASSES if tested["n_classes"] else LEADING_FOR_NEW_CONTENT
-    answers = ([by_key[key] for key in keys if key in by_key] for keys in questions)
-    leading = [computed[0] for computed in answers if computed] or shown[:N_LEADING_OTHERWISE]
-    return SortedScores(leading, [s for s in shown if s not in leading], [s for s in scores if s not in shown])
+
+    def answering(questions: Sequence[Sequence[str]]) -> list[Score]:
+        computed = ([by_key[key] for key in keys if key in by_key] for keys in questions)
+        return [choices[0] for choices in computed if choices]
+
+    if has_known_classes(tested):
+        of_content = answering(OF_KNOWN_CLASSES)
+    else:
+        of_content = answering(OF_NEW_CLASSES if tested["has_classes"] else OF_NEW_CONTENT)
+    leading = of_content + answering(OF_CUTS) or shown[:N_LEADING_OTHERWISE]
+    others, meaningless = [s for s in shown if s not in leading], [s for s in scores if s not in shown]
+    return SortedScores(leading, others, meaningless, judges_content=bool(of_content))
+
+
+def has_known_classes(tested: Tested) -> bool:
+    """Say whether most of the test shows classes that training had, so that a decoder can be expected to name them."""
+    return tested["share_known"] > 0.5
 
 
 def number(value: float) -> str:

@@ -1,4 +1,4 @@
-"""Tally the outcomes behind a score: which classes were taken for which, and where the true stimuli ranked."""
+"""Tally what lies behind a score: which classes were taken for which, and where the true stimuli ranked."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
