@@ -102,7 +102,7 @@ def test_a_training_run_passed_off_as_test_is_not_scored(trained, manifest, tiny
 def test_names_never_leave_the_output_folder(tiny, manifest, tmp_path):
     rows = [row | {"subject": "../../up", "run": f"/../{row['run']}"} for row in lab.read_table(manifest)]
     store = new_store(manifest, rows)
-    out = predict(fit(tiny.ridge, store, tmp_path / "run"), store, tmp_path / "a" / "out")
+    out = predict(fit(tiny.ridge, store, tmp_path / "run", "--model.renderer", "cards"), store, tmp_path / "a" / "out")
     (line,) = read_lines(out)
     assert (line["subject"], line["run"]) == ("../../up", "/../05")
     assert list(tmp_path.rglob("*.mp4")) == [out / line["video"]]
