@@ -14,7 +14,7 @@ from fmri_decode.importers.copies import (
     runs_to_compare,
     sketch_of,
 )
-from fmri_decode.importers.viewings import Interval, Viewing, seen_in_test, training_viewings
+from fmri_decode.importers.viewings import TimeRange, Viewing, seen_in_test, training_viewings
 from fmri_decode.store import Kind, Recording, Store
 
 TRIALS_PER_READ = 256
@@ -36,7 +36,7 @@ def memory_of(store: Store, kind: Kind) -> Memory:
     }
 
 
-def seen_seconds(memory: Memory, store: Store) -> dict[tuple[str, str], list[Interval]]:
+def seen_seconds(memory: Memory, store: Store) -> dict[tuple[str, str], list[TimeRange]]:
     """Give, by subject and name, the seconds in which the store's test runs show film that the model has met."""
     known = [Viewing(**{name: part.numpy() for name, part in parts.items()}) for parts in memory.get("viewings", [])]
     return seen_in_test(known, store)

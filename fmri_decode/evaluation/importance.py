@@ -81,7 +81,7 @@ def export_importance(model: ModelSummary, store: Store, rois: Sequence[str]) ->
 
 
 def _map(subject: str, values: np.ndarray, layout: VoxelLayout, atlas: Path | None) -> ImportanceMap:
-    importance, region_of = ImportanceMap(subject, values), {}
+    importance, labels, names = ImportanceMap(subject, values), np.zeros(0, int), dict[int, str]()
     on_grid = np.full(layout.grid, np.nan, np.float32)
     on_grid.flat[layout.indices] = values
     if layout.affine is not None:
@@ -92,13 +92,11 @@ def _map(subject: str, values: np.ndarray, layout: VoxelLayout, atlas: Path | No
     elif layout.grid in STANDARD_GRIDS:
         labels, names = flat_map.standard_areas()
         _on_standard_cortex(importance, on_grid[: len(labels)])
-        region_of = {place: _region_name(label, names) for place, label in enumerate(labels.tolist())}
     if atlas:
         labels, names, axis = read_named_atlas(atlas, layout)
         importance.regions = _regions(on_grid, labels, names)
         importance.image = importance.image if axis is None else _cifti(on_grid, axis)
-        region_of = {place: _region_name(int(labels.flat[place]), names) for place in layout.indices.tolist()}
-    importance.strongest = _strongest(values, layout, region_of)
+    importance.strongest = _strongest(values, layout, labels, names)
     return importance
 
 
@@ -123,8 +121,10 @@ def _regions(values: np.ndarray, labels: np.ndarray, names: dict[int, str]) -> l
     return sorted(rows, key=lambda row: -row["share"])
 
 
-def _strongest(values: np.ndarray, layout: VoxelLayout, region_of: Mapping[int, str]) -> list[dict[str, Any]]:
-    """List the voxels with the largest weights. ``region_of`` names the region of a place on the flattened grid."""
+def _strongest(
+    values: np.ndarray, layout: VoxelLayout, labels: np.ndarray, names: Mapping[int, str]
+) -> list[dict[str, Any]]:
+    """List the voxels with the largest weights. ``labels`` has the regions of the grid, as far as they are known."""
     rows = []
     for voxel in np.argsort(-values, kind="stable")[:N_STRONGEST].tolist():
         place = int(layout.indices[voxel])
@@ -133,7 +133,7 @@ def _strongest(values: np.ndarray, layout: VoxelLayout, region_of: Mapping[int, 
             {
                 "index": list(map(int, index)),
                 "mm": None if layout.affine is None else nib.affines.apply_affine(layout.affine, index).tolist(),
-                "region": region_of.get(place),
+                "region": _region_name(int(labels.flat[place]), names) if place < labels.size else None,
                 "relative": values[voxel] / values.mean(),
             }
         )

@@ -1,4 +1,4 @@
-"""Score a folder of predictions against a store, and collect all that goes into the scores' file."""
+"""Score a folder of predictions against a store, and collect all that goes into metrics.json."""
 
 import json
 from collections import defaultdict

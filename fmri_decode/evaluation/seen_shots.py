@@ -7,12 +7,12 @@ import numpy as np
 
 from fmri_decode.evaluation.pair import Pair
 from fmri_decode.evaluation.pairing import Match
-from fmri_decode.importers.viewings import Interval
+from fmri_decode.importers.viewings import TimeRange
 from fmri_decode.store import BLANK
 from fmri_decode.store.timeline import cuts_of
 
 
-def parted(match: Match, seen: Mapping[tuple[str, str], Sequence[Interval]]) -> tuple[Pair | None, Pair | None]:
+def parted(match: Match, seen: Mapping[tuple[str, str], Sequence[TimeRange]]) -> tuple[Pair | None, Pair | None]:
     """Give a prediction's new shots and its seen ones. ``seen`` has the seconds of each run that training showed."""
     truth, is_seen = match.truth, []
     for run, first, n_scans in truth.parts:

@@ -12,10 +12,11 @@ from fmri_decode.evaluation.scoring import Fold
 from fmri_decode.io.text import words
 
 MAX_LABEL_WORDS = 2
+MAJORITY = 0.5
 
 
 class Tested(TypedDict):
-    """This is `tested` in the scores' file. Blanks count only towards the minutes.
+    """This is `tested` in metrics.json. Blanks count only towards the minutes.
 
     Attributes:
         subjects: Those whose scans were decoded, alone or pooled.
@@ -61,11 +62,16 @@ def describe_test(folds: Sequence[Fold], matches: Sequence[Match], rankings: Ite
         n_captions=len(set(captions)),
         n_captions_known=len(set(known)),
         share_known=share_known,
-        has_classes=share_known > 0.5 or (are_labels and _share_repeated(shots) > 0.5),
+        has_classes=share_known > MAJORITY or (are_labels and _share_repeated(shots) > MAJORITY),
         captions_are_labels=are_labels,
         n_candidates=[min(candidate_counts), max(candidate_counts)] if candidate_counts else None,
         share_unsupported=fmean([shot.supported is False for shot in shots] or [0]),
     )
+
+
+def has_known_classes(tested: Tested) -> bool:
+    """Say whether most of the test shows classes that training had, so that a decoder can be expected to name them."""
+    return tested["share_known"] > MAJORITY
 
 
 def _outputs(pairs: Sequence[Pair]) -> list[str]:

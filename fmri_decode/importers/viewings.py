@@ -24,7 +24,7 @@ LEAD_TOLERANCE_SECONDS = 3.0
 MIN_TRIPLES, MANY_TRIPLES, MANY_RECURRING_TRIPLES = 2, 4, 8
 MAX_PLACES_OF_TRIPLE = 32
 
-Interval = tuple[float, float]
+TimeRange = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class SharedFilm:
     earlier: int
     later: int
     lead: float
-    spans: list[Interval]
+    spans: list[TimeRange]
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Triple:
 
     key: tuple[int, ...]
     time: float
-    span: Interval
+    span: TimeRange
     look: np.ndarray
 
 
@@ -110,9 +110,9 @@ def shared_films(viewings: Sequence[Viewing], n_known: int | None = None) -> Ite
     yield from _matches(viewings, frames, n_known, by_frames=True)
 
 
-def seen_spans(known: Sequence[Viewing], others: Sequence[Viewing]) -> list[list[Interval]]:
+def seen_spans(known: Sequence[Viewing], others: Sequence[Viewing]) -> list[list[TimeRange]]:
     """Give for each of the ``others`` the seconds in which it shows film that one of the ``known`` shows."""
-    spans: list[list[Interval]] = [[] for _ in others]
+    spans: list[list[TimeRange]] = [[] for _ in others]
     for shared in shared_films([*known, *others], len(known)):
         spans[shared.later - len(known)] += shared.spans
     # The very same frame for the very same time needs no sequence about it.
@@ -135,7 +135,7 @@ def training_viewings(store: Store) -> list[Viewing]:
     return list(map(ShotDescriber.of(store).of_run, runs))
 
 
-def seen_in_test(known: Sequence[Viewing], store: Store) -> dict[tuple[str, str], list[Interval]]:
+def seen_in_test(known: Sequence[Viewing], store: Store) -> dict[tuple[str, str], list[TimeRange]]:
     """Give the `seen_spans` of the store's test runs that have any, by subject and name."""
     runs = list(store.recordings("test", "runs")) if known else []
     spans = seen_spans(known, list(map(ShotDescriber.of(store).of_run, runs)))
@@ -208,7 +208,7 @@ def _triples(viewing: Viewing, identities: np.ndarray) -> list[Triple]:
     return triples
 
 
-def _common_leads(hits: list[tuple[float, Interval]], n_needed: float) -> Iterator[tuple[float, list[Interval]]]:
+def _common_leads(hits: list[tuple[float, TimeRange]], n_needed: float) -> Iterator[tuple[float, list[TimeRange]]]:
     """Yield each lead that enough of the ``hits`` share, the commonest first, with their spans."""
     while len(hits) >= n_needed:
         hits = sorted(hits)
@@ -237,7 +237,7 @@ def _frame_numbers(thumbnails: np.ndarray) -> np.ndarray:
     return np.where(has_frame, components[index], -1)
 
 
-def _film_shots(viewing: Viewing) -> Iterator[tuple[bytes, float | None, Interval]]:
+def _film_shots(viewing: Viewing) -> Iterator[tuple[bytes, float | None, TimeRange]]:
     """Yield each shot's frame, length and span. The first and last have no length, since a stretch may cut them."""
     edges = (0, len(viewing.spans) - 1)
     for number, ((onset, end), thumbnail) in enumerate(zip(viewing.spans.tolist(), viewing.thumbnails, strict=True)):
@@ -245,8 +245,8 @@ def _film_shots(viewing: Viewing) -> Iterator[tuple[bytes, float | None, Interva
             yield thumbnail.tobytes(), None if number in edges else round(end - onset, 1), (onset, end)
 
 
-def _merged(spans: list[Interval]) -> list[Interval]:
-    merged: list[Interval] = []
+def _merged(spans: list[TimeRange]) -> list[TimeRange]:
+    merged: list[TimeRange] = []
     for onset, end in sorted(spans):
         if merged and onset <= merged[-1][1]:
             onset, end = merged[-1][0], max(end, merged.pop()[1])

@@ -16,7 +16,7 @@ from fmri_decode.datamodules.samples import Sample
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError
-from fmri_decode.importers.viewings import Interval
+from fmri_decode.importers.viewings import TimeRange
 from fmri_decode.inference.candidates import Candidate
 from fmri_decode.inference.identification import CandidateScorer
 from fmri_decode.lightning_modules.multitask import MultiTask
@@ -107,7 +107,7 @@ class _Write(Callback):
 
 
 def _marks(
-    sample: Sample, seen: set[tuple[str, str]], films: Mapping[tuple[str, str], list[Interval]], common: dict[str, Any]
+    sample: Sample, seen: set[tuple[str, str]], films: Mapping[tuple[str, str], list[TimeRange]], common: dict[str, Any]
 ) -> dict[str, Any]:
     """Say where a sample's scans are from, for its line of the predictions.
 

@@ -70,21 +70,23 @@ class CaptionMetrics(Metric):
         # Of pictures without captions, only the blanks would be left to score.
         if not during_stimuli or all(caption is None for pair in pairs for caption in pair.captions):
             return
-        by_prefix = {"caption": _Answered(shots, answers)}
+        by_prefix = {"caption": _DecodedCaptions(shots, answers)}
         if pairs[0].tr:
-            by_prefix["stimulus"] = _Answered([shots[i] for i in during_stimuli], [answers[i] for i in during_stimuli])
-        for prefix, answered in by_prefix.items():
-            yield answered.accuracy(f"{prefix}_accuracy")
+            by_prefix["stimulus"] = _DecodedCaptions(
+                [shots[i] for i in during_stimuli], [answers[i] for i in during_stimuli]
+            )
+        for prefix, decoded in by_prefix.items():
+            yield decoded.accuracy(f"{prefix}_accuracy")
         # Any answer that the model gave is a constant to try, so shuffling its answers cannot be expected to win.
         true = [shot.references[0] for shot in shots]
         constants = list({"", *reference.training_captions[:MAX_CONSTANTS], *itertools.chain(*answers), *true})
         vectors = self._vectors.of(constants)
         self.model = self._vectors.embedder.source()
-        for prefix, answered in by_prefix.items():
-            yield answered.similarity(f"{prefix}_similarity", vectors, constants)
+        for prefix, decoded in by_prefix.items():
+            yield decoded.similarity(f"{prefix}_similarity", vectors, constants)
 
 
-class _Answered:
+class _DecodedCaptions:
     """This holds true shots and, for each, how many of its scans were given each decoded caption."""
 
     def __init__(self, shots: Sequence[Shown], answers: Sequence[Counter[str]]) -> None:

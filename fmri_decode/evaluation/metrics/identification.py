@@ -84,10 +84,11 @@ class IdentificationMetrics(Metric):
         if len(decoded) != sum(pair.n_scans for pair in pairs):
             raise NotComputed("the decoded embeddings have other scans than the store. Run `predict` again.")
         tr = pairs[0].tr
-        self._keep_rankings(decoded, shots, of_captions=embedder.modality == "text")
-        yield from self._measures("", decoded, shots, tr, self._top_k)
+        rivals = _rivals(decoded, shots, tr)
+        self._keep_rankings(decoded, shots, rivals, of_captions=embedder.modality == "text")
+        yield from self._measures("", rivals, shots, tr, self._top_k)
         if stretches := self._stretches(shots, tr):
-            yield from self._measures("stretch_", decoded, stretches, tr, self._top_k)
+            yield from self._measures("stretch_", _rivals(decoded, stretches, tr), stretches, tr, self._top_k)
         captions = [caption for pair in pairs for caption in pair.captions]
         if embedder.modality == "text" and any(captions):
             # A contrastive model's centre is 0, about which all sentences are alike.
@@ -96,7 +97,7 @@ class IdentificationMetrics(Metric):
             shots.candidates += centre - mean
             written = self._embed(target, [caption or known_captions[0] for caption in captions], str) - mean
             has_caption = torch.tensor(list(map(bool, captions)))[:, None]
-            yield from self._measures("caption_", written * has_caption, shots, tr, ())
+            yield from self._measures("caption_", _rivals(written * has_caption, shots, tr), shots, tr, ())
 
     def _choose_target(self, reference: Reference, centres: dict[str, np.ndarray]) -> str | None:
         for name, spec in reference.targets.items():
@@ -152,12 +153,10 @@ class IdentificationMetrics(Metric):
         return _Spans(items, shots.firsts[firsts], lengths, candidates, answers) if len(candidates) > 1 else None
 
     def _measures(
-        self, prefix: str, decoded: Tensor, spans: _Spans, tr: float | None, top_k: Sequence[int]
+        self, prefix: str, rivals: tuple[Tensor, Tensor], spans: _Spans, tr: float | None, top_k: Sequence[int]
     ) -> Iterator[Measure]:
-        null_pairings = circularly_shifted if tr else permuted
-        starts = null_pairings(spans.firsts, len(decoded))
         n_candidates = len(spans.candidates)
-        better, tied = rival_counts(decoded, starts, spans.lengths, spans.candidates, spans.answers)
+        better, tied = rivals
         scores = {"rank": (rank_accuracy(better, tied, n_candidates), 0.5)}
         scores |= {f"top{k}": (top_k_accuracy(better, tied, k), min(1, k / n_candidates)) for k in top_k}
         for name, (values, chance) in scores.items():
@@ -165,10 +164,10 @@ class IdentificationMetrics(Metric):
             baseline, method = np.full(len(real), chance), TIME_SHIFTS if tr else PERMUTATIONS
             yield Measure(f"{prefix}{name}_accuracy", spans.items, real, shifted, baseline, method)
 
-    def _keep_rankings(self, decoded: Tensor, shots: _Spans, of_captions: bool) -> None:
+    def _keep_rankings(self, decoded: Tensor, shots: _Spans, rivals: tuple[Tensor, Tensor], of_captions: bool) -> None:
         """Note where each shot's own stimulus ranks, and which candidates come first."""
         n_candidates = len(shots.candidates)
-        (better,), (tied,) = rival_counts(decoded, shots.firsts[None], shots.lengths, shots.candidates, shots.answers)
+        better, tied = (by_draw[0] for by_draw in rivals)
         accuracies = rank_accuracy(better, tied, n_candidates).tolist()
         best = likeliest(decoded, shots.firsts, shots.lengths, shots.candidates, N_LIKELIEST).tolist()
         shot_showing = dict(zip(shots.answers.tolist(), shots.items, strict=True))
@@ -186,3 +185,10 @@ class IdentificationMetrics(Metric):
                 embeddings = torch.from_numpy(self._embedders[target].embed(list(map(content_of, batch))))
             self._embedded |= {(target, key): row.flatten() for key, row in zip(batch, embeddings, strict=True)}
         return torch.stack([self._embedded[target, key] for key in keys])
+
+
+def _rivals(decoded: Tensor, spans: _Spans, tr: float | None) -> tuple[Tensor, Tensor]:
+    """Give the `rival_counts` of the spans. The first draw is the true pairing, and the others are those of chance."""
+    null_pairings = circularly_shifted if tr else permuted
+    starts = null_pairings(spans.firsts, len(decoded))
+    return rival_counts(decoded, starts, spans.lengths, spans.candidates, spans.answers)

@@ -91,7 +91,7 @@ def _against_floor(score: Score) -> Iterator[str]:
         yield "It has no floor to be compared with."
         return
     yield f"Its floor, the best score reached without brain data, is {number(score.floor)}."
-    # Of the rounded values, so that a reader's own subtraction agrees.
+    # The margin is taken between the rounded values, so that a reader's own subtraction agrees.
     margin = number(abs(float(number(score.value)) - float(number(score.floor))))
     p = "" if score.p is None else f" ({score.p_in_words})"
     yield {
@@ -105,7 +105,8 @@ def _against_floor(score: Score) -> Iterator[str]:
 def _by_subject(main: Score, results: Results) -> Iterator[str]:
     scores = [Score.among(own, main.key) for own in results["subjects"].values() if main.key in own]
     if len(scores) > 1:
-        lowest, highest = (number(end(score.value for score in scores)) for end in (min, max))
+        values = [score.value for score in scores]
+        lowest, highest = number(min(values)), number(max(values))
         spread = f"are all {lowest}" if lowest == highest else f"range from {lowest} to {highest}"
         if any(score.verdict == Verdict.UNTESTED for score in scores):
             yield f"The subjects' own scores {spread}."
@@ -117,7 +118,7 @@ def _by_subject(main: Score, results: Results) -> Iterator[str]:
 
 
 def _limits_of_data(results: Results) -> Iterator[str]:
-    """Name whatever keeps the test from being a plain one of real scans against people's own labels."""
+    """Say what was simulated, a control, model-labelled, left out or too like the training data."""
     if results["simulated"]:
         yield "The data is SIMULATED, so these scores say nothing about real brains."
     if results["control"]:

@@ -13,7 +13,7 @@ from fmri_decode.predictions import METRICS_FILE
 
 
 @dataclass(frozen=True)
-class Part:
+class ScoredPart:
     """A part is a subject, a fold or another analysis, with its ``scores`` by key and perhaps a report to ``link``."""
 
     label: str
@@ -43,21 +43,21 @@ class Axis:
         return f"{100 * (value - self.low) / (self.high - self.low):.1f}%"
 
 
-def comparisons(results: Mapping[str, Any], related: Mapping[str, Path], folder: Path) -> dict[str, list[Part]]:
+def comparisons(results: Mapping[str, Any], related: Mapping[str, Path], folder: Path) -> dict[str, list[ScoredPart]]:
     """List the parts of each comparison that has two or more, by its heading.
 
     ``related`` has the evaluated folders inside ``folder`` by their titles.
     """
-    analyses = [Part("All voxels, each subject alone", results["overall"])]
+    analyses = [ScoredPart("All voxels, each subject alone", results["overall"])]
     for title, other in related.items():
         link = quote((other.relative_to(folder) / "report.html").as_posix())
-        analyses.append(Part(title, comparable_scores(other, results), link))
+        analyses.append(ScoredPart(title, comparable_scores(other, results), link))
     subjects = sorted(results["subjects"], key=natural_order)
     fold_scores = results["folds"]["scores"] if results["folds"] else []
     by_heading = {
         "By region and pooling": analyses,
-        "By subject": [Part(name, results["subjects"][name]) for name in subjects],
-        "By fold": [Part(f"Fold {number}", scores) for number, scores in enumerate(fold_scores, 1)],
+        "By subject": [ScoredPart(name, results["subjects"][name]) for name in subjects],
+        "By fold": [ScoredPart(f"Fold {number}", scores) for number, scores in enumerate(fold_scores, 1)],
     }
     return {heading: parts for heading, parts in by_heading.items() if len(parts) > 1}
 

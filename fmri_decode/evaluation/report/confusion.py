@@ -25,7 +25,7 @@ class Confusion:
 
 
 def lay_out(counts: Sequence[Mapping[str, Any]]) -> Confusion:
-    """Arrange the `confusion` of the scores' file. The blank comes last."""
+    """Arrange the `confusion` of metrics.json. The blank comes last."""
     totals: Counter[str] = Counter()
     for cell in counts:
         totals[cell["true"]] += cell["n"]

@@ -10,7 +10,7 @@ from fmri_decode.evaluation.report.scores import Score
 
 N_RANDOM = {"runs": 2, "clips": 8, "stimuli": 12}
 N_EXTREME = {"runs": 1, "clips": 2, "stimuli": 3}
-# Where the examples show pictures, the eye judges them by those.
+# Examples with pictures are ranked by a score of the pictures, since those are what a reader compares.
 PICTURE_SCORES = ("clip", "pixcorr", "frame_50way")
 
 
@@ -52,7 +52,7 @@ def choose_examples(
 
     ranked = sorted((m for m in matches if m.pair.key in values), key=value, reverse=not ranked_by.lower_is_better)
     count = min(N_EXTREME[unit], len(ranked) // 2)
-    # One that ties with the other end is no example of its own end.
+    # A prediction that ties with the worst is not shown among the best, nor the reverse.
     best = [match for match in ranked[:count] if value(match) != value(ranked[-1])]
     worst = [match for match in ranked[::-1][:count] if value(match) != value(ranked[0])]
     return Examples(at_random, best, worst, ranked_by, values)

@@ -15,11 +15,12 @@ from fmri_decode.evaluation.report.brain import draw_weights
 from fmri_decode.evaluation.report.comparisons import Axis, comparable_scores, comparisons
 from fmri_decode.evaluation.report.confusion import lay_out
 from fmri_decode.evaluation.report.examples import Examples, choose_examples
-from fmri_decode.evaluation.report.scores import has_known_classes, number, sort_scores
+from fmri_decode.evaluation.report.scores import number, sort_scores
 from fmri_decode.evaluation.report.timeline import OUTCOMES, Judge, timeline_of
 from fmri_decode.evaluation.report.true_beside_decoded import write_grid
 from fmri_decode.evaluation.results import Evaluation
 from fmri_decode.evaluation.statistics import MIN_UNITS
+from fmri_decode.evaluation.tested import has_known_classes
 from fmri_decode.io.text import TOKEN, natural_order
 from fmri_decode.predictions import MIN_WORD_SUPPORT, POOLED, ModelSummary
 from fmri_decode.store import Store

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from fmri_decode.evaluation.metric import N_NULL_DRAWS
-from fmri_decode.evaluation.tested import Tested
+from fmri_decode.evaluation.tested import Tested, has_known_classes
 
 SIGNIFICANCE = 0.05
 N_LEADING_OTHERWISE = 3
@@ -30,9 +30,9 @@ MEANINGS = {
     "frame_ssim": "It is 1 if the generated frames equal the true ones.",
 }
 
-# Each tuple answers one question, with the first of its scores that was computed. The order is fixed beforehand, so
-# that the report's claim never rests on whichever score came out best.
-# Of runs, scores that leave the blanks out come first: telling a stimulus from rest says nothing of what it showed.
+# The lists below name the leading scores, which the report shows first. Each tuple holds alternatives, of which the
+# first that was computed is taken. The order is fixed, so that no claim rests on whichever score came out best.
+# Scores that leave the blanks out come first: telling a stimulus from rest says nothing of what it showed.
 _CLASS = ("stimulus_accuracy", "caption_accuracy")
 _RANK = ("rank_accuracy", "brain_retrieval")
 _MEANING = ("caption_rank_accuracy", "clip_text", "stimulus_similarity", "caption_similarity")
@@ -55,7 +55,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Score:
-    """This is one score of the scores' file, under its ``key``. docs/evaluation.md describes the entries."""
+    """This is one score of metrics.json, under its ``key``. docs/evaluation.md describes the entries."""
 
     key: str
     value: float
@@ -113,7 +113,7 @@ class SortedScores:
     others: list[Score]
     meaningless: list[Score]
     judges_content: bool
-    """Whether the first leading score says if what was shown was decoded, and not only its timing, for example."""
+    """Whether the first leading score is one of what the stimuli showed. A score of the cuts, for example, is not."""
 
 
 def sort_scores(overall: Mapping[str, Any], tested: Tested) -> SortedScores:
@@ -123,22 +123,17 @@ def sort_scores(overall: Mapping[str, Any], tested: Tested) -> SortedScores:
     shown = [s for s in scores if not (s.needs_sentences and tested["captions_are_labels"])] or scores
     by_key = {score.key: score for score in shown}
 
-    def answering(questions: Sequence[Sequence[str]]) -> list[Score]:
-        computed = ([by_key[key] for key in keys if key in by_key] for keys in questions)
+    def first_computed(alternatives: Sequence[Sequence[str]]) -> list[Score]:
+        computed = ([by_key[key] for key in keys if key in by_key] for keys in alternatives)
         return [choices[0] for choices in computed if choices]
 
     if has_known_classes(tested):
-        of_content = answering(OF_KNOWN_CLASSES)
+        of_content = first_computed(OF_KNOWN_CLASSES)
     else:
-        of_content = answering(OF_NEW_CLASSES if tested["has_classes"] else OF_NEW_CONTENT)
-    leading = of_content + answering(OF_CUTS) or shown[:N_LEADING_OTHERWISE]
+        of_content = first_computed(OF_NEW_CLASSES if tested["has_classes"] else OF_NEW_CONTENT)
+    leading = (of_content + first_computed(OF_CUTS)) or shown[:N_LEADING_OTHERWISE]
     others, meaningless = [s for s in shown if s not in leading], [s for s in scores if s not in shown]
     return SortedScores(leading, others, meaningless, judges_content=bool(of_content))
-
-
-def has_known_classes(tested: Tested) -> bool:
-    """Say whether most of the test shows classes that training had, so that a decoder can be expected to name them."""
-    return tested["share_known"] > 0.5
 
 
 def number(value: float) -> str:

@@ -1,4 +1,4 @@
-"""Format an evaluation as text: the answer, and then the scores under the keys that the scores' file has."""
+"""Format an evaluation as text: the answer, and then the scores under the keys that metrics.json has."""
 
 import textwrap
 from collections.abc import Iterator, Mapping

@@ -38,14 +38,14 @@ class Judge:
     New content is almost never captioned word for word, so it is judged by its rank where that is known.
     """
 
-    has_classes: bool
+    decodes_known_classes: bool
     rankings: Mapping[int, Ranking]
     scored: Collection[int]
 
     @property
     def rule(self) -> Rule:
         """Name the key of `OUTCOMES` that applies."""
-        return "classes" if self.has_classes else "ranks" if self.rankings else "words"
+        return "classes" if self.decodes_known_classes else "ranks" if self.rankings else "words"
 
     def outcome(self, shot: Shown, decoded: str | None) -> Outcome | None:
         """Judge the caption that was ``decoded`` for a scan of a true shot. None if that cannot be judged."""

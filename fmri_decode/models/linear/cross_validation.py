@@ -46,9 +46,9 @@ class CrossValidation:
 
     @functools.cached_property
     def first_half(self) -> tuple[int, ...]:
-        """Choose the half of the folds whose codes are most like the others' in mean and covariance, from no scan.
+        """Choose the half of the folds whose codes are most like the others' in mean and covariance.
 
-        Gains from one film or task would favour the wrong voxels for another.
+        Gains from one film or task would favour the wrong voxels for another. The choice looks at no scan.
         """
         folds, codes = self._folds.unique().tolist(), pad(self._examples.codes, (1, 0), value=1)
         moments = torch.stack([(rows := codes[self._folds == fold]).T @ rows / len(rows) for fold in folds])
