@@ -96,3 +96,30 @@ def test_a_closed_form_model_of_a_later_format_decodes_as_it_did(folder, version
     ):
         assert shot.caption == caption
         assert shot.embeddings["pixels"].ravel()[:3].tolist() == pytest.approx(pixels, abs=1e-3)
+
+
+LATEST_RECIPES = json.loads((RELEASED / "4/recipes/expected.json").read_text())
+STORES = {"sentences.h5": "4/recipes", "film.h5": "2", "phantom.h5": "1/recipes"}
+CANDIDATES = ["A dog runs in snow.", "a red circle on the left", "A bus waits in town."]
+
+
+@pytest.mark.parametrize(("case", "suffix"), [*((case, ".ckpt") for case in LATEST_RECIPES), ("image-small", "")])
+def test_a_recipe_of_format_4_decodes_and_identifies_as_it_did(tmp_path, painters, case, suffix):
+    (name, *pooled), expected = case.split(), LATEST_RECIPES[case]
+    store = shutil.copy(RELEASED / STORES[expected["store"]] / expected["store"], tmp_path)
+    (tmp_path / "candidates.txt").write_text("\n".join(CANDIDATES))
+    stand_ins = {target: {"model": painters.sd, "revision": None} for target in ("prompt", "vae") if name == "image"}
+    options = ["--model.renderer", "cards", "--model.targets", json.dumps(stand_ins), *["--pool"] * len(pooled)]
+    model = RELEASED / "4/recipes" / f"{name}{suffix}"
+    out = predict(model, store, tmp_path / "out", "--candidates", tmp_path / "candidates.txt", *options)
+    shots = [shot for line in read_lines(out) for shot in line.get("shots", [line])]
+    saved = [shot for line in read_predictions(out) for shot in Decoded.load(line.embeddings_in(out)).shots]
+    for shot, decoded, was in zip(shots, saved, expected["shots"], strict=True):
+        for key in ("duration", "caption", "caption_origin", "supported"):
+            assert shot.get(key) == was[key]
+        assert shot["confidence"] == pytest.approx(was["confidence"], abs=2e-3)
+        assert shot.get("word_support") == pytest.approx(was["word_support"], abs=3e-3)
+        assert [candidate["score"] for candidate in shot["candidates"]] == pytest.approx(was["candidates"], abs=1e-3)
+        assert decoded.embeddings.keys() == was["embeddings"].keys()
+        for target, first_values in was["embeddings"].items():
+            assert decoded.embeddings[target].ravel()[:3].tolist() == pytest.approx(first_values, abs=1e-3)
