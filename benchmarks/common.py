@@ -1,5 +1,6 @@
 """Running `decode-cli` as a user would, and measuring it."""
 
+import importlib.util
 import json
 import math
 import os
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from statistics import median
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 
@@ -24,6 +25,15 @@ def cli(*arguments: object, log: Path) -> tuple[float, float]:
     if status:
         sys.exit(f"decode-cli {arguments[0]} failed: see {log}")
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+
+
+def example(name: str) -> ModuleType:
+    """Import the script that writes the manifest of one of the tutorials."""
+    spec = importlib.util.spec_from_file_location(
+        name, Path(__file__).parents[1] / "examples" / name / "make_manifest.py"
+    )
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
 
 
 def fit(preset: str, store: Path, run: Path, *options: object) -> Path:

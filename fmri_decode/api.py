@@ -15,18 +15,20 @@ from fmri_decode import registry
 from fmri_decode.batch import Batch
 from fmri_decode.checkpoints import export_format
 from fmri_decode.checkpoints.checkpoint import Checkpoint
+from fmri_decode.datamodules.provenance import NO_NEWCOMERS
 from fmri_decode.errors import UserError
 from fmri_decode.importers.importer import importer_named
-from fmri_decode.inference.candidates import Candidate, as_candidates
+from fmri_decode.inference.candidates import as_candidates
 from fmri_decode.inference.decoding import scan_embeddings
 from fmri_decode.inference.identification import CandidateScorer, span_means
 from fmri_decode.inference.model import DecodingModel, decodes_without_lightning
 from fmri_decode.inference.scans import Viewer, read_run, read_trials
-from fmri_decode.predictions import DecodedShot, embeddings_of
+from fmri_decode.predictions import DecodedShot
 from fmri_decode.pretrained import hub
 from fmri_decode.renderers.renderer import Renderer, build_renderer
 
 TRIALS_PER_BATCH = 32
+NEW_SUBJECT = "(new subject)"
 
 Confounds = str | Path | Mapping[str, str | Path] | None
 
@@ -35,7 +37,8 @@ Confounds = str | Path | Mapping[str, str | Path] | None
 class Shot:
     """This is a decoded shot of a run, with its times in seconds on the stimulus clock, or a trial, with none.
 
-    ``caption`` is empty for a blank. Whatever the model does not give is None.
+    ``caption`` is empty for a blank. Whatever the model does not give is None. ``picture_origin`` is "drawn",
+    "generated" or, for a known picture that was found by the decoded features, "retrieved".
     """
 
     onset: float | None
@@ -47,6 +50,9 @@ class Shot:
     embeddings: dict[str, np.ndarray]
     caption_origin: str | None = None
     word_support: dict[str, float] | None = None
+    picture_origin: str | None = None
+    picture_confidence: float | None = None
+    picture_supported: bool | None = None
 
 
 class Decoder:
@@ -59,6 +65,7 @@ class Decoder:
         self._device = torch.device(device)
         self._model = _model_class(checkpoint).trained(checkpoint, overlay).to(self._device).eval()
         self._known, self._gallery = checkpoint.provenance, gallery
+        self._cache_dir = checkpoint.cache_dir
         self._renderer: Renderer | None = None
         self._scorer: CandidateScorer | None = None
         self.subjects: dict[str, int] = dict(checkpoint.info.n_voxels)
@@ -94,6 +101,7 @@ class Decoder:
         average: bool = False,
         confounds: Confounds = None,
         pictures: bool = True,
+        new_subject: bool = False,
     ) -> list[Shot]:
         """Decode the shots of one run, or one shot for each trial, according to what the model was trained on.
 
@@ -108,10 +116,13 @@ class Decoder:
             confounds: The run's table of confounds, if training removed them and fMRIPrep's is not beside the file.
                 For pooled subjects it is a mapping.
             pictures: Whether to render a picture for each.
+            new_subject: Whether the scans are of a person with no training data, on the voxels of the model's subjects.
+                Trials must then be ten or more of one scan session. In a mapping, the unknown names are the new ones.
         """
-        batches, tr, _ = self._batches(scans, subject, tr, session, average, confounds)
+        batches, tr, _ = self._batches(scans, subject, tr, session, average, confounds, new_subject)
         shots = [shot for batch in batches for sample in self._model.decode(batch) for shot in sample.shots]
         onsets = np.cumsum([0] + [shot.n_scans for shot in shots]).tolist()
+        shown = [self._picture(shot) if pictures else None for shot in shots]
         return [
             Shot(
                 tr and onset * tr,
@@ -119,19 +130,22 @@ class Decoder:
                 shot.caption,
                 shot.notes.get("confidence"),
                 shot.notes.get("supported"),
-                self._picture(shot) if pictures else None,
+                picture,
                 shot.embeddings,
                 shot.notes.get("caption_origin"),
                 shot.notes.get("word_support"),
+                shot.notes.get("origin"),
+                shot.notes.get("picture_confidence"),
+                shot.notes.get("picture_supported"),
             )
-            for onset, shot in zip(onsets, shots, strict=False)
+            for onset, shot, picture in zip(onsets, shots, shown, strict=False)
         ]
 
     @torch.no_grad()
     def identify(
         self,
         scans: Any,
-        candidates: Sequence[Candidate],
+        candidates: Sequence[str | Sequence[str] | Path | Image.Image],
         spans: Sequence[tuple[float, float]] | None = None,
         subject: str | None = None,
         *,
@@ -139,57 +153,57 @@ class Decoder:
         session: str = "",
         average: bool = False,
         confounds: Confounds = None,
+        new_subject: bool = False,
     ) -> np.ndarray:
         """Score each candidate against what was seen, as (n_rows, n_candidates) cosines. Higher is likelier.
 
         Args:
-            scans: As for `decode`, and so are ``subject``, ``tr``, ``session``, ``average`` and ``confounds``.
-            candidates: Captions, or pictures as PIL images or files. Training need not have shown them.
+            scans: As for `decode`, and so are all the arguments after ``spans``.
+            candidates: Captions, lists of several captions of one stimulus, or pictures as PIL images or files.
+                Training need not have shown them.
             spans: Of a run, the (onset, duration) of each row, in seconds on the stimulus clock. Without them, there is
                 a row for each shot or trial that `decode` gives.
         """
         model = self._model
-        batches, tr, n_recorded = self._batches(scans, subject, tr, session, average, confounds)
+        batches, tr, n_recorded = self._batches(scans, subject, tr, session, average, confounds, new_subject)
         if spans is not None and not tr:
             raise UserError("this model reads trials, which have no times. Leave out `spans`.")
-        candidates = as_candidates(candidates)
+        checked = as_candidates(candidates)
         # A program usually asks about the same captions for subject after subject. A picture's file may have changed.
-        if not (self._scorer and isinstance(candidates[0], str) and self._scorer.candidates == candidates):
-            self._scorer = CandidateScorer(model, candidates, self._device)
+        if not (self._scorer and isinstance(checked[0], tuple) and self._scorer.candidates == checked):
+            self._scorer = CandidateScorer(model, checked, self._device)
         scorer, scores = self._scorer, []
         for batch in batches:
             if tr and spans is not None:
-                tasks = list(model.named_tasks().values())
-                per_scan = scan_embeddings(tasks, model.encode(batch), batch, [scorer.target])[scorer.target]
-                embeddings = span_means(per_scan, spans, tr, n_recorded * tr)
+                tasks, space = list(model.named_tasks().values()), scorer.space
+                per_scan = space.join(
+                    scan_embeddings(tasks, model.encode(batch), batch, list(space.scales)).__getitem__
+                )
+                scores.append(scorer.scores(span_means(per_scan, spans, tr, n_recorded * tr), batch.subjects[0]))
             else:
                 shots = [shot for sample in model.decode(batch) for shot in sample.shots]
-                embeddings = torch.from_numpy(embeddings_of(shots, scorer.target)).flatten(1)
-            scores.append(scorer.scores(embeddings, batch.subjects[0]))
+                scores.append(scorer.of_shots(shots, batch.subjects[0]))
         return np.concatenate(scores)
 
     def _batches(
-        self, scans: Any, subject: str | None, tr: float | None, session: str, average: bool, confounds: Confounds
+        self,
+        scans: Any,
+        subject: str | None,
+        tr: float | None,
+        session: str,
+        average: bool,
+        confounds: Confounds,
+        new_subject: bool,
     ) -> tuple[Iterator[Batch], float | None, int]:
         """Clean and normalise the scans as in training. Also gives the TR, and the number of scans that were given."""
         if importer_named(self._known.importer).has_own_cleaning:
             raise UserError(
                 f"`prepare {self._known.importer}` cleans scans in its own way. Use `predict` on its store."
             )
-        if isinstance(scans, Mapping) and (subject is not None or not scans):
-            raise UserError("a mapping of scans must name one subject or more, and `subject` must then be left out.")
-        if subject is None and len(self.subjects) == 1:
-            (subject,) = self.subjects
-        given = scans if isinstance(scans, Mapping) else {subject: scans}
-        if not given.keys() <= self.subjects.keys():
-            raise UserError(f"the model knows the subjects {list(self.subjects)}. Give one of them as `subject`.")
+        given = self._by_subject(scans, subject, new_subject)
         if len(given) > 1 and confounds and not isinstance(confounds, Mapping):
             raise UserError("pooled subjects each have their own confounds. Give a mapping from subjects to tables.")
-        viewers = {
-            name: self._viewer(given[name], name, tr, session, average, confounds)
-            for name in self.subjects
-            if name in given
-        }
+        viewers = {name: self._viewer(own, name, tr, session, average, confounds) for name, own in given.items()}
         first_subject, first = next(iter(viewers.items()))
         if any((viewer.n_rows, viewer.tr) != (first.n_rows, first.tr) for viewer in viewers.values()):
             counts = {subject: viewer.n_rows for subject, viewer in viewers.items()}
@@ -213,22 +227,38 @@ class Decoder:
         sample_numbers = BatchSampler(range(len(first.samples)), TRIALS_PER_BATCH, drop_last=False)
         return map(batch, sample_numbers), first.tr, first.n_rows
 
+    def _by_subject(self, scans: Any, subject: str | None, new_subject: bool) -> dict[str, Any]:
+        """Name whose each of the ``scans`` are, with the model's own subjects first and in its order."""
+        if isinstance(scans, Mapping) and (subject is not None or not scans):
+            raise UserError("a mapping of scans must name one subject or more, and `subject` must then be left out.")
+        if new_subject and subject is not None:
+            raise UserError("`new_subject` is for a person whom the model has no name for. Leave out `subject`.")
+        if new_subject and not self._model.decodes_new_subjects:
+            raise UserError(f"this model cannot decode a new subject. {NO_NEWCOMERS} Use `decode-cli adapt`.")
+        if subject is None and (new_subject or len(self.subjects) == 1):
+            subject = NEW_SUBJECT if new_subject else next(iter(self.subjects))
+        given = scans if isinstance(scans, Mapping) else {subject: scans}
+        if not (new_subject or given.keys() <= self.subjects.keys()):
+            raise UserError(f"the model knows the subjects {list(self.subjects)}. Give one of them as `subject`.")
+        return {name: given[name] for name in self.subjects if name in given} | dict(given)
+
     def _viewer(
         self, scans: Any, subject: str, tr: float | None, session: str, average: bool, confounds: Confounds
     ) -> Viewer:
+        known = self._known if subject in self.subjects else self._known.with_newcomers({subject: {}})
         table = confounds.get(subject) if isinstance(confounds, Mapping) else confounds
-        if self._known.kind == "runs":
+        if known.kind == "runs":
             if session:
                 raise UserError("this model reads runs, which are each normalised alone. Leave out `session`.")
-            return read_run(self._known, scans, subject, tr, table)
+            return read_run(known, scans, subject, tr, table)
         if table:
             raise UserError("this model reads trials, which have no confounds. Leave out `confounds`.")
-        return read_trials(self._known, scans, subject, session, average)
+        return read_trials(known, scans, subject, session, average)
 
     def _picture(self, shot: DecodedShot) -> Image.Image | None:
         if self._renderer is None:
-            provenance = self._known
-            self._renderer = build_renderer(self._model, provenance, self._device, self._gallery, provenance.simulated)
+            known, cache = self._known, self._cache_dir
+            self._renderer = build_renderer(self._model, known, self._device, self._gallery, known.simulated, cache)
         return None if shot.caption == "" else self._renderer.picture(shot)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,10 @@ import pydantic
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.io.files import file_digest, write_json
 
-MARKS = {"model", "parts", "signal", "control", "simulated", "seen_in_training", "seen_seconds", "viewers", "start"}
+MARKS = {
+    *("model", "parts", "signal", "control", "simulated"),
+    *("seen_in_training", "seen_seconds", "viewers", "start", "new_subject"),
+}
 """These keys of a line say where its scans are from, and stay with it when it is rendered again."""
 FILE_NAME, MODEL_FILE = "predictions.jsonl", "model.json"
 METRICS_FILE, UNITS_FILE = "metrics.json", "units.json"
@@ -35,6 +39,8 @@ SYNTHETIC = "synthetic-"
 """The names of held-out synthetic clips start with this."""
 MIN_WORD_SUPPORT = 0.2
 """A content word counts as supported from this `word_support` on."""
+MIN_CONFIDENCE = 0.15
+"""A picture, or a shot of open-ended content, is supported from this confidence on: a rank accuracy of 0.575."""
 CONDITION, NEGATIVE = "noise/condition", "noise/negative"
 """Among a shot's embeddings, these name the tokens for a video UNet, and those that guidance leads away from."""
 
@@ -45,7 +51,7 @@ class DecodedShot:
 
     ``caption`` is empty for a blank, and None from a model that writes no captions. ``embeddings`` are by target name,
     for renderers. ``notes`` go into the shot's JSON as they are. ``seed`` is for all that is sampled for this shot, and
-    does not depend on its batch.
+    does not depend on its batch. ``picture_confidences`` are by the `Origin` that its picture may come to have.
     """
 
     n_scans: int
@@ -53,10 +59,17 @@ class DecodedShot:
     embeddings: dict[str, np.ndarray] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
     seed: int = 0
+    picture_confidences: dict[str, float] = field(default_factory=dict)
+
+    def mark_picture(self, origin: Origin) -> None:
+        """Note how far to trust a picture of this ``origin``, if the model says so."""
+        if (confidence := self.picture_confidences.get(origin)) is not None:
+            self.notes |= {"picture_confidence": confidence, "picture_supported": confidence >= MIN_CONFIDENCE}
 
     def mark_unsupported(self) -> None:
         """Mark the shot as a guess, with no confidence and no support for any of its words."""
         self.notes |= {"supported": False, "confidence": 0.0}
+        self.picture_confidences = dict.fromkeys(self.picture_confidences, 0.0)
         if "word_support" in self.notes:
             self.notes["word_support"] = dict.fromkeys(self.notes["word_support"], 0.0)
 
@@ -145,6 +158,9 @@ class _Captioned(pydantic.BaseModel, coerce_numbers_to_str=True, allow_inf_nan=F
     confidence: Annotated[float, pydantic.Field(ge=0, le=1)] | None = None
     supported: bool | None = None
     word_support: dict[str, Annotated[float, pydantic.Field(ge=0, le=1)]] = {}
+    picture_confidence: Annotated[float, pydantic.Field(ge=0, le=1)] | None = None
+    picture_supported: bool | None = None
+    retrieved_image: str | None = None
 
     @property
     def text(self) -> str | None:
@@ -188,6 +204,7 @@ class Prediction(_Captioned):
     control: Control | None = None
     cut_probabilities: list[Annotated[float, pydantic.Field(ge=0, le=1)]] | None = None
     seen_in_training: bool = False
+    new_subject: bool = False
     seen_seconds: dict[str, list[tuple[float, float]]] = {}
 
     @pydantic.model_validator(mode="after")
@@ -209,6 +226,16 @@ class Prediction(_Captioned):
         """Give the path of its .npz, which is needed only by some metrics and so may be missing."""
         return _inside(folder, self.embeddings)
 
+    def retrieved_in(self, folder: Path, shot: _Captioned) -> Path | None:
+        """Find the bare picture that was retrieved for one of its shots or, for a trial, for itself."""
+        if not (shot.retrieved_image and (media := self.video or self.image)):
+            return None
+        return _inside(folder, os.path.normpath(Path(media).parent / shot.retrieved_image))
+
+    def retrieved_files(self, folder: Path) -> list[Path]:
+        """List all the bare pictures that were retrieved for it."""
+        return list(filter(None, (self.retrieved_in(folder, shot) for shot in (self, *self.shots))))
+
     @property
     def recordings(self) -> list[tuple[str, str]]:
         """List the (subject, name) in the store of each of its parts. Of pooled viewers, they are the first one's."""
@@ -228,6 +255,19 @@ def _inside(folder: Path, name: str | None) -> Path | None:
     return (folder / name).resolve() if name else None
 
 
+@dataclass(frozen=True)
+class SpaceWeight:
+    """This is a target's ``share`` in identifying its ``modality``, and its own held-out ``rank`` accuracy.
+
+    Its embeddings, less their centre, are multiplied by ``scale`` before they are joined with the others'.
+    """
+
+    modality: str
+    share: float
+    scale: float
+    rank: float | None
+
+
 class ModelSummary(pydantic.BaseModel, allow_inf_nan=False):
     """This holds what `evaluate` needs of the model that decoded, so that it needs no checkpoint.
 
@@ -235,6 +275,7 @@ class ModelSummary(pydantic.BaseModel, allow_inf_nan=False):
     """
 
     targets: dict[str, dict[str, Any]] = {}
+    spaces: dict[str, SpaceWeight] = {}
     loss_weights: dict[str, tuple[float, float]] = {}
     voxel_weights: dict[str, list[pydantic.NonNegativeFloat]] = {}
     layouts: dict[str, int | None] = {}
@@ -277,6 +318,7 @@ def predictions_digest(folder: Path, predictions: Sequence[Prediction] | None = 
     if predictions is None:
         predictions = read_predictions(folder)
     files = [folder / FILE_NAME, *(prediction.media_in(folder) for prediction in predictions)]
+    files += dict.fromkeys(file for prediction in predictions for file in prediction.retrieved_files(folder))
     return hashlib.sha256(b"".join(map(file_digest, filter(None, files)))).hexdigest()
 
 

@@ -69,6 +69,7 @@ BUILT_IN = {
     },
     "renderer": {
         "gallery": "renderers.gallery:GalleryRenderer",
+        "auto": "renderers.auto:AutoRenderer",
         "none": "renderers.renderer:NoRenderer",
         "cards": "renderers.cards:CardRenderer",
         "direct": "renderers.direct:DirectRenderer",

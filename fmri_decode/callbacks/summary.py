@@ -24,7 +24,7 @@ class FitSummary(ModelSummary):
             if name.startswith("val/") and name != "val/score"
         ]
         if scores and not has_trained_weights(pl_module):
-            log.info("On the validation split: %s.", ", ".join(scores))
+            log.info("Validation: %s.", ", ".join(scores))
 
 
 class NetworkProgressBar(TQDMProgressBar):

@@ -31,6 +31,12 @@ class Checkpoint:
     has_trainer_state: bool
     """Whether it holds the trainer's state."""
 
+    @property
+    def cache_dir(self) -> Path | None:
+        """Give the folder in which the fit cached its targets, if it named one that is still there."""
+        folder = self.config.get("data", {}).get("cache_dir")
+        return Path(folder) if folder and Path(folder).is_dir() else None
+
     @classmethod
     def read(cls, path: Path, *, needs_run: bool = True) -> "Checkpoint":
         """Read a checkpoint's file, an exported folder, or a run's folder, which stands for its best.ckpt.

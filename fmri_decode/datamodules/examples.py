@@ -12,8 +12,10 @@ from torch import Tensor
 from fmri_decode.batch import Target
 from fmri_decode.datamodules.samples import Sample, stimulus_key
 from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.models.linear.content import Content
 from fmri_decode.models.linear.examples import Examples
-from fmri_decode.models.linear.stimulus_space import StimulusSet, StimulusSpace
+from fmri_decode.models.linear.feature_spaces import FeatureSpaces
+from fmri_decode.models.linear.stimulus_space import StimulusSet
 from fmri_decode.store import BLANK, Split, content_key
 
 MAX_STIMULI = 10_000
@@ -25,54 +27,66 @@ TEXTS_PER_BATCH = 256
 class Describer:
     """This turns captions and their targets into a `StimulusSet`.
 
-    ``names`` are the targets to decode. ``meaning`` is the one that embeds the captions, and is ``width`` wide.
+    ``names`` are the targets to decode, and ``spaces`` those to identify by. ``meaning`` is the one whose embedding of
+    a caption goes into the code, and is ``width`` wide. ``splits`` are those that are fitted.
     """
 
     names: Sequence[str]
+    spaces: Sequence[str]
     meaning: str | None
     width: int
+    splits: Sequence[Split]
 
     def __call__(self, captions: Sequence[str | None], targets: Mapping[str, Target]) -> StimulusSet:
+        values = {name: target.values.flatten(1) for name, target in targets.items()}
+        decoded = {name: _or_nan(values[name], targets[name].ids >= 0) for name in self.names if name in targets}
         meanings = torch.zeros(len(captions), self.width)
-        if self.meaning and self.width and self.meaning in targets:
-            meanings = targets[self.meaning].values.view(len(captions), -1, self.width).mean(dim=1)
-        decoded = {name: targets[name] for name in self.names if name in targets}
-        values = {name: t.values.flatten(1).where(t.ids[:, None] >= 0, torch.nan) for name, t in decoded.items()}
-        return StimulusSet(captions, meanings, values)
+        if self.meaning and self.meaning in targets:
+            meanings = values[self.meaning] = values[self.meaning].view(len(captions), -1, self.width).mean(dim=1)
+        is_shown = torch.tensor([caption != "" for caption in captions])
+        embeddings = {
+            name: _or_nan(values[name], is_shown & (targets[name].ids >= 0)) for name in self.spaces if name in targets
+        }
+        return StimulusSet(captions, meanings, decoded, embeddings)
 
 
-def training_stimuli(data: StoreDataModule, describe: Describer) -> tuple[StimulusSet, Tensor]:
-    """Give the distinct stimuli and how often each was shown."""
-    counts = _training_counts(data)
-    stimuli = list(counts)
-    tables = {
-        name: data.training_targets(name) for name in {*describe.names, describe.width and describe.meaning} if name
-    }
-    targets = {name: table.complete(table.gather(stimuli)) for name, table in tables.items()}  # type: ignore[misc]
-    return describe(list(map(data.store.caption, stimuli)), targets), torch.tensor(list(counts.values()))
+def _or_nan(values: Tensor, is_known: Tensor) -> Tensor:
+    return values.where(is_known[:, None], torch.nan)
 
 
-def training_captions(data: StoreDataModule) -> list[list[str]]:
-    """List all the captions of each of the `training_stimuli`. A blank has none."""
-    return [[] if s == BLANK else list(data.store.stimuli[s].captions) for s in _training_counts(data)]
-
-
-def meanings_of_texts(data: StoreDataModule, describe: Describer, texts: Sequence[str]) -> Tensor:
-    """Embed texts that are not in the store, as (len(texts), n_meanings)."""
-    assert describe.meaning is not None
-    table, meanings = data.embed_texts(describe.meaning, texts), []
-    for numbers in torch.arange(len(texts)).split(TEXTS_PER_BATCH):
-        target = table.complete(table.gather(numbers.tolist()))
-        meanings.append(target.values.view(len(numbers), -1, describe.width).mean(dim=1))
-    return torch.cat(meanings)
-
-
-def _training_counts(data: StoreDataModule) -> dict[int, int]:
-    """Count each training stimulus's showings. Of very many stimuli, keep the commonest and then some at random."""
-    counts = Counter(stimulus for sample in data.labelled("train") for _, stimulus in sample.shots)
+def training_counts(data: StoreDataModule, splits: Sequence[Split]) -> dict[int, int]:
+    """Count each stimulus's showings. Of very many stimuli, keep the commonest and then some at random."""
+    counts = Counter(stimulus for split in splits for sample in data.as_training(split) for _, stimulus in sample.shots)
     stimuli = torch.tensor(sorted(counts))[torch.randperm(len(counts), generator=torch.Generator().manual_seed(0))]
     kept = sorted(sorted(stimuli.tolist(), key=counts.__getitem__)[-MAX_STIMULI:])
     return {stimulus: counts[stimulus] for stimulus in kept}
+
+
+def described(data: StoreDataModule, stimuli: Sequence[int], describe: Describer) -> StimulusSet:
+    """Describe some ``stimuli`` of the fitted splits, each by the table of the first split that has it."""
+    targets = {}
+    for name in {*describe.names, *describe.spaces}:
+        first, *others = (tables[name] for tables in map(data.targets_of, describe.splits) if name in tables)
+        target = targets[name] = first.complete(first.gather(stimuli))
+        for table in others:
+            lacking = (target.ids < 0).nonzero()[:, 0]
+            if len(lacking):
+                found = table.complete(table.gather([stimuli[row] for row in lacking.tolist()]))
+                target.values[lacking], target.ids[lacking] = found.values, found.ids
+    return describe(list(map(data.store.caption, stimuli)), targets)
+
+
+def features_of_texts(
+    data: StoreDataModule, describe: Describer, spaces: FeatureSpaces, texts: Sequence[str]
+) -> Tensor:
+    """Give the (len(texts), n_features) features of texts that are not in the store."""
+    tables, features = {name: data.embed_texts(name, texts) for name in spaces.of("text")}, []
+    for numbers in map(Tensor.tolist, torch.arange(len(texts)).split(TEXTS_PER_BATCH)):
+        targets = {name: table.complete(table.gather(numbers)) for name, table in tables.items()}
+        features.append(
+            spaces.encode(describe([texts[number] for number in numbers], targets).embeddings, len(numbers))
+        )
+    return torch.cat(features)
 
 
 def is_open_ended(data: StoreDataModule) -> bool:
@@ -103,36 +117,34 @@ class _Showing(NamedTuple):
     sample: Sample
     lengths: Tensor
     codes: Tensor
-    meanings: Tensor
+    features: Tensor
     captions: list[str | None]
     repeats: int
 
 
-def examples_of(
-    data: StoreDataModule, split: Split, subject: str, space: StimulusSpace, describe: Describer
-) -> Examples | None:
-    """Read a subject's labelled scans of a split; None if there are none.
+def examples_of(data: StoreDataModule, subject: str, content: Content, describe: Describer) -> Examples:
+    """Read a subject's labelled scans of the fitted splits, of which there must be some.
 
     A trial's repeats become one shot. A run's or clip's repeats follow each other, so that they share a fold.
     """
-    if not (labelled := data.labelled(split, subject)):
-        return None
+    by_split = {split: data.as_training(split, subject) for split in describe.splits}
+    labelled = [sample for samples in by_split.values() for sample in samples]
     # Each sample is copied straight to its place, since joining them afterwards would hold all the scans twice.
     first_rows, n_rows = _first_rows(labelled)
     all_scans = torch.empty(n_rows, data.store.subjects[subject].n_voxels)
     by_name, samples = defaultdict(list), zip(labelled, first_rows, strict=True)
-    for batch in data.whole(split, subject):
+    for batch in itertools.chain.from_iterable(data.to_fit(own, split) for split, own in by_split.items()):
         labels = batch.labels
         assert labels is not None
         shown = describe(labels.captions, labels.targets)
-        codes, meanings = space.encode(shown), space.meanings_of(shown)
+        codes, features = content.space.encode(shown), content.features.encode(shown.embeddings, len(shown.captions))
         sample_of_shot = torch.tensor(batch.samples_of(labels.shot_lengths))
         for index, (name, scans, repeats) in enumerate(zip(batch.names, batch.scans, batch.repeats, strict=True)):
             shots = (sample_of_shot == index).nonzero()[:, 0].tolist()
             captions, lengths = [labels.captions[shot] for shot in shots], labels.shot_lengths[shots]
             sample, first_row = next(samples)
             all_scans[first_row : first_row + len(scans)] = scans
-            by_name[name].append(_Showing(sample, lengths, codes[shots], meanings[shots], captions, repeats))
+            by_name[name].append(_Showing(sample, lengths, codes[shots], features[shots], captions, repeats))
     groups = list(by_name.values())
     moments = _moments(data, [group[0].sample for group in groups])
     places = [places_of(showing.sample) for group in groups for showing in group]
@@ -144,7 +156,7 @@ def examples_of(
         scans=all_scans,
         lengths=torch.cat([showing.lengths for showing in showings]),
         codes=torch.cat([showing.codes for showing in showings]),
-        meanings=torch.cat([showing.meanings for showing in showings]),
+        features=torch.cat([showing.features for showing in showings]),
         captions=[caption for showing in showings for caption in showing.captions],
         samples=[len(showing.lengths) for showing in showings],
         repeats=[showing.repeats for showing in showings],

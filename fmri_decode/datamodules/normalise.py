@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
+from fmri_decode.errors import UserError
 from fmri_decode.store import Recording, Split, Store
 
 ALL_SESSIONS = ""
@@ -52,6 +53,27 @@ def with_new_sessions(statistics: Statistics, store: Store, split: Split) -> Sta
             if key not in statistics[subject] and len({trial.name for trial in trials}) >= MIN_STIMULI_TO_CENTRE:
                 extended[subject][key] = _measure(store, trials)
     return extended
+
+
+def of_newcomer(store: Store, subject: str) -> dict[str, torch.Tensor]:
+    """Measure all the test trials of a person with no training data. `with_new_sessions` adds their sessions."""
+    trials = list(store.recordings("test", "trials", subject))
+    _check_enough_to_centre(len({trial.name for trial in trials}), f"{store.path}: the new subject {subject!r}")
+    return {ALL_SESSIONS: _measure(store, trials)}
+
+
+def of_new_trials(betas: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Do as `of_newcomer` for (n, n_voxels) ``betas`` of different stimuli."""
+    _check_enough_to_centre(len(betas), "a new subject")
+    return {ALL_SESSIONS: _moments([betas.numpy()])}
+
+
+def _check_enough_to_centre(n_stimuli: int, who: str) -> None:
+    if n_stimuli < MIN_STIMULI_TO_CENTRE:
+        raise UserError(
+            f"{who} is centred on their own trials, which must show {MIN_STIMULI_TO_CENTRE} or more different stimuli, "
+            f"and these show {n_stimuli}. Give more at once."
+        )
 
 
 def with_own_session(sessions: dict[str, torch.Tensor], session: str, betas: torch.Tensor) -> dict[str, torch.Tensor]:

@@ -1,7 +1,7 @@
 """Record in a model's checkpoint what it was trained on, so that other data can be checked against it."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import multimode
 from typing import Any
 
@@ -16,6 +16,10 @@ from fmri_decode.store import Kind, Split, Store
 N_SIZE_PICTURES = 20
 N_SCALE_TRIALS = 100
 MAX_TYPICAL_Z = 5
+NO_NEWCOMERS = (
+    "Only a recipe decodes a person with no training data, and only if its subjects have the same voxels and could be "
+    "decoded by each other's maps."
+)
 
 
 @dataclass
@@ -29,6 +33,7 @@ class Provenance:
     ``gallery`` is the path and fingerprint of the store with the training pictures, if that is another.
     ``confounds`` is the strategy by which the runs were cleaned, if they were imported from a manifest or from BIDS.
     ``start_time`` is their commonest `StartTime`, in seconds. ``memory`` recognises what the keys cannot.
+    ``fitted_validation`` says that the model was fitted on the validation split too.
     """
 
     store: str
@@ -50,6 +55,7 @@ class Provenance:
     confounds: str | None = None
     start_time: float = 0.0
     memory: Memory = field(default_factory=dict)
+    fitted_validation: bool = False
 
     @classmethod
     def of(cls, store: Store, kind: Kind) -> "Provenance":
@@ -91,7 +97,7 @@ class Provenance:
                 raise UserError(
                     f"{store.path}: the {split} split has a subject {name!r}, but the model's training data "
                     f"has only {', '.join(map(repr, self.n_voxels))}. Use the same names, or train with this "
-                    "subject."
+                    f"subject. {NO_NEWCOMERS if split == 'test' else ''}"
                 )
             if subject.n_voxels != self.n_voxels[name]:
                 raise UserError(
@@ -151,11 +157,39 @@ class Provenance:
 
     def seen_in(self, store: Store, split: Split) -> set[tuple[str, str]]:
         """Give the (subject, name) of a split's recordings whose signal, pictures or clips the model met too early."""
-        seen = {*self.trained_on.tolist(), *(self.validated_on.tolist() if split == "test" else ())}
+        # A fitted validation split of the model's own store is not scored, so it need not be refused.
+        counts_validation = split == "test" or (self.fitted_validation and store.fingerprint != self.fingerprint)
+        seen = {*self.trained_on.tolist(), *(self.validated_on.tolist() if counts_validation else ())}
         names = {(r.subject, r.name) for r in store.recordings(split, self.kind) if not seen.isdisjoint(r.keys)}
         # The training store's own copies were found when it was imported.
         is_other_test = split == "test" and store.fingerprint != self.fingerprint
         return names | (copied_recordings(self.memory, store, self.kind) if is_other_test else set())
+
+    def is_fitted_on(self, store: Store, split: Split) -> bool:
+        """Say whether this split of this very store was fitted."""
+        return store.fingerprint == self.fingerprint and split in self.fitted_splits
+
+    @property
+    def fitted_splits(self) -> list[Split]:
+        """List the splits that the model learnt from."""
+        return ["train", "val"] if self.fitted_validation else ["train"]
+
+    @property
+    def has_common_voxels(self) -> bool:
+        """Say whether there are several subjects, and nothing in their files sets their voxels apart."""
+        first, *others = self.n_voxels
+        return bool(others) and all(self._voxels_of(other) == self._voxels_of(first) for other in others)
+
+    def _voxels_of(self, subject: str) -> tuple[object, ...]:
+        affine = np.round(self.affines[subject] or [], 2).tolist()
+        return self.n_voxels[subject], self.layouts[subject], affine, self.voxels.get(subject, {}).get("vertices")
+
+    def with_newcomers(self, statistics: Statistics) -> "Provenance":
+        """Copy it with further subjects on the first one's voxels, who are those that ``statistics`` names."""
+        first, added = next(iter(self.n_voxels)), {"statistics": self.statistics | statistics}
+        for name in ("n_voxels", "layouts", "affines", "voxels"):
+            added[name] = getattr(self, name) | dict.fromkeys(statistics, getattr(self, name)[first])
+        return replace(self, **added)  # type: ignore[arg-type]
 
     def inherit(self, parent: "Provenance") -> None:
         """Add what a ``parent`` model was trained and validated on, which is no test data for this one either."""
@@ -178,6 +212,7 @@ class Provenance:
             )
         self.gallery, self.picture_size = parent.pictures_from, parent.picture_size
         self.simulated |= parent.simulated
+        self.fitted_validation |= parent.fitted_validation
 
     @property
     def pictures_from(self) -> tuple[str, str]:

@@ -274,6 +274,10 @@ class StoreDataModule(LightningDataModule):
         """Give the training split's table of the named target, once `load_targets` has run."""
         return self._targets["train"][name]
 
+    def targets_of(self, split: Split) -> Mapping[str, TargetTable]:
+        """Give the tables of the targets that a split has, once `load_targets` has run."""
+        return self._targets.get(split, {})
+
     def embed_texts(self, name: str, texts: Sequence[str]) -> TargetTable:
         """Embed ``texts`` that no stimulus has, as the target ``name``. The table's stimuli number the texts."""
         embedder, contents = copy.copy(self._text_embedders[name]), Lines(self.store, texts)
@@ -298,7 +302,14 @@ class StoreDataModule(LightningDataModule):
 
         A text target is the mean over the stimulus's captions.
         """
-        samples = self._samples(split, subject)
+        yield from self.to_fit(self._samples(split, subject), split)
+
+    def as_training(self, split: Split, subject: str | None = None) -> list[Sample]:
+        """Do as `labelled`, but keep repeats apart wherever training does. This is for fitting on validation data."""
+        return self._samples(split, subject, as_training=True)
+
+    def to_fit(self, samples: Sequence[Sample], split: Split) -> Iterator[Batch]:
+        """Do as `whole` for these ``samples`` of a split."""
         yield from self._loader(samples, self._in_batches(samples), split, "mean")
 
     def in_order(
@@ -367,11 +378,14 @@ class StoreDataModule(LightningDataModule):
             raise UserError(f"on several devices, --trainer.limit_{split}_batches must be a whole number.")
         return self._loader(samples, DealtBatches(batches[:limit] if isinstance(limit, int) else batches), split)
 
-    def _takes(self, split: Split, subject: str | None = None) -> list[Take]:
-        return takes(self.store.recordings(split, self.kind, subject), self.average_repeats or split != "train")
+    def _takes(self, split: Split, subject: str | None = None, as_training: bool = False) -> list[Take]:
+        is_averaged = self.average_repeats or not (as_training or split == "train")
+        return takes(self.store.recordings(split, self.kind, subject), is_averaged)
 
-    def _samples(self, split: Split, subject: str | None = None, labelled_only: bool = True) -> list[Sample]:
-        chosen = [take for take in self._takes(split, subject) if take.first.shots or not labelled_only]
+    def _samples(
+        self, split: Split, subject: str | None = None, labelled_only: bool = True, as_training: bool = False
+    ) -> list[Sample]:
+        chosen = [take for take in self._takes(split, subject, as_training) if take.first.shots or not labelled_only]
         samples = [sample for take in chosen for sample in samples_of(take, self.clip)]
         if chosen and not samples:
             raise UserError(f"{self.store.path}: the {split} runs give no clip of {self.clip}. Change --data.clip.")

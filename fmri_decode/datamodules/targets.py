@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,10 +69,15 @@ def bytes_to_cache(
     contents: Contents, stimuli: Sequence[int], embedder: Embedder, shape: Sequence[int], folder: Path
 ) -> int:
     """Give the size of what the cache ``folder`` lacks of the stimuli's `TargetTable`, whose rows have ``shape``."""
-    items = sorted({item for stimulus in stimuli for item in contents.of(stimulus, embedder.modality)})
+    items = _in_order(item for stimulus in stimuli for item in contents.of(stimulus, embedder.modality))
     n_values = math.prod(shape)
     parts = (folder / _table_name(contents, items, embedder)).glob("*.npy")
     return max(0, len(items) * n_values * _stored_type(n_values).itemsize - sum(part.stat().st_size for part in parts))
+
+
+def _in_order(items: Iterable[Embeddable]) -> list[Embeddable]:
+    """List the distinct items, with captions of like length together, which need little padding."""
+    return sorted(set(items), key=lambda item: (len(item), item))
 
 
 def _table_name(contents: Contents, items: Sequence[Embeddable], embedder: Embedder) -> str:
@@ -105,9 +110,10 @@ class TargetTable:
         contents: Contents | None = None,
     ) -> None:
         self._contents = contents = contents or Contents(store)
+        self.modality = embedder.modality
         kept = slice(1 if first_caption_only else None)
         groups = {s: listed[kept] for s in stimuli if (listed := contents.of(s, embedder.modality))}
-        self._items = sorted({item for group in groups.values() for item in group})
+        self._items = _in_order(item for group in groups.values() for item in group)
         self._item_numbers = {item: number for number, item in enumerate(self._items)}
         row_of = {group: row for row, group in enumerate(sorted(set(groups.values())))}
         self._items_of_row = [[self._item_numbers[item] for item in group] for group in row_of]

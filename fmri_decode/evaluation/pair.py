@@ -1,13 +1,17 @@
 """Hold predictions beside the truth, as metrics are given them. Pictures and frames are read only on demand."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
 
+from fmri_decode.io.media import read_picture
 from fmri_decode.io.text import composed
+from fmri_decode.predictions import SpaceWeight
 
 T = TypeVar("T")
 Picture = Callable[[], Image.Image]
@@ -15,6 +19,8 @@ Frames = Callable[[], list[Image.Image]]
 
 MAX_FRAME_SIDE = 1024
 MAX_CLIP_FRAMES = 48
+RETRIEVED = "retrieved_"
+"""The names of the scores of retrieved pictures start with this."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,8 @@ class Shown(Item):
     """This is a true shot or a trial, beside what was decoded for most of its scans.
 
     A blank has the one reference "". ``caption`` is empty for a decoded blank, and None where none is decoded.
-    ``picture`` is a reconstruction, never a retrieved picture. Equal ``truth`` marks equal true pictures.
+    ``picture`` is a reconstruction, never a picture that was ``retrieved``, which is given as its file.
+    Equal ``truth`` marks equal true pictures.
     """
 
     n_scans: int = 1
@@ -49,6 +56,8 @@ class Shown(Item):
     confidence: float | None = None
     supported: bool | None = None
     word_support: Mapping[str, float] = field(default_factory=dict, compare=False)
+    retrieved: Path | None = None
+    picture_supported: bool | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "references", tuple(map(composed, self.references)))
@@ -105,12 +114,13 @@ class Pair:
 class Reference:
     """This is what training offers a decoder with no brain data: captions, the commonest first, and pictures.
 
-    ``targets`` are the embedder specs of the model that decoded, by name.
+    ``targets`` are the embedder specs of the model that decoded, by name, and ``spaces`` their weights.
     """
 
     training_captions: Sequence[str] = ()
     training_pictures: Sequence[Picture] = ()
     targets: dict[str, dict[str, Any]] = field(default_factory=dict)
+    spaces: dict[str, SpaceWeight] = field(default_factory=dict)
 
 
 def partners(n_items: int, budget: int = 2000) -> np.ndarray:
@@ -140,6 +150,13 @@ def captioned(pairs: Sequence[Pair]) -> list[Shown]:
 def pictured(pairs: Sequence[Pair]) -> list[tuple[Shown, Picture, Picture]]:
     """List the reconstructions that have a true picture, each as its item, its picture and the true one."""
     return [(s, s.picture, s.true_picture) for pair in pairs for s in pair.shots if s.picture and s.true_picture]
+
+
+def as_retrieved(pair: Pair) -> Pair | None:
+    """Give a trial with its retrieved picture in the place of a reconstruction, or None for any other pair."""
+    if pair.tr is not None or not (pair.shots and (file := pair.shots[0].retrieved)):
+        return None
+    return replace(pair, shots=[replace(pair.shots[0], picture=partial(read_picture, file))])
 
 
 def evenly(n_items: int, count: int) -> list[int]:

@@ -17,7 +17,7 @@ from fmri_decode.evaluation.metric import NotComputed
 from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Clip, Pair, Reference, Shown, as_frame, evenly
 from fmri_decode.evaluation.truth import Truth
 from fmri_decode.io.media import frames_at, read_picture, video_seconds
-from fmri_decode.predictions import CENTRES_FILE, RECONSTRUCTIONS, Decoded, PredictedShot, Prediction
+from fmri_decode.predictions import CENTRES_FILE, RECONSTRUCTIONS, Decoded, ModelSummary, PredictedShot, Prediction
 from fmri_decode.store import BLANK, MOTION_FPS, Kind, Recording, Store
 from fmri_decode.store.timeline import cuts_of, scans_per_shot
 
@@ -89,11 +89,12 @@ def match(
     return _in_blocks(matches), dict(left_out)
 
 
-def reference_of(store: Store, kind: Kind, targets: dict) -> Reference:
+def reference_of(store: Store, kind: Kind, model: ModelSummary) -> Reference:
     """Collect the training captions and pictures, from which metrics make answers that need no brain data."""
     caption_counts = Counter(store.caption(shot.stimulus) for r in store.recordings("train", kind) for shot in r.shots)
     pictures = [partial(store.picture, index) for index in store.pictures_in("train", kind)]
-    return Reference([caption for caption, _ in caption_counts.most_common() if caption], pictures, targets)
+    captions = [caption for caption, _ in caption_counts.most_common() if caption]
+    return Reference(captions, pictures, model.targets, model.spaces)
 
 
 def _truth(prediction: Prediction, sources: Sequence[Recording], store: Store) -> Truth:
@@ -169,6 +170,8 @@ def _pair(prediction: Prediction, truth: Truth, folder: Path, given: _Given) -> 
             supported=decoded[covering].supported,
             word_support=decoded[covering].word_support,
             embeddings=partial(_embeddings, saved, covering) if saved else None,
+            retrieved=prediction.retrieved_in(folder, decoded[covering]),
+            picture_supported=decoded[covering].picture_supported,
         )
         shots.append(shown)
     return Pair(

@@ -68,7 +68,7 @@ def score_folder(
         predictions = read_predictions(part)
         kind, control, part_matches, part_left_out = _matched(predictions, part, part_store)
         part_model = model if model is not None and part == folder else ModelSummary.read(part)
-        reference = reference_of(part_store, kind, part_model.targets)
+        reference = reference_of(part_store, kind, part_model)
         seen_seconds = seen_in_test(training_viewings(part_store), part_store)
         new_pairs, seen_pairs = zip(*(parted(item, seen_seconds) for item in part_matches), strict=True)
         folds.append(Fold(list(filter(None, new_pairs)), reference))

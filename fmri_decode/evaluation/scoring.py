@@ -13,7 +13,7 @@ from fmri_decode import registry
 from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation import statistics
 from fmri_decode.evaluation.metric import Metric, Ranking, number_of
-from fmri_decode.evaluation.pair import Pair, Reference
+from fmri_decode.evaluation.pair import RETRIEVED, Pair, Reference, as_retrieved
 from fmri_decode.io.progress import steps
 
 Summary = dict[str, Any]
@@ -47,6 +47,24 @@ class Scores:
     changed_protocols: list[str] = field(default_factory=list)
     """These are the scores of the metrics that were given options."""
 
+    def add_retrieved(self, other: "Scores", metrics: Collection[str]) -> None:
+        """Add the scores that these ``metrics`` gave retrieved pictures, under names and titles of their own."""
+
+        def renamed(by_name: dict[str, Any]) -> dict[str, Any]:
+            return {RETRIEVED + name: value for name, value in by_name.items()}
+
+        def retitled(summaries: dict[str, Summary]) -> dict[str, Summary]:
+            return renamed({n: s | {"title": f"{s['title']}, for retrieved pictures"} for n, s in summaries.items()})
+
+        self.overall |= retitled(other.overall)
+        for subject, summaries in other.subjects.items():
+            self.subjects[subject] |= retitled(summaries)
+        for own, summaries in zip(self.folds, other.folds, strict=True):
+            own |= retitled(summaries)
+        for name in ("not_computed", "of_pairs", "units", "without_excluded"):
+            getattr(self, name).update(renamed(getattr(other, name)))
+        self.not_applicable = [n for n in self.not_applicable if n not in metrics or n in other.not_applicable]
+
 
 def complete_metrics(specs: Sequence[registry.Spec]) -> list[dict[str, Any]]:
     """Check the metrics' specs and fill in their defaults, so that a mistake shows before any work.
@@ -59,10 +77,21 @@ def complete_metrics(specs: Sequence[registry.Spec]) -> list[dict[str, Any]]:
 
 
 def score_pairs(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded: Collection[str] = ()) -> Scores:
-    """Summary the pairs of all ``folds`` together, and also without the ``excluded`` units.
+    """Score the pairs of all ``folds`` together, and also without the ``excluded`` units.
 
-    A metric compares items only within one subject and fold. One metric's models are in memory at a time.
+    A metric compares items only within one subject and fold. Retrieved pictures go through the metrics of pictures
+    apart, and the names of their scores start with `RETRIEVED`.
     """
+    scores = _score(folds, specs, excluded)
+    retrieved = [fold._replace(pairs=list(filter(None, map(as_retrieved, fold.pairs)))) for fold in folds]
+    if any(fold.pairs for fold in retrieved):
+        of_media = [spec for spec in specs if registry.lookup("metric", spec["name"]).reads_media]
+        scores.add_retrieved(_score(retrieved, of_media, excluded), {spec["name"] for spec in of_media})
+    return scores
+
+
+def _score(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded: Collection[str]) -> Scores:
+    """Run the metrics in turn, so that one metric's models are in memory at a time."""
     pairs = [pair for fold in folds for pair in fold.pairs]
     subjects = _by_subject(pairs)
     scores = Scores(subjects={subject: {} for subject in subjects}, folds=[{} for _ in folds])

@@ -11,10 +11,11 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.io.media import read_picture
 from fmri_decode.io.table import MAX_CAPTION_CHARACTERS, has_columns, read_table, read_text
 
-Candidate = str | Path | Image.Image
-"""This is a caption, a picture's file, or a picture."""
+Candidate = tuple[str, ...] | Path | Image.Image
+"""This is one or more captions of a stimulus, a picture's file, or a picture."""
 
 MAX_CANDIDATES = 100_000
+MAX_CAPTIONS_EACH = 100
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 FORMS = "a JSON list, a .txt with one on each line, a table with a `caption` or `image` column, or a folder of pictures"
 
@@ -46,31 +47,37 @@ def as_candidates(entries: Sequence[object], folder: Path = Path()) -> list[Cand
     for number, entry in enumerate(entries, 1):
         if isinstance(entry, str) and _is_picture(entry):
             entry = folder / entry.strip().replace("\\", "/")
-        if isinstance(entry, str) and 0 < len(entry.strip()) <= MAX_CAPTION_CHARACTERS:
-            candidates.append(" ".join(entry.split()))
+        texts = entry if isinstance(entry, list | tuple) else [entry]
+        if 0 < len(texts) <= MAX_CAPTIONS_EACH and all(map(_is_caption, texts)):
+            candidates.append(tuple(" ".join(str(text).split()) for text in texts))
         elif isinstance(entry, Image.Image) or (isinstance(entry, Path) and entry.is_file()):
             candidates.append(entry)
         elif isinstance(entry, Path):
             raise UserError(f"candidate {number}, {entry}, does not exist. Check the path.")
         else:
             raise UserError(
-                f"candidate {number} is no picture, and no caption of 1 to {MAX_CAPTION_CHARACTERS} characters."
+                f"candidate {number} is no picture, no caption of 1 to {MAX_CAPTION_CHARACTERS} characters, and no "
+                f"list of 1 to {MAX_CAPTIONS_EACH} such captions."
             )
-    if len({isinstance(candidate, str) for candidate in candidates}) > 1:
+    if len({isinstance(candidate, tuple) for candidate in candidates}) > 1:
         raise UserError("the candidates mix captions and pictures, whose scores do not compare. Give one kind.")
     return candidates
 
 
 def modality_of(candidates: Sequence[Candidate]) -> Literal["text", "image"]:
     """Say whether the candidates, which are all of one kind, are captions or pictures."""
-    return "text" if isinstance(candidates[0], str) else "image"
+    return "text" if isinstance(candidates[0], tuple) else "image"
 
 
-def content_of(candidate: Candidate) -> str | Image.Image:
-    """Give a candidate as an embedder takes it: a text or an RGB picture."""
+def content_of(candidate: str | Path | Image.Image) -> str | Image.Image:
+    """Give a caption or picture as an embedder takes it: a text or an RGB picture."""
     if isinstance(candidate, Path):
         return read_picture(candidate)
     return candidate if isinstance(candidate, str) else candidate.convert("RGB")
+
+
+def _is_caption(text: object) -> bool:
+    return isinstance(text, str) and 0 < len(text.strip()) <= MAX_CAPTION_CHARACTERS and not _is_picture(text)
 
 
 def _is_picture(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -119,5 +120,5 @@ def merge_shots(shots: Sequence[DecodedShot], repeats: bool) -> list[DecodedShot
             name: np.average([part.embeddings[name] for part in parts], axis=0, weights=lengths).astype(np.float32)
             for name in parts[0].embeddings
         }
-        merged.append(DecodedShot(sum(lengths), parts[0].caption, embeddings, parts[0].notes, parts[0].seed))
+        merged.append(replace(parts[0], n_scans=sum(lengths), embeddings=embeddings))
     return merged

@@ -1,6 +1,7 @@
 """Decode shots, captions, embeddings and confidences with this project's own recipe."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -15,9 +16,10 @@ from fmri_decode.batch import Batch, DataInfo, Features
 from fmri_decode.inference.task_decoder import MissingData, TaskDecoder
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.models.linear.decoder import LinearDecoder, Viewers
-from fmri_decode.models.linear.readout import ShotReadings
+from fmri_decode.models.linear.examples import ShotReadings
+from fmri_decode.models.linear.feature_spaces import FeatureSpace
 from fmri_decode.models.precision import full_precision
-from fmri_decode.predictions import DecodedShot
+from fmri_decode.predictions import DecodedShot, SpaceWeight
 from fmri_decode.registry import TargetName
 
 PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
@@ -31,12 +33,15 @@ class EvidenceDecoder(TaskDecoder):
     Args:
         targets: Names under `model.targets` to decode for the renderer. Those that the data lacks are left out.
         meaning: The target that embeds captions. With null, captions are compared by their words alone.
+        spaces: Further targets of captions or pictures to identify by. Cross-validation weighs them and the `meaning`.
+            A pretrained one is left out, and not fetched, where training has too few captions or pictures to use it.
         dimensions: Size of the code that is predicted from the voxels.
         penalties: Multiples of the number of voxels, chosen among by cross-validation on the training data.
         write: Whether a caption writer is trained, where the captions are many sentences that do not recur.
         further_text: A .txt file of more captions for the writer, one on each line. They need no brain data.
-        recombine: Whether, without a writer, captions are also made by exchanging words of training captions.
+        recombine: Whether, where captions recur, new ones are also made by exchanging words of training captions.
         max_shift: By how many scans, either way, the store's lag may be corrected.
+        fits_validation: Whether the validation split is fitted too. Its scores are then the cross-validated ones.
     """
 
     reads_viewers = True
@@ -48,12 +53,14 @@ class EvidenceDecoder(TaskDecoder):
         *,
         targets: Annotated[Sequence[str], TargetName()] = ("pixels",),
         meaning: Annotated[str | None, TargetName()] = "text",
+        spaces: Annotated[Sequence[str], TargetName()] = (),
         dimensions: PositiveInt = 64,
         penalties: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = PENALTIES,
         write: bool = True,
         further_text: str | None = None,
         recombine: bool = True,
         max_shift: NonNegativeInt = 2,
+        fits_validation: bool = True,
     ) -> None:
         super().__init__()
         self.shapes = {name: info.targets[name] for name in targets if name in info.targets}
@@ -61,12 +68,11 @@ class EvidenceDecoder(TaskDecoder):
             raise MissingData("the training data has neither captions nor pictures")
         width = info.targets[meaning][-1] if meaning and meaning in info.targets else 0
         self.meaning, self.meaning_width = meaning, width
-        # An embedding of tokens is compared by their mean, which is no value of that target.
-        is_vector = bool(meaning and width and len(info.targets[meaning]) == 1)
-        self._decoded_meaning = meaning if is_vector and meaning not in targets else None
+        self.spaces = {name: info.targets[name] for name in (meaning, *spaces) if name and name in info.targets}
         self._subjects, self._is_run = list(info.n_voxels), info.kind == "runs"
         self.dimensions, self.penalties, self.recombine = dimensions, penalties, recombine
         self.write, self.further_text, self.max_shift = write, further_text, max_shift
+        self.fits_validation = fits_validation
         self._fitted: LinearDecoder | None = None
 
     @property
@@ -86,9 +92,28 @@ class EvidenceDecoder(TaskDecoder):
         return self.decoder.subjects[subject].projection.voxel_weights(self.decoder.shared)
 
     def centres(self, subject: str) -> dict[str, Tensor]:
-        space = self.decoder.content.space
-        centres = {name: basis.mean for name, basis in space.bases.items()}
-        return centres | ({self._decoded_meaning: space.index.centre} if space.index and self._decoded_meaning else {})
+        bases = {name: space.basis for name, space in self._decoded_spaces.items()} | self.decoder.content.space.bases
+        return {name: basis.mean for name, basis in bases.items()}
+
+    def space_weights(self) -> dict[str, SpaceWeight]:
+        return {
+            name: SpaceWeight(space.modality, space.share, space.share**0.5 / space.basis.scale, space.rank)
+            for name, space in self._decoded_spaces.items()
+        }
+
+    @property
+    def retrieves_pictures(self) -> bool:  # type: ignore[override]
+        return self.decoder.content.retrieves
+
+    @property
+    def decodes_new_subjects(self) -> bool:  # type: ignore[override]
+        return self.decoder.newcomer is not None
+
+    @property
+    def _decoded_spaces(self) -> dict[str, FeatureSpace]:
+        """Give the feature spaces but for a `meaning` of tokens, whose mean is no value of that target."""
+        spaces = self.decoder.content.features.spaces
+        return {name: space for name, space in spaces.items() if len(space.basis.mean) == math.prod(self.spaces[name])}
 
     def segment(self, features: Features, batch: Batch) -> list[tuple[Tensor, Tensor | None]] | None:
         if not self._is_run:
@@ -103,6 +128,9 @@ class EvidenceDecoder(TaskDecoder):
             for index, (shot, caption) in enumerate(zip(their_shots, captions, strict=True)):
                 shot.notes["confidence"] = round(float(decoded.confidences[index]), 4)
                 shot.notes["supported"] = bool(decoded.is_supported[index])
+                shot.picture_confidences = {
+                    origin: round(float(values[index]), 4) for origin, values in decoded.picture_confidences.items()
+                }
                 if caption.text is not None:
                     shot.caption = caption.text
                 if caption.text:
@@ -118,16 +146,17 @@ class EvidenceDecoder(TaskDecoder):
         self, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]
     ) -> dict[tuple[str, ...], tuple[ShotReadings, list[DecodedShot]]]:
         """Give the ``shots`` their embeddings, and return them with their readings, grouped by their viewers."""
-        index, remaining = self.decoder.content.space.index, iter(shots)
+        spaces, remaining = self.decoder.content.features, iter(shots)
         readings, shots_of = defaultdict(list), defaultdict(list)
         for (viewers, repeats), lengths in zip(_samples(batch), _by_sample(shot_lengths, batch), strict=True):
             with full_precision(torch.zeros(0)):
                 decoded, targets = self.decoder.decode(viewers, lengths, repeats)
-            embeddings = {name: values.view(-1, *self.shapes[name]) for name, values in targets.items()}
-            if index and self._decoded_meaning:
-                embeddings[self._decoded_meaning] = index.centre + decoded.meanings
+                features = spaces.decode(decoded.features)
+            # Where a target is drawn, the drawing stands for it.
+            values = {name: features[name] for name in self._decoded_spaces} | targets
+            embeddings = {name: rows.view(-1, *(self.spaces | self.shapes)[name]) for name, rows in values.items()}
             for row, shot in enumerate(itertools.islice(remaining, len(lengths))):
-                shot.embeddings |= {name: values[row].numpy() for name, values in embeddings.items()}
+                shot.embeddings |= {name: rows[row].numpy() for name, rows in embeddings.items()}
                 shots_of[tuple(viewers)].append(shot)
             readings[tuple(viewers)].append(decoded)
         return {subjects: (ShotReadings.joined(parts), shots_of[subjects]) for subjects, parts in readings.items()}

@@ -1,6 +1,7 @@
 """Score candidate captions or pictures against decoded embeddings."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,10 +11,10 @@ from torch.utils.data import BatchSampler
 
 from fmri_decode.errors import UserError
 from fmri_decode.inference.candidates import Candidate, content_of, modality_of
+from fmri_decode.inference.joined_space import JoinedSpace
 from fmri_decode.inference.model import DecodingModel
 from fmri_decode.io.progress import progress
-from fmri_decode.predictions import Decoded, embeddings_of
-from fmri_decode.pretrained.embedders import preferred_target
+from fmri_decode.predictions import Decoded, DecodedShot, embeddings_of
 
 BATCH_SIZE = 32
 N_LISTED = 5
@@ -23,43 +24,36 @@ MAX_SHARE_OF_RUN = 0.9
 
 
 class CandidateScorer:
-    """This embeds the candidates once, in the model's ``target`` for their kind."""
+    """This embeds the candidates once, in the model's joined ``space`` for their kind."""
 
     def __init__(self, model: DecodingModel, candidates: Sequence[Candidate], device: torch.device) -> None:
         assert model.info is not None
         centres, modality = model.centres(next(iter(model.info.n_voxels))), modality_of(candidates)
-        embedders = {name: embedder for name, embedder in model.embedders(device).items() if name in centres}
-        target = preferred_target(embedders, modality)
-        if target is None:
+        space = JoinedSpace.of(modality, model.embedders(device), centres, model.space_weights())
+        if space is None:
             wanted, other = ("captions", "pictures") if modality == "text" else ("pictures", "captions")
             raise UserError(
-                f"this model decodes no embedding of {wanted}; it decodes {list(embedders)}. Give {other} as the "
+                f"this model decodes no embedding of {wanted}; it decodes {list(centres)}. Give {other} as the "
                 f"candidates, or fit a model on data that has {wanted}."
             )
-        if len(candidates) * len(centres[target]) > MAX_VALUES:
-            raise UserError(
-                f"the target {target!r} allows {MAX_VALUES // len(centres[target]):,} candidates. Give fewer."
-            )
-        self.target, self._model, self.candidates = target, model, candidates
-        self._embeddings = torch.empty(len(candidates), len(centres[target]))
-        # Captions of like length need little padding.
-        order = sorted(range(len(candidates)), key=lambda index: len(str(candidates[index])))
-        for batch in progress(list(BatchSampler(order, BATCH_SIZE, False)), "Embedding the candidates", "batch"):
-            contents = [content_of(candidates[index]) for index in batch]
-            self._embeddings[batch] = torch.from_numpy(embedders[target].embed(contents)).flatten(1)
+        self.space, self._model, self.candidates = space, model, candidates
+        self._embeddings = embedded_candidates(space, candidates, len(space.centre(centres)))
         self._directions: tuple[str, Tensor] | None = None
 
     def scores(self, decoded: Tensor, subject: str) -> np.ndarray:
-        """Give the (n, n_candidates) cosines with (n, n_values) ``decoded`` embeddings, about the subject's centre."""
-        centre = self._model.centres(subject)[self.target]
+        """Give the (n, n_candidates) cosines with (n, width) ``decoded`` embeddings, about the subject's centre."""
+        centre = self.space.centre(self._model.centres(subject))
         if self._directions is None or self._directions[0] != subject:
             self._directions = subject, normalize(self._embeddings - centre)
         return (normalize(decoded - centre) @ self._directions[1].T).numpy()
 
+    def of_shots(self, shots: Sequence[DecodedShot], subject: str) -> np.ndarray:
+        """Give the `scores` of decoded shots."""
+        return self.scores(self.space.join(partial(embeddings_of, shots)), subject)
+
     def add_to(self, decoded: Decoded, subject: str) -> None:
         """Give a decoded sample all its shots' scores, and list each shot's likeliest candidates in its notes."""
-        embeddings = torch.from_numpy(embeddings_of(decoded.shots, self.target)).flatten(1)
-        decoded.candidate_scores = self.scores(embeddings, subject)
+        decoded.candidate_scores = self.of_shots(decoded.shots, subject)
         for shot, scores in zip(decoded.shots, decoded.candidate_scores, strict=True):
             shot.notes["candidates"] = [
                 {"index": index, "candidate": self._name(index), "score": round(float(scores[index]), 4)}
@@ -68,7 +62,23 @@ class CandidateScorer:
 
     def _name(self, index: int) -> str:
         candidate = self.candidates[index]
-        return candidate if isinstance(candidate, str) else getattr(candidate, "name", str(index))
+        return candidate[0] if isinstance(candidate, tuple) else getattr(candidate, "name", str(index))
+
+
+def embedded_candidates(space: JoinedSpace, candidates: Sequence[Candidate], width: int) -> Tensor:
+    """Embed the candidates as (len(candidates), width). One with several captions gets their mean."""
+    if len(candidates) * width > MAX_VALUES:
+        raise UserError(f"the targets {list(space.scales)} allow {MAX_VALUES // width:,} candidates. Give fewer.")
+    items = [
+        (index, item) for index, one in enumerate(candidates) for item in (one if isinstance(one, tuple) else [one])
+    ]
+    # Captions of like length need little padding.
+    items.sort(key=lambda pair: len(str(pair[1])))
+    sums = torch.zeros(len(candidates), width)
+    for batch in progress(list(BatchSampler(items, BATCH_SIZE, False)), "Embedding the candidates", "batch"):  # type: ignore[arg-type]
+        indices, contents = zip(*batch, strict=True)
+        sums.index_add_(0, torch.tensor(indices), space.embed(list(map(content_of, contents))))
+    return sums.div_(torch.tensor([index for index, _ in items]).bincount()[:, None])
 
 
 def span_means(per_scan: Tensor, spans: Sequence[tuple[float, float]], tr: float, run_seconds: float) -> Tensor:

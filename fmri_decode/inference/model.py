@@ -19,7 +19,7 @@ from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.inference.task_decoder import MissingData, TaskDecoder
 from fmri_decode.models.adapters import add_adapters, select_adapter
 from fmri_decode.models.onednn import use_onednn
-from fmri_decode.predictions import Decoded
+from fmri_decode.predictions import Decoded, SpaceWeight
 from fmri_decode.pretrained import hub
 from fmri_decode.pretrained.embedders import Embedder
 
@@ -151,6 +151,15 @@ class DecodingModel(nn.Module):
         """Give the flattened `Task.centres` of all the targets that this model decodes."""
         tasks = self.named_tasks().values()
         return {name: centre.flatten().float().cpu() for t in tasks for name, centre in t.centres(subject).items()}
+
+    def space_weights(self) -> dict[str, SpaceWeight]:
+        """Give the `Task.space_weights` of all the tasks."""
+        return {name: weight for task in self.named_tasks().values() for name, weight in task.space_weights().items()}
+
+    @property
+    def decodes_new_subjects(self) -> bool:
+        """Say whether the model can decode a person who has no training data."""
+        return not self.encoder.width and all(task.decodes_new_subjects for task in self.named_tasks().values())
 
     def _build_tasks(self, info: DataInfo) -> None:
         self.tasks = nn.ModuleDict()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fmri_decode.datamodules.normalise import is_known, with_own_session, z_score
+from fmri_decode.datamodules.normalise import is_known, of_new_trials, with_own_session, z_score
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.errors import UserError
 from fmri_decode.importers.bids.names import confounds_beside
@@ -59,7 +59,8 @@ def read_trials(provenance: Provenance, scans: Any, subject: str, session: str, 
             "way and use `predict`, or give that store's trials as an array."
         )
     rows = _rows(provenance, subject, *open_given(scans))
-    betas, sessions = torch.from_numpy(rows), provenance.statistics[subject]
+    betas = torch.from_numpy(rows)
+    sessions = provenance.statistics[subject] or of_new_trials(betas[:1] if average else betas)
     # The mean of one stimulus's repeats is its response, and no baseline.
     sessions = sessions if average else with_own_session(sessions, session, betas)
     trials = z_score(betas, sessions, session)

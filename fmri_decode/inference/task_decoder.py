@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from fmri_decode.batch import Batch, Features
 from fmri_decode.errors import UserError
-from fmri_decode.predictions import DecodedShot
+from fmri_decode.predictions import DecodedShot, SpaceWeight
 
 
 class MissingData(UserError):
@@ -30,6 +30,10 @@ class TaskDecoder(nn.Module):
 
     reads_viewers: ClassVar[bool] = False
     """Whether it reads the voxels from `Batch.showings`, and so can pool viewers without an encoder."""
+    decodes_new_subjects: bool = False
+    """Whether it decodes a subject whom it has no name for, on the voxels that all its own subjects have."""
+    retrieves_pictures: bool = False
+    """Whether the nearest known picture shows what it decodes better than a drawn one."""
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         """Write this task's predictions into ``shots``."""
@@ -49,4 +53,8 @@ class TaskDecoder(nn.Module):
 
         That is the training mean for a regression, and 0 for a contrastive head. Identification uses these targets.
         """
+        return {}
+
+    def space_weights(self) -> dict[str, SpaceWeight]:
+        """Weigh some targets of `centres`, which then identify captions or pictures together, in place of the first."""
         return {}

@@ -6,13 +6,14 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fmri_decode.batch import Batch, Features, Labels, SubjectSize, covering_shots
-from fmri_decode.datamodules.content import fit_content
+from fmri_decode.datamodules.content import fit_content, varied_modalities
 from fmri_decode.datamodules.examples import MAX_STIMULI, Describer, examples_of, unlabelled_stretches
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
@@ -23,17 +24,19 @@ from fmri_decode.lightning_modules.boundary import cut_counts, cut_metrics, spli
 from fmri_decode.lightning_modules.caption import caption_metrics
 from fmri_decode.lightning_modules.closed_form import ClosedFormTask
 from fmri_decode.lightning_modules.task import Columns
-from fmri_decode.models.linear.decoder import LinearDecoder, values_held
+from fmri_decode.models.linear.content import Content
 from fmri_decode.models.linear.examples import Examples
-from fmri_decode.models.linear.readout import Content
+from fmri_decode.models.linear.feature_spaces import MAX_AXES
+from fmri_decode.models.linear.fitting import Settings, add_subject, fit_decoder, values_held
 from fmri_decode.models.linear.shared_space import MIN_MOMENTS
-from fmri_decode.models.linear.subject import Settings
 from fmri_decode.predictions import DecodedShot
+from fmri_decode.pretrained.embedders import Embedder
+from fmri_decode.store import Split
 
 log = logging.getLogger(__name__)
 
 MIN_SHOTS = 4
-MAX_MEANING_WIDTH, COPIES_OF_TARGETS = 1024, 3
+COPIES_OF_TARGETS = 3
 MAX_UNKNOWN_SHARE = 0.1
 
 
@@ -47,47 +50,70 @@ class EvidenceTask(EvidenceDecoder, ClosedFormTask):
 
     @property
     def _describe(self) -> Describer:
-        return Describer(list(self.shapes), self.meaning, self.meaning_width)
+        splits: list[Split] = ["train", "val"] if self.fits_validation else ["train"]
+        return Describer(list(self.shapes), list(self.spaces), self.meaning, self.meaning_width, splits)
+
+    @classmethod
+    def needed_targets(
+        cls, options: Mapping[str, Any], embedders: Mapping[str, Embedder], data: StoreDataModule
+    ) -> list[str]:
+        varied = varied_modalities(data)
+        spaces = (name for name in options["spaces"] if name in embedders and embedders[name].modality in varied)
+        return [*options["targets"], options["meaning"], *spaces, *set(options["spaces"]) & set(options["targets"])]
 
     @classmethod
     def memory_needed(cls, options: Mapping[str, Any], sizes: Sequence[SubjectSize], widths: Mapping[str, int]) -> int:
-        # A meaning that is made of tokens is decoded as their mean.
-        n_outputs = options["dimensions"] + min(widths.get(options["meaning"], 0), MAX_MEANING_WIDTH)
+        spaces = {options["meaning"], *options["spaces"]}
+        n_outputs = options["dimensions"] + sum(min(widths.get(name, 0), MAX_AXES) for name in spaces)
         n_stimuli = min(MAX_STIMULI, sum(size.n_training for size in sizes))
-        for_stimuli = COPIES_OF_TARGETS * n_stimuli * sum(widths.get(name, 0) for name in options["targets"])
+        for_stimuli = (
+            COPIES_OF_TARGETS * n_stimuli * sum(widths.get(name, 0) for name in {*options["targets"], *spaces})
+        )
         return 4 * max(for_stimuli, values_held(sizes, n_outputs))
 
     def fit(self, data: StoreDataModule) -> None:
         """Learn what was shown, and then fit the `LinearDecoder`, with one subject's scans in memory at a time."""
+        options = self.dimensions, self.recombine, self.write, self.further_text
         with stage("learning what was shown"):
-            content = fit_content(data, self._describe, self.dimensions, self.recombine, self.write, self.further_text)
-        latest: dict[str, tuple[Examples, Examples | None]] = {}
+            content, text = fit_content(data, self._describe, *options)
+        latest: dict[str, Examples] = {}
 
-        def load(subject: str) -> tuple[Examples, Examples | None]:
+        def load(subject: str) -> Examples:
             if subject not in latest:
                 latest.clear()
                 with stage("reading the scans"):
                     latest[subject] = self._examples(data, content, subject)
             return latest[subject]
 
-        had_writer = content.writer is not None
-        self._fitted = LinearDecoder.fit(content, self._subjects, load, self._settings(data))
-        if had_writer and not content.writer:
-            log.info("Captions will be chosen and not written, as written ones were clearly worse in validation.")
+        self._fitted = fit_decoder(content, text, self._subjects, load, self._settings(data))
+        data.provenance.fitted_validation |= self.fits_validation
         self._report(self._subjects)
+        self._report_choices(could_write=bool(text and text.train_writer))
 
     def add_subjects(self, data: StoreDataModule, subjects: Sequence[str]) -> None:
         """Fit new subjects on their own labels or, if they have none, on what the model's viewers saw at the time."""
         decoder, settings = self.decoder, self._settings(data)
         for subject in subjects:
             if data.labelled("train", subject):
-                decoder.add_subject(subject, *self._examples(data, decoder.content, subject), settings)
-            elif not decoder.add_subject(subject, self._labelled_by_others(data, subject), None, settings):
+                add_subject(decoder, subject, self._examples(data, decoder.content, subject), settings)
+            elif not add_subject(decoder, subject, self._labelled_by_others(data, subject), settings):
                 raise UserError(
                     f"the scans of {subject!r} do not follow those of the model's viewers at the same times of the "
                     "run. Check that it is the same film, the run's name, `start` and --lag; or give a longer stretch."
                 )
+        data.provenance.fitted_validation |= self.fits_validation
         self._report(subjects)
+
+    def cross_validated(self, subjects: Sequence[str]) -> dict[str, float]:
+        """Average the ``subjects``' held-out scores, which stand in for those of a fitted validation split."""
+        readouts = [self.decoder.subjects[subject].readout for subject in subjects]
+        columns = {
+            "cross_validated_rank_accuracy": [readout.reliability.rank for readout in readouts],
+            "cross_validated_f1": [readout.boundary_f1 for readout in readouts],
+        }
+        known = {name: [value for value in values if value is not None] for name, values in columns.items()}
+        metrics = {name: fmean(values) for name, values in known.items() if values}
+        return metrics | {"score": fmean(metrics.values() or [0])}
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         """Score captions and targets on the predicted shots, and captions also on the true ones, as other tasks do."""
@@ -142,23 +168,42 @@ class EvidenceTask(EvidenceDecoder, ClosedFormTask):
 
     def _report(self, subjects: Sequence[str]) -> None:
         content = "open-ended" if self.decoder.content.is_open_ended else "recurring"
-        log.info("The content is %s. Cross-validation within the training split gave:", content)
+        log.info("The content is %s. Cross-validation gave:", content)
         for subject in subjects:
             log.info("  %s: %s.", subject, self.decoder.subjects[subject].describe())
 
+    def _report_choices(self, could_write: bool) -> None:
+        content, newcomer = self.decoder.content, self.decoder.newcomer
+        for modality, what in (("text", "Captions"), ("image", "Pictures")):
+            if len(spaces := content.features.of(modality)) > 1:
+                listed = (f"{name} {space.share:.0%} ({space.rank or 0.5:.2f})" for name, space in spaces.items())
+                log.info("%s are identified by, with each space's own rank accuracy: %s.", what, ", ".join(listed))
+        if content.features.of("image"):
+            log.info("Pictures will be %s, which did best.", "retrieved" if content.retrieves else "drawn")
+        if could_write and not content.writer:
+            log.info("Captions will be chosen and not written, as the signal tells their topic and not their words.")
+        if newcomer:
+            rank = newcomer.readout.reliability.rank
+            log.info("A person with no training data can be decoded, at a rank accuracy of about %.2f.", rank)
+
     def _settings(self, data: StoreDataModule) -> Settings:
         is_continuous = self._is_run and not data.synthesis.n_test
-        pictures = [name for name, shape in self.shapes.items() if len(shape) == 3 and not self._is_run]
-        return Settings(self.penalties, self.max_shift if is_continuous else 0, is_continuous, pictures, data.device)
+        return Settings(
+            penalties=self.penalties,
+            reach=self.max_shift if is_continuous else 0,
+            is_continuous=is_continuous,
+            has_common_voxels=data.provenance.has_common_voxels,
+            device=data.device,
+        )
 
-    def _examples(self, data: StoreDataModule, content: Content, subject: str) -> tuple[Examples, Examples | None]:
-        """Read a subject's training and validation examples, and refuse those that cannot be fitted."""
-        training = examples_of(data, "train", subject, content.space, self._describe)
-        if training is None:
+    def _examples(self, data: StoreDataModule, content: Content, subject: str) -> Examples:
+        """Read a subject's examples, and refuse those that cannot be fitted."""
+        if not data.labelled("train", subject):
             raise UserError(
                 f"subject {subject!r} has no labelled training data. Give their events, or fit on the others with "
                 "--data.subjects and add them with `decode-cli adapt`."
             )
+        training = examples_of(data, subject, content, self._describe)
         if len(training.lengths) < MIN_SHOTS:
             raise UserError(f"subject {subject!r} has under {MIN_SHOTS} training shots or stimuli. Add more.")
         shown = Counter(caption for caption in training.captions if caption)
@@ -168,7 +213,7 @@ class EvidenceTask(EvidenceDecoder, ClosedFormTask):
                 f"subject {subject!r} saw captions that the model can never give, such as {min(lacking)!r}. "
                 "Fit a new model on this subject, or on all subjects together."
             )
-        return training, examples_of(data, "val", subject, content.space, self._describe)
+        return training
 
     def _labelled_by_others(self, data: StoreDataModule, subject: str) -> Examples:
         """Label a new viewer's training scans with what the model's viewers saw at the same times of the same run."""

@@ -29,13 +29,14 @@ from fmri_decode.lightning_modules.clipping import FusedClipping
 from fmri_decode.lightning_modules.closed_form import one_empty_step
 from fmri_decode.lightning_modules.memory import check_closed_form_memory, check_training_memory
 from fmri_decode.lightning_modules.starts import Fresh, Loaded, Start
-from fmri_decode.lightning_modules.task import Task, labels_of, training_features
+from fmri_decode.lightning_modules.task import FitsValidation, Task, labels_of, training_features
 from fmri_decode.lightning_modules.true_shots import as_decoded
 from fmri_decode.models.optimiser import FusedAdamW
 from fmri_decode.models.weighting import LossWeights
 from fmri_decode.predictions import Decoded, ModelSummary
 from fmri_decode.pretrained import availability
 from fmri_decode.pretrained.declarations import rendering_models
+from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.store import content_key
 
 log = logging.getLogger(__name__)
@@ -129,11 +130,19 @@ class MultiTask(DecodingModel, FusedClipping):
         if stage != "predict":
             # Loading a model may draw random numbers, and whether one is loaded depends on the cache.
             with torch.random.fork_rng(devices=[]):
-                data.load_targets(self.embedders(device), stage)
+                data.load_targets(self._needed(self.embedders(device), data), stage)
         is_built_by_caller = self.info is not None and isinstance(self._start, Fresh)
         if not is_built_by_caller:
             self._start.prepare(self, data)
         self._start = self._start.once_prepared()
+
+    def _needed(self, embedders: dict[str, Embedder], data: StoreDataModule) -> dict[str, Embedder]:
+        """Keep the embedders that a built model has or, before it is built, those that some task needs."""
+        if self.info is not None:
+            return embedders
+        tasks = ((registry.lookup("task", spec["name"]), spec) for spec in self.specs["tasks"].values())
+        needed = {name for task, spec in tasks for name in task.needed_targets(spec, embedders, data)}
+        return {name: embedder for name, embedder in embedders.items() if name in needed}
 
     def _build_tasks(self, info: DataInfo) -> None:
         """Create the tasks, and the weights of their losses."""
@@ -252,7 +261,13 @@ class MultiTask(DecodingModel, FusedClipping):
     def validation_step(self, batch: Batch) -> None:
         features = self.encoder.read_batch(batch)
         for task in self.named_tasks().values():
-            task.collect(features, batch)
+            if not self._has_fitted_validation(task):
+                task.collect(features, batch)
+
+    def _has_fitted_validation(self, task: Task) -> bool:
+        """Say whether the task would be validated on what it was fitted on, which would flatter it."""
+        data: StoreDataModule | None = self.trainer.datamodule  # type: ignore[attr-defined]
+        return isinstance(task, FitsValidation) and data is not None and data.provenance.is_fitted_on(data.store, "val")
 
     def test_step(self, batch: Batch) -> None:
         tasks, features = list(self.named_tasks().values()), self.encoder.read_batch(batch)
@@ -303,6 +318,7 @@ class MultiTask(DecodingModel, FusedClipping):
         }
         return ModelSummary(
             targets={name: self.specs["targets"][name] for name in info.targets},
+            spaces=self.space_weights(),
             loss_weights={
                 name: (fixed, self.weights.weight(name).item()) for name, fixed in self.weights.fixed.items()
             },
@@ -319,6 +335,10 @@ class MultiTask(DecodingModel, FusedClipping):
         scores = []
         for label, task in self.named_tasks().items():
             metrics, examples = task.finish()
+            if stage == "val" and self._has_fitted_validation(task):
+                store = self.trainer.datamodule.store  # type: ignore[attr-defined]
+                subjects = [subject for subject in store.subjects if subject in cast(DataInfo, self.info).n_voxels]
+                metrics = cast(FitsValidation, task).cross_validated(subjects)
             if "score" in metrics:
                 scores.append(metrics.pop("score"))
             self.log_dict({f"{stage}/{label}/{name}": float(value) for name, value in metrics.items()})

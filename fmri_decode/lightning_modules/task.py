@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 import torch
 from torch import Tensor, nn
 
+from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
 from fmri_decode.distributed.strategies import allow_unused_parameters
 from fmri_decode.distributed.whole_batch import gather, gather_means, ready_for_backward
@@ -19,6 +20,7 @@ from fmri_decode.inference.task_decoder import MissingData, TaskDecoder
 from fmri_decode.lightning_modules.clipping import FusedClipping
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.models.optimiser import FusedAdamW
+from fmri_decode.pretrained.embedders import Embedder
 
 if TYPE_CHECKING:
     from fmri_decode.datamodules.store_data import StoreDataModule
@@ -33,6 +35,14 @@ class AddsSubjects(Protocol):
 
     def add_subjects(self, data: StoreDataModule, subjects: Sequence[str]) -> None:
         """Fit the ``subjects`` whom `decode-cli adapt` adds. It must change nothing for the others."""
+
+
+@runtime_checkable
+class FitsValidation(Protocol):
+    """This is a task that may fit the validation split too, and then sets `Provenance.fitted_validation`."""
+
+    def cross_validated(self, subjects: Sequence[str]) -> dict[str, float]:
+        """Give metrics as `Task.summarise` does, from cross-validation, in place of those of that split."""
 
 
 class Task(TaskDecoder, FusedClipping):
@@ -56,6 +66,13 @@ class Task(TaskDecoder, FusedClipping):
     def __init__(self) -> None:
         super().__init__()
         self._observed: list[Columns] = []
+
+    @classmethod
+    def needed_targets(
+        cls, options: Mapping[str, Any], embedders: Mapping[str, Embedder], data: StoreDataModule
+    ) -> list[str]:
+        """Choose which of the targets that its ``options`` name are worth computing for this ``data``."""
+        return registry.target_names(options)
 
     def prepare(self, data: StoreDataModule) -> None:
         """Fit whatever needs no gradient steps, once, before a new fit."""

@@ -1,7 +1,7 @@
 """Define embedders, which turn captions or pictures into training targets."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -79,12 +79,6 @@ class PixelEmbedder(Drawable):
 
     def draw(self, values: np.ndarray) -> list[Image.Image]:
         return pictures_of(torch.from_numpy(values))
-
-
-def preferred_target(embedders: Mapping[str, Embedder], modality: str) -> str | None:
-    """Choose the target in which captions or pictures are identified: the first, with pixels and latents last."""
-    names = [name for name, embedder in embedders.items() if embedder.modality == modality]
-    return min(names, key=lambda name: isinstance(embedders[name], Drawable), default=None)
 
 
 def pixels_of(pictures: Sequence[Image.Image], size: int, resampling: Image.Resampling) -> Tensor:

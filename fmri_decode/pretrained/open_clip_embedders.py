@@ -77,14 +77,29 @@ class OpenClipTextEmbedder(_OpenClipEmbedder):
         if self._padding == "end":
             end = self._tokenizer.eot_token_id
             ids = ids.masked_fill((ids == end).cumsum(dim=1) > 0, end)
-        output = self._network.to(self.device).forward_intermediates(
-            text=ids.to(self.device), text_indices=1, normalize_intermediates=True
-        )
+        network, ids = self._network.to(self.device), ids.to(self.device)
+        if self._output == "pooled" and _reads_only_to_the_end_token(network):
+            return _embedded_without_padding(network, ids).cpu().numpy()
+        output = network.forward_intermediates(text=ids, text_indices=1, normalize_intermediates=True)
         return (output["text_intermediates"][0] if self._output == "tokens" else output["text_features"]).cpu().numpy()
 
     def n_truncated(self, items: Sequence[str]) -> int:
         one_token_longer = self._tokenizer(list(items), context_length=self._tokenizer.context_length + 1)
         return int((one_token_longer[:, -1] != self._tokenizer([""])[0, -1]).sum())
+
+
+def _reads_only_to_the_end_token(network: Any) -> bool:
+    return isinstance(network, open_clip.CLIP) and network.attn_mask is not None and network.text_pool_type == "argmax"
+
+
+def _embedded_without_padding(network: Any, ids: torch.Tensor) -> torch.Tensor:
+    """Embed (n, n_tokens) ``ids`` as far as the longest caption goes. open_clip would compute all of the padding."""
+    length = int(ids.argmax(dim=1).max()) + 1
+    shortened = {
+        "positional_embedding": network.positional_embedding[:length],
+        "attn_mask": network.attn_mask[:length, :length],
+    }
+    return torch.func.functional_call(network, shortened, kwargs={"text": ids[:, :length]})[1]
 
 
 class OpenClipImageEmbedder(_OpenClipEmbedder):

@@ -3,7 +3,7 @@
 transformers takes seconds to import, so that waits for the first embedding. Decoding only constructs these classes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from PIL import Image
 from pydantic import PositiveInt
-from torch.nn.functional import normalize
+from torch import Tensor
+from torch.nn.functional import layer_norm, normalize
 
 from fmri_decode.errors import UserError
 from fmri_decode.pretrained import hub
-from fmri_decode.pretrained.embedders import Output, PretrainedEmbedder, patch_tokens
+from fmri_decode.pretrained.embedders import Output, PretrainedEmbedder, patch_tokens, pixels_of
 
 
 class _TransformersEmbedder(PretrainedEmbedder):
@@ -25,16 +26,21 @@ class _TransformersEmbedder(PretrainedEmbedder):
 
         return hub.load_frozen(AutoModel, self.model, self.revision)
 
-    @torch.no_grad()
-    def _run(self, inputs: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """Give the last hidden states and, of a CLIP, the projected embedding."""
-        network, inputs = self._network.to(self.device), inputs.to(self.device)
-        if clip_tower := getattr(network, f"get_{self.modality}_features", None):
-            output = clip_tower(**inputs)
-            return output.last_hidden_state, output.pooler_output
-        if network.main_input_name not in inputs:
+    def _run(self, inputs: Mapping[str, Tensor], layer: int | None = None) -> tuple[Tensor, Tensor | None]:
+        """Give the hidden states after a ``layer`` or else the last, and a CLIP's projected embedding of the last."""
+        network = self._network.to(self.device)
+        inputs = {name: values.to(self.device) for name, values in inputs.items()}
+        clip_tower = getattr(network, f"get_{self.modality}_features", None)
+        if not clip_tower and network.main_input_name not in inputs:
             raise UserError(f"{self.model} is not a {self.modality} encoder. Name one that is.")
-        return network(**inputs).last_hidden_state, None
+        output = (clip_tower or network)(**inputs, output_hidden_states=layer is not None)
+        if layer is None:
+            return output.last_hidden_state, output.pooler_output if clip_tower else None
+        if layer >= len(output.hidden_states):
+            raise UserError(f"{self.model} has {len(output.hidden_states) - 1} layers. Lower `layer`, or give null.")
+        states = output.hidden_states[layer]
+        # Unlike the last, an inner layer is not normalised, and a few tokens would outweigh the rest.
+        return layer_norm(states, states.shape[-1:]) if states.ndim == 3 else states, None
 
 
 class TextEmbedder(_TransformersEmbedder):
@@ -69,6 +75,7 @@ class TextEmbedder(_TransformersEmbedder):
             raise UserError(f"{self.model} reads at most {tokenizer.model_max_length} tokens. Lower n_tokens.")
         return tokenizer
 
+    @torch.no_grad()
     def embed(self, items: Sequence[str]) -> np.ndarray:
         padding = "max_length" if self._n_tokens else True
         inputs = self._tokenizer(
@@ -77,7 +84,8 @@ class TextEmbedder(_TransformersEmbedder):
         states, projected = self._run(inputs)
         if self._n_tokens:
             return states.cpu().numpy()
-        pooled = (states * inputs["attention_mask"][..., None]).sum(dim=1) if projected is None else projected
+        is_token = inputs["attention_mask"].to(states.device)[..., None]
+        pooled = (states * is_token).sum(dim=1) if projected is None else projected
         return normalize(pooled).cpu().numpy()
 
     def n_truncated(self, items: Sequence[str]) -> int:
@@ -85,7 +93,7 @@ class TextEmbedder(_TransformersEmbedder):
 
 
 class ImageEmbedder(_TransformersEmbedder):
-    """Embed pictures with a transformers vision encoder's last layer.
+    """Embed pictures with a transformers vision encoder.
 
     Args:
         model: A hub name or folder.
@@ -93,6 +101,9 @@ class ImageEmbedder(_TransformersEmbedder):
         output: `pooled` is the class token, a convolutional map's mean, or a CLIP's own embedding, L2-normalised.
             `tokens` are the patches.
         grid: Averages the patches down to this many a side.
+        layer: The layer to read, counted from 1. By default the last.
+        size: Stretches the whole picture to this many pixels a side, where the model's own preprocessing would crop
+            it. The model must accept that size, as DINOv2 does any multiple of 14.
     """
 
     modality = "image"
@@ -104,9 +115,11 @@ class ImageEmbedder(_TransformersEmbedder):
         revision: str | None = None,
         output: Output = "pooled",
         grid: PositiveInt | None = None,
+        layer: PositiveInt | None = None,
+        size: PositiveInt | None = None,
     ) -> None:
-        super().__init__(model, revision, output=output, grid=grid)
-        self._output, self._grid = output, grid
+        super().__init__(model, revision, output=output, grid=grid, layer=layer, size=size)
+        self._output, self._grid, self._layer, self.size = output, grid, layer, size
 
     @cached_property
     def _processor(self) -> Any:
@@ -114,13 +127,29 @@ class ImageEmbedder(_TransformersEmbedder):
 
         return hub.load(AutoImageProcessor, self.model, self.revision)
 
+    @torch.no_grad()
     def embed(self, items: Sequence[Image.Image]) -> np.ndarray:
-        states, pooled = self._run(self._processor(list(items), return_tensors="pt"))
+        if self.size:
+            return self.of_pixels(pixels_of(items, self.size, Image.Resampling.BICUBIC)).cpu().numpy()
+        return self._embedded(self._processor(list(items), return_tensors="pt")).cpu().numpy()
+
+    def of_pixels(self, pixels: Tensor) -> Tensor:
+        """Embed (n, 3, size, size) values from 0 to 1, so that gradients reach them."""
+        mean, deviation = (
+            pixels.new_tensor(x).view(-1, 1, 1) for x in (self._processor.image_mean, self._processor.image_std)
+        )
+        try:
+            return self._embedded({"pixel_values": (pixels - mean) / deviation})
+        except ValueError as error:
+            raise UserError(f"{self.model} takes no pictures of {self.size} pixels. Set its `size` to null.") from error
+
+    def _embedded(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        states, pooled = self._run(inputs, self._layer)
         if self._output == "tokens":
-            return patch_tokens(states, self._grid).cpu().numpy()
+            return patch_tokens(states, self._grid)
         if pooled is None:
             pooled = states[:, 0] if states.ndim == 3 else states.mean(dim=(2, 3))
-        return normalize(pooled).cpu().numpy()
+        return normalize(pooled)
 
 
 def count_longer(tokenizer: Any, texts: Sequence[str], n_tokens: int) -> int:

@@ -1,5 +1,6 @@
 """Run ModelScope's text-to-video model from its UNet, VAE and scheduler, since diffusers deprecated its pipeline."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
@@ -56,10 +57,17 @@ class VideoLatentEmbedder(PretrainedEmbedder):
         vae, shots = self._vae.to(self.device), []
         for frames in items:
             central = frames[max(0, len(frames) - self._n_frames) // 2 :][: self._n_frames]
-            pixels = torch.from_numpy(np.stack([np.asarray(ImageOps.fit(frame, self._size)) for frame in central]))
-            latents = vae.encode(pixels.to(self.device).permute(0, 3, 1, 2) / 127.5 - 1).latent_dist.mode()
+            latents = _latents_of(vae, central, self._size)
             shots.append(latents[torch.arange(self._n_frames) * len(central) // self._n_frames].transpose(0, 1))
-        return (torch.stack(shots) * vae.config.scaling_factor).cpu().numpy()
+        return torch.stack(shots).cpu().numpy()
+
+
+def _latents_of(vae: Any, frames: Sequence[Image.Image], size: tuple[int, int]) -> Tensor:
+    """Encode frames that are fitted to (width, height) as scaled (n_frames, 4, height / 8, width / 8) latents."""
+    pixels = torch.from_numpy(np.stack([np.asarray(ImageOps.fit(frame, size)) for frame in frames]))
+    return (
+        vae.encode(pixels.to(vae.device).permute(0, 3, 1, 2) / 127.5 - 1).latent_dist.mode() * vae.config.scaling_factor
+    )
 
 
 class VideoDiffusion:
@@ -115,11 +123,14 @@ class VideoDiffusion:
         guidance: float,
         sampler: Sampler,
         window: int,
+        start: Image.Image | None = None,
+        strength: float = 1,
     ) -> Iterator[Image.Image]:
         """Generate one shot's frames from (n_tokens, width) tokens, on their device. ``size`` is (width, height).
 
         More frames than ``window`` are denoised together, through half-overlapping windows whose predictions are
-        averaged, so that a long shot stays one shot.
+        averaged, so that a long shot stays one shot. With a ``start``, all frames begin as that picture, and only the
+        last ``strength`` of the steps are taken, as in SDEdit (Meng et al. 2022).
         """
         device = tokens.device
         unet, vae = self.unet.to(device), self._vae.to(device)
@@ -129,10 +140,14 @@ class VideoDiffusion:
         vae_scale = 2 ** (len(vae.config.block_out_channels) - 1)
         shape = (1, unet.config.in_channels, n_frames, size[1] // vae_scale, size[0] // vae_scale)
         latents = torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(device)
+        timesteps = scheduler.timesteps
+        if start is not None:
+            timesteps = timesteps[-math.ceil(strength * len(timesteps)) :]
+            latents = scheduler.add_noise(_latents_of(vae, [start], size).transpose(0, 1)[None], latents, timesteps[:1])
         last_start = max(0, n_frames - window)
         starts = sorted({*range(0, last_start, max(1, window // 2)), last_start})
-        windows = [slice(start, start + window) for start in starts]
-        for step in scheduler.timesteps:
+        windows = [slice(first, first + window) for first in starts]
+        for step in timesteps:
             total, count = torch.zeros_like(latents), latents.new_zeros(n_frames, 1, 1)
             for frames in windows:
                 with torch.autocast(device.type, enabled=device.type == "cuda"):

@@ -15,6 +15,7 @@ from fmri_decode.pretrained.declarations import Options, PretrainedModel, models
 from fmri_decode.pretrained.embedders import Drawable
 from fmri_decode.pretrained.stable_diffusion import PromptEmbedder, StableDiffusion
 from fmri_decode.pretrained.unclip import PUBLISHED, UnClip
+from fmri_decode.renderers.auto import Guidance
 from fmri_decode.renderers.renderer import RenderContext, StillRenderer
 
 
@@ -26,6 +27,8 @@ class DiffusionRenderer(StillRenderer):
         conditioning: `fmri` is the decoded tokens of that target, and `text` the decoded caption.
         start: The target that gives the first picture: `pixels` or a `vae` latent are drawn, and image tokens go
             through MindEye2's unCLIP model. With null there is none, as in SynMind*.
+        retrieve: Whether the nearest known picture takes the place of a drawn `start`, where the model finds it better.
+        samples: Pictures generated for each shot. The one that agrees best with the decoded features is kept.
         steps: Denoising steps.
         guidance: Classifier-free guidance scale.
         strength: How much of the first picture is noised away.
@@ -45,6 +48,8 @@ class DiffusionRenderer(StillRenderer):
         target: str = "prompt",
         conditioning: Literal["fmri", "text"] = "fmri",
         start: str | None = None,
+        retrieve: bool = False,
+        samples: PositiveInt = 1,
         steps: Annotated[int, Field(gt=0, lt=1000)] = 50,
         guidance: NonNegativeFloat = 7.5,
         strength: Annotated[float, Field(gt=0, le=1)] = 0.75,
@@ -75,6 +80,8 @@ class DiffusionRenderer(StillRenderer):
             embedder = context.embedders[start]
             is_drawn = isinstance(embedder, Drawable)
             self._first = embedder if is_drawn else UnClip(unclip, unclip_unet or {}, unclip_vae or {}, context.device)  # type: ignore[assignment]
+        is_guided = retrieve and isinstance(self._first, Drawable)
+        self._guidance, self._is_guided = Guidance(context, start if is_guided else None, samples), is_guided
         self._generator = StableDiffusion(prompt.model, prompt.revision, context.device)
 
     @classmethod
@@ -93,14 +100,25 @@ class DiffusionRenderer(StillRenderer):
         return [*models, PretrainedModel(str(Path(unclip).expanduser().absolute())) if unclip else PUBLISHED]
 
     def pictures(self, shots: Sequence[DecodedShot]) -> Sequence[Image.Image]:
-        seeds = [shot.seed for shot in shots]
-        starts = None
-        if self._first and self._start:
-            values = embeddings_of(shots, self._start)
-            starts = (
-                self._first.draw(values) if isinstance(self._first, Drawable) else self._first.generate(values, seeds)
-            )
-        return self._generator.generate(self._tokens(shots), seeds, starts, **self._options)
+        tokens, starts = self._tokens(shots), self._starts(shots)
+        by_sample = [
+            self._generator.generate(tokens, [shot.seed + number for shot in shots], starts, **self._options)
+            for number in range(self._guidance.n_samples)
+        ]
+        return [
+            samples[self._guidance.best(shot, [[sample] for sample in samples])]
+            for shot, samples in zip(shots, zip(*by_sample, strict=True), strict=True)
+        ]
+
+    def _starts(self, shots: Sequence[DecodedShot]) -> list[Image.Image] | None:
+        if self._is_guided:
+            return list(filter(None, map(self._guidance.start, shots))) or None
+        if not (self._first and self._start):
+            return None
+        values = embeddings_of(shots, self._start)
+        if isinstance(self._first, Drawable):
+            return self._first.draw(values)
+        return self._first.generate(values, [shot.seed for shot in shots])
 
     def _tokens(self, shots: Sequence[DecodedShot]) -> np.ndarray:
         if self._conditioning == "fmri":

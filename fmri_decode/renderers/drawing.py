@@ -9,16 +9,18 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 SIZE = (448, 448)
 HEADINGS = {
     "card": "DECODED",
-    "retrieved": "RETRIEVED training picture",
+    "retrieved": "RETRIEVED from known pictures",
     "drawn": "DECODED pixels",
     "generated": "GENERATED",
 }
 HEADER, FOOTER, MARGIN = 32, 72, 12
 
 
-def heading(origin: str, supported: bool | None) -> str:
-    """Choose a panel's heading, which says where its picture came from or that it is unsupported."""
-    return "UNSUPPORTED: a guess" if supported is False else HEADINGS[origin]
+def heading(origin: str, *supported: bool | None) -> str:
+    """Choose a panel's heading, which says where its picture came from, and if it or its caption is unsupported."""
+    if False not in supported:
+        return HEADINGS[origin]
+    return "RETRIEVED, UNSUPPORTED" if origin == "retrieved" else "UNSUPPORTED: a guess"
 
 
 def panel(picture: Image.Image | None, caption: str | None, origin: str, simulated: bool) -> Image.Image:

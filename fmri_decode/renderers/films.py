@@ -1,6 +1,7 @@
 """These renderers generate each shot alone, and join the shots by their durations (MindShot section 3.4)."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -18,10 +19,12 @@ from fmri_decode.predictions import CONDITION, NEGATIVE, SYNTHETIC, Decoded, Dec
 from fmri_decode.pretrained import hub
 from fmri_decode.pretrained.declarations import Options, PretrainedModel, named_in
 from fmri_decode.pretrained.video_diffusion import MODELSCOPE, Sampler, VideoDiffusion
+from fmri_decode.renderers.auto import Guidance
 from fmri_decode.renderers.renderer import RenderContext, Renderer, save_picture
 from fmri_decode.renderers.video import write_video
 
 Side = Annotated[int, Field(gt=0, multiple_of=8)]
+N_JUDGED_FRAMES = 4
 
 
 class FilmRenderer(Renderer):
@@ -50,10 +53,10 @@ class FilmRenderer(Renderer):
         return next(self._shot(shot, 1))
 
     def _shot(self, shot: DecodedShot, n_frames: int) -> Iterator[Image.Image]:
+        is_grey = shot.caption == "" or not n_frames
+        frames = [Image.new("RGB", self._size, "gray")] * n_frames if is_grey else self.frames(shot, n_frames)
         shot.notes["origin"] = "generated"
-        if shot.caption == "" or not n_frames:
-            return itertools.repeat(Image.new("RGB", self._size, "gray"), n_frames)
-        return (ImageOps.fit(frame, self._size) for frame in self.frames(shot, n_frames))
+        return (ImageOps.fit(frame, self._size) for frame in frames)
 
 
 class VideoRenderer(FilmRenderer):
@@ -73,6 +76,9 @@ class VideoRenderer(FilmRenderer):
         fps: Frames a second.
         synthetic_fps: The same, for synthetic clips.
         window: The most frames that the UNet sees at once.
+        start: A `pixels` or `vae` target. Each shot then starts from what the renderer `auto` shows for it.
+        strength: How much of that first picture is noised away.
+        samples: Videos generated for each shot. The one that agrees best with the decoded features is kept.
     """
 
     def __init__(
@@ -91,10 +97,14 @@ class VideoRenderer(FilmRenderer):
         fps: PositiveInt = 3,
         synthetic_fps: PositiveInt = 6,
         window: PositiveInt = 24,
+        start: str | None = None,
+        strength: Annotated[float, Field(gt=0, le=1)] = 0.75,
+        samples: PositiveInt = 1,
     ) -> None:
         super().__init__(context, (width, height), fps, synthetic_fps)
         self._conditioning, self._tokens, self._device = conditioning, tokens, context.device
         self._options: dict[str, Any] = {"steps": steps, "guidance": guidance, "sampler": sampler, "window": window}
+        self._guidance, self._strength = Guidance(context, start, samples), strength
         task: Any = next(
             (t for t in context.tasks.values() if isinstance(getattr(t, "generator", None), VideoDiffusion)), None
         )
@@ -132,9 +142,17 @@ class VideoRenderer(FilmRenderer):
                 f"the decoded tokens of shape {pairs[-1].shape[1:]} do not fit this generator. Use text alone."
             )
         tokens, negative = torch.from_numpy(np.mean(pairs, axis=0)).to(self._device)
-        return self._generator.generate(
-            tokens, negative, shot.seed, n_frames=n_frames, size=self._size, **self._options
-        )
+        options: dict[str, Any] = self._options | {"start": self._guidance.start(shot), "strength": self._strength}
+        samples = [
+            self._generator.generate(
+                tokens, negative, shot.seed + number, n_frames=n_frames, size=self._size, **options
+            )
+            for number in range(self._guidance.n_samples)
+        ]
+        if len(samples) == 1:
+            return samples[0]
+        videos = list(map(list, samples))
+        return videos[self._guidance.best(shot, [video[:: math.ceil(n_frames / N_JUDGED_FRAMES)] for video in videos])]
 
     def _decoded_pair(self, shot: DecodedShot) -> np.ndarray:
         """Give the condition and its negative, as (2, n_tokens, width)."""

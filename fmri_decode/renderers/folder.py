@@ -84,6 +84,7 @@ def _results_in(out: Path) -> list[Path]:
     if (out / FILE_NAME).is_file():
         predictions = read_predictions(out)
         media = [out / name for p in predictions if (name := p.video or p.image)]
+        media += [file for p in predictions for file in p.retrieved_files(out)]
         embeddings = [out / p.embeddings for p in predictions if p.embeddings]
         named = {path.resolve() for path in (*media, *embeddings, *(e.with_name(CENTRES_FILE) for e in embeddings))}
         files += [out / FILE_NAME, *(path for path in named if path.is_relative_to(out))]

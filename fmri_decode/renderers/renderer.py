@@ -1,8 +1,9 @@
 """Define what every renderer provides."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,18 +12,24 @@ from PIL import Image, PngImagePlugin
 
 from fmri_decode import registry
 from fmri_decode.datamodules.provenance import Provenance
+from fmri_decode.inference.joined_space import JoinedSpace
 from fmri_decode.inference.model import DecodingModel
-from fmri_decode.predictions import RECONSTRUCTIONS, Decoded, DecodedShot, Origin
+from fmri_decode.io.files import atomic
+from fmri_decode.predictions import RECONSTRUCTIONS, Decoded, DecodedShot, Origin, SpaceWeight
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.renderers.drawing import heading, panel
 from fmri_decode.renderers.video import FPS, description, stills, write_video
+from fmri_decode.store import MOTION_FPS, content_key
+
+RETRIEVED_FOLDER = "retrieved"
 
 
 @dataclass(frozen=True)
 class RenderContext:
     """This is what a renderer is told about the trained model and the data.
 
-    ``embedders`` are the model's targets. ``gallery`` is a store named by the user, to retrieve from.
+    ``embedders`` are the model's targets. ``gallery`` is a store, a folder or a list of pictures to retrieve from.
+    ``centres`` and ``spaces`` are as the tasks' `centres` and `space_weights` give them.
     """
 
     provenance: Provenance
@@ -32,6 +39,12 @@ class RenderContext:
     cache_dir: Path | None
     simulated: bool
     device: torch.device
+    centres: Mapping[str, torch.Tensor] = field(default_factory=dict)
+    spaces: Mapping[str, SpaceWeight] = field(default_factory=dict)
+
+    def picture_space(self) -> JoinedSpace | None:
+        """Give the space in which pictures are compared with what was decoded, if the model decodes any such."""
+        return JoinedSpace.of("image", self.embedders, self.centres, self.spaces)
 
 
 class Renderer:
@@ -67,7 +80,8 @@ def build_renderer(
 ) -> Renderer:
     """Build the renderer of a trained ``model``. The other arguments are as in `RenderContext`."""
     embedders, tasks = model.embedders(device), model.named_tasks()
-    context = RenderContext(provenance, embedders, tasks, gallery, cache_dir, simulated, device)
+    centres, spaces = model.centres(next(iter(provenance.n_voxels))), model.space_weights()
+    context = RenderContext(provenance, embedders, tasks, gallery, cache_dir, simulated, device, centres, spaces)
     return registry.build("renderer", model.specs["renderer"], context)
 
 
@@ -92,33 +106,67 @@ class StillRenderer(Renderer):
         """Give a picture, or None for a caption card, for each of up to `batch_size` shots. None of them is blank."""
         raise NotImplementedError
 
+    def clip(self, shot: DecodedShot) -> list[Image.Image]:
+        """Give frames that a video plays in a loop in place of the shot's picture, if there are any."""
+        return []
+
     def render(self, samples: Sequence[Decoded], paths: Sequence[Path]) -> None:
         shown = (shot for sample in samples for shot in sample.shots if shot.caption != "")
         batches = iter(lambda: list(itertools.islice(shown, self.batch_size)), [])
         pictures = itertools.chain.from_iterable(map(self.pictures, batches))
         for sample, path in zip(samples, paths, strict=True):
-            frames = self._frames(sample, pictures)
+            # A shot's picture is made only when its turn comes, as a run's may not all fit in memory.
+            by_shot = ((shot, self._noted(shot, pictures, path.parent)) for shot in sample.shots)
             if sample.tr is None:
-                save_picture(next(frames), path, self._simulated)
+                shot, picture = next(by_shot)
+                is_bare = picture and self.origin in RECONSTRUCTIONS
+                save_picture(picture if picture and is_bare else self._framed(shot, picture), path, self._simulated)
             else:
-                durations = [shot.n_scans * sample.tr for shot in sample.shots]
-                write_video(path, stills(frames, durations), FPS, self._simulated)
+                timed = (pair for shot, picture in by_shot for pair in self._played(shot, picture, sample.tr))
+                frames, durations = itertools.tee(timed)
+                video = stills((frame for frame, _ in frames), (seconds for _, seconds in durations))
+                write_video(path, video, FPS, self._simulated)
 
     def picture(self, shot: DecodedShot) -> Image.Image | None:
-        return self.pictures([shot])[0]
+        return self._noted(shot, iter(self.pictures([shot])), None)
 
-    def _frames(self, sample: Decoded, pictures: Iterator[Image.Image | None]) -> Iterator[Image.Image]:
-        for shot in sample.shots:
-            picture = None if shot.caption == "" else next(pictures)
-            origin = shot.notes["origin"] = self.origin if picture else "card"
-            if picture and sample.tr is None and origin in RECONSTRUCTIONS:
-                yield picture
-            else:
-                yield panel(picture, shot.caption, heading(origin, shot.notes.get("supported")), self._simulated)
+    def _noted(
+        self, shot: DecodedShot, pictures: Iterator[Image.Image | None], folder: Path | None
+    ) -> Image.Image | None:
+        """Take the shot's picture unless it is blank, and note where that is from and how far to trust it."""
+        picture = None if shot.caption == "" else next(pictures)
+        shot.notes["origin"] = self.origin if picture else "card"
+        shot.mark_picture(shot.notes["origin"])
+        if picture and folder and self.origin == "retrieved":
+            shot.notes["retrieved_image"] = _keep_retrieved(picture, folder, self._simulated)
+        return picture
+
+    def _framed(self, shot: DecodedShot, picture: Image.Image | None) -> Image.Image:
+        title = heading(shot.notes["origin"], shot.notes.get("supported"), shot.notes.get("picture_supported"))
+        return panel(picture, shot.caption, title, self._simulated)
+
+    def _played(self, shot: DecodedShot, picture: Image.Image | None, tr: float) -> Iterator[tuple[Image.Image, float]]:
+        """Yield a shot's frames, each with its seconds."""
+        seconds = shot.n_scans * tr
+        if not (clip := self.clip(shot) if picture else []):
+            yield self._framed(shot, picture), seconds
+            return
+        for number in range(math.ceil(seconds * MOTION_FPS)):
+            yield self._framed(shot, clip[number % len(clip)]), min(1, seconds * MOTION_FPS - number) / MOTION_FPS
 
 
-def save_picture(picture: Image.Image, path: Path, simulated: bool) -> None:
-    """Save a PNG whose metadata says that it was decoded, and whether from simulated fMRI."""
+def _keep_retrieved(picture: Image.Image, folder: Path, simulated: bool) -> str:
+    """Save a retrieved picture bare, once for all subjects, and give its path from a subject's ``folder``."""
+    name = f"../{RETRIEVED_FOLDER}/{content_key(picture.tobytes()) % 2**64:016x}.png"
+    if not (path := (folder / name).resolve()).exists():
+        path.parent.mkdir(exist_ok=True)
+        with atomic(path) as scratch:
+            save_picture(picture, scratch, simulated, "RETRIEVED by features that were decoded")
+    return name
+
+
+def save_picture(picture: Image.Image, path: Path, simulated: bool, how: str = "Decoded") -> None:
+    """Save a PNG whose metadata says ``how`` it came from fMRI, and whether that was simulated."""
     text = PngImagePlugin.PngInfo()
-    text.add_text("Description", description(simulated))
-    picture.save(path, pnginfo=text)
+    text.add_text("Description", description(simulated, how))
+    picture.save(path, "PNG", pnginfo=text)

@@ -1,7 +1,7 @@
 """Write H.264 MP4 files that play in a browser."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import av
@@ -11,7 +11,7 @@ from PIL import Image
 FPS = 10
 
 
-def stills(pictures: Iterable[Image.Image], durations: Sequence[float]) -> Iterator[Image.Image]:
+def stills(pictures: Iterable[Image.Image], durations: Iterable[float]) -> Iterator[Image.Image]:
     """Yield frames that hold each picture for its duration in seconds."""
     n_frames = 0
     for picture, end in zip(pictures, itertools.accumulate(durations), strict=True):
@@ -19,9 +19,9 @@ def stills(pictures: Iterable[Image.Image], durations: Sequence[float]) -> Itera
         n_frames = round(end * FPS)
 
 
-def description(simulated: bool) -> str:
+def description(simulated: bool, how: str = "Decoded") -> str:
     """Describe a file for its metadata, since a bare reconstruction has no heading to say what it is."""
-    return f"Decoded from {'SIMULATED ' * simulated}fMRI"
+    return f"{how} from {'SIMULATED ' * simulated}fMRI"
 
 
 def write_video(path: Path, frames: Iterable[Image.Image], fps: int = FPS, simulated: bool = False) -> None:

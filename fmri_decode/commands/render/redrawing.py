@@ -52,7 +52,7 @@ def redraw(
     with collectives.held_by_first(prediction_folder(out, overwrite, job)) as scratch:
         device = trainer.strategy.root_device if torch.cuda.is_available() else torch.device("cpu")
         simulated = any(prediction.simulated for prediction in predictions)
-        renderer = build_renderer(model, checkpoint.provenance, device, gallery, simulated)
+        renderer = build_renderer(model, checkpoint.provenance, device, gallery, simulated, checkpoint.cache_dir)
         marks = {(p.subject, p.name): p.model_dump(include=MARKS, exclude_defaults=True) for p in predictions}
         writer = FolderWriter(scratch, renderer, marks)
         batch_starts = collectives.dealt(range(0, len(predictions), renderer.batch_size))

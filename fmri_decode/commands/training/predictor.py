@@ -1,5 +1,6 @@
 """This module decodes a store's test split into a folder, plainly or as a control."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from fmri_decode.batch import Batch
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.datamodules.controls import with_shuffled_scans
 from fmri_decode.datamodules.memory import seen_seconds
+from fmri_decode.datamodules.normalise import of_newcomer
 from fmri_decode.datamodules.pooling import pooled_samples
 from fmri_decode.datamodules.samples import Sample
 from fmri_decode.datamodules.store_data import StoreDataModule
@@ -24,6 +26,8 @@ from fmri_decode.lightning_modules.true_shots import from_labels
 from fmri_decode.predictions import MARKS, SYNTHETIC, Control, Decoded
 from fmri_decode.renderers.renderer import Renderer, build_renderer
 from fmri_decode.renderers.writer import FolderWriter
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -47,6 +51,7 @@ class Predictor:
     ) -> None:
         """Decode into ``folder``, after what it already holds. With ``pool``, viewers of one showing go together."""
         data, store = self.data, self.data.store
+        newcomers = self._admit_newcomers()
         data.setup("predict")
         if control and (pool or candidates):
             raise UserError("--control cannot be combined with --pool or --candidates. Leave one out.")
@@ -54,7 +59,7 @@ class Predictor:
         samples = pooled_samples(samples) if pool else samples
         common = {"model": self.checkpoint.identity, "simulated": store.simulated, "control": control}
         films = seen_seconds(data.provenance.memory, store)
-        marks = {sample.key: _marks(sample, seen, films, common) for sample in samples}
+        marks = {sample.key: _marks(sample, seen, films, newcomers, common) for sample in samples}
         device = self.trainer.strategy.root_device
         scorer = CandidateScorer(self.model, candidates, device) if candidates else None
         writer = FolderWriter(folder, self._renderer(gallery) if render else None, marks)
@@ -68,6 +73,17 @@ class Predictor:
         collectives.on_first(lambda: self.model.summary(data.provenance.layouts).write(folder))
         collectives.on_first(lambda: writer.write_centres(self.model.centres))
         writer.finish()
+
+    def _admit_newcomers(self) -> set[str]:
+        """Let the data serve the test subjects who had no training data, if the model decodes such, and name them."""
+        store, known = self.data.store, self.data.provenance
+        tested = {subject for subject in store.subjects if store.select("test", known.kind, subject)}
+        if not (self.model.decodes_new_subjects and (newcomers := tested - known.n_voxels.keys())):
+            return set()
+        log.info("These have no training data, and are decoded by the others' maps: %s.", ", ".join(sorted(newcomers)))
+        statistics = {subject: of_newcomer(store, subject) if known.kind == "trials" else {} for subject in newcomers}
+        self.data.adopt(known.with_newcomers(statistics), "predict")
+        return newcomers
 
     def _samples(self, control: Control | None) -> list[Sample]:
         path = self.data.store.path
@@ -107,7 +123,11 @@ class _Write(Callback):
 
 
 def _marks(
-    sample: Sample, seen: set[tuple[str, str]], films: Mapping[tuple[str, str], list[TimeRange]], common: dict[str, Any]
+    sample: Sample,
+    seen: set[tuple[str, str]],
+    films: Mapping[tuple[str, str], list[TimeRange]],
+    newcomers: set[str],
+    common: dict[str, Any],
 ) -> dict[str, Any]:
     """Say where a sample's scans are from, for its line of the predictions.
 
@@ -121,6 +141,7 @@ def _marks(
         "start": sample.tr and round(sample.pieces[0].take.first.source_offset * sample.tr, 6),
         "signal": sample.tr and sample.pieces[0].take.first.signal,
         **common,
+        "new_subject": any(viewer.subject in newcomers for viewer in sample.viewers or [sample]),
         "seen_seconds": {run.name: films[run.subject, run.name] for run in runs if (run.subject, run.name) in films},
         "seen_in_training": any(
             (viewer.subject, piece.take.first.name) in seen

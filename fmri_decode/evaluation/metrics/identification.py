@@ -1,8 +1,9 @@
 """Identify what was shown among everything else that the test showed."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from fmri_decode import registry
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.metric import Measure, Metric, NotComputed, Ranking, Rate, obtaining
-from fmri_decode.evaluation.pair import Pair, Reference, Shown
+from fmri_decode.evaluation.pair import RETRIEVED, Pair, Reference, Shown
 from fmri_decode.evaluation.ranking import (
     circularly_shifted,
     likeliest,
@@ -21,13 +22,17 @@ from fmri_decode.evaluation.ranking import (
     rival_counts,
     top_k_accuracy,
 )
-from fmri_decode.pretrained.embedders import Embedder, preferred_target
+from fmri_decode.inference.joined_space import JoinedSpace
+from fmri_decode.io.media import read_picture
+from fmri_decode.pretrained.embedders import Embedder
 
 BATCH_SIZE = 32
 MAX_VALUES = 1 << 28
 MIN_STRETCHES = 4
 N_LIKELIEST = 5
 TIME_SHIFTS, PERMUTATIONS = "circular time shifts", "permuted trials"
+
+Centres = dict[str, np.ndarray]
 
 
 @dataclass
@@ -45,7 +50,7 @@ class IdentificationMetrics(Metric):
     """Score rank accuracy and top-k of decoded embeddings and written captions, by shot and by longer stretches.
 
     Args:
-        target: The model's target to compare in. By default its first of captions, or else of pictures.
+        target: The model's target to compare in. By default all that it weighs for captions, or else for pictures.
         top_k: The values of k.
         stretch_seconds: Consecutive shots of a run are joined into stretches of at least this long.
     """
@@ -68,68 +73,113 @@ class IdentificationMetrics(Metric):
                 definitions[f"{prefix}top{k}_accuracy"] = Rate(top, baseline="chance", title=f"Top-{k} accuracy{of}")
         written = f"rank accuracy of the written captions, embedded again, {how}"
         definitions["caption_rank_accuracy"] = Rate(written, baseline="chance", title="Rank accuracy of the captions")
+        pictures = f"rank accuracy of the true picture, where the main score is of captions, {how}"
+        definitions["picture_rank_accuracy"] = Rate(pictures, baseline="chance", title="Rank accuracy of the pictures")
+        definitions[f"{RETRIEVED}rank_accuracy"] = Rate(
+            f"rank accuracy of the retrieved pictures, embedded again, {how}",
+            baseline="chance",
+            title="Rank accuracy of the retrieved pictures",
+        )
         super().__init__(definitions)
+        self._sources: dict[str, dict[str, None]] = defaultdict(dict)
         self._target, self._top_k, self._stretch_seconds = target, top_k, stretch_seconds
         self._embedders: dict[str, Embedder] = {}
         self._embedded: dict[tuple[str, Hashable], Tensor] = {}
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
         centres = pairs[0].centres() if pairs[0].centres else {}
-        target = self._choose_target(reference, centres)
-        if target is None or (shots := self._shots(pairs, target, centres[target])) is None:
-            return
-        centre, embedder = torch.from_numpy(centres[target]), self._embedders[target]
-        self.model = f"the target {target}: {embedder.source()}"
-        decoded = torch.cat([torch.from_numpy(pair.scan_embeddings(target)) for pair in pairs]) - centre  # type: ignore[misc]
-        if len(decoded) != sum(pair.n_scans for pair in pairs):
-            raise NotComputed("the decoded embeddings have other scans than the store. Run `predict` again.")
+        spaces = self._spaces(reference, centres)
+        found = [(space, shots) for space in spaces if (shots := self._shots(pairs, space, space.centre(centres)))]
         tr = pairs[0].tr
-        rivals = _rivals(decoded, shots, tr)
-        self._keep_rankings(decoded, shots, rivals, of_captions=embedder.modality == "text")
-        yield from self._measures("", rivals, shots, tr, self._top_k)
-        if stretches := self._stretches(shots, tr):
-            yield from self._measures("stretch_", _rivals(decoded, stretches, tr), stretches, tr, self._top_k)
-        captions = [caption for pair in pairs for caption in pair.captions]
-        if embedder.modality == "text" and any(captions):
-            # A contrastive model's centre is 0, about which all sentences are alike.
-            known_captions = list(reference.training_captions) or [shot.references[0] for shot in shots.items]
-            mean = centre if centre.any() else self._embed(target, known_captions, str).mean(dim=0)
-            shots.candidates += centre - mean
-            written = self._embed(target, [caption or known_captions[0] for caption in captions], str) - mean
-            has_caption = torch.tensor(list(map(bool, captions)))[:, None]
-            yield from self._measures("caption_", _rivals(written * has_caption, shots, tr), shots, tr, ())
+        for number, (space, shots) in enumerate(found):
+            decoded = torch.cat([space.join(pair.scan_embeddings) for pair in pairs]) - space.centre(centres)  # type: ignore[arg-type]
+            if len(decoded) != sum(pair.n_scans for pair in pairs):
+                raise NotComputed("the decoded embeddings have other scans than the store. Run `predict` again.")
+            rivals = _rivals(decoded, shots, tr)
+            if number:  # the pictures, beside captions
+                yield from self._measures("picture_", space, rivals, shots, tr, ())
+            else:
+                self._keep_rankings(decoded, shots, rivals, of_captions=space.modality == "text")
+                yield from self._measures("", space, rivals, shots, tr, self._top_k)
+                if stretches := self._stretches(shots, tr):
+                    yield from self._measures(
+                        "stretch_", space, _rivals(decoded, stretches, tr), stretches, tr, self._top_k
+                    )
+            yield from (self._of_captions if space.modality == "text" else self._of_retrieved)(
+                pairs, reference, space, centres
+            )
 
-    def _choose_target(self, reference: Reference, centres: dict[str, np.ndarray]) -> str | None:
+    def model_of(self, name: str) -> str | None:
+        return "; ".join(self._sources[name]) or None
+
+    def _spaces(self, reference: Reference, centres: Centres) -> list[JoinedSpace]:
+        """Give the spaces to rank in: that of the `target` option, or else those of captions and of pictures."""
         for name, spec in reference.targets.items():
             if name in centres and name not in self._embedders:
                 self._embedders[name] = registry.build("embedder", spec)
                 self._embedders[name].device = self.device
-        usable = {name: e for name, e in self._embedders.items() if name in centres and e.modality != "video"}
+        usable = [name for name, e in self._embedders.items() if name in centres and e.modality != "video"]
         if self._target and self._target not in usable:
-            raise UserError(f"identification has no target {self._target!r}. The model decodes {list(usable)}.")
-        return self._target or preferred_target(usable, "text") or preferred_target(usable, "image")
+            raise UserError(f"identification has no target {self._target!r}. The model decodes {usable}.")
+        names = [self._target] if self._target else usable
+        return list(
+            filter(None, (JoinedSpace.of(m, self._embedders, names, reference.spaces) for m in ("text", "image")))
+        )
 
-    def _shots(self, pairs: Sequence[Pair], target: str, centre: np.ndarray) -> _Spans | None:
-        """Collect the true shots that have a caption or picture for the target; None unless two of those differ."""
+    def _of_captions(
+        self, pairs: Sequence[Pair], reference: Reference, space: JoinedSpace, centres: Centres
+    ) -> Iterator[Measure]:
+        """Rank the true captions by the decoded ones, in the first target of text, which no fit has weighed."""
+        captions = [caption for pair in pairs for caption in pair.captions]
+        if not any(captions):
+            return
+        space = cast(
+            JoinedSpace, JoinedSpace.of("text", self._embedders, [self._target] if self._target else centres, {})
+        )
+        centre = space.centre(centres)
+        shots = cast(_Spans, self._shots(pairs, space, centre))
+        # A contrastive model's centre is 0, about which all sentences are alike.
+        known_captions = list(reference.training_captions) or [shot.references[0] for shot in shots.items]
+        mean = centre if centre.any() else self._embed(space, known_captions, str).mean(dim=0)
+        shots.candidates += centre - mean
+        written = self._embed(space, [caption or known_captions[0] for caption in captions], str) - mean
+        rivals = _rivals(written * torch.tensor(list(map(bool, captions)))[:, None], shots, pairs[0].tr)
+        yield from self._measures("caption_", space, rivals, shots, pairs[0].tr, ())
+
+    def _of_retrieved(
+        self, pairs: Sequence[Pair], reference: Reference, space: JoinedSpace, centres: Centres
+    ) -> Iterator[Measure]:
+        """Rank the true pictures by the retrieved ones. A shot for which none was retrieved says nothing."""
+        shown = [shot for pair in pairs for shot in pair.shots]
+        if not (files := [shot.retrieved for shot in shown if shot.retrieved]):
+            return
+        centre = space.centre(centres)
+        shots, by_shot = cast(_Spans, self._shots(pairs, space, centre)), torch.zeros(len(shown), len(centre))
+        by_shot[[bool(shot.retrieved) for shot in shown]] = self._embed(space, files, read_picture) - centre
+        by_scan = by_shot.repeat_interleave(torch.tensor([shot.n_scans for shot in shown]), 0)
+        yield from self._measures(RETRIEVED, space, _rivals(by_scan, shots, pairs[0].tr), shots, pairs[0].tr, ())
+
+    def _shots(self, pairs: Sequence[Pair], space: JoinedSpace, centre: Tensor) -> _Spans | None:
+        """Collect the true shots that have a caption or picture for the space; None unless two of those differ."""
         shots = [shot for pair in pairs for shot in pair.shots]
         lengths = torch.tensor([shot.n_scans for shot in shots])
-        is_text = self._embedders[target].modality == "text"
+        is_text = space.modality == "text"
         keys = [("".join(shot.references[:1]) or None) if is_text else shot.truth for shot in shots]
         shown = {key: shot for key, shot in zip(keys, shots, strict=True) if key is not None}
         if len(shown) < 2:
             return None
         if int(lengths.sum()) * len(centre) > MAX_VALUES:
             raise NotComputed(
-                f"the test split is too large for the {len(centre):,} values of {target!r}. Use `retrieval`."
+                f"the test split is too large for the {len(centre):,} values of {list(space.scales)}. Use `retrieval`."
             )
-        truths = self._embed(target, list(shown), lambda key: key if is_text else shown[key].true_picture())  # type: ignore[misc]
+        truths = self._embed(space, list(shown), lambda key: key if is_text else shown[key].true_picture())  # type: ignore[misc]
         candidate_of = {key: index for index, key in enumerate(shown)}
         kept = [index for index, key in enumerate(keys) if key is not None]
         return _Spans(
             items=[shots[index] for index in kept],
             firsts=(lengths.cumsum(dim=0) - lengths)[kept],
             lengths=lengths[kept],
-            candidates=truths - torch.from_numpy(centre),
+            candidates=truths - centre,
             answers=torch.tensor([candidate_of[keys[index]] for index in kept]),  # type: ignore[index]
         )
 
@@ -153,7 +203,13 @@ class IdentificationMetrics(Metric):
         return _Spans(items, shots.firsts[firsts], lengths, candidates, answers) if len(candidates) > 1 else None
 
     def _measures(
-        self, prefix: str, rivals: tuple[Tensor, Tensor], spans: _Spans, tr: float | None, top_k: Sequence[int]
+        self,
+        prefix: str,
+        space: JoinedSpace,
+        rivals: tuple[Tensor, Tensor],
+        spans: _Spans,
+        tr: float | None,
+        top_k: Sequence[int],
     ) -> Iterator[Measure]:
         n_candidates = len(spans.candidates)
         better, tied = rivals
@@ -162,6 +218,7 @@ class IdentificationMetrics(Metric):
         for name, (values, chance) in scores.items():
             real, *shifted = values.numpy()
             baseline, method = np.full(len(real), chance), TIME_SHIFTS if tr else PERMUTATIONS
+            self._sources[f"{prefix}{name}_accuracy"] |= dict.fromkeys(space.sources())
             yield Measure(f"{prefix}{name}_accuracy", spans.items, real, shifted, baseline, method)
 
     def _keep_rankings(self, decoded: Tensor, shots: _Spans, rivals: tuple[Tensor, Tensor], of_captions: bool) -> None:
@@ -176,15 +233,19 @@ class IdentificationMetrics(Metric):
             counts = int(better[index]), int(tied[index]), n_candidates
             self.rankings[id(shot)] = Ranking(*counts, accuracies[index], leaders, of_captions)
 
-    def _embed(self, target: str, keys: Sequence[Any], content_of: Callable[[Any], Any]) -> Tensor:
-        """Give the (len(keys), n_values) embeddings of captions or pictures, each computed once for all subjects."""
-        new = [key for key in dict.fromkeys(keys) if (target, key) not in self._embedded]
-        new.sort(key=lambda key: len(str(key)))  # captions of like length need little padding
-        for batch in (new[start : start + BATCH_SIZE] for start in range(0, len(new), BATCH_SIZE)):
-            with obtaining():
-                embeddings = torch.from_numpy(self._embedders[target].embed(list(map(content_of, batch))))
-            self._embedded |= {(target, key): row.flatten() for key, row in zip(batch, embeddings, strict=True)}
-        return torch.stack([self._embedded[target, key] for key in keys])
+    def _embed(self, space: JoinedSpace, keys: Sequence[Any], content_of: Callable[[Any], Any]) -> Tensor:
+        """Give the (len(keys), width) embeddings of captions or pictures, each computed once for all subjects."""
+
+        def in_target(target: str) -> Tensor:
+            new = [key for key in dict.fromkeys(keys) if (target, key) not in self._embedded]
+            new.sort(key=lambda key: len(str(key)))  # captions of like length need little padding
+            for batch in (new[start : start + BATCH_SIZE] for start in range(0, len(new), BATCH_SIZE)):
+                with obtaining():
+                    embeddings = torch.from_numpy(self._embedders[target].embed(list(map(content_of, batch))))
+                self._embedded |= {(target, key): row for key, row in zip(batch, embeddings, strict=True)}
+            return torch.stack([self._embedded[target, key] for key in keys])
+
+        return space.join(in_target)
 
 
 def _rivals(decoded: Tensor, spans: _Spans, tr: float | None) -> tuple[Tensor, Tensor]:

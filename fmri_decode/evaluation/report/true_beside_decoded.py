@@ -25,7 +25,9 @@ def write_grid(matches: Sequence[Match], out: Path) -> None:
         assert match.media is not None
         decoded = read_picture(match.media)
         if match.prediction.origin in (None, *RECONSTRUCTIONS):  # a reconstruction has no frame of its own
-            title = heading(match.prediction.origin or "card", match.prediction.supported)
+            title = heading(
+                match.prediction.origin or "card", match.prediction.supported, match.prediction.picture_supported
+            )
             decoded = panel(decoded, match.prediction.text, title, match.truth.store.simulated)
         cells.append(_beside(_true_panel(match.truth, 0, moving=False), decoded))
     columns = min(GRID_COLUMNS, len(cells))
@@ -50,7 +52,7 @@ def write_side_by_side(match: Match, decoded: Path, out: Path) -> None:
     def both(time: float, frame: Image.Image) -> Image.Image:
         if fps:
             shot = next(shot for shot in reversed(shots) if shot.onset <= time + 0.01)
-            frame = panel(frame, shot.text, heading("generated", shot.supported), simulated)
+            frame = panel(frame, shot.text, heading("generated", shot.supported, shot.picture_supported), simulated)
         return _beside(_true_panel(truth, time, moving=bool(fps)), frame)
 
     pairs = map(both, middles, frames_at(decoded, middles))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -29,10 +29,11 @@ class Channel:
     temperature: float = 1
 
     @classmethod
-    def fit(cls, true: Tensor, decoded: Tensor, folds: Tensor) -> "Channel":
+    def fit(cls, true: Tensor, decoded: Tensor, folds: Tensor) -> tuple["Channel", dict[int, "Channel"]]:
         """Fit it on shots' centred (n, n_features) ``true`` and held-out ``decoded`` features, in these ``folds``.
 
         The noise floor and the temperature are those at which the other folds' weighted shots come nearest to a shot.
+        Also returns, by fold, the channel that was fitted without it.
         """
         is_tuning = torch.arange(len(true)) % math.ceil(len(true) / MAX_ROWS) == 0
         errors = torch.zeros(len(NOISE_FLOORS), len(TEMPERATURES))
@@ -44,8 +45,12 @@ class Channel:
                 means = (scores / temperature).softmax(dim=1) @ true[others & is_tuning]
                 errors[row, column] += (means - true[~others & is_tuning]).square().sum()
         row, column = divmod(int(errors.argmin()), len(TEMPERATURES))
-        channel = cls._with_floor(true, decoded, NOISE_FLOORS[row])
-        return cls(channel.from_true, channel.from_decoded, TEMPERATURES[column])
+
+        def fitted(kept: Tensor) -> "Channel":
+            channel = cls._with_floor(true[kept], decoded[kept], NOISE_FLOORS[row])
+            return replace(channel, temperature=TEMPERATURES[column])
+
+        return fitted(folds >= 0), {fold: fitted(folds != fold) for fold in folds.unique().tolist()}
 
     def weights(self, decoded: Tensor, stimuli: Tensor) -> Tensor:
         """Share each of the (n, n_features) ``decoded`` among the (n_stimuli, n_features) ``stimuli``, by evidence."""

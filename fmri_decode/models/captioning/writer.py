@@ -24,7 +24,8 @@ MIN_MEDIAN_TOKENS, MAX_MEDIAN_TOKENS = 4, 30
 MAX_RARE_SHARE = 0.25
 MAX_CAPTIONS_PER_STIMULUS = 10
 # In multiples of the median caption: how much of a training caption is read, and how long a written one may be.
-MAX_READ_LENGTH, MAX_WRITTEN_LENGTH = 3, 1.5
+MAX_READ_LENGTH = 3
+MIN_WRITTEN_LENGTH, MAX_WRITTEN_LENGTH = 0.5, 1.5
 NARROW, WIDE, MIN_TOKENS_FOR_WIDE = 128, 256, 25_000
 N_EPOCHS, MIN_STEPS, MAX_TRAINED_TOKENS = 16, 400, 2_500_000
 N_SAMPLES, SAMPLING_TEMPERATURES = 48, (0.45, 0.65, 0.9)
@@ -62,6 +63,7 @@ class CaptionWriter:
         parameters: The state of the `CaptionLstm`.
         word_vectors: (n_words, n_features), for `embedded`.
         draws: (n_samples, n_tokens) uniform numbers. With them, the same evidence always gives the same caption.
+        fewest_tokens: The length of the shortest caption that it may write.
     """
 
     vocabulary: Vocabulary
@@ -70,6 +72,7 @@ class CaptionWriter:
     parameters: dict[str, Tensor]
     word_vectors: Tensor
     draws: Tensor
+    fewest_tokens: int = 0
 
     @classmethod
     def fit(cls, corpus: Corpus, seed: int, progress: Progress = iter) -> "CaptionWriter":
@@ -92,7 +95,8 @@ class CaptionWriter:
             train(model, tokens, lambda rows: training_blends(features, owners[rows]), n_steps, progress)
             draws = torch.rand(N_SAMPLES, math.ceil(MAX_WRITTEN_LENGTH * median_length) + 1)
         word_vectors = fit_word_vectors(tokens, features[owners], len(vocabulary))
-        return cls(vocabulary, tokens.short(), owners, dict(model.state_dict()), word_vectors, draws)
+        fewest_tokens = math.ceil(MIN_WRITTEN_LENGTH * median_length)
+        return cls(vocabulary, tokens.short(), owners, dict(model.state_dict()), word_vectors, draws, fewest_tokens)
 
     @torch.no_grad()
     def write(self, decoded: Tensor, weights: Tensor, channel: Channel, corpus: Corpus) -> list[str | None]:
@@ -127,7 +131,9 @@ class CaptionWriter:
             self._model, blends, self._continuations, self.draws, torch.tensor(SAMPLING_TEMPERATURES)[turns]
         )
         tokens, log_likelihoods = zip(samples.whole(), samples.shortest(), strict=True)
-        return torch.cat(tokens, dim=1), torch.cat(log_likelihoods, dim=1)
+        candidates = torch.cat(tokens, dim=1)
+        is_fragment = (candidates != END).sum(dim=2) < self.fewest_tokens
+        return candidates, torch.cat(log_likelihoods, dim=1).masked_fill(is_fragment, -torch.inf)
 
     def _expected_wrong_words(self, candidates: Tensor, weights: Tensor) -> Tensor:
         """Give the (n, n_candidates) numbers of content words that the true captions are expected to lack.

@@ -1,6 +1,6 @@
 """Read noisy codes as evidence for a run's shots, and for each shot's likeliest choice and its code.
 
-A stimulus with the code c is expected to be decoded as c G + b, where `regression.response` fits G and b. The errors
+A stimulus with the code c is expected to be decoded as c G + b, where `regression.responses` fits G and b. The errors
 around that are Gaussian (see `noise`). For a shot whose mean decoded code is m, Bayes' rule then gives
 
     p(choice | m) = softmax(log[p(m | choice) / p(m | no signal)] / temperature + log p(choice))
@@ -17,7 +17,7 @@ from fmri_decode.batch import shot_means
 from fmri_decode.models.linear.boundaries import boundary_f1, tolerance_for
 from fmri_decode.models.linear.examples import Examples
 from fmri_decode.models.linear.noise import Likelihood
-from fmri_decode.models.linear.regression import response
+from fmri_decode.models.linear.regression import LinearMap, responses
 from fmri_decode.models.linear.semi_markov import Durations
 from fmri_decode.models.linear.spans import Spans
 from fmri_decode.models.linear.stimulus_space import Choices, StimulusSpace
@@ -74,40 +74,54 @@ class BayesianDecoder:
     detail: float = 1
 
     @classmethod
-    def fit(cls, examples: Examples, noisy: Tensor, space: StimulusSpace, is_direct: bool) -> "BayesianDecoder":
-        """Fit it on each row's ``noisy`` code (n_rows, width), decoded by a map that was fitted without its fold."""
+    def fit(cls, examples: Examples, noisy: Tensor, space: StimulusSpace) -> tuple["BayesianDecoder", Tensor]:
+        """Fit it on each row's ``noisy`` code (n_rows, width), decoded by a map that was fitted without its fold.
+
+        Also returns the codes that the `tuning_shots` would be drawn from, had their fold been a test.
+        """
         lengths, folds = examples.lengths, examples.folds()
         means = shot_means(noisy, lengths)
-        gain, offset, held_out = response(examples.codes, means, folds, is_direct)
+        maps, held_out = responses(examples.codes, means, folds), torch.zeros_like(means)
+        for fold in folds.unique().tolist():
+            held_out[folds == fold] = maps[fold](examples.codes[folds == fold])
         # Each shot's index among the choices, or -1 if its caption is not one of them.
         index_of = {text: index for index, text in enumerate(space.texts)}
         true_choices = torch.tensor(
             [-1 if caption is None else index_of.get(caption, -1) for caption in examples.captions]
         )
         # Stimuli with one caption differ, which is one more error.
-        variety = (examples.codes - space.choices.codes[true_choices]) @ gain * (true_choices >= 0)[:, None]
+        variety = (examples.codes - space.choices.codes[true_choices]) @ maps[None].weight
+        errors = noisy - examples.per_row(held_out)
+        choice_errors = errors + examples.per_row(variety * (true_choices >= 0)[:, None])
 
-        def likelihood(choices: Choices, shot_codes: Tensor, least_signal: float) -> Likelihood:
-            errors = noisy - shot_codes.repeat_interleave(lengths, 0)
-            return Likelihood.fit(noisy.mean(dim=0), choices.codes @ gain + offset, errors, lengths, least_signal)
+        def likelihood(choices: Choices, errors: Tensor, least_signal: float, without: int | None = None) -> Likelihood:
+            known = folds >= 0 if without is None else folds != without
+            expected = maps[without](choices.codes)
+            return Likelihood.fit(
+                noisy.mean(dim=0), expected, errors[examples.per_row(known)], lengths[known], least_signal
+            )
 
         decoder = cls(
-            stimuli=likelihood(space.stimuli, held_out, LEAST_SIGNAL),
-            choices=likelihood(space.choices, held_out - variety, LEAST_SIGNAL),
-            cuts=likelihood(space.choices, held_out - variety, LEAST_SIGNAL_FOR_CUTS),
-            expected=space.stimuli.codes @ gain + offset,
+            stimuli=likelihood(space.stimuli, errors, LEAST_SIGNAL),
+            choices=likelihood(space.choices, choice_errors, LEAST_SIGNAL),
+            cuts=likelihood(space.choices, choice_errors, LEAST_SIGNAL_FOR_CUTS),
+            expected=maps[None](space.stimuli.codes),
         )
-        tuning_shots = torch.arange(len(lengths))[:: math.ceil(len(lengths) / MAX_TUNING_SHOTS)]
-        captioned = tuning_shots[true_choices[tuning_shots] >= 0]
+        shots = tuning_shots(examples)
+        captioned = shots[true_choices[shots] >= 0]
         if len(captioned):
             ratios = decoder.choices.log_ratios(means[captioned], lengths[captioned])
             prior = space.choices.log_prior
             decoder.choices.temperature = min(
                 TEMPERATURES, key=lambda t: float(cross_entropy(ratios / t + prior, true_choices[captioned]))
             )
-        hidden = hidden_by_fold(examples, space)[folds[tuning_shots]]
-        decoder._choose_blend(means[tuning_shots], lengths[tuning_shots], examples.codes[tuning_shots], hidden, space)
-        return decoder
+        # A likelihood that had met a shot would favour the stimuli that are like its true one, whatever the scans.
+        ratios = torch.zeros(len(shots), len(space.stimuli.codes))
+        for fold in folds[shots].unique().tolist():
+            own = folds[shots] == fold
+            unmet = likelihood(space.stimuli, errors, LEAST_SIGNAL, without=fold)
+            ratios[own] = unmet.log_ratios(means[shots[own]], lengths[shots[own]])
+        return decoder, decoder._choose_blend(examples, means, ratios, maps, space)
 
     def read(
         self, noisy: Tensor, lengths: Tensor, repeats: float, space: StimulusSpace, hidden: Tensor | None = None
@@ -169,16 +183,32 @@ class BayesianDecoder:
         chosen = space.choices.decide(self.choices.log_ratios(shot_means(noisy, lengths), lengths * repeats))
         return torch.from_numpy(posterior), torch.from_numpy(cuts)[chosen.diff() != 0]
 
-    def _choose_blend(self, means: Tensor, counts: Tensor, true: Tensor, hidden: Tensor, space: StimulusSpace) -> None:
-        """Set the ``blend`` and ``detail`` that minimise the squared error in the targets' part of the code."""
-        ratios, options = self.stimuli.log_ratios(means, counts), []
+    def _choose_blend(
+        self, examples: Examples, means: Tensor, ratios: Tensor, maps: dict[int | None, LinearMap], space: StimulusSpace
+    ) -> Tensor:
+        """Set the ``blend`` and ``detail`` that minimise the squared error in the targets' part of the code.
+
+        The `tuning_shots` have these log ``ratios`` of the stimuli. Their held-out codes are returned.
+        """
+        shots = tuning_shots(examples)
+        folds, options = examples.folds()[shots], []
+        hidden = hidden_by_fold(examples, space)[folds]
         for blend in BLENDS:
-            weights = _weights(ratios, blend, space, hidden)
-            blend_errors, residuals = true - weights @ space.stimuli.codes, means - weights @ self.expected
-            blend_errors, residuals = blend_errors @ space.target_axes, residuals @ space.target_axes
-            detail = float(((blend_errors * residuals).sum() / residuals.square().sum().clamp(min=1e-12)).clamp(0, 4))
-            options.append((float((blend_errors - detail * residuals).square().sum()), blend, detail))
-        _, self.blend, self.detail = min(options)
+            blended = _weights(ratios, blend, space, hidden) @ space.stimuli.codes
+            residuals = means[shots]
+            for fold in folds.unique().tolist():
+                residuals[folds == fold] -= maps[fold](blended[folds == fold])
+            missing, offered = (examples.codes[shots] - blended) @ space.target_axes, residuals @ space.target_axes
+            detail = float(((missing * offered).sum() / offered.square().sum().clamp(min=1e-12)).clamp(0, 4))
+            error = float((missing - detail * offered).square().sum())
+            options.append((error, blend, detail, blended + detail * residuals))
+        _, self.blend, self.detail, codes = min(options, key=lambda option: option[0])
+        return codes
+
+
+def tuning_shots(examples: Examples) -> Tensor:
+    """Give the indices of up to `MAX_TUNING_SHOTS` evenly spread shots, on which settings are chosen."""
+    return torch.arange(len(examples.lengths))[:: math.ceil(len(examples.lengths) / MAX_TUNING_SHOTS)]
 
 
 def hidden_by_fold(examples: Examples, space: StimulusSpace) -> Tensor:

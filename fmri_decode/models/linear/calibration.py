@@ -42,20 +42,67 @@ class Calibration:
         return np.interp(expected.numpy(), self.expected, self.found).tolist()
 
 
-def rank_accuracies(decoded: Tensor, true: Tensor, folds: Tensor) -> Tensor:
-    """Give for each of (n, width) shots the share of other stimuli that its own beats by cosine, or NaN without any.
+@dataclass
+class Reliability:
+    """This says how far to trust one kind of output, by how well the held-out ones told their stimuli from others.
 
-    Rivals come from the shot's fold where it has some, since a test's rivals were not trained on either.
+    ``slope`` is as in `confidence_slope`, and ``rank`` is the mean held-out rank accuracy, if it has one.
+    """
+
+    slope: float
+    beats_chance: bool
+    rank: float | None
+
+    @classmethod
+    def fit(
+        cls, decoded: Tensor, recordings: Tensor, ranks: Tensor, tested_ranks: Tensor, chance: float = 0.5
+    ) -> "Reliability":
+        """Fit it to held-out shots' (n, width) ``decoded`` vectors, each the mean of (n,) ``recordings``.
+
+        Their ``ranks`` give the slope, and the ``tested_ranks`` must be clearly above ``chance``.
+        """
+        slope = confidence_slope(decoded.norm(dim=1) * recordings.sqrt(), ranks)
+        rank = float(tested_ranks.nanmean()) if tested_ranks.isfinite().any() else None
+        return cls(slope, is_above_zero(tested_ranks - chance), rank)
+
+    def confidences(self, decoded: Tensor, recordings: float) -> Tensor:
+        """Give the (n,) gains in rank accuracy, from 0 to 1, that are expected of (n, width) ``decoded`` vectors."""
+        return torch.erf(self.slope * decoded.norm(dim=1) * recordings**0.5) * self.beats_chance
+
+
+def rank_accuracies(decoded: Tensor, true: Tensor, folds: Tensor) -> Tensor:
+    """Give for each of (n, width) shots the share of its `rivals` that its own stimulus beats by cosine."""
+    sampled = torch.arange(len(true))[:: math.ceil(len(true) / MAX_RIVALS)]
+    directions = normalize(true)
+    margins = (decoded * directions).sum(dim=1, keepdim=True) - decoded @ directions[sampled].T
+    return share_beaten(margins, rivals(true, folds, sampled))
+
+
+def retrieval_ranks(decoded: Tensor, true: Tensor, folds: Tensor, gains: Tensor | float = 1) -> Tensor:
+    """Give the `rank_accuracies` of the stimuli of other folds that are nearest to the ``decoded`` ones.
+
+    Nearness is the cosine once each axis has been multiplied by its entry in ``gains``.
+    """
+    offered = torch.arange(len(true))[:: math.ceil(len(true) / MAX_RIVALS)]
+    similarities = (decoded * gains) @ normalize(true[offered] * gains).T
+    nearest = similarities.masked_fill(folds[:, None] == folds[offered], -torch.inf).argmax(dim=1)
+    return rank_accuracies(true[offered[nearest]], true, folds)
+
+
+def rivals(true: Tensor, folds: Tensor, sampled: Tensor) -> Tensor:
+    """Mark which of the ``sampled`` shots each of (n, width) shots is ranked against, as (n, n_sampled) bools.
+
+    They show other stimuli, from the shot's fold where it has some, since a test's were not trained on either.
     """
     identities = true.unique(dim=0, return_inverse=True)[1]
-    true = normalize(true)
-    rivals = torch.arange(len(true))[:: math.ceil(len(true) / MAX_RIVALS)]
-    margins = (decoded * true).sum(dim=1, keepdim=True) - decoded @ true[rivals].T
-    is_other = identities[:, None] != identities[rivals]
-    in_fold = is_other & (folds[:, None] == folds[rivals])
-    counted = torch.where(in_fold.any(dim=1, keepdim=True), in_fold, is_other)
-    wins = (margins.sign() + 1) / 2  # a tie counts as half
-    return (wins * counted).sum(dim=1) / counted.sum(dim=1)
+    is_other = identities[:, None] != identities[sampled]
+    in_fold = is_other & (folds[:, None] == folds[sampled])
+    return torch.where(in_fold.any(dim=1, keepdim=True), in_fold, is_other)
+
+
+def share_beaten(margins: Tensor, is_rival: Tensor) -> Tensor:
+    """Give the (n,) shares of the rivals over which there is a margin, or NaN without any. A tie counts as half."""
+    return ((margins.sign() + 1) / 2 * is_rival).sum(dim=1) / is_rival.sum(dim=1)
 
 
 def is_above_zero(values: Tensor) -> bool:

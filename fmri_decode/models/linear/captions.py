@@ -1,18 +1,25 @@
-"""Give decoded shots their captions, which are chosen among the known ones or written."""
+"""Give decoded shots their captions, which are chosen among the known ones or written, and each word's support."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
-from fmri_decode.io.text import content_words, word_f1
 from fmri_decode.models.captioning.channel import Channel
-from fmri_decode.models.linear.readout import Content, ShotReadings
+from fmri_decode.models.captioning.corpus import Corpus
+from fmri_decode.models.linear.calibration import Calibration, retrieval_ranks
+from fmri_decode.models.linear.content import Content
+from fmri_decode.models.linear.examples import ShotReadings
+from fmri_decode.predictions import MIN_WORD_SUPPORT
 
 # Each shot takes many samples, each of which needs odds for the whole vocabulary.
 SHOTS_PER_BATCH = 12
-# The writer is dropped if choosing beats it on validation data by this F1 of content words, and by two standard errors.
-CLEAR_LOSS = 0.05
+MAX_CALIBRATION_SHOTS = 1000
+# A caption has about this many content words, so those of a shot's likeliest words matter to the calibration.
+WORDS_PER_SHOT = 5
+# A word's support starts at this probability, so that one is supported from a probability of 0.7 on.
+DOUBT = (0.7 - MIN_WORD_SUPPORT) / (1 - MIN_WORD_SUPPORT)
 
 
 @dataclass
@@ -27,51 +34,92 @@ class Caption:
     support: dict[str, float]
 
 
-def captions_of(content: Content, channel: Channel | None, shots: ShotReadings) -> list[Caption]:
-    """Caption the shots of one readout. The writer, if there is one, has the supported ones that are of no class."""
-    captions = [_chosen(content, shots, index) for index in range(len(shots.choices))]
-    if not (channel and (corpus := content.corpus)):
+@dataclass
+class Captioner:
+    """This captions the shots of one readout. On recurring content it needs no fitting.
+
+    Attributes:
+        by_topic: Whether the nearest caption is found by its broad topic.
+        handicaps: (n_texts,), taken off the captions' similarities. Checkpoints of formats 2 to 4 have them.
+        channel: Weighs the stimuli of the corpus.
+        calibration: Takes a word's probability under those weights to how often such a word was right.
+        doubt: The probability up to which a word has no support.
+        writes: Whether the signal is strong enough for the content's writer, if that has one.
+    """
+
+    by_topic: bool = False
+    handicaps: Tensor | None = None
+    channel: Channel | None = None
+    calibration: Calibration | None = None
+    doubt: float = DOUBT
+    writes: bool = False
+
+    @classmethod
+    def fit(cls, content: Content, true: Tensor, decoded: Tensor, folds: Tensor, writes: bool) -> "Captioner":
+        """Fit it on shots' (n, n_meanings) ``true`` and held-out ``decoded`` meanings, in these ``folds``."""
+        if not (content.index and content.corpus and len(folds.unique()) > 1):
+            return cls()
+        plain, topical = (retrieval_ranks(decoded, true, folds, gains) for gains in (1, content.index.topic_gains))
+        true, decoded = true @ content.corpus.axes, decoded @ content.corpus.axes
+        channel, without_fold = Channel.fit(true, decoded, folds)
+        calibration = _calibrate_words(content.corpus, without_fold, true, decoded, folds)
+        return cls(bool(topical.nanmean() > plain.nanmean()), None, channel, calibration, writes=writes)
+
+    def nearest(self, content: Content, meanings: Tensor) -> Tensor:
+        """Give the (n,) indices of the training captions that are nearest to decoded (n, n_meanings) ``meanings``."""
+        assert content.index is not None
+        similarities = content.index.similarities(meanings, self.by_topic)
+        return (similarities if self.handicaps is None else similarities - self.handicaps).argmax(dim=1)
+
+    def __call__(self, content: Content, shots: ShotReadings) -> list[Caption]:
+        """Caption the ``shots``. A writer has the supported ones that are of no class."""
+        captions = [self._chosen(content, shots, index) for index in range(len(shots.choices))]
+        if not ((channel := self.channel) and (corpus := content.corpus)):
+            return captions
+        supported = [index for index, caption in enumerate(captions) if caption.text and shots.is_supported[index]]
+        writer = content.writer if self.writes else None
+        for start in range(0, len(supported), SHOTS_PER_BATCH):
+            batch = supported[start : start + SHOTS_PER_BATCH]
+            decoded = content.features.joined(shots.features[batch], "text") @ corpus.axes
+            weights = channel.weights(decoded, corpus.features)
+            texts = writer.write(decoded, weights, channel, corpus) if writer else [None] * len(batch)
+            for caption, text, posterior in zip((captions[index] for index in batch), texts, weights, strict=True):
+                if text and caption.text not in corpus.classes:
+                    caption.text, caption.origin = text, "written"
+                caption.support = corpus.word_support.of(caption.text or "", posterior, self.doubt, self.calibration)
         return captions
-    supported = [index for index, caption in enumerate(captions) if caption.text and shots.is_supported[index]]
-    for start in range(0, len(supported), SHOTS_PER_BATCH):
-        batch = supported[start : start + SHOTS_PER_BATCH]
-        decoded = shots.meanings[batch] @ corpus.axes
-        weights = channel.weights(decoded, corpus.features)
-        texts = content.writer.write(decoded, weights, channel, corpus) if content.writer else [None] * len(batch)
-        for caption, text, posterior in zip((captions[index] for index in batch), texts, weights, strict=True):
-            if text and caption.text not in corpus.classes:
-                caption.text, caption.origin = text, "written"
-            caption.support = corpus.word_support.of(caption.text or "", posterior)
-    return captions
+
+    def _chosen(self, content: Content, shots: ShotReadings, index: int) -> Caption:
+        """Give a shot the known caption that the readout chose for it."""
+        space, choice = content.space, int(shots.choices[index])
+        known_as = "retrieved" if choice < space.n_seen else "recombined"
+        origin = "typical" if shots.is_typical[index] else known_as
+        text, is_supported = space.caption_of(choice), shots.is_supported[index]
+        # The posterior over the known captions holds only where the true one is among them.
+        if not text or (is_supported and content.is_open_ended):
+            return Caption(text, origin, {})
+        posterior = shots.posteriors[index] if is_supported else None
+        return Caption(text, origin, space.word_support.of(text, posterior, self.doubt))
 
 
-def gains_of_writing(
-    content: Content, channel: Channel | None, shots: ShotReadings, true: Sequence[str]
-) -> list[float]:
-    """Say for each shot by how much F1 of content words its written caption beats the chosen one."""
+def _calibrate_words(
+    corpus: Corpus, channels: dict[int, Channel], true: Tensor, decoded: Tensor, folds: Tensor
+) -> Calibration | None:
+    """Find how often held-out shots' likeliest words were in their captions. ``channels`` have not seen their fold.
 
-    def scores(content: Content) -> torch.Tensor:
-        pairs = zip((caption.text or "" for caption in captions_of(content, channel, shots)), true, strict=True)
-        return torch.tensor([word_f1(*(" ".join(content_words(text)) for text in pair)) for pair in pairs])
-
-    return (scores(content) - scores(replace(content, writer=None))).tolist()
-
-
-def is_clear_loss(gains: Sequence[float]) -> bool:
-    """Say whether these `gains_of_writing` show that writing does harm."""
-    if len(gains) < 2:
-        return False
-    deviation, mean = torch.std_mean(torch.tensor(gains))
-    return bool(-mean > max(CLEAR_LOSS, 2 * float(deviation) / len(gains) ** 0.5))
-
-
-def _chosen(content: Content, shots: ShotReadings, index: int) -> Caption:
-    """Give a shot the known caption that the readout chose for it."""
-    space, choice = content.space, int(shots.choices[index])
-    known_as = "retrieved" if choice < space.n_seen else "recombined"
-    origin = "typical" if shots.is_typical[index] else known_as
-    text, is_supported = space.caption_of(choice), shots.is_supported[index]
-    # The posterior over the known captions holds only where the true one is among them.
-    if not text or (is_supported and content.is_open_ended):
-        return Caption(text, origin, {})
-    return Caption(text, origin, space.word_support.of(text, shots.posteriors[index] if is_supported else None))
+    A shot's own stimulus is hidden from it, with the rest of its fold. So is the stimulus most like it: training often
+    has near twins, such as two takes of one scene, where a test need not.
+    """
+    step = math.ceil(len(true) / MAX_CALIBRATION_SHOTS)
+    distances, stimuli = torch.cdist(true, corpus.features).topk(min(2, len(corpus.features)), largest=False)
+    is_known = distances[:, 0] < 1e-2
+    outcomes = []
+    for fold, channel in channels.items():
+        in_fold = is_known & (folds == fold)
+        shots = in_fold.nonzero()[::step, 0]
+        scores = channel.log_likelihoods(decoded[shots], corpus.features) / channel.temperature
+        scores[:, stimuli[in_fold, 0]] = -1e30
+        weights = scores.scatter(1, stimuli[shots], -1e30).softmax(dim=1)
+        outcomes.append(corpus.word_support.outcomes(weights, stimuli[shots, 0], WORDS_PER_SHOT))
+    probabilities, is_right = torch.cat(outcomes).T
+    return Calibration.fit(probabilities, is_right) if len(probabilities) else None

@@ -16,6 +16,33 @@ from fmri_decode.models.gram import MAX_DOUBLE, row_products
 
 MAX_LANDMARKS = 1024
 MIN_CONTEXTS = 3
+MAX_ROWS_FOR_AXES = 4096
+
+
+@dataclass
+class Basis:
+    """This holds a target's ``mean`` and principal ``axes`` (k, n_values). ``scale`` is the root of their variance."""
+
+    mean: Tensor
+    axes: Tensor
+    scale: float
+
+    @classmethod
+    def fit(cls, values: Tensor, max_axes: int, counts: Tensor | None = None) -> "Basis":
+        """Fit it to the rows of (n, n_values) ``values`` that are not NaN. The mean weighs them by any ``counts``."""
+        is_known = values[:, 0].isfinite()
+        weights, values = (torch.ones(len(values)) if counts is None else counts.float())[is_known], values[is_known]
+        mean = weights @ values / weights.sum()
+        axes, variances = principal_axes(values[:: math.ceil(len(values) / MAX_ROWS_FOR_AXES)] - mean, max_axes)
+        return cls(mean, axes, max(1e-6, float(variances.sum().sqrt())))
+
+    def scores_of(self, values: Tensor) -> Tensor:
+        """Reduce (n, n_values) to (n, k), with a total variance of 1. A row of NaN gives 0."""
+        return (values - self.mean).nan_to_num() @ self.axes.T / self.scale
+
+    def values_of(self, scores: Tensor) -> Tensor:
+        """Undo `scores_of`, as far as the axes reach."""
+        return self.mean + self.scale * scores @ self.axes
 
 
 def principal_axes(rows: Tensor, max_axes: int, without_row_means: bool = False) -> tuple[Tensor, Tensor]:

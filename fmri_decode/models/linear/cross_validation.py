@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -40,6 +41,8 @@ class CrossValidation:
         self.regressands = examples.per_row(examples.regressands)
         n_rows, n_voxels = examples.scans.shape
         self._shares_gains = n_rows <= n_voxels and work_of(n_rows, n_voxels) > MAX_WORK_PER_FOLD
+        # What chance gives depends on the variance of the shots' means, which some of the voxels show well enough.
+        self._sampled_means = shot_means(examples.scans[:, :: math.ceil(n_voxels / BLOCK)], examples.lengths)
         self._is_costly = self._shares_gains or min(n_rows, n_voxels) > MAX_DOUBLE
         self._primal = PrimalRidge(self._scans, self.regressands, device) if n_rows > n_voxels else None
         self._ridge_by_half: dict[bool, DualRidge] = {}
@@ -86,11 +89,20 @@ class CrossValidation:
 
     def solve(self, penalty: float) -> tuple[Tensor, Tensor]:
         """Fit all the examples, and give the weights (n_voxels, n_regressands) and the bias."""
-        gains = self._gains(self._folds >= 0)
+        gains, all_rows = self._gains(self._folds >= 0), ~self._rows_of(-1)
         self._ridge_by_half.clear()
         if self._primal:
-            return self._primal.solve(gains, penalty)
-        return DualRidge(self._scans, self.regressands, gains, self._device).solve(penalty)
+            return self._primal.solve(all_rows, gains, penalty)
+        return DualRidge(self._scans, self.regressands, gains, self._device).solve(all_rows, penalty)
+
+    def solve_without(self, fold: int, penalty: float) -> tuple[Tensor, Tensor]:
+        """Give the weights and the bias of the fit that `held_out` predicts a fold by."""
+        is_training = ~self._rows_of(fold)
+        if self._primal:
+            weight, bias = self._primal.solve(is_training, self._gains(self._folds != fold), penalty)
+        else:
+            weight, bias = self._dual_without(fold).solve(is_training, penalty)
+        return weight, bias - self.regressands[is_training].mean(dim=0) + self.regressands.mean(dim=0)
 
     def _search(self, penalties: list[float]) -> tuple[list[float], dict[int, Tensor]]:
         """Climb from the middle of the rising ``penalties`` to the best on the first folds, and give their outputs."""
@@ -118,30 +130,42 @@ class CrossValidation:
         rows = self._rows_of(fold)
         if self._primal:
             return self._primal.predict(rows, self._gains(self._folds != fold), penalties)
+        return self._dual_without(fold).predict(rows, penalties)
+
+    def _dual_without(self, fold: int) -> DualRidge:
+        """Give the scans' products under gains that have not seen a fold."""
         if not self._shares_gains:
-            gains = self._gains(self._folds != fold)
-            return DualRidge(self._scans, self.regressands, gains, self._device).predict(rows, penalties)
+            return DualRidge(self._scans, self.regressands, self._gains(self._folds != fold), self._device)
         in_first_half = fold in self.first_half
         if in_first_half not in self._ridge_by_half:
             gains = self._gains(torch.isin(self._folds, torch.tensor(self.first_half)) != in_first_half)
             self._ridge_by_half[in_first_half] = DualRidge(self._scans, self.regressands, gains, self._device)
-        return self._ridge_by_half[in_first_half].predict(rows, penalties)
+        return self._ridge_by_half[in_first_half]
 
     def _rows_of(self, fold: int) -> Tensor:
         return self._examples.per_row(self._folds == fold)
 
     def _gains(self, is_used: Tensor) -> Tensor:
-        """Give (n_voxels,) gains of mean square 1, larger where the used shots' means vary with their codes."""
+        """Give the (n_voxels,) `voxel_gains` of the used shots."""
         examples = self._examples
-        centred = (examples.codes - examples.codes[is_used].mean(dim=0)) * is_used[:, None]
+        centred = (examples.regressands - examples.regressands[is_used].mean(dim=0)) * is_used[:, None]
         covariances = self._scans.weighted_sums(examples.per_row(centred / examples.lengths[:, None]))
-        gains = covariances.square_().sum(dim=0).pow(0.25)
-        return gains / gains.square().mean().sqrt().clamp(min=1e-12)
+        by_chance = centred.square().sum() * self._sampled_means[is_used].var(dim=0).mean()
+        return voxel_gains(covariances.square_().sum(dim=0) / by_chance.clamp(min=1e-12))
 
     def _quality(self, predicted: Tensor, is_judged: Tensor) -> Tensor:
-        """Give the variance of the judged shots' codes that is explained, with the best gain for each axis."""
-        true = self._examples.codes[is_judged]
-        decoded = shot_means(predicted[:, : true.shape[1]], self._examples.lengths)[is_judged]
+        """Give the variance of the judged shots' regressands that is explained, with the best gain for each axis."""
+        true = self._examples.regressands[is_judged]
+        decoded = shot_means(predicted, self._examples.lengths)[is_judged]
         decoded, true = decoded - decoded.mean(dim=0), true - true.mean(dim=0)
         products = (decoded * true).sum(dim=0)
         return (products * products.abs() / (decoded.square().sum(dim=0) + 1e-12)).sum()
+
+
+def voxel_gains(ratios: Tensor) -> Tensor:
+    """Give (n_voxels,) gains of mean square 1, from each voxel's squared covariance with the stimuli over chance's.
+
+    The first factor is James and Stein's. It silences a voxel that varies with the stimuli no more than by chance.
+    """
+    gains = (1 - 1 / ratios).clamp(min=0) * ratios.pow(0.25)
+    return gains / gains.square().mean().sqrt() if gains.any() else torch.ones_like(gains)

@@ -1,7 +1,8 @@
 """Tell a subject's own scans from noise, or from other voxels, on which no calibration holds."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -34,19 +35,11 @@ class Spectrum:
     autocorrelation: float
 
     @classmethod
-    def fit(cls, training: Examples, validation: Examples | None) -> "Spectrum | None":
-        """Take the axes from two thirds of the training scans, and all else from the rest and from validation.
-
-        Return None if the samples are short clips.
-        """
-        n_for_axes = 2 * len(training.scans) // 3
-        ends = torch.tensor(training.sample_lengths).cumsum(dim=0)
-        runs = list(training.scans[n_for_axes:].tensor_split((ends[ends > n_for_axes] - n_for_axes).tolist()))
-        runs += validation.scans.split(validation.sample_lengths) if validation else ()
-        if not (runs := [run for run in runs if len(run) >= MIN_SCANS]):
+    def fit(cls, known: Tensor, probes: Sequence[Tensor]) -> "Spectrum | None":
+        """Do as `OutlierDetector.fit`. Return None if the ``probes`` are short clips."""
+        if not (runs := [run for run in probes if len(run) >= MIN_SCANS]):
             return None
-        n_axes = min(BAND_EDGES[-1], max(1, training.scans.shape[1] // 2), n_for_axes // 2)
-        axes = principal_axes(training.scans[: n_for_axes : math.ceil(n_for_axes / MAX_ROWS)], n_axes)[0]
+        axes = principal_axes(known, min(BAND_EDGES[-1], max(1, known.shape[1] // 2), len(known) // 2))[0]
         spectrum = cls(axes, torch.zeros(0), 0, 0)
         log_shares, autocorrelations = (torch.cat(parts) for parts in zip(*map(spectrum._measure, runs), strict=True))
         spectrum.log_shares = log_shares.median(dim=0).values
@@ -90,26 +83,34 @@ class OutlierDetector:
     ignores_global_signal: bool = False
 
     @classmethod
-    def fit(cls, training: Examples, validation: Examples | None, is_run: bool) -> "OutlierDetector":
-        """Set the threshold between the lowest 2% of validation shots and the highest 1% with their voxels scrambled.
+    def of_subject(cls, examples: Examples, is_run: bool) -> "OutlierDetector":
+        """Take the axes from the first two thirds of a subject's scans, and probe them with the rest."""
+        n_known, ends = 2 * len(examples.scans) // 3, torch.tensor(examples.sample_lengths).cumsum(dim=0)
+        probes = examples.scans[n_known:].tensor_split((ends[ends > n_known] - n_known).tolist()[:-1])
+        return cls.fit(examples.scans[:n_known], probes, is_run)
 
-        Where those two overlap, the data has too little structure, and the threshold fails just that 2%.
+    @classmethod
+    def fit(cls, known: Tensor, probes: Sequence[Tensor], is_run: bool) -> "OutlierDetector":
+        """Take the axes from the (n, n_voxels) ``known`` scans, and all else from other samples, the ``probes``.
+
+        The threshold lies between the lowest 2% of those scans and the highest 1% with their voxels scrambled. Where
+        those two overlap, the data has too little structure, and the threshold fails just that 2%.
         """
-        probes = validation or training
-        sampled = training.scans[:: math.ceil(len(training.scans) / MAX_ROWS)]
-        axes, variances = principal_axes(sampled, N_AXES, without_row_means=True)
+        known, step = known[:: math.ceil(len(known) / MAX_ROWS)], math.ceil(sum(map(len, probes)) / MAX_ROWS)
+        rows = torch.stack(list(itertools.chain(*probes))[::step])
+        axes, variances = principal_axes(known, N_AXES, without_row_means=True)
         # The likelihood ratio against white noise of variance 1, under which no one component outweighs the rest.
         axes = axes * (1 - 1 / variances.clamp(min=1.01)).sqrt()[:, None]
         generator = torch.Generator().manual_seed(0)
-        n_orders = min(200, math.ceil(N_NULLS / len(probes.lengths)))
+        n_orders = min(200, math.ceil(N_NULLS / len(rows)))
         orders = (torch.randperm(axes.shape[1], generator=generator) for _ in range(n_orders))
-        shares_along = _power_shares(probes.scans, probes.lengths, without_global_signal=True)
+        shares_along = _power_shares(rows, torch.ones(len(rows), dtype=torch.long), without_global_signal=True)
         by_voxel = axes.T.contiguous()
         nulls = torch.cat([shares_along(by_voxel[order].T) for order in orders])
         real = shares_along(axes)
         lowest_real = float(real.quantile(0.02, interpolation="lower"))
         threshold = min(lowest_real, math.sqrt(lowest_real * float(nulls.quantile(0.99))))
-        return cls(axes, threshold, Spectrum.fit(training, validation) if is_run else None, ignores_global_signal=True)
+        return cls(axes, threshold, Spectrum.fit(known, probes) if is_run else None, ignores_global_signal=True)
 
     def inliers(self, scans: Tensor, lengths: Tensor) -> Tensor:
         """Say for each shot of one sample, as (n_shots,) bools, whether its scans are like the subject's."""

@@ -1,75 +1,32 @@
 """Turn decoded signals into shots, with their cuts, captions, embeddings and confidences."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from fmri_decode.batch import shot_means
-from fmri_decode.models.captioning.channel import Channel
-from fmri_decode.models.captioning.corpus import Corpus
-from fmri_decode.models.captioning.writer import CaptionWriter
 from fmri_decode.models.linear import temporal
-from fmri_decode.models.linear.bayesian import BayesianDecoder, hidden_by_fold
+from fmri_decode.models.linear.bayesian import BayesianDecoder, hidden_by_fold, tuning_shots
 from fmri_decode.models.linear.boundaries import BoundaryDetector
-from fmri_decode.models.linear.calibration import Calibration, confidence_slope, is_above_zero, rank_accuracies
-from fmri_decode.models.linear.examples import Examples, Signals
-from fmri_decode.models.linear.semi_markov import Durations
-from fmri_decode.models.linear.stimulus_space import StimulusSpace
+from fmri_decode.models.linear.calibration import Calibration, Reliability, rank_accuracies, retrieval_ranks
+from fmri_decode.models.linear.captions import Captioner
+from fmri_decode.models.linear.content import Content
+from fmri_decode.models.linear.examples import Examples, ShotReadings, Signals
+from fmri_decode.predictions import MIN_CONFIDENCE
 from fmri_decode.store.timeline import lengths_of
 
 # If the noise model holds, noise alone reaches a Bayes factor of k at most once in k times.
 MIN_LOG_EVIDENCE = math.log(20)
-# On open-ended content, an output is supported from an expected rank accuracy of 0.575 on.
-MIN_CONFIDENCE = 0.15
 # Below this held-out rank accuracy the signal is weak: it gives a shot's topic, but too little to recognise the shot.
 MIN_RANK_TO_RECOGNISE = 0.8
 # Where each class comes once in a run, even a misplaced label tells which class was not shown, and ranks above 0.5.
 CHANCE_RANK_OF_CLASSES = 0.55
-# Validation alone calibrates if it has this many shots. Otherwise cross-validated training shots make them up.
 CALIBRATION_SHOTS = 300
-
-
-@dataclass
-class Content:
-    """This is what was shown, which all subjects share.
-
-    Content is open-ended if its captions mostly do not recur, as in a film. ``durations`` is None for trials.
-    Only open-ended content has a ``corpus`` and, with enough text, a ``writer``.
-    """
-
-    space: StimulusSpace
-    durations: Durations | None
-    is_open_ended: bool
-    corpus: Corpus | None = None
-    writer: CaptionWriter | None = None
-
-
-@dataclass
-class ShotReadings:
-    """These are decoded shots. ``choices`` (n_shots,) index `StimulusSpace.choices`.
-
-    ``codes`` is (n_shots, width), and ``meanings`` (n_shots, n_meanings) about the training mean. ``is_typical`` marks
-    the shots that were given the typical caption for want of evidence. ``posteriors`` is (n_shots, n_choices).
-    """
-
-    codes: Tensor
-    meanings: Tensor
-    choices: Tensor
-    confidences: Tensor
-    is_supported: Tensor
-    is_typical: Tensor
-    posteriors: Tensor
-
-    def __getitem__(self, rows: list[int]) -> "ShotReadings":
-        return ShotReadings(*(values[rows] for values in vars(self).values()))
-
-    @classmethod
-    def joined(cls, parts: Sequence["ShotReadings"]) -> "ShotReadings":
-        """Concatenate the shots of several samples."""
-        return cls(*(torch.cat(same) for same in zip(*(vars(part).values() for part in parts), strict=True)))
+# The Wiener filter reads this many scans on either side.
+FILTER_REACH = 4
 
 
 @dataclass
@@ -78,64 +35,52 @@ class Readout:
 
     Attributes:
         bayesian: Weighs the known captions and stimuli, from codes that were sharpened to undo their ``overlap``.
+        reliability: Says whether held-out stimuli were told apart at all, and gives the confidence on open-ended
+            content.
         calibration: Gives the confidence on recurring content.
         taps: The Wiener filter of the embeddings, scaled so that they come out as long as true ones.
         offset: The mean held-out embedding. Left in, it would favour the longest training shots under any scans.
-        hubness: Each caption's `CaptionIndex.hubness`, where the signal is weak.
-        slope: Gives the confidence on open-ended content, as in `confidence_slope`.
-        beats_chance: Whether held-out stimuli were told apart at all. If not, no output is supported.
+        pictures: The reliability of "drawn" and of "retrieved" pictures, where the content has any.
         detector: Finds the cuts, where it did better than the semi-Markov model.
-        channel: Weighs the stimuli of the corpus.
-        rank_accuracy: That of the held-out training shots, unfiltered. It is only reported, as is ``boundary_f1``.
+        boundary_f1: That of the held-out training scans. It is only reported.
     """
 
     bayesian: BayesianDecoder
-    calibration: Calibration | None
+    reliability: Reliability = field(default_factory=lambda: Reliability(0, True, None))
+    calibration: Calibration | None = None
     overlap: float = 0
     taps: tuple[float, ...] = (1,)
     offset: Tensor | None = None
-    hubness: Tensor | None = None
-    slope: float = 0
-    beats_chance: bool = True
+    captioner: Captioner = field(default_factory=Captioner)
+    pictures: dict[str, Reliability] = field(default_factory=dict)
     detector: BoundaryDetector | None = None
-    channel: Channel | None = None
-    rank_accuracy: float | None = None
     boundary_f1: float | None = None
 
     @classmethod
     def fit(
-        cls,
-        content: Content,
-        training: Examples,
-        held_out: Signals,
-        validation: tuple[Examples, Signals] | None,
-        is_continuous: bool,
-        is_direct: bool,
-    ) -> "Readout":
-        """Fit it on the ``held_out`` signals of the ``training`` rows.
+        cls, content: Content, training: Examples, held_out: Signals, is_continuous: bool
+    ) -> tuple["Readout", Tensor]:
+        """Fit it on the ``held_out`` signals of the ``training`` rows. Only ``is_continuous`` runs are filtered.
 
-        Only ``is_continuous`` runs are filtered. ``is_direct`` says that no part of the signals came through the
-        shared space.
+        Also returns the held-out codes of the `tuning_shots`, as `BayesianDecoder.fit` does.
         """
-        sizes = training.sample_lengths
-        true = Signals.of(training.regressands, training.codes.shape[1])
-        overlap = temporal.overlap(held_out.codes, training.per_row(true.codes), sizes) if is_continuous else 0
+        sizes, folds = training.sample_lengths, training.folds()
+        overlap = temporal.overlap(held_out.codes, training.per_row(training.codes), sizes) if is_continuous else 0
         codes = temporal.sharpened(held_out.codes, sizes, overlap)
-        readout = cls(BayesianDecoder.fit(training, codes, content.space, is_direct), None, overlap)
-        rank_accuracy = readout._fit_embeddings(content, training, held_out, true.embeddings, is_continuous)
+        bayesian, blended = BayesianDecoder.fit(training, codes, content.space)
+        readout = cls(bayesian, overlap=overlap)
+        unfiltered, embeddings = readout._fit_filter(content, training, held_out, is_continuous)
+        is_strong = readout._fit_reliability(content, training, held_out, unfiltered, embeddings)
+        readout._fit_pictures(content, training, blended, embeddings)
         if content.durations:
-            fitted = BoundaryDetector.fit(training, held_out) if content.is_open_ended else None
-            readout.detector, best_f1 = fitted or (None, -1.0)
-            if not readout.detector or rank_accuracy >= MIN_RANK_TO_RECOGNISE:
-                semi_markov_f1 = readout.bayesian.choose_cut_temperature(
-                    codes, training, content.space, content.durations
-                )
-                if semi_markov_f1 >= best_f1:
-                    readout.detector, best_f1 = None, semi_markov_f1
-            readout.boundary_f1 = best_f1
-        if not content.is_open_ended:
-            readout.calibration = readout._calibrate(content, training, held_out, validation)
-        return readout
+            readout._fit_cuts(content, training, held_out, codes, is_strong)
+        if content.is_open_ended:
+            true, decoded = (content.features.joined(rows, "text") for rows in (training.features, embeddings))
+            has_text = true.any(dim=1)
+            readout.captioner = Captioner.fit(content, true[has_text], decoded[has_text], folds[has_text], is_strong)
+        else:
+            readout.calibration = readout._calibrate(content, training, held_out)
+        return readout, blended
 
     def segment(self, content: Content, signals: Signals, repeats: float) -> tuple[Tensor, Tensor]:
         """Give the cuts of one run, and the (n_scans - 1,) probabilities that its content changes."""
@@ -151,26 +96,35 @@ class Readout:
 
         ``is_inlier`` (n_shots,) marks those whose scans are like the ones that the confidence was calibrated on.
         """
-        space, is_trusted = content.space, is_inlier & self.beats_chance
+        space, is_trusted = content.space, is_inlier & self.reliability.beats_chance
         reading = self.bayesian.read(self.codes(signals), lengths, repeats, space)
         embeddings = shot_means(self.embeddings(content, signals, [len(signals)]), lengths)
-        meanings = embeddings if space.index else embeddings[:, :0]
+        choices, is_typical = reading.choice, torch.zeros_like(is_trusted)
         if self.calibration:  # only recurring content has one
             confidences = torch.tensor(self.calibration(reading.expected_agreement)) * is_trusted
             is_supported = is_trusted & (reading.log_evidence > MIN_LOG_EVIDENCE)
-            is_typical = torch.zeros_like(is_trusted)
-            return ShotReadings(
-                reading.codes, meanings, reading.choice, confidences, is_supported, is_typical, reading.posterior
-            )
-        is_blank = space.choices.is_blank[reading.choice]
-        confidences = torch.erf(self.slope * embeddings.norm(dim=1) * repeats**0.5) * is_trusted
-        is_supported = confidences >= MIN_CONFIDENCE
-        choices, is_typical = reading.choice, torch.zeros_like(is_trusted)
-        if space.index:
+        else:
+            confidences = self.reliability.confidences(content.identifying(embeddings), repeats) * is_trusted
+            is_supported = confidences >= MIN_CONFIDENCE
+        if content.is_open_ended and content.index:
+            is_blank = space.choices.is_blank[reading.choice]
             is_typical = ~is_supported & ~is_blank
-            nearest = space.index.nearest(embeddings, self.hubness)
-            choices = torch.where(is_blank, reading.choice, nearest.masked_fill(is_typical, space.index.typical))
-        return ShotReadings(reading.codes, meanings, choices, confidences, is_supported, is_typical, reading.posterior)
+            nearest = self.captioner.nearest(content, content.features.joined(embeddings, "text"))
+            choices = torch.where(is_blank, reading.choice, nearest.masked_fill(is_typical, content.index.typical))
+        pictures = _picture_vectors(content, reading.codes, embeddings)
+        return ShotReadings(
+            codes=reading.codes,
+            features=embeddings[:, : signals.features.shape[1]],
+            choices=choices,
+            confidences=confidences,
+            is_supported=is_supported,
+            is_typical=is_typical,
+            posteriors=reading.posterior,
+            picture_confidences={
+                origin: reliability.confidences(pictures[origin], repeats) * is_inlier
+                for origin, reliability in self.pictures.items()
+            },
+        )
 
     def codes(self, signals: Signals) -> Tensor:
         """Give one sample's (n_scans, width) codes, with the overlap of neighbouring scans undone."""
@@ -178,70 +132,112 @@ class Readout:
 
     def embeddings(self, content: Content, signals: Signals, sizes: list[int]) -> Tensor:
         """Give the (n_rows, width) vectors by which stimuli are told apart, of samples of these ``sizes``."""
-        index = content.space.index
         centred = signals.embeddings if self.offset is None else signals.embeddings - self.offset
-        return temporal.filtered(index.whitened(centred) if index else centred, sizes, self.taps)
+        return temporal.filtered(content.features.whitened(centred), sizes, self.taps)
 
-    def _fit_embeddings(
-        self, content: Content, training: Examples, held_out: Signals, true: Tensor, is_continuous: bool
-    ) -> float:
-        """Set all that concerns the embeddings, and return the mean rank accuracy of the held-out shots."""
-        sizes, taps = training.sample_lengths, torch.ones(1)
+    def _fit_filter(
+        self, content: Content, training: Examples, held_out: Signals, is_continuous: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Set the ``offset`` and the ``taps``, and give the shots' held-out embeddings without and with the filter."""
+        sizes, true = training.sample_lengths, training.signals.embeddings
         self.offset = held_out.embeddings.mean(dim=0)
         rows = self.embeddings(content, held_out, sizes)
-        # The taps are fitted to these very labels, so the test against chance must do without them.
-        unfiltered = shot_means(rows, training.lengths)
-        if is_continuous:
-            taps = temporal.least_squares_taps(rows, training.per_row(true), sizes)
+        taps = temporal.least_squares_taps(rows, training.per_row(true), sizes, FILTER_REACH if is_continuous else 0)
         # Where there is no signal, least squares may turn the sign, and chance would then look like skill.
-        self.taps = tuple((taps if taps.sum() > 0 else torch.ones(1)).tolist())
-        embeddings = shot_means(self.embeddings(content, held_out, sizes), training.lengths)
-        scale = float(true.norm() / embeddings.norm().clamp(min=1e-12))
-        self.taps, embeddings = tuple(scale * tap for tap in self.taps), scale * embeddings
+        taps = taps if taps.sum() > 0 else torch.ones(1)
+        embeddings = shot_means(temporal.filtered(rows, sizes, taps.tolist()), training.lengths)
+        scale = true.norm() / embeddings.norm().clamp(min=1e-12)
+        self.taps = tuple((scale * taps).tolist())
+        return shot_means(rows, training.lengths), scale * embeddings
 
+    def _fit_reliability(
+        self, content: Content, training: Examples, held_out: Signals, unfiltered: Tensor, embeddings: Tensor
+    ) -> bool:
+        """Set the ``reliability`` from what `_fit_filter` gave, and say whether the signal is strong."""
+        true, unfiltered, embeddings = map(content.identifying, (training.signals.embeddings, unfiltered, embeddings))
         # Blanks are easy to tell from the rest, even under wrong labels.
-        is_ranked = torch.tensor([caption != "" for caption in training.captions]) & true.any(dim=1)
-        folds = training.folds()
-        if content.corpus and len(folds[is_ranked].unique()) > 1:
-            axes = content.corpus.axes
-            self.channel = Channel.fit(true[is_ranked] @ axes, embeddings[is_ranked] @ axes, folds[is_ranked])
+        is_ranked = training.is_shown & true.any(dim=1)
         if len(true[is_ranked].unique(dim=0)) < 2:  # there are no two embeddings to tell apart, so codes are ranked
             embeddings = unfiltered = shot_means(held_out.codes, training.lengths)
             true, is_ranked = training.codes, torch.ones_like(is_ranked)
-        folds = folds[is_ranked]
-        ranks = rank_accuracies(embeddings[is_ranked], true[is_ranked], folds)
-        repeats = torch.tensor(training.repeats).repeat_interleave(torch.tensor(training.samples))
-        counts = repeats if content.durations else repeats * training.lengths
-        self.slope = confidence_slope((embeddings.norm(dim=1) * counts.sqrt())[is_ranked], ranks)
+        ranks, unfiltered_ranks = (
+            rank_accuracies(decoded[is_ranked], true[is_ranked], training.folds()[is_ranked])
+            for decoded in (embeddings, unfiltered)
+        )
         chance = 0.5 if content.is_open_ended else CHANCE_RANK_OF_CLASSES
-        unfiltered_ranks = rank_accuracies(unfiltered[is_ranked], true[is_ranked], folds)
-        self.beats_chance = is_above_zero(unfiltered_ranks - chance)
-        self.rank_accuracy = float(unfiltered_ranks.nanmean()) if unfiltered_ranks.isfinite().any() else None
-        if content.is_open_ended and content.space.index and ranks.nanmean() < MIN_RANK_TO_RECOGNISE:
-            filtered = shot_means(self.embeddings(content, held_out, sizes), training.lengths)
-            self.hubness = content.space.index.hubness(filtered)
-        return float(ranks.nanmean())
+        # The taps are fitted to these very labels, so the test against chance must do without them.
+        self.reliability = Reliability.fit(
+            embeddings[is_ranked], _recordings(content, training)[is_ranked], ranks, unfiltered_ranks, chance
+        )
+        return bool(ranks.nanmean() >= MIN_RANK_TO_RECOGNISE)
 
-    def _calibrate(
-        self, content: Content, training: Examples, held_out: Signals, validation: tuple[Examples, Signals] | None
-    ) -> Calibration:
-        """Calibrate the confidence on the validation shots and, if those are few, on held-out training shots."""
-        outcomes = list(self._outcomes(content, *validation, None)) if validation else []
-        training_outcomes = self._outcomes(content, training, held_out, hidden_by_fold(training, content.space))
-        while sum(map(len, outcomes)) < CALIBRATION_SHOTS and (sample := next(training_outcomes, None)) is not None:
+    def _fit_pictures(self, content: Content, training: Examples, codes: Tensor, embeddings: Tensor) -> None:
+        """Rank the held-out shots' drawn and retrieved pictures, each in the space that it is made from."""
+        if not content.features.of("image"):
+            return
+        shots = tuning_shots(training)
+        shots, codes = shots[training.is_shown[shots]], codes[training.is_shown[shots]]
+        folds, recordings = training.folds()[shots], _recordings(content, training)[shots]
+        decoded = _picture_vectors(content, codes, embeddings[shots])
+        true = _picture_vectors(content, None, training.features[shots])
+        for origin, vectors in decoded.items():
+            ranking = retrieval_ranks if origin == "retrieved" else rank_accuracies
+            ranks = ranking(vectors, true[origin], folds).where(true[origin].any(dim=1), torch.nan)
+            self.pictures[origin] = Reliability.fit(vectors, recordings, ranks, ranks)
+
+    def _fit_cuts(
+        self, content: Content, training: Examples, held_out: Signals, codes: Tensor, is_strong: bool
+    ) -> None:
+        """Choose between the semi-Markov model and a ``detector``, by their held-out F1."""
+        assert content.durations is not None
+        fitted = BoundaryDetector.fit(training, held_out) if content.is_open_ended else None
+        self.detector, self.boundary_f1 = fitted or (None, -1.0)
+        if not self.detector or is_strong:
+            semi_markov_f1 = self.bayesian.choose_cut_temperature(codes, training, content.space, content.durations)
+            if semi_markov_f1 >= self.boundary_f1:
+                self.detector, self.boundary_f1 = None, semi_markov_f1
+
+    def _calibrate(self, content: Content, training: Examples, held_out: Signals) -> Calibration:
+        """Calibrate the confidence on up to about `CALIBRATION_SHOTS` held-out shots."""
+        outcomes: list[Tensor] = []
+        samples = self._outcomes(content, training, held_out)
+        while sum(map(len, outcomes)) < CALIBRATION_SHOTS and (sample := next(samples, None)) is not None:
             outcomes.append(sample)
         return Calibration.fit(*torch.cat(outcomes).T)
 
-    def _outcomes(
-        self, content: Content, examples: Examples, signals: Signals, hidden: Tensor | None
-    ) -> Iterator[Tensor]:
-        """Yield for each sample (n_shots, 2): the agreement expected of each decoded shot, and that which it has."""
-        sizes = examples.sample_lengths
+    def _outcomes(self, content: Content, examples: Examples, signals: Signals) -> Iterator[Tensor]:
+        """Yield (n_shots, 2) for samples in a random order: the agreement expected of each shot, and that it has."""
+        sizes, hidden = examples.sample_lengths, hidden_by_fold(examples, content.space)
         truths, folds = (examples.per_row(values).split(sizes) for values in (examples.codes, examples.folds()))
-        for sample, true, fold, repeats in zip(signals.split(sizes), truths, folds, examples.repeats, strict=True):
-            cuts = self.segment(content, sample, repeats)[0] if content.durations else torch.zeros(0)
-            lengths = torch.tensor(lengths_of(cuts.numpy(), len(sample)))
-            unseen = None if hidden is None else hidden[fold[lengths.cumsum(0) - 1]]
+        samples = list(zip(signals.split(sizes), truths, folds, examples.repeats, strict=True))
+        for index in torch.randperm(len(samples), generator=torch.Generator().manual_seed(0)).tolist():
+            sample, true, fold, repeats = samples[index]
+            if content.durations:
+                lengths = torch.tensor(lengths_of(self.segment(content, sample, repeats)[0].numpy(), len(sample)))
+            else:
+                lengths = torch.tensor([len(sample)])
+            unseen = hidden[fold[lengths.cumsum(0) - 1]]
             reading = self.bayesian.read(self.codes(sample), lengths, repeats, content.space, unseen)
             agreement = torch.cosine_similarity(reading.codes.repeat_interleave(lengths, 0), true)
             yield torch.stack([reading.expected_agreement, shot_means(agreement, lengths)], dim=1)
+
+
+def _picture_vectors(content: Content, codes: Tensor | None, features: Tensor) -> dict[str, Tensor]:
+    """Give shots' "drawn" and "retrieved" pictures in the spaces that they are made from, if the content has any.
+
+    A picture is drawn from its ``codes``. With None, the ``features`` are the true ones, and stand for both kinds.
+    """
+    spaces = content.features
+    vectors = {"retrieved": spaces.joined(features, "image")} if spaces.of("image") else {}
+    for name in content.drawn[:1]:
+        basis = spaces.spaces[name].basis
+        vectors["drawn"] = (
+            spaces.parts(features)[name] if codes is None else basis.scores_of(content.space.decode(codes)[name])
+        )
+    return vectors
+
+
+def _recordings(content: Content, examples: Examples) -> Tensor:
+    """Count the recordings that each shot's signal is the mean of, as (n_shots,)."""
+    repeats = torch.tensor(examples.repeats).repeat_interleave(torch.tensor(examples.samples))
+    return repeats if content.durations else repeats * examples.lengths

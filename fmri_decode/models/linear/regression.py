@@ -3,25 +3,24 @@
     minimise |Y - X W - b|^2 + penalty sum over the voxels v of |W[v]|^2 / gain[v]^2
 
 X is the (n_rows, n_voxels) scans, and Y each row's `Examples.regressands`. A voxel's gain is larger the more it varies
-with the codes, so such voxels are penalised less. `cross_validation` finds the gains and the penalty, and `voxel_ridge`
+with them, so such voxels are penalised less. `cross_validation` finds the gains and the penalty, and `voxel_ridge`
 solves for W and b.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import scipy
 import torch
 from torch import Tensor
 
-from fmri_decode.io.progress import stage
+from fmri_decode.io.progress import stage, steps
 from fmri_decode.models.gram import CPU
 from fmri_decode.models.linear.cross_validation import CrossValidation
 from fmri_decode.models.linear.examples import N_FOLDS, Examples
 from fmri_decode.models.linear.temporal import best_shift, shifted
 from fmri_decode.models.onednn import linear
 from fmri_decode.models.ridge import RidgePath
-
-SHOTS_PER_AXIS = 3
 
 
 @dataclass
@@ -30,20 +29,30 @@ class LinearMap:
 
     weight: Tensor
     bias: Tensor
-    shift: float
+    shift: float = 0
 
     def __call__(self, scans: Tensor) -> Tensor:
         """Map the (n_scans, n_voxels) scans of one run, clip or trial to (n_scans, n_outputs)."""
         return shifted(linear(scans, self.weight.T, self.bias), [len(scans)], self.shift)
 
+    def towards(self, other: "LinearMap", share: float) -> "LinearMap":
+        """Mix this ``share`` of an ``other`` map of the same voxels into it."""
+        return LinearMap(self.weight.lerp(other.weight, share), self.bias.lerp(other.bias, share), self.shift)
+
     @classmethod
     def fit(
-        cls, examples: Examples, penalties: Sequence[float], reach: int, device: torch.device = CPU
+        cls,
+        examples: Examples,
+        penalties: Sequence[float],
+        reach: int,
+        device: torch.device = CPU,
+        on_fold: Callable[[int, Tensor, Tensor], None] | None = None,
     ) -> tuple["LinearMap", Tensor, float]:
         """Regress `Examples.regressands` on the voxels.
 
-        ``penalties`` are per voxel. The shift may be up to ``reach`` scans either way. The codes decide both. Also
-        returns each row's estimate from a fit without its fold, and the chosen one of the ``penalties``.
+        ``penalties`` are per voxel. The shift may be up to ``reach`` scans either way. Also returns each row's
+        estimate from a fit without its fold, and the chosen one of the ``penalties``. ``on_fold`` is given each fold,
+        and the weight and bias of that fit.
         """
         n_voxels, width, shift = examples.scans.shape[1], examples.codes.shape[1], 0.0
         cross_validation = CrossValidation(examples, device)
@@ -57,8 +66,21 @@ class LinearMap:
             cross_validation.shift_by(shift)
             with stage("cross-validating with the lag corrected"):
                 penalty, held_out = cross_validation.held_out([penalty])
+        if on_fold:
+            for fold in steps(examples.folds().unique().tolist(), "map without fold"):
+                on_fold(fold, *cross_validation.solve_without(fold, penalty))
         with stage("fitting all folds together"):
             return cls(*cross_validation.solve(penalty), shift), held_out, penalty / n_voxels
+
+
+def non_negative_weights(estimates: Sequence[Tensor], true: Tensor) -> list[float]:
+    """Find weights of 0 or more whose sum of the held-out ``estimates`` is nearest to ``true`` (stacking)."""
+    columns = torch.stack([estimate.flatten() for estimate in estimates])
+    # On the normal equations, as the columns can have many millions of values.
+    gram, right = (columns @ columns.T).double(), (columns @ true.flatten()).double()
+    factor = torch.linalg.cholesky(gram + (1e-6 * gram.diagonal() + 1e-12).diag())
+    rotated = torch.linalg.solve_triangular(factor, right[:, None], upper=False)[:, 0]
+    return scipy.optimize.nnls(factor.T.numpy(), rotated.numpy())[0].tolist()
 
 
 def contiguous_folds(n_rows: int) -> Tensor:
@@ -82,38 +104,28 @@ def held_out_predictions(
     return held_out
 
 
-def response(codes: Tensor, noisy: Tensor, folds: Tensor, is_direct: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """Fit how a shot's ``noisy`` code depends on its true one: noisy = codes @ weight + bias, for (n_shots, width).
+def responses(codes: Tensor, noisy: Tensor, folds: Tensor) -> dict[int | None, LinearMap]:
+    """Fit how a shot's ``noisy`` code depends on its true one, for (n_shots, width) of each.
 
-    Return the (width, width) weight, the (width,) bias, and each shot's expected code from a fit without its fold.
-
-    Few shots cannot fix a whole matrix, so it is drawn towards a simpler one: a gain for each axis or, with very few,
-    the projection on the codes that the ridge was trained on. That holds only if the ridge ``is_direct``, from these
-    very shots.
+    The maps are given by the fold that they were fitted without, and that of all the shots under None. Few shots
+    cannot fix a whole matrix, so it is drawn towards a gain for each axis.
     """
     spread, offset = float(codes.var(dim=0).sum()) + 1e-6, codes.mean(dim=0)
     codes = codes - offset
-    are_few = is_direct and len(codes) < SHOTS_PER_AXIS * codes.shape[1]
+    known = {fold: folds != fold for fold in folds.unique().tolist()} | {None: folds >= 0}
 
-    def simple(kept: Tensor) -> Tensor:
-        """Fit the simpler (width, width) map to the ``kept`` shots."""
+    def axis_gains(kept: Tensor) -> Tensor:
         true, decoded = codes[kept] - codes[kept].mean(dim=0), noisy[kept] - noisy[kept].mean(dim=0)
-        if are_few:
-            return torch.linalg.solve(true.T @ true + 3 * spread * torch.eye(true.shape[1]), true.T @ true)
-        return ((true * decoded).sum(dim=0) / (true.square().sum(dim=0) + 1e-9)).clamp(min=0).diag()
+        return ((true * decoded).sum(dim=0) / (true.square().sum(dim=0) + 1e-9)).clamp(min=0)
 
-    simple_fit = torch.zeros_like(noisy)
-    for fold in folds.unique():
-        simple_fit[folds == fold] = codes[folds == fold] @ simple(folds != fold)
-    gain = (
-        ((simple_fit * (noisy - noisy.mean(dim=0))).sum() / (simple_fit.square().sum() + 1e-12)).clamp(min=0)
-        if are_few
-        else 1
-    )
-    residuals = noisy - gain * simple_fit
+    gains = {fold: axis_gains(kept) for fold, kept in known.items()}
+    residuals = noisy - codes * torch.stack([gains[fold] for fold in folds.tolist()])
     penalties = [spread * 10**power for power in (-1, -0.5, 0, 0.5, 1, 2, 6)]
     held_out = held_out_predictions(codes, residuals, folds, penalties)
     best = int(((held_out - residuals).square() / (noisy.var(dim=0) + 1e-12)).sum(dim=(1, 2)).argmin())
-    weight, bias = RidgePath([(codes, residuals)]).solve(penalties[best])
-    weight += gain * simple(folds >= 0)
-    return weight, bias - offset @ weight, gain * simple_fit + held_out[best]
+    maps = {}
+    for fold, kept in known.items():
+        weight, bias = RidgePath([(codes[kept], (noisy - codes * gains[fold])[kept])]).solve(penalties[best])
+        weight += gains[fold].diag()
+        maps[fold] = LinearMap(weight, bias - offset @ weight)
+    return maps

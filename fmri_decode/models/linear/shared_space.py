@@ -172,7 +172,7 @@ class SharedSpace:
             scans=torch.cat(scans),
             lengths=lengths,
             codes=self.targets[shots, :width],
-            meanings=self.targets[shots, width:],
+            features=self.targets[shots, width:],
             captions=[self.captions[shot] for shot in shots.tolist()],
             samples=[len(sample_shots) for sample_shots, _ in divided],
             repeats=[1] * len(samples),

@@ -1,6 +1,5 @@
 """Describe what can be shown, for all subjects alike: a space of codes, and the stimuli and captions on offer."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,13 +8,11 @@ import torch
 from torch import Tensor
 
 from fmri_decode.models.captioning.support import WordSupport
-from fmri_decode.models.linear.caption_index import CaptionIndex
-from fmri_decode.models.linear.codes import CaptionSpace, principal_axes, recombined
+from fmri_decode.models.linear.codes import Basis, CaptionSpace, recombined
 from fmri_decode.models.ridge import RidgePath
 
 CAPTION_DIMENSIONS = 256
 MIN_NEW_CAPTIONS = 200
-MAX_ROWS_FOR_AXES = 4096
 
 
 @dataclass
@@ -26,11 +23,13 @@ class StimulusSet:
         captions: One for each stimulus. A blank's is empty.
         meanings: (n, n_meanings), the captions' embeddings.
         targets: (n, n_values) for each target's name, with rows of NaN where a stimulus has none.
+        embeddings: The same for each of the `FeatureSpaces`.
     """
 
     captions: Sequence[str | None]
     meanings: Tensor
     targets: Mapping[str, Tensor]
+    embeddings: Mapping[str, Tensor]
 
 
 @dataclass
@@ -54,15 +53,6 @@ class Choices:
 
 
 @dataclass
-class Basis:
-    """This holds a target's ``mean`` and principal ``axes`` (k, n_values). ``scale`` is the root of their variance."""
-
-    mean: Tensor
-    axes: Tensor
-    scale: float
-
-
-@dataclass
 class StimulusSpace:
     """This turns stimuli into codes, and codes back into targets.
 
@@ -76,7 +66,6 @@ class StimulusSpace:
         stimuli: The distinct training stimuli, as choices.
         captions: The ``texts``, as choices.
         texts: The ``n_seen`` training captions, then the recombined ones, and last a blank's if there was one.
-        index: The captions' embeddings, if they have any.
     """
 
     bases: dict[str, Basis]
@@ -86,7 +75,6 @@ class StimulusSpace:
     captions: Choices | None
     texts: list[str]
     n_seen: int
-    index: CaptionIndex | None = None
 
     @classmethod
     def fit(cls, shown: StimulusSet, counts: Tensor, max_components: int, recombine: bool) -> "StimulusSpace":
@@ -94,16 +82,14 @@ class StimulusSpace:
 
         With ``recombine``, captions that differ from a known one by a word are on offer too.
         """
-        bases = {
-            name: _basis(values[values[:, 0].isfinite()], max_components) for name, values in shown.targets.items()
-        }
+        bases = {name: Basis.fit(values, max_components) for name, values in shown.targets.items()}
         first_row = {caption: index for index, caption in reversed(list(enumerate(shown.captions))) if caption}
         texts = sorted(first_row)
         meanings = shown.meanings[[first_row[text] for text in texts]]
         caption_space = CaptionSpace.fit(texts, meanings, CAPTION_DIMENSIONS) if texts else None
         # The joint axes and the choices are filled in below, since they need this space's own `_parts`.
         space = cls(bases, caption_space, None, None, None, texts, len(texts))  # type: ignore[arg-type]
-        space.joint = _basis(space._parts(shown), max_components)
+        space.joint = Basis.fit(space._parts(shown), max_components)
         is_blank = torch.tensor([caption == "" for caption in shown.captions])
         space.stimuli = _choices(space.encode(shown), counts, is_blank)
         if caption_space:
@@ -116,9 +102,6 @@ class StimulusSpace:
             space.texts = texts + [text for text, _, _ in new_captions]
             meanings = torch.vstack([meanings, *moved])
             space.captions = space._caption_choices(shown, counts, caption_space(space.texts, meanings))
-            if meanings.shape[1]:
-                has_caption = torch.tensor([bool(caption) for caption in shown.captions])
-                space.index = CaptionIndex.fit(meanings, len(texts), shown.meanings[has_caption], counts[has_caption])
             space.texts += [""] * bool(is_blank.any())
         return space
 
@@ -141,18 +124,12 @@ class StimulusSpace:
         """Give the stimuli's (n, width) codes."""
         return (self._parts(shown) - self.joint.mean) @ self.joint.axes.T
 
-    def meanings_of(self, shown: StimulusSet) -> Tensor:
-        """Give the (n, n_meanings) captions' embeddings about their training mean, and 0 where there is no caption."""
-        if self.index is None:
-            return shown.meanings[:, :0]
-        return (shown.meanings - self.index.centre) * torch.tensor([bool(c) for c in shown.captions])[:, None]
-
     def decode(self, codes: Tensor) -> dict[str, Tensor]:
         """Reconstruct each target's (n, n_values) values from (n, width) codes."""
         parts, targets = codes @ self.joint.axes + self.joint.mean, {}
         for name, basis in self.bases.items():
             scores, parts = parts[:, : len(basis.axes)], parts[:, len(basis.axes) :]
-            targets[name] = basis.mean + basis.scale * scores @ basis.axes
+            targets[name] = basis.values_of(scores)
         return targets
 
     def caption_of(self, choice: int) -> str | None:
@@ -165,9 +142,7 @@ class StimulusSpace:
         """Put the stimuli's scaled targets, caption features and blank flag side by side, as (n, n_features)."""
         n = len(shown.captions)
         parts = [
-            (shown.targets[name] - basis.mean).nan_to_num() @ basis.axes.T / basis.scale
-            if name in shown.targets
-            else torch.zeros(n, len(basis.axes))
+            basis.scores_of(shown.targets[name]) if name in shown.targets else torch.zeros(n, len(basis.axes))
             for name, basis in self.bases.items()
         ]
         if self.caption_space:
@@ -186,12 +161,6 @@ class StimulusSpace:
             [torch.bincount(text_indices, counts[rows].float(), len(features)), counts[stimuli.is_blank]]
         )
         return _choices(codes, counts, torch.arange(len(codes)) >= len(self.texts))
-
-
-def _basis(values: Tensor, max_components: int) -> Basis:
-    sampled = values[:: math.ceil(len(values) / MAX_ROWS_FOR_AXES)]
-    axes, variances = principal_axes(sampled - values.mean(dim=0), max_components)
-    return Basis(values.mean(dim=0), axes, max(1e-6, float(variances.sum().sqrt())))
 
 
 def _choices(codes: Tensor, counts: Tensor, is_blank: Tensor) -> Choices:

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-FILTER_REACH = 4
 # Undoing more overlap than this amplifies the noise by more than it sharpens the shots.
 MAX_OVERLAP = 0.3
 
@@ -56,7 +55,7 @@ def filtered(rows: Tensor, sizes: Sequence[int], taps: Sequence[float]) -> Tenso
     return total
 
 
-def least_squares_taps(source: Tensor, target: Tensor, sizes: Sequence[int], reach: int = FILTER_REACH) -> Tensor:
+def least_squares_taps(source: Tensor, target: Tensor, sizes: Sequence[int], reach: int) -> Tensor:
     """Find the (2 reach + 1,) taps that minimise |filtered(source) - target|^2 over all columns together.
 
     From decoded to true signals this is the Wiener filter, which smooths a weak signal and sharpens a strong one.

@@ -4,6 +4,7 @@ With scans X, voxel gains g and targets Y, it solves min |Y - X W - b|^2 + penal
 matrix, which each form computes once and shares among the folds.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -57,27 +58,30 @@ class DualRidge:
 
     def predict(self, is_held_out: Tensor, penalties: list[float]) -> Tensor:
         """Predict some rows from a fit on the others, as (n_penalties, n_held_out, n_targets) about the fit's mean."""
-        held_out, training = (mask.nonzero()[:, 0].to(self._gram.device) for mask in (is_held_out, ~is_held_out))
-        means = (self._gram @ (~is_held_out).to(self._gram))[training] / len(training)
+        held_out = is_held_out.nonzero()[:, 0].to(self._gram.device)
+        training, means, new_gram = self._system(~is_held_out)
         across, targets = _centred(self._gram[held_out[:, None], training], means), self._targets[training]
         targets -= targets.mean(dim=0)
-
-        def new_gram() -> Tensor:
-            return _centred(self._gram[training[:, None], training], means)
-
         if len(held_out) < targets.shape[1]:  # the fewer right-hand sides, the quicker
             predicted = [solve_penalised(new_gram, penalty, across.T).T @ targets for penalty in penalties]
         else:
             predicted = [across @ solve_penalised(new_gram, penalty, targets) for penalty in penalties]
         return torch.stack(predicted).float().cpu()
 
-    def solve(self, penalty: float) -> tuple[Tensor, Tensor]:
-        """Fit all the rows, and give W (n_voxels, n_targets) and b (n_targets,)."""
-        means, target_mean = self._gram.mean(dim=0), self._targets.mean(dim=0)
-        duals = solve_penalised(lambda: _centred(self._gram.clone(), means), penalty, self._targets - target_mean)
-        duals -= duals.mean(dim=0)
+    def solve(self, is_training: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+        """Fit some rows, and give W (n_voxels, n_targets) and b (n_targets,)."""
+        training, means, new_gram = self._system(is_training)
+        target_mean, duals = self._targets[training].mean(dim=0), torch.zeros_like(self._targets)
+        solved = solve_penalised(new_gram, penalty, self._targets[training] - target_mean)
+        duals[training] = solved - solved.mean(dim=0)
         weight = self._scans.weighted_sums(duals.cpu()).mul_(self._gains.square()).T
-        return weight.float(), (target_mean - means @ duals).float().cpu()
+        return weight.float(), (target_mean - means @ duals[training]).float().cpu()
+
+    def _system(self, is_training: Tensor) -> tuple[Tensor, Tensor, Callable[[], Tensor]]:
+        """Give the training rows' numbers, their products with their mean, and a maker of their centred Gram matrix."""
+        training = is_training.nonzero()[:, 0].to(self._gram.device)
+        means = (self._gram @ is_training.to(self._gram))[training] / len(training)
+        return training, means, lambda: _centred(self._gram[training[:, None], training], means)
 
 
 class PrimalRidge:
@@ -102,10 +106,10 @@ class PrimalRidge:
         blocks = (self._scans.rows(rows).to(scan_mean) for rows in is_held_out.nonzero()[:, 0].split(BLOCK))
         return torch.cat([block.sub_(scan_mean) @ weights for block in blocks], dim=1).float().cpu()
 
-    def solve(self, gains: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    def solve(self, is_training: Tensor, gains: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
         """Do as `DualRidge.solve`."""
-        (weight,), scan_mean = self._fit(torch.ones_like(self._is_summed), gains, [penalty])
-        return weight.float().cpu(), (self._targets.mean(dim=0) - (scan_mean @ weight).cpu()).float()
+        (weight,), scan_mean = self._fit(is_training, gains, [penalty])
+        return weight.float().cpu(), (self._targets[is_training].mean(dim=0) - (scan_mean @ weight).cpu()).float()
 
     def _fit(self, is_training: Tensor, gains: Tensor, penalties: list[float]) -> tuple[Tensor, Tensor]:
         """Give the (n_penalties, n_voxels, n_targets) weights, and the training rows' mean scan."""
