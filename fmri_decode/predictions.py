@@ -161,6 +161,7 @@ class _Captioned(pydantic.BaseModel, coerce_numbers_to_str=True, allow_inf_nan=F
     picture_confidence: Annotated[float, pydantic.Field(ge=0, le=1)] | None = None
     picture_supported: bool | None = None
     retrieved_image: str | None = None
+    gallery: str | None = None
 
     @property
     def text(self) -> str | None:

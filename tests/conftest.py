@@ -7,6 +7,7 @@ import mini_films
 import preset_cases
 import pytest
 import tiny_models
+import tiny_presets
 import tiny_unclip
 import yaml
 from commands import cli, fit
@@ -37,7 +38,7 @@ def tiny(tmp_path_factory):
         text=tiny_models.text_encoder(folder / "bert"),
         image=tiny_models.image_encoder(folder / "dinov2"),
     )
-    targets = {"targets": {"text": {"model": found.text}, "image": {"model": found.image}}}
+    targets = {"targets": {"text": {"model": found.text}, "image": {"model": found.image}} | tiny_presets.FEWER_SPACES}
     small = {
         "model": {"tasks": {"caption": {"model": found.llm, "hidden": 64, "n_tokens": 8}}},
         "data": {"batch_size": 8, "samples_per_epoch": 32},

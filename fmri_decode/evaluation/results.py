@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from fmri_decode import registry
@@ -96,6 +97,7 @@ def score_folder(
         "captions_model_labelled_by": store.captioned_by,
         "n_scored": len(pairs),
         "tested": tested,
+        "feature_spaces": _feature_spaces(folds),
         "decoded_from": validation and validation.title,
         "n_viewers_pooled": sorted({len(item.prediction.viewers) for item in matches} - {0}),
         "left_out": dict(left_out),
@@ -118,6 +120,17 @@ def score_folder(
         "truths_digest": content_key(json.dumps(truths).encode()),
     }
     return Evaluation(results, matches, pairs, scores)
+
+
+def _feature_spaces(folds: Sequence[Fold]) -> dict[str, dict[str, Any]]:
+    """Give each feature space's share and its own rank accuracy within training, as means over the folds' models."""
+    summaries = {}
+    for name, space in {name: s for fold in folds for name, s in fold.reference.spaces.items()}.items():
+        weights = [fold.reference.spaces[name] for fold in folds if name in fold.reference.spaces]
+        ranks = [weight.rank for weight in weights if weight.rank is not None]
+        share = sum(weight.share for weight in weights) / len(folds)
+        summaries[name] = {"modality": space.modality, "share": share, "rank": fmean(ranks) if ranks else None}
+    return summaries
 
 
 def _scored_apart(folds: Sequence[Fold], specs: Sequence[dict[str, Any]]) -> dict[str, Any] | None:

@@ -29,6 +29,9 @@ class Tested(TypedDict):
         captions_are_labels: Whether the median true caption has no more than `MAX_LABEL_WORDS`.
         n_candidates: The fewest and the most candidates that a stimulus was ranked among.
         share_unsupported: The share of the shots whose output the decoder marked as unsupported.
+        share_pictures_unsupported: The same for the shots' pictures.
+        new_subjects: Those of the subjects who had no training data.
+        galleries: The user's galleries from which pictures were retrieved.
     """
 
     subjects: list[str]
@@ -42,6 +45,9 @@ class Tested(TypedDict):
     captions_are_labels: bool
     n_candidates: list[int] | None
     share_unsupported: float
+    share_pictures_unsupported: float
+    new_subjects: list[str]
+    galleries: list[str]
 
 
 def describe_test(folds: Sequence[Fold], matches: Sequence[Match], rankings: Iterable[Ranking]) -> Tested:
@@ -66,6 +72,9 @@ def describe_test(folds: Sequence[Fold], matches: Sequence[Match], rankings: Ite
         captions_are_labels=are_labels,
         n_candidates=[min(candidate_counts), max(candidate_counts)] if candidate_counts else None,
         share_unsupported=fmean([shot.supported is False for shot in shots] or [0]),
+        share_pictures_unsupported=fmean([shot.picture_supported is False for shot in shots] or [0]),
+        new_subjects=sorted({match.pair.subject for match in matches if match.prediction.new_subject}),
+        galleries=sorted({s.gallery for m in matches for s in (m.prediction, *m.prediction.shots) if s.gallery}),
     )
 
 
@@ -75,11 +84,12 @@ def has_known_classes(tested: Tested) -> bool:
 
 
 def _outputs(pairs: Sequence[Pair]) -> list[str]:
-    """Name the kinds of thing that were decoded. A retrieved picture or a caption card is no picture."""
+    """Name the kinds of thing that were decoded. A caption card is no picture."""
     is_given = {
         "captions": any(caption for pair in pairs for caption in pair.captions),
         "cuts between shots": any(pair.cuts is not None and len(pair.cuts) for pair in pairs),
         "pictures": any(shot.picture for pair in pairs for shot in pair.shots),
+        "retrieved pictures": any(shot.retrieved for pair in pairs for shot in pair.shots),
         "video": any(pair.clips for pair in pairs),
     }
     return [output for output, given in is_given.items() if given]

@@ -183,7 +183,7 @@ class EvidenceTask(EvidenceDecoder, ClosedFormTask):
         if could_write and not content.writer:
             log.info("Captions will be chosen and not written, as the signal tells their topic and not their words.")
         if newcomer:
-            rank = newcomer.readout.reliability.rank
+            rank = newcomer.readout.best.rank
             log.info("A person with no training data can be decoded, at a rank accuracy of about %.2f.", rank)
 
     def _settings(self, data: StoreDataModule) -> Settings:

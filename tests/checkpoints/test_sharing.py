@@ -146,4 +146,4 @@ def test_an_export_has_a_card_and_no_path_of_the_study(study, trained, runs, tmp
         lab.read_lines(predict(model, runs, tmp_path / n)) for n, model in (("a", trained), ("b", tmp_path / "neural"))
     )
     assert a == b
-    assert json.loads((tmp_path / "neural/config.json").read_text())["fmri_decode"]["version"] == 4
+    assert json.loads((tmp_path / "neural/config.json").read_text())["fmri_decode"]["version"] == 5

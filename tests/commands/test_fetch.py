@@ -54,7 +54,8 @@ def test_fetch_names_every_model_of_a_paper(fetched):
 
 
 def test_without_a_renderer_only_the_parts_that_embed_are_fetched(fetched):
-    parts = [fetched("--config", "image", *more)[1].parts for more in ([], ["--model.renderer", "none"])]
+    fetches = (fetched("--config", "image", *more) for more in ([], ["--model.renderer", "none"]))
+    parts = [model.parts for models in fetches for model in models if "stable-diffusion" in model.name]
     assert parts == [(), ("text_encoder", "tokenizer", "vae")]
 
 

@@ -26,7 +26,7 @@ def test_a_recipe_says_what_it_needs_chose_and_scored(tiny, runs, tmp_path, capl
     assert re.search(r"needs about 1\.0 GB of memory, of \d", err)
     for subject in ("01", "2"):
         assert re.search(rf"  {subject}: penalty [\d.]+ per voxel, .*\(F1 [01]\.\d\d\), rank accuracy (0\.9|1\.0)", err)
-    assert re.search(r"On the validation split: f1 [\d.]+, .*word_f1", err)
+    assert re.search(r"cross_validated_rank_accuracy [\d.]+, cross_validated_f1", err)
     assert "Trainable params" not in caplog.text
     assert "Epoch" not in out
     assert (tmp_path / "checkpoints/last.ckpt").samefile(tmp_path / "checkpoints/best.ckpt")

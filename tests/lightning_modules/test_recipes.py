@@ -229,4 +229,5 @@ def test_pictures_without_captions_and_too_little_data(tiny, tmp_path):
     out = predict(fit(small("image-small", tiny), store, tmp_path / "run"), store, tmp_path / "out")
     assert evaluate(out, store, tiny.text)["overall"]["pixcorr"]["value"] > 0.95
     cli("prepare", "trials", lab.write_table(manifest, rows[:30]), "--out", store, "--overwrite")
-    assert "under 4 training" in refused(*fit_command(small("image-small", tiny), store, tmp_path / "few"))
+    few = fit_command(small("image-small", tiny), store, tmp_path / "few")
+    assert "under 4 training" in refused(*few, "--model.tasks.evidence.fits_validation", "false")

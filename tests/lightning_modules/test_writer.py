@@ -13,6 +13,7 @@ import tiny_models
 import transformers
 from commands import cli, evaluate, fit, fit_command, predict, refused
 from scipy.stats import zscore
+from tiny_presets import FEWER_SPACES
 
 from fmri_decode import Decoder, registry
 from fmri_decode.datamodules.further_text import MAX_LINES, read_further_text
@@ -49,7 +50,7 @@ def embedder(tmp_path_factory):
     model = transformers.AutoModel.from_pretrained(folder)
     model.embeddings.position_embeddings.weight.data.zero_()
     model.save_pretrained(folder)
-    Path(f"{folder}.yaml").write_text(json.dumps({"model": {"targets": {"text": {"model": folder}}}}))
+    Path(f"{folder}.yaml").write_text(json.dumps({"model": {"targets": {"text": {"model": folder}} | FEWER_SPACES}}))
     return folder
 
 
@@ -79,11 +80,11 @@ def test_it_writes_right_sentences_that_training_never_had(study, embedder, tmp_
     assert {line["caption_origin"] for line in lines if line["supported"]} == {"written"}
     assert {line["caption"] for line in lines} <= set(SENTENCES)
     assert sum(line["caption"] == true for line, true in zip(lines, TEST, strict=True)) >= 8
-    options = ["--model.tasks.evidence.write", "false", "--model.tasks.evidence.recombine", "false"]
+    options = ["--model.tasks.evidence.write", "false"]
     chosen = decoded(
         fit(recipe(embedder), folder / "store.h5", tmp_path / "run", *options), folder / "store.h5", tmp_path / "o"
     )
-    assert {line["caption"] for line in chosen} <= set(TRAIN)
+    assert {line["caption"] for line in chosen} <= {*TRAIN, *VALIDATION}
     assert mean_f1(lines) > mean_f1(chosen)
     # The true caption is not among the known ones, so the one chosen must not be certain in every word.
     assert np.mean([min(line["word_support"].values()) > 0.9 for line in chosen]) < 0.2

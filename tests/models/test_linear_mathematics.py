@@ -141,8 +141,7 @@ def test_a_strong_global_signal_does_not_hide_scrambled_voxels():
     torch.manual_seed(0)
     scans = 3 * torch.randn(600, 1) + torch.randn(600, 6) @ torch.randn(6, 100) / 2 + torch.randn(600, 100) / 2
     scans, ones = scans / scans.std(dim=0), torch.ones(200, dtype=torch.long)
-    training, validation = (examples_of(part, ones, torch.zeros(200, 1)) for part in scans[:400].split(200))
-    detector = OutlierDetector.fit(training, validation, is_run=False)
+    detector = OutlierDetector.fit(scans[:200], scans[200:400].split(1), is_run=False)
     assert detector.inliers(scans[400:], ones).float().mean() > 0.95
     assert detector.inliers(scans[400:, torch.randperm(100)], ones).float().mean() < 0.05
 

@@ -42,8 +42,12 @@ def plain_fit(examples, shift, for_gains, for_fit, penalty, gains_shift=None):
         shifted(examples.scans, examples.sample_lengths, by).double()
         for by in (shift, shift if gains_shift is None else gains_shift)
     )
-    means, codes = shot_means(for_means, examples.lengths)[for_gains].numpy(), examples.codes[for_gains].numpy()
-    gains = np.sqrt(np.linalg.norm((means - means.mean(axis=0)).T @ (codes - codes.mean(axis=0)), axis=1))
+    means, true = shot_means(for_means, examples.lengths)[for_gains].numpy(), examples.regressands[for_gains].numpy()
+    true = true - true.mean(axis=0)
+    # By chance, a voxel's squared covariance is that of a voxel of the mean variance, before any shift.
+    variance = shot_means(examples.scans, examples.lengths)[for_gains].var(dim=0).mean().item()
+    ratios = np.square(means.T @ true).sum(axis=1).clip(min=1e-12) / (np.square(true).sum() * variance)
+    gains = (1 - 1 / ratios).clip(min=0) * ratios**0.25
     x, y = x.numpy() * gains / np.sqrt(np.mean(gains**2)), examples.per_row(examples.regressands).numpy()
     rows = examples.per_row(for_fit).numpy()
     return Ridge(penalty).fit(x[rows], y[rows]).predict(x) - y[rows].mean(axis=0) + y.mean(axis=0)

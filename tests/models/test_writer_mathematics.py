@@ -127,8 +127,9 @@ def test_support_is_the_gain_over_the_prior():
     captions = [["photo of a dog", "a red puppy"], ["photo of a dog"], ["photo of a cat"], ["photo of a red bus"]]
     support, posterior = WordSupport(captions, torch.full((4,), 0.25)), torch.tensor([0.7, 0.2, 0.1, 0])
     caption = "Photo of a red dog and a cat, or a yak"
-    assert support.of(caption, posterior) == pytest.approx({"red": 0.4, "dog": 0.8, "cat": 0, "yak": 0}, abs=1e-6)
-    assert set(support.of(caption, None).values()) == {0}
+    assert support.of(caption, posterior, 0) == pytest.approx({"red": 0.4, "dog": 0.8, "cat": 0, "yak": 0}, abs=1e-6)
+    assert support.of("a red dog", posterior, 0.6) == pytest.approx({"red": 0.25, "dog": 0.75}, abs=1e-6)
+    assert set(support.of(caption, None, 0).values()) == {0}
 
 
 def test_the_channel_nears_the_true_posterior_and_spreads_its_weight_under_noise():
@@ -138,7 +139,8 @@ def test_the_channel_nears_the_true_posterior_and_spreads_its_weight_under_noise
     heaviest = []
     for deviation in (1, 3):
         decoded = true @ gains + deviation * noise
-        weights = Channel.fit(true[:800], decoded[:800], torch.arange(800) % 6).weights(decoded[800:], true[:800])
+        channel, _ = Channel.fit(true[:800], decoded[:800], torch.arange(800) % 6)
+        weights = channel.weights(decoded[800:], true[:800])
         exact = decoded[800:] @ torch.linalg.solve(gains.T @ gains + deviation**2 * torch.eye(4), gains.T)
         assert (weights @ true[:800] - exact).square().mean() < 0.1 * exact.square().mean()
         heaviest.append(weights.amax(dim=1).mean())

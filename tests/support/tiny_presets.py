@@ -11,6 +11,7 @@ from fmri_decode.configs import gather
 SIZE = {"width": 16, "height": 8}
 NARROW = {"width": 16, "depth": 1, "heads": 2, "out_tokens": 12, "out_width": 32}
 NARROW_PRIOR = {"depth": 1, "heads": 2, "head_width": 4, "sampling_steps": 2}
+FEWER_SPACES = dict.fromkeys(["clip_text", "layout", "clip_image"])
 SYNTHETIC = ["--data.synthesis.n_train", 8, "--data.synthesis.n_test", 3]
 
 

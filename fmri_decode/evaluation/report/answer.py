@@ -1,6 +1,6 @@
 """Say in plain sentences what was decoded from whom, whether it beats chance, and what limits that claim."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +42,8 @@ def answer(results: Results, scores: SortedScores, pooled: Mapping[str, Any] | N
     of_subjects = list(_by_subject(main, results))
     if pooled and main.key in pooled:
         of_subjects.append(f"With the viewers pooled, the score is {number(pooled[main.key]['value'])}.")
-    findings = [" ".join(part) for part in (_what_was_tested(results), _against_floor(main), of_subjects)]
+    parts = _what_was_tested(results), _against_floor(main), of_subjects, _by_space(results["feature_spaces"])
+    findings = list(map(" ".join, parts))
     limits = [*_limits_of_data(results), *_limits_of_scores(scores), *_limits_of_test(results["tested"], main)]
     return Answer(_headline(results, scores), list(filter(None, findings)), limits)
 
@@ -73,8 +74,9 @@ def _what_was_tested(results: Results) -> Iterator[str]:
     if is_pooled:
         yield f"Each prediction is from {' or '.join(map(str, results['n_viewers_pooled']))} viewers."
     if outputs := tested["outputs"]:
-        listed = " and ".join(filter(None, [", ".join(outputs[:-1]), outputs[-1]]))
-        yield f"What {'they' if len(subjects) > 1 else 'the subject'} saw was decoded as {listed}."
+        yield f"What {'they' if len(subjects) > 1 else 'the subject'} saw was decoded as {_listed(outputs)}."
+    if new := tested["new_subjects"]:
+        yield f"The decoder had no training data of {some_of(new)}."
     if tested["has_classes"]:
         yield f"The stimuli fall into {_counted(tested['n_captions'], 'class', 'classes')}."
     if folds := results["folds"]:
@@ -115,6 +117,16 @@ def _by_subject(main: Score, results: Results) -> Iterator[str]:
         how_many = {len(scores): "each", 0: "none"}.get(n_beating, f"{n_beating} of the {len(scores)}")
         beat = "beat their floors" if 1 < n_beating < len(scores) else "beats its floor"
         yield f"The subjects' own scores {spread}, and {how_many} clearly {beat}."
+
+
+def _by_space(spaces: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    """Say which feature spaces carried the signal, where there was a choice."""
+    for modality, what in (("text", "captions"), ("image", "pictures")):
+        shares = {name: space["share"] for name, space in spaces.items() if space["modality"] == modality}
+        if len(shares) > 1:
+            used = sorted(filter(shares.get, shares), key=shares.__getitem__, reverse=True)
+            weighed = _listed([f"{name} ({_percent(shares[name])})" for name in used])
+            yield f"Cross-validation within training chose to identify {what} by {weighed}."
 
 
 def _limits_of_data(results: Results) -> Iterator[str]:
@@ -168,10 +180,23 @@ def _limits_of_test(tested: Tested, main: Score) -> Iterator[str]:
         yield f"The main score ranks {counts} given candidates, which is easier than describing what was seen."
     if share := tested["share_unsupported"]:
         yield f"For {_percent(share)} of the stimuli, the decoder marked its own output as unsupported."
+    if share := tested["share_pictures_unsupported"]:
+        yield f"For {_percent(share)} of the stimuli, the decoder marked its picture as unsupported."
+    if galleries := tested["galleries"]:
+        yield (
+            f"The pictures are retrieved from {some_of(galleries)}, and no reconstructions. If that holds the test's "
+            "own pictures, their scores are those of choosing among given candidates."
+        )
+    elif "retrieved pictures" in tested["outputs"]:
+        yield "The pictures are retrieved from those of training, and no reconstructions. Their details mean nothing."
     if len(tested["subjects"]) == 1:
         yield "This is one subject, and says nothing about other people."
     else:
         yield "No interval or p-value here allows for the choice of subjects, so the claim is about these people."
+
+
+def _listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def _percent(share: float) -> str:

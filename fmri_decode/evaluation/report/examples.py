@@ -11,7 +11,7 @@ from fmri_decode.evaluation.report.scores import Score
 N_RANDOM = {"runs": 2, "clips": 8, "stimuli": 12}
 N_EXTREME = {"runs": 1, "clips": 2, "stimuli": 3}
 # Examples with pictures are ranked by a score of the pictures, since those are what a reader compares.
-PICTURE_SCORES = ("clip", "pixcorr", "frame_50way")
+PICTURE_SCORES = ("clip", "pixcorr", "frame_50way", "retrieved_rank_accuracy")
 
 
 @dataclass(frozen=True)

@@ -40,8 +40,8 @@ def true_picture(shot: Shown, side: int = THUMBNAIL_SIDE) -> str | None:
 
 def decoded_picture(match: Match) -> str | None:
     """Give an inline address of the picture that was decoded for a trial. A caption card is none."""
-    is_picture = match.prediction.origin != "card"
-    return _thumbnail(read_picture(match.media), THUMBNAIL_SIDE) if match.media and is_picture else None
+    file = match.pair.shots[0].retrieved or match.media
+    return _thumbnail(read_picture(file), THUMBNAIL_SIDE) if file and match.prediction.origin != "card" else None
 
 
 def _thumbnail(picture: Image.Image, side: int) -> str:

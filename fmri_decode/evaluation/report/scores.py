@@ -15,6 +15,8 @@ MEANINGS = {
     "stimulus_accuracy": "It is the share of the scans during a stimulus that were given its true caption.",
     "caption_accuracy": "It is the share of all scans or trials with their true caption, and counts any blanks.",
     "rank_accuracy": "It is the share of the test's other captions, or pictures, that the true one beats.",
+    "picture_rank_accuracy": "It is the share of the test's other pictures that the true one beats.",
+    "retrieved_rank_accuracy": "It ranks the test's pictures by the retrieved one, and so judges what is shown.",
     "brain_retrieval": "It is how often the true stimulus is the nearest of those that it is compared with.",
     "stretch_rank_accuracy": "It is the share of the other stretches of the test that the true one beats.",
     "caption_rank_accuracy": "It ranks the test stimuli by the decoded caption, and so judges the words themselves.",
@@ -36,7 +38,7 @@ MEANINGS = {
 _CLASS = ("stimulus_accuracy", "caption_accuracy")
 _RANK = ("rank_accuracy", "brain_retrieval")
 _MEANING = ("caption_rank_accuracy", "clip_text", "stimulus_similarity", "caption_similarity")
-_PICTURES = [("clip", "video_50way"), ("pixcorr", "frame_ssim")]
+_PICTURES = [("picture_rank_accuracy",), ("clip", "video_50way", "retrieved_rank_accuracy"), ("pixcorr", "frame_ssim")]
 OF_KNOWN_CLASSES = [(*_CLASS, *_RANK), *_PICTURES]
 OF_NEW_CLASSES = [_RANK, _CLASS, *_PICTURES]
 OF_NEW_CONTENT = [_RANK, ("stretch_rank_accuracy",), _MEANING, ("cider",), *_PICTURES]

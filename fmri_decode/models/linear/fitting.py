@@ -234,7 +234,7 @@ def _newcomer(
     content, width = decoder.content, last.codes.shape[1]
     held_out = Signals.of(median.by_others, width, _no_responses(len(median.by_others), decoder.shared))
     readout, codes = Readout.fit(content, median.labels, held_out, settings.is_continuous)
-    if not readout.reliability.beats_chance:
+    if not readout.best.beats_chance:
         return None
     drawings = _drawings(content, median.labels, held_out, readout, codes)
     probes = last.scans.split(last.sample_lengths)

@@ -82,6 +82,11 @@ class Readout:
             readout.calibration = readout._calibrate(content, training, held_out)
         return readout, blended
 
+    @property
+    def best(self) -> Reliability:
+        """Give the reliability of the output that ranks best, among those that beat chance if any does."""
+        return max((self.reliability, *self.pictures.values()), key=lambda own: (own.beats_chance, own.rank or 0))
+
     def segment(self, content: Content, signals: Signals, repeats: float) -> tuple[Tensor, Tensor]:
         """Give the cuts of one run, and the (n_scans - 1,) probabilities that its content changes."""
         if self.detector:

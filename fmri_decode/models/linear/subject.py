@@ -73,7 +73,8 @@ class SubjectModel:
             parts.append(f"cuts by {method} (F1 {readout.boundary_f1:.2f})")
         if readout.reliability.rank is not None:
             parts.append(f"rank accuracy {readout.reliability.rank:.2f} where chance is 0.50")
-        warning = ". That is NOT clearly above chance, so no output will be supported"
+        doubted = "caption" if readout.best.beats_chance else "output"
+        warning = f". That is NOT clearly above chance, so no {doubted} will be supported"
         return ", ".join(parts) + ("" if readout.reliability.beats_chance else warning)
 
     def inliers(self, scans: Tensor, signals: Signals, lengths: Tensor, repeats: int) -> Tensor:
