@@ -68,7 +68,7 @@ def fit_content(
         log.info("Captions will be chosen and not written, as %s.", obstacle)
 
     space = StimulusSpace.fit(shown, counts, dimensions, recombine and not open_ended)
-    spaces = FeatureSpaces.fit({name: shown.embeddings[name] for name in modalities}, modalities, counts)
+    spaces = FeatureSpaces.fit({name: shown.embeddings[name] for name in modalities}, modalities, counts, space.bases)
     content = Content(space, spaces, _durations(data, describe.splits), open_ended)
     if not (open_ended and spaces.of("text")):
         return content, None

@@ -26,7 +26,7 @@ from fmri_decode.lightning_modules.closed_form import ClosedFormTask
 from fmri_decode.lightning_modules.task import Columns
 from fmri_decode.models.linear.content import Content
 from fmri_decode.models.linear.examples import Examples
-from fmri_decode.models.linear.feature_spaces import MAX_AXES
+from fmri_decode.models.linear.feature_spaces import MAX_AXES, MAX_DRAWN_AXES
 from fmri_decode.models.linear.fitting import Settings, add_subject, fit_decoder, values_held
 from fmri_decode.models.linear.shared_space import MIN_MOMENTS
 from fmri_decode.predictions import DecodedShot
@@ -64,7 +64,8 @@ class EvidenceTask(EvidenceDecoder, ClosedFormTask):
     @classmethod
     def memory_needed(cls, options: Mapping[str, Any], sizes: Sequence[SubjectSize], widths: Mapping[str, int]) -> int:
         spaces = {options["meaning"], *options["spaces"]}
-        n_outputs = options["dimensions"] + sum(min(widths.get(name, 0), MAX_AXES) for name in spaces)
+        max_axes = {name: MAX_DRAWN_AXES if name in options["targets"] else MAX_AXES for name in spaces}
+        n_outputs = options["dimensions"] + sum(min(widths.get(name, 0), max_axes[name]) for name in spaces)
         n_stimuli = min(MAX_STIMULI, sum(size.n_training for size in sizes))
         for_stimuli = (
             COPIES_OF_TARGETS * n_stimuli * sum(widths.get(name, 0) for name in {*options["targets"], *spaces})

@@ -49,7 +49,7 @@ def study(recipe, tiny, tmp_path_factory):
 
 def test_the_fit_and_the_report_name_the_space_that_the_voxels_follow(recipe, painters, tmp_path):
     store = exhibition.prepare(tmp_path, exhibition.responses(CLIP_TEXT | {"model": painters.vit}, "a", noise=0.5))
-    status, _, said = call(fit_command(recipe, store, tmp_path / "run"))
+    said = call(fit_command(recipe, store, tmp_path / "run"))[2]
     results, values = scored(out := predict(tmp_path / "run", store, tmp_path / "out"), store)
     spaces = results["feature_spaces"]
     assert spaces["clip_text"]["share"] >= 0.7

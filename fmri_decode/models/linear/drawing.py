@@ -31,13 +31,13 @@ class Drawing:
     bias: Tensor | None = None
 
     @classmethod
-    def fit(cls, true: Tensor, blended: Tensor, ridge: Tensor, scans: Tensor | None, folds: Tensor) -> "Drawing":
-        """Fit it to shots' (n, n_values) ``true`` pictures, and to their held-out ``blended`` and ``ridge`` ones.
+    def fit(cls, true: Tensor, blended: Tensor | None, ridge: Tensor, scans: Tensor | None, folds: Tensor) -> "Drawing":
+        """Fit it to shots' (n, n_values) ``true`` pictures, and to their held-out ``ridge`` and any ``blended`` ones.
 
         Pixels are read from voxels only if the shots' (n, n_voxels) mean ``scans`` are given, and are not too wide.
         """
         mean = true.mean(dim=0)
-        estimates = [blended - mean, ridge - mean]
+        estimates = [torch.zeros_like(true) if blended is None else blended - mean, ridge - mean]
         if scans is None or scans.shape[1] * true.shape[1] > MAX_WEIGHTS:
             keep, regressed = non_negative_weights(estimates, true - mean)
             return cls(mean, keep, regressed)

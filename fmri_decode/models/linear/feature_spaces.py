@@ -5,7 +5,7 @@ variance equal to its share, and stimuli are identified by their cosine in that 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -16,8 +16,8 @@ from fmri_decode.models.linear.calibration import rivals, share_beaten
 from fmri_decode.models.linear.codes import Basis
 from fmri_decode.models.linear.examples import Examples
 
-# Ridge shrinks the weaker axes to nearly nothing, so more would only cost time.
-MAX_AXES = 128
+# Weaker axes than these hardly help to tell stimuli apart, but they do show in a drawn picture.
+MAX_AXES, MAX_DRAWN_AXES = 128, 256
 # A modality's weight is dealt out in this many equal parts.
 N_PARTS = 10
 MAX_SHOTS = 1000
@@ -47,11 +47,17 @@ class FeatureSpaces:
     spaces: dict[str, FeatureSpace]
 
     @classmethod
-    def fit(cls, embeddings: Mapping[str, Tensor], modalities: Mapping[str, str], counts: Tensor) -> "FeatureSpaces":
+    def fit(
+        cls,
+        embeddings: Mapping[str, Tensor],
+        modalities: Mapping[str, str],
+        counts: Tensor,
+        drawn: Collection[str] = (),
+    ) -> "FeatureSpaces":
         """Reduce the (n, n_values) ``embeddings`` of the training stimuli, each of which was shown ``counts`` times."""
         spaces = {}
         for name, values in embeddings.items():
-            basis = Basis.fit(values, MAX_AXES, counts)
+            basis = Basis.fit(values, MAX_DRAWN_AXES if name in drawn else MAX_AXES, counts)
             powers = basis.scores_of(values).square().sum(dim=0)
             spaces[name] = FeatureSpace(modalities[name], basis, (1 + powers / powers.sum() / WHITENING_FLOOR).rsqrt())
         return cls(spaces)

@@ -12,7 +12,7 @@ from torch import Tensor
 from fmri_decode.batch import SubjectSize, shot_means
 from fmri_decode.io.progress import stage, steps
 from fmri_decode.models.gram import CPU
-from fmri_decode.models.linear.bayesian import MAX_TUNING_SHOTS, tuning_shots
+from fmri_decode.models.linear.bayesian import BLENDS, MAX_TUNING_SHOTS, tuning_shots
 from fmri_decode.models.linear.calibration import is_above_zero
 from fmri_decode.models.linear.common_voxels import CommonFolds, CommonVoxels
 from fmri_decode.models.linear.content import Content, TrainingText
@@ -262,6 +262,8 @@ def _drawings(
 ) -> dict[str, Drawing]:
     """Fit the `Drawing` of each of the content's drawn targets, on the `tuning_shots`, which have these ``codes``."""
     drawings, sizes = {}, examples.sample_lengths
+    # An even blend is ridge again through fewer axes. Those have met the held-out pictures, and would flatter it.
+    is_even = readout.bayesian.blend == BLENDS[-1]
     for name in content.drawn:
         true = content.features.parts(examples.features)[name]
         has_picture = true[tuning_shots(examples)].any(dim=1)
@@ -272,7 +274,7 @@ def _drawings(
         by_voxels = len(examples.scans) and not content.durations and len(examples.lengths) <= MAX_TUNING_SHOTS
         drawings[name] = Drawing.fit(
             true=content.features.spaces[name].basis.values_of(true[shots]),
-            blended=content.space.decode(codes[has_picture])[name],
+            blended=None if is_even else content.space.decode(codes[has_picture])[name],
             ridge=content.features.regressed(features, name),
             scans=shot_means(examples.scans, examples.lengths)[shots] if by_voxels else None,
             folds=examples.folds()[shots],
