@@ -1,16 +1,17 @@
-"""Does meaning survive the diffusion path? SynMind* on the phantom, with a tiny generator that has learned it.
+"""The generators on the phantom, with a tiny one that has learned it: python benchmarks/diffusion.py OUT
 
-Usage: python benchmarks/diffusion.py OUT
+Does meaning survive SynMind*'s diffusion path, and what do a first picture and several samples add in `image`?
 """
 
 import argparse
+import json
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import yaml
 from common import cli, fit, scores
-from phantom_generator import train_generator
+from phantom_generator import SIZE, train_generator
 
 from fmri_decode.store import Store, VoxelLayout, create_store
 
@@ -44,6 +45,16 @@ def shuffled_store(store: Store, path: Path) -> Path:
     return path
 
 
+def guided(store: Path, generator: Path, out: Path) -> None:
+    """Fit the recipe `image` with the tiny generator, and give that more and more of the decoded evidence."""
+    models = {"prompt": {"model": str(generator)}, "vae": {"model": str(generator), "size": SIZE}}
+    overlay = {"targets": models, "renderer": NARROW["model"]["renderer"]}
+    best = fit("image", store, out / "recipe", "--model", json.dumps(overlay))
+    for start, n_samples in (("null", 1), ("null", 4), ("vae", 1), ("vae", 4)):
+        options = ["--model.renderer.start", start, "--model.renderer.samples", n_samples]
+        scores(best, store, out / f"start-{start}-samples-{n_samples}", *options)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
@@ -55,6 +66,7 @@ def main() -> None:
     best = fit("synmind-semantic", store, out / "run", *options)
     scores(best, store, out / "decoded")
     scores(best, shuffled_store(Store(store), out / "shuffled.h5"), out / "shuffled")
+    guided(store, out / "generator", out)
 
 
 if __name__ == "__main__":

@@ -30,11 +30,7 @@ from fmri_decode.store import Store
 
 PRESETS = {"runs": ("video-small", "mindshot-small"), "trials": ("image-small", "synmind-small")}
 SCORES = ("rank_accuracy", "caption_accuracy", "caption_similarity", "boundary_f1", "pixcorr")
-# Validation scores that mean the same under both presets: the paper preset's name, and ours.
-COMMON = {
-    "runs": {"boundary/f1": "evidence/f1", "caption/word_f1": "evidence/word_f1_on_true_shots"},
-    "trials": {"visual/pixels_cosine": "evidence/pixels_cosine"},
-}
+PAPER_VALIDATION = {"runs": ("boundary/f1", "caption/word_f1"), "trials": ("visual/pixels_cosine",)}
 
 
 def run(*arguments: object) -> str:
@@ -130,17 +126,8 @@ def rows_of(case: Case, fitted_only: bool) -> dict[str, dict[str, float]]:
             kept.write_text(json.dumps(row | (unsupported(fit, case) if preset == ours else {}) | {"started": 0}))
         rows[preset] = json.loads(kept.read_text())
     if paper in fits:
-        theirs = validations(fits[paper], COMMON[case.kind])
-        (when, best), ((our_time, our_score),) = (
-            max(theirs, key=lambda v: v[1]),
-            validations(fits[ours], COMMON[case.kind].values()),
-        )
+        when, best = max(validations(fits[paper], PAPER_VALIDATION[case.kind]), key=lambda v: v[1])
         rows[paper] |= {"best validation": best, "seconds to it": when}
-        rows[ours] |= {
-            "best validation": our_score,
-            "seconds to it": our_time,
-            "reaches the paper preset's": our_score >= best,
-        }
     if case.kind == "runs":
         if not (kept := case.folder / "hmm.json").exists():
             kept.write_text(

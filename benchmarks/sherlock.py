@@ -29,7 +29,6 @@ SPLIT = {"train": (0, 1271), "val": (1289, 1460), "test": (1470, 1976)}
 SCORES = ("rank_accuracy", "top5_accuracy", "stretch_rank_accuracy", "stretch_top1_accuracy", "caption_rank_accuracy")
 SCENE_TOLERANCE = 3
 TEN_MINUTES = 400
-CHOSEN = ["--model.tasks.evidence.write", "false"]
 LABEL_SHIFTS = (500, 1000, 1500)
 
 
@@ -47,8 +46,6 @@ class Study:
         folder = self.out / name
         if not (folder / "report.html").exists():
             arguments = [manifest, "--lag", 0, "--out", folder, "--metrics", "identification", *options]
-            # Only the part `written` trains a caption writer, which plays no part in the other scores.
-            arguments += CHOSEN if name != "written" and {"ridge", "mindshot-small"}.isdisjoint(options) else []
             seconds, peak = cli("run", *arguments, log=self.out / "log.txt")
             print(f"{name}: {seconds:.0f} s, {peak:.1f} GB")
         return folder
@@ -88,10 +85,6 @@ def fixed(study: Study) -> None:
     manifest = study.split_manifest("fixed", study.viewers, descriptions(study.kit))
     for preset in ("video-small", "ridge"):
         show(study.run(f"fixed-{preset}", manifest, "--config", preset))
-
-
-def written(study: Study) -> None:
-    show(study.run("written", study.split_manifest("fixed", study.viewers, descriptions(study.kit))))
 
 
 def folds(study: Study) -> None:
@@ -250,7 +243,6 @@ def trust(shots: list) -> str:
 
 PARTS = {
     "fixed": fixed,
-    "written": written,
     "folds": folds,
     "scenes": scenes,
     "adapt": adapt,

@@ -179,7 +179,7 @@ def _examples(scans: np.ndarray, planted: np.ndarray) -> Examples:
         scans=torch.from_numpy(scans),
         lengths=torch.full((len(by_shot),), SCANS_PER_SHOT),
         codes=codes,
-        meanings=meanings,
+        features=meanings,
         captions=[None] * len(by_shot),
         samples=[len(by_shot)],
         repeats=[1],

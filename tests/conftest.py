@@ -38,7 +38,7 @@ def tiny(tmp_path_factory):
         text=tiny_models.text_encoder(folder / "bert"),
         image=tiny_models.image_encoder(folder / "dinov2"),
     )
-    targets = {"targets": {"text": {"model": found.text}, "image": {"model": found.image}} | tiny_presets.FEWER_SPACES}
+    targets = {"targets": tiny_presets.feature_spaces(found)}
     small = {
         "model": {"tasks": {"caption": {"model": found.llm, "hidden": 64, "n_tokens": 8}}},
         "data": {"batch_size": 8, "samples_per_epoch": 32},

@@ -14,6 +14,8 @@ from PIL import Image
 
 from fmri_decode import Decoder, registry
 from fmri_decode.errors import UserError
+from fmri_decode.io.media import frames_at
+from fmri_decode.store import MOTION_FPS, Store
 
 CLIP_TEXT = {"name": "open_clip_text"}
 
@@ -187,3 +189,26 @@ def test_a_block_design_loads_no_further_model(tiny, runs, trials, tmp_path):
     for preset, store in (("video-small", runs), ("image-small", trials)):
         out = predict(fit([preset], store, tmp_path / preset, "--model", overlay), store, tmp_path / f"{preset}-out")
         assert json.loads((out / "model.json").read_text())["spaces"].keys() <= {"text", "pixels"}
+
+
+def test_a_generator_starts_from_the_nearest_picture_where_that_did_better(study, tiny, painters, tmp_path):
+    latents = {"prompt": {"model": painters.sd}, "vae": {"model": painters.sd, "size": 4}}
+    targets = exhibition.targets(tiny, painters) | latents
+    overlay = json.dumps({"targets": targets, "renderer": {"steps": 2, "samples": 1}})
+    decoder = Decoder.load(fit(["image"], study.store, tmp_path / "run", "--model", overlay, "--data.subjects", "[a]"))
+    nearest = Decoder.load(tmp_path / "run", renderer="gallery").decode(study.betas["a"][-2:])
+    for shot, retrieved in zip(decoder.decode(study.betas["a"][-2:]), nearest, strict=True):
+        assert (shot.picture_origin, retrieved.picture_origin) == ("generated", "retrieved")
+        assert shot.picture_confidence == retrieved.picture_confidence > 0
+
+
+def test_a_retrieved_clip_is_played_in_a_loop(tiny, webvid, tmp_path, monkeypatch):
+    options = ["--model.renderer", "gallery", "--data.clip", "runs"]
+    run = fit(["video-small", tiny.ridge[1]], webvid, tmp_path / "run", *options)
+    colours = [(200, 0, 0), (0, 200, 0), (0, 0, 200)]  # the store's own clips are of one colour throughout
+    monkeypatch.setattr(Store, "motion", lambda *_: [Image.new("RGB", (16, 16), colour) for colour in colours])
+    line = lab.read_lines(out := predict(run, webvid, tmp_path / "out"))[0]
+    shot = max((shot for shot in line["shots"] if "retrieved" in shot), key=lambda shot: shot["duration"])
+    times = shot["onset"] + (np.arange(6) + 0.5) / MOTION_FPS
+    shown = [frame.getpixel((frame.width // 2, frame.height // 2)) for frame in frames_at(out / line["video"], times)]
+    np.testing.assert_allclose(shown, colours * 2, atol=8)

@@ -13,7 +13,6 @@ import tiny_models
 import transformers
 from commands import cli, evaluate, fit, fit_command, predict, refused
 from scipy.stats import zscore
-from tiny_presets import FEWER_SPACES
 
 from fmri_decode import Decoder, registry
 from fmri_decode.datamodules.further_text import MAX_LINES, read_further_text
@@ -50,7 +49,8 @@ def embedder(tmp_path_factory):
     model = transformers.AutoModel.from_pretrained(folder)
     model.embeddings.position_embeddings.weight.data.zero_()
     model.save_pretrained(folder)
-    Path(f"{folder}.yaml").write_text(json.dumps({"model": {"targets": {"text": {"model": folder}} | FEWER_SPACES}}))
+    overlay = {"targets": {"text": {"model": folder}}, "tasks": {"evidence": {"spaces": ["pixels"]}}}
+    Path(f"{folder}.yaml").write_text(json.dumps({"model": overlay}))
     return folder
 
 

@@ -29,9 +29,9 @@ def embedder(name, model, **options):
     return registry.build("embedder", {"name": name, "model": model, **options})
 
 
-def render(painters, folder, embeddings, seeds, caption=None, **options):
+def render(painters, folder, embeddings, seeds, caption=None, centres=None, **options):
     embedders = {"prompt": embedder("prompt", painters.sd), "pixels": registry.build("embedder", "pixels")}
-    context = RenderContext(SimpleNamespace(), embedders, {}, None, None, False, CPU)
+    context = RenderContext(SimpleNamespace(), embedders, {}, None, None, False, CPU, centres or {})
     renderer = registry.build("renderer", {"name": "diffusion", "steps": 4, **options}, context)
     shots = [DecodedShot(1, caption, {k: v[i] for k, v in embeddings.items()}, seed=s) for i, s in enumerate(seeds)]
     paths = [folder / f"{seed}.png" for seed in seeds]
@@ -63,6 +63,17 @@ def test_starting_from_a_picture_is_the_pipelines_img2img(painters, tmp_path):
     pipeline = diffusers.StableDiffusionImg2ImgPipeline.from_pretrained(painters.sd)
     options = {"strength": 0.75, "num_inference_steps": 4, "generator": torch.Generator().manual_seed(3)}
     np.testing.assert_allclose(ours, pipeline(PROMPTS[0], start, negative_prompt="dull", **options).images[0], atol=1)
+
+
+def test_the_sample_that_is_kept_is_the_one_most_like_what_was_decoded(painters, tmp_path):
+    tokens, pixels = embedder("prompt", painters.sd).embed(PROMPTS[:1] * 3), registry.build("embedder", "pixels")
+    alone = render(painters, tmp_path, {"prompt": tokens}, [3, 4, 5])
+    features = pixels.embed([Image.fromarray(picture.astype(np.uint8)) for picture in alone])
+    centres = {"pixels": torch.from_numpy(features.mean(axis=0).ravel())}
+    for picture, decoded in zip(alone, features, strict=True):
+        embeddings = {"prompt": tokens, "pixels": decoded[None]}
+        (kept,) = render(painters, tmp_path, embeddings, [3], centres=centres, samples=3)
+        np.testing.assert_allclose(kept, picture, atol=1)
 
 
 @torch.no_grad()

@@ -96,3 +96,33 @@ def test_the_noise_loss_is_the_unets_error_on_noised_latents(painters, pipeline)
     )
     found = VideoDiffusion(painters.video, None).noise_errors(tokens, latents, torch.Generator().manual_seed(3))
     assert found.item() == pytest.approx(expected.item(), abs=1e-4)
+
+
+def test_starting_from_a_picture_is_the_video_to_video_pipelines(painters):
+    start = Image.fromarray(np.random.default_rng(0).integers(0, 256, (16, 24, 3), np.uint8))
+    generator = renderer("video", painters.video)._generator
+    pipeline = diffusers.VideoToVideoSDPipeline.from_pretrained(painters.video)
+    tokens, negative = (x[0].detach() for x in pipeline.encode_prompt("a cat", "cpu", 1, True))
+    options = {"n_frames": 3, "size": start.size, "steps": 4, "guidance": 6, "sampler": "ddim", "window": 24}
+    ours = np.array(list(generator.generate(tokens, negative, 5, start=start, strength=0.5, **options)), int)
+    pixels = torch.from_numpy(np.array(start)).permute(2, 0, 1)[None] / 127.5 - 1
+    latent = pipeline.vae.encode(pixels).latent_dist.mode().detach() * pipeline.vae.config.scaling_factor
+    # The pipeline samples the VAE and lays out its noise otherwise, so it is handed the noisy latents.
+    pipeline.scheduler.set_timesteps(4)
+    noise = torch.randn((1, 4, 3, *latent.shape[2:]), generator=torch.Generator().manual_seed(5))
+    latents = pipeline.scheduler.add_noise(latent[:, :, None], noise, pipeline.scheduler.timesteps[2:3])
+    pipeline.prepare_latents = lambda *_: latents
+    frames = pipeline("a cat", [start] * 3, 0.5, num_inference_steps=4, guidance_scale=6, output_type="pil").frames[0]
+    np.testing.assert_allclose(ours, np.array(frames, int), atol=1)
+
+
+def test_the_video_that_is_kept_is_the_one_most_like_what_was_decoded(painters):
+    pixels = registry.build("embedder", {"name": "pixels", "size": 8})
+    alone = [list(renderer("video", painters.video, steps=2).frames(DecodedShot(1, "a", seed=s), 2)) for s in (5, 6, 7)]
+    features = np.stack([pixels.embed(frames).mean(axis=0) for frames in alone])
+    centres = {"pixels": torch.from_numpy(features.mean(axis=0).ravel())}
+    context = RenderContext(SimpleNamespace(), {"pixels": pixels}, {}, None, None, False, torch.device("cpu"), centres)
+    options = {"name": "video", "model": painters.video, "steps": 2, "samples": 3, **SIZE}
+    for frames, decoded in zip(alone, features, strict=True):
+        kept = registry.build("renderer", options, context).frames(DecodedShot(1, "a", {"pixels": decoded}, seed=5), 2)
+        np.testing.assert_array_equal(list(kept), frames)

@@ -31,9 +31,7 @@ def cases(folder, tiny, painters, runs, trials, webvid):
     """Give the `Case` of each preset by its name."""
     targets, synmind = tiny.mindshot[1], tiny_presets.synmind(folder, tiny, painters)
     latents = {
-        **tiny_presets.FEWER_SPACES,
-        "text": {"model": tiny.text},
-        "image": {"model": tiny.image},
+        **tiny_presets.feature_spaces(tiny),
         "prompt": {"model": painters.sd},
         "vae": {"model": painters.sd, "size": 16},
     }

@@ -11,8 +11,19 @@ from fmri_decode.configs import gather
 SIZE = {"width": 16, "height": 8}
 NARROW = {"width": 16, "depth": 1, "heads": 2, "out_tokens": 12, "out_width": 32}
 NARROW_PRIOR = {"depth": 1, "heads": 2, "head_width": 4, "sampling_steps": 2}
-FEWER_SPACES = dict.fromkeys(["clip_text", "layout", "clip_image"])
 SYNTHETIC = ["--data.synthesis.n_train", 8, "--data.synthesis.n_test", 3]
+
+
+def feature_spaces(tiny):
+    """Targets for the recipes' feature spaces. Other presets use only `text` and `image` of them."""
+    image = {"name": "image", "model": tiny.image}
+    return {
+        "text": {"model": tiny.text},
+        "clip_text": {"name": "text", "model": tiny.text},
+        "image": {"model": tiny.image},
+        "layout": image | {"layer": 1, "size": 28},
+        "clip_image": image,
+    }
 
 
 def video_options(names, tiny, painters):
