@@ -19,6 +19,7 @@ import timm
 import torch
 from common import cli, example
 from PIL import Image
+from sklearn.preprocessing import StandardScaler
 from torch.nn.functional import normalize
 from torchvision.transforms import functional
 
@@ -165,7 +166,7 @@ def ridge(study: Study) -> None:
         for fold in FOLDS:
             is_test, sets = np.arange(len(betas)) % actions.N_FOLDS == fold, np.split(betas, len(actions.SETS))
             known = [own[~is_test[: len(own)]] for own in sets]
-            x = np.concatenate([(own - k.mean(axis=0)) / k.std(axis=0) for own, k in zip(sets, known, strict=True)])
+            x = np.concatenate([StandardScaler().fit(k).transform(own) for own, k in zip(sets, known, strict=True)])
             gram, centre = x @ x[~is_test].T / x.shape[1], means[~is_test].mean(axis=0)
             duals = np.linalg.solve(gram[~is_test] + 0.3 * np.eye((~is_test).sum()), means[~is_test] - centre)
             candidates = firsts[is_test] - centre

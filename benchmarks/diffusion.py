@@ -27,17 +27,17 @@ NARROW = {
 }
 
 
-def shuffled_store(store: Store, path: Path) -> Path:
-    """The test trials, in which each stimulus has the responses to another."""
-    with create_store(path, {"shuffled": True}, simulated=True) as writer:
-        writer.stimuli = store.stimuli
+def copied(store: Store, path: Path, shuffled: bool = False, n_words: int | None = None) -> Path:
+    """Copy the trials, with captions cut to ``n_words``. If ``shuffled``, each has another one's responses."""
+    with create_store(path, {"shuffled": shuffled, "n_words": n_words}, simulated=True) as writer:
+        writer.stimuli = [replace(s, captions=(" ".join(s.caption.split()[:n_words]),)) for s in store.stimuli]
         for index in range(len(store.picture_keys)):
             writer.add_picture(store.picture(index))
         for name, subject in store.subjects.items():
             writer.add_subject(name, VoxelLayout((subject.n_voxels,), np.arange(subject.n_voxels)))
-            trials = list(store.recordings("test", "trials", name))
+            trials = list(store.recordings("test" if shuffled else None, "trials", name))
             # Stimuli were drawn independently, so moving on by a whole stimulus is a random pairing.
-            step = sum(trial.name == trials[0].name for trial in trials)
+            step = sum(trial.name == trials[0].name for trial in trials) if shuffled else 0
             for trial, other in zip(trials, trials[step:] + trials[:step], strict=True):
                 writer.recordings.append(
                     replace(trial, start=writer.add_scans(name, store.scans(name, other.start, 1)))
@@ -65,8 +65,12 @@ def main() -> None:
     options = ["--config", out / "narrow.yaml", "--model.targets.prompt.model", out / "generator"]
     best = fit("synmind-semantic", store, out / "run", *options)
     scores(best, store, out / "decoded")
-    scores(best, shuffled_store(Store(store), out / "shuffled.h5"), out / "shuffled")
+    scores(best, copied(Store(store), out / "shuffled.h5", shuffled=True), out / "shuffled")
     guided(store, out / "generator", out)
+    # The phantom's captions say nearly all that its pictures show. Like people's captions, these leave out where.
+    vague = copied(Store(store), out / "vague/phantom.h5", n_words=3)
+    train_generator(Store(vague), out / "vague/generator")
+    guided(vague, out / "vague/generator", out / "vague")
 
 
 if __name__ == "__main__":
