@@ -6,14 +6,20 @@ for cross-validation to show. Where it does, the mean of all the maps also decod
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
+from statistics import median_low
 
 import torch
 from torch import Tensor
 
+from fmri_decode.io.progress import steps
 from fmri_decode.models.gram import BLOCK
 from fmri_decode.models.linear.examples import Examples
 from fmri_decode.models.linear.regression import LinearMap
-from fmri_decode.models.linear.voxel_ridge import ShiftedScans
+from fmri_decode.models.linear.voxel_ridge import DualRidge, PrimalRidge, ShiftedScans
+
+# Per voxel.
+PENALTY = 1
 
 
 class CommonFolds:
@@ -35,44 +41,57 @@ class CommonFolds:
 
 
 class CommonVoxels:
-    """This sums the subjects' maps: those of all their examples, and those without each fold."""
+    """This sums the subjects' plain ridge maps: those of all their examples, and those without each fold.
+
+    They have no voxel gains and a fixed penalty. What is chosen to suit one brain follows its finest patterns, which
+    another brain lacks.
+    """
 
     def __init__(self) -> None:
-        self._whole: list[LinearMap] = []
-        self._sums: dict[int, tuple[Tensor, Tensor]] = {}
-        self._counts: Counter[int] = Counter()
+        self._sums: dict[int | None, LinearMap] = {}
+        self._counts: Counter[int | None] = Counter()
+        self._shifts: list[float] = []
 
-    def add_fold(self, fold: int, weight: Tensor, bias: Tensor) -> None:
-        """Add a subject's (n_voxels, n_regressands) ``weight`` and ``bias`` from a fit without this ``fold``."""
-        if fold in self._sums:
-            weight, bias = weight + self._sums[fold][0], bias + self._sums[fold][1]
-        self._sums[fold] = weight, bias
-        self._counts[fold] += 1
+    def add(self, examples: Examples, shift: float, device: torch.device) -> Tensor:
+        """Add a subject, whose scans are read at this ``shift``. Returns their own maps' held-out regressands."""
+        scans, (n_rows, n_voxels) = ShiftedScans(examples.scans, examples.sample_lengths, shift), examples.scans.shape
+        regressands, folds = examples.per_row(examples.regressands), examples.per_row(examples.folds())
+        if n_rows > n_voxels:
+            solve = partial(PrimalRidge(scans, regressands, device).solve, gains=torch.ones(n_voxels))
+        else:
+            solve = partial(DualRidge(scans, regressands, torch.ones(n_voxels), device).solve)
+        held_out = torch.zeros_like(regressands)
+        for fold in steps([*folds.unique().tolist(), None], "map for other subjects"):
+            is_known = folds >= 0 if fold is None else folds != fold
+            weight, bias = solve(is_known, penalty=PENALTY * n_voxels)
+            # About one mean for all folds, as in `CrossValidation.held_out`.
+            own = LinearMap(weight, bias - regressands[is_known].mean(dim=0) + regressands.mean(dim=0))
+            _apply(own, scans, ~is_known, held_out)
+            total = self._sums.get(fold)
+            self._sums[fold] = LinearMap(own.weight + total.weight, own.bias + total.bias) if total else own
+            self._counts[fold] += 1
+        self._shifts.append(shift)
+        return held_out
 
-    def add_whole(self, direct: LinearMap) -> None:
-        """Add a subject's map from all their examples."""
-        self._whole.append(direct)
+    def mean_map(self) -> LinearMap:
+        """Average the maps of all the subjects' examples, at their median shift."""
+        total, count = self._sums[None], self._counts[None]
+        return LinearMap(total.weight / count, total.bias / count, median_low(self._shifts))
 
-    def mean_map(self, without: LinearMap | None = None) -> LinearMap:
-        """Average the subjects' maps or, with one's own map as ``without``, the others' at that one's shift."""
-        maps = [direct for direct in self._whole if direct is not without]
-        shift = without.shift if without else float(torch.tensor([direct.shift for direct in maps]).median())
-        weight, bias = torch.zeros_like(maps[0].weight), torch.zeros_like(maps[0].bias)
-        for direct in maps:
-            weight += direct.weight
-            bias += direct.bias
-        return LinearMap(weight / len(maps), bias / len(maps), shift)
+    def held_out(self, examples: Examples, own: Tensor, shift: float) -> tuple[Tensor, Tensor]:
+        """Decode a subject's rows without each one's fold: by the mean of all maps, and by that of the others' alone.
 
-    def held_out(self, examples: Examples, own: Tensor, shift: float) -> Tensor:
-        """Decode a subject's rows by the mean of the others' maps without each row's fold, as (n_rows, n_regressands).
-
-        The sums hold the subject's own maps too, which gave ``own`` at this ``shift``.
+        ``own`` is what `add` returned for them at this ``shift``. All three are (n_rows, n_regressands).
         """
-        folds, by_others = examples.per_row(examples.folds()), torch.zeros_like(own)
-        scans = ShiftedScans(examples.scans, examples.sample_lengths, shift)
+        folds, sums = examples.per_row(examples.folds()), torch.zeros_like(own)
         for fold in folds.unique().tolist():
-            if n_others := self._counts[fold] - 1:
-                weight, bias = self._sums[fold]
-                for rows in (folds == fold).nonzero()[:, 0].split(BLOCK):
-                    by_others[rows] = (scans.rows(rows) @ weight + bias - own[rows]) / n_others
-        return by_others
+            _apply(self._sums[fold], ShiftedScans(examples.scans, examples.sample_lengths, shift), folds == fold, sums)
+        counts = torch.tensor([self._counts[fold] for fold in folds.tolist()])[:, None]
+        return sums / counts, (sums - own) / (counts - 1).clamp(min=1) * (counts > 1)
+
+
+def _apply(linear_map: LinearMap, scans: ShiftedScans, is_chosen: Tensor, out: Tensor) -> None:
+    """Write what a map gives for the chosen rows into those rows of ``out``, with no copy of all their scans."""
+    for rows in is_chosen.nonzero()[:, 0].split(BLOCK):
+        if len(rows):
+            out[rows] = scans.rows(rows) @ linear_map.weight + linear_map.bias

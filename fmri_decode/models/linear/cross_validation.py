@@ -95,15 +95,6 @@ class CrossValidation:
             return self._primal.solve(all_rows, gains, penalty)
         return DualRidge(self._scans, self.regressands, gains, self._device).solve(all_rows, penalty)
 
-    def solve_without(self, fold: int, penalty: float) -> tuple[Tensor, Tensor]:
-        """Give the weights and the bias of the fit that `held_out` predicts a fold by."""
-        is_training = ~self._rows_of(fold)
-        if self._primal:
-            weight, bias = self._primal.solve(is_training, self._gains(self._folds != fold), penalty)
-        else:
-            weight, bias = self._dual_without(fold).solve(is_training, penalty)
-        return weight, bias - self.regressands[is_training].mean(dim=0) + self.regressands.mean(dim=0)
-
     def _search(self, penalties: list[float]) -> tuple[list[float], dict[int, Tensor]]:
         """Climb from the middle of the rising ``penalties`` to the best on the first folds, and give their outputs."""
         folds, counts = self._folds.unique(return_counts=True)

@@ -51,13 +51,17 @@ class Settings:
 
 @dataclass
 class _Regressed:
-    """This is a subject's own ``direct`` map, with its (n_rows, n_regressands) ``held_out`` estimates."""
+    """This is a subject's own ``direct`` map, with its (n_rows, n_regressands) ``held_out`` estimates.
+
+    ``by_plain_map`` are those of the map that they added to the `CommonVoxels`.
+    """
 
     labels: Examples
     direct: LinearMap
     held_out: Tensor
     penalty: float
     components: PrincipalComponents | None
+    by_plain_map: Tensor | None
 
 
 @dataclass
@@ -132,7 +136,7 @@ def values_held(sizes: Sequence[SubjectSize], n_outputs: int) -> int:
     # A subject's map, their principal components, and the axes of their outlier detector.
     kept = sum((size.n_voxels + 2 * n) * (n_outputs + 300) for size, n in zip(sizes, n_rows, strict=True))
     if len(sizes) > 1 and len({size.n_voxels for size in sizes}) == 1:
-        kept += (len(sizes) + N_FOLDS) * sizes[0].n_voxels * n_outputs
+        kept += (N_FOLDS + 3) * sizes[0].n_voxels * n_outputs + sum(n_rows) * n_outputs
     while_fitting = (
         n * size.n_voxels + values_for_folds(n, size.n_voxels) for size, n in zip(sizes, n_rows, strict=True)
     )
@@ -140,13 +144,11 @@ def values_held(sizes: Sequence[SubjectSize], n_outputs: int) -> int:
 
 
 def _regress(examples: Examples, settings: Settings, is_shared: bool, common: CommonVoxels | None) -> _Regressed:
-    on_fold = common.add_fold if common else None
-    direct, held_out, penalty = LinearMap.fit(examples, settings.penalties, settings.reach, settings.device, on_fold)
-    if common:
-        common.add_whole(direct)
+    direct, held_out, penalty = LinearMap.fit(examples, settings.penalties, settings.reach, settings.device)
+    by_plain_map = common.add(examples, direct.shift, settings.device) if common else None
     with stage("finding the principal components"):
         components = PrincipalComponents.of(examples.scans) if is_shared else None
-    return _Regressed(examples.without_scans(), direct, held_out, penalty, components)
+    return _Regressed(examples.without_scans(), direct, held_out, penalty, components, by_plain_map)
 
 
 def _fit_subject(
@@ -170,15 +172,16 @@ def _fit_subject(
         # Recurring labels are a cleaner target than other viewers' noisy responses, which then only do harm.
         if has_other_viewers and follows_viewers and content.is_open_ended:
             routes["shared"] = through_shared
-    if common:
-        by_others = common.held_out(examples, own.held_out, own.direct.shift)
-        if is_above_zero(torch.cosine_similarity(*_about_their_means(examples, by_others))):
-            routes["others"] = by_others
+    by_others = None
+    if common and own.by_plain_map is not None:
+        by_all, without_own = common.held_out(examples, own.by_plain_map, own.direct.shift)
+        if is_above_zero(torch.cosine_similarity(*_about_their_means(examples, without_own))):
+            routes["others"], by_others = by_all, without_own
     shares = _stacking_shares(examples, routes)
     projection.weights = 1 - shares["shared"], shares["shared"]
     if common and shares["others"]:
         projection.from_others = shares["others"] / projection.weights[0]
-        projection.direct = own.direct.towards(common.mean_map(without=own.direct), projection.from_others)
+        projection.direct = own.direct.towards(common.mean_map(), projection.from_others)
     held_out = Signals.of(
         sum((shares[name] * rows for name, rows in routes.items()), torch.zeros(())), width, responses
     )
@@ -188,7 +191,7 @@ def _fit_subject(
     with stage("learning what the scans look like"):
         outliers = OutlierDetector.of_subject(examples, is_run=content.durations is not None)
     model = SubjectModel(projection, outliers, readout, _drawings(content, examples, held_out, readout, codes))
-    return _Fitted(own.labels, model, held_out, follows_viewers, routes.get("others"))
+    return _Fitted(own.labels, model, held_out, follows_viewers, by_others)
 
 
 def _about_their_means(examples: Examples, held_out: Tensor) -> tuple[Tensor, Tensor]:

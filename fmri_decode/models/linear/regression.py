@@ -7,14 +7,14 @@ with them, so such voxels are penalised less. `cross_validation` finds the gains
 solves for W and b.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import scipy
 import torch
 from torch import Tensor
 
-from fmri_decode.io.progress import stage, steps
+from fmri_decode.io.progress import stage
 from fmri_decode.models.gram import CPU
 from fmri_decode.models.linear.cross_validation import CrossValidation
 from fmri_decode.models.linear.examples import N_FOLDS, Examples
@@ -46,13 +46,11 @@ class LinearMap:
         penalties: Sequence[float],
         reach: int,
         device: torch.device = CPU,
-        on_fold: Callable[[int, Tensor, Tensor], None] | None = None,
     ) -> tuple["LinearMap", Tensor, float]:
         """Regress `Examples.regressands` on the voxels.
 
         ``penalties`` are per voxel. The shift may be up to ``reach`` scans either way. Also returns each row's
-        estimate from a fit without its fold, and the chosen one of the ``penalties``. ``on_fold`` is given each fold,
-        and the weight and bias of that fit.
+        estimate from a fit without its fold, and the chosen one of the ``penalties``.
         """
         n_voxels, width, shift = examples.scans.shape[1], examples.codes.shape[1], 0.0
         cross_validation = CrossValidation(examples, device)
@@ -66,9 +64,6 @@ class LinearMap:
             cross_validation.shift_by(shift)
             with stage("cross-validating with the lag corrected"):
                 penalty, held_out = cross_validation.held_out([penalty])
-        if on_fold:
-            for fold in steps(examples.folds().unique().tolist(), "map without fold"):
-                on_fold(fold, *cross_validation.solve_without(fold, penalty))
         with stage("fitting all folds together"):
             return cls(*cross_validation.solve(penalty), shift), held_out, penalty / n_voxels
 

@@ -18,8 +18,8 @@ from fmri_decode.models.linear.shared_space import SharedSpace
 class Projection:
     """This takes a subject's scans to `Signals` along two routes, and adds them with these ``weights``.
 
-    The ``direct`` route is regressed on the subject's own labels, and a share ``from_others`` of it is the mean of the
-    other subjects' such maps. The other route goes ``to_shared`` and then through the shared space's readout. ``width``
+    The ``direct`` route is regressed on the subject's own labels, and a share ``from_others`` of it is the mean of all
+    subjects' plain maps. The other route goes ``to_shared`` and then through the shared space's readout. ``width``
     is that of the codes, and ``penalty`` the direct route's, per voxel.
     """
 
