@@ -162,7 +162,7 @@ def test_sharing_a_grid_alone_lets_no_new_person_in(recipe, study, tmp_path):
     store = exhibition.prepare(tmp_path, exhibition.responses(study.followed, "abcd", is_alike=False), untrained="d")
     status, _, said = call(fit_command(recipe, store, tmp_path / "run"))
     assert not status
-    assert "other subjects' maps" not in said
+    assert "no training data" not in said
     assert "has a subject 'd'" in refused(*predict_command(tmp_path / "run", store, tmp_path / "out"))
     with pytest.raises(UserError, match="adapt"):
         Decoder.load(tmp_path / "run").decode(np.load(tmp_path / "d.npy"), new_subject=True)
