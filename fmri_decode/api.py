@@ -240,7 +240,7 @@ class Decoder:
         given = scans if isinstance(scans, Mapping) else {subject: scans}
         if not (new_subject or given.keys() <= self.subjects.keys()):
             raise UserError(f"the model knows the subjects {list(self.subjects)}. Give one of them as `subject`.")
-        return {name: given[name] for name in self.subjects if name in given} | dict(given)
+        return {name: given[name] for name in self.subjects if name in given} | {str(n): x for n, x in given.items()}
 
     def _viewer(
         self, scans: Any, subject: str, tr: float | None, session: str, average: bool, confounds: Confounds

@@ -25,7 +25,7 @@ class PredictCommand(TrainedModelCommand):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
         parser.add_argument("--out", type=str | None, help="The folder to write predictions into.")
-        parser.add_argument("--gallery", type=str | None, help="The store to retrieve training pictures from.")
+        parser.add_argument("--gallery", type=str | None, help="Pictures to retrieve: a store, folder or list.")
         parser.add_argument("--control", type=Control | None, help="Decode a control in place of the test data.")
         parser.add_argument("--candidates", type=str | None, help="Captions or pictures to identify each shot among.")
         parser.add_argument("--pool", action="store_true", help="Decode the viewers of each showing together.")

@@ -152,7 +152,8 @@ def examples_of(data: StoreDataModule, subject: str, content: Content, describe:
     if data.kind == "trials":
         groups = [[group[0]._replace(lengths=torch.tensor([len(group)]))] for group in groups]
     showings = [showing for group in groups for showing in group]
-    return Examples(
+    shown_keys = (stimulus_key(data.store, stimulus) for showing in showings for _, stimulus in showing.sample.shots)
+    examples = Examples(
         scans=all_scans,
         lengths=torch.cat([showing.lengths for showing in showings]),
         codes=torch.cat([showing.codes for showing in showings]),
@@ -163,7 +164,10 @@ def examples_of(data: StoreDataModule, subject: str, content: Content, describe:
         names=[number for number, group in enumerate(groups) for _ in group],
         moments=all_moments,
         places=torch.cat(places),
+        stimuli=torch.tensor([content_key(str(key).encode()) for key in shown_keys]),
     )
+    # In a run, the folds must stay contiguous in time, which mostly keeps twins together as it is.
+    return examples.with_twins_together() if data.kind == "trials" and content.is_open_ended else examples
 
 
 def _first_rows(samples: Sequence[Sample]) -> tuple[list[int], int]:

@@ -17,8 +17,8 @@ N_SIZE_PICTURES = 20
 N_SCALE_TRIALS = 100
 MAX_TYPICAL_Z = 5
 NO_NEWCOMERS = (
-    "Only a recipe decodes a person with no training data, and only if its subjects have the same voxels and could be "
-    "decoded by each other's maps."
+    "A person with no training data is decoded only by `predict`, `run` or Python, with a recipe whose subjects have "
+    "the same voxels and could be decoded by each other's maps."
 )
 
 

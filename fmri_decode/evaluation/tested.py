@@ -30,7 +30,7 @@ class Tested(TypedDict):
         n_candidates: The fewest and the most candidates that a stimulus was ranked among.
         share_unsupported: The share of the shots whose output the decoder marked as unsupported.
         share_pictures_unsupported: The same for the shots' pictures.
-        new_subjects: Those of the subjects who had no training data.
+        new_subjects: Those who were decoded alone, and had no training data.
         galleries: The user's galleries from which pictures were retrieved.
     """
 
@@ -73,7 +73,7 @@ def describe_test(folds: Sequence[Fold], matches: Sequence[Match], rankings: Ite
         n_candidates=[min(candidate_counts), max(candidate_counts)] if candidate_counts else None,
         share_unsupported=fmean([shot.supported is False for shot in shots] or [0]),
         share_pictures_unsupported=fmean([shot.picture_supported is False for shot in shots] or [0]),
-        new_subjects=sorted({match.pair.subject for match in matches if match.prediction.new_subject}),
+        new_subjects=sorted({m.pair.subject for m in matches if m.prediction.new_subject and not m.prediction.viewers}),
         galleries=sorted({s.gallery for m in matches for s in (m.prediction, *m.prediction.shots) if s.gallery}),
     )
 

@@ -337,7 +337,8 @@ class MultiTask(DecodingModel, FusedClipping):
             metrics, examples = task.finish()
             if stage == "val" and self._has_fitted_validation(task):
                 store = self.trainer.datamodule.store  # type: ignore[attr-defined]
-                subjects = [subject for subject in store.subjects if subject in cast(DataInfo, self.info).n_voxels]
+                info = cast(DataInfo, self.info)
+                subjects = [s for s in store.subjects if s in info.n_voxels and store.select("train", info.kind, s)]
                 metrics = cast(FitsValidation, task).cross_validated(subjects)
             if "score" in metrics:
                 scores.append(metrics.pop("score"))

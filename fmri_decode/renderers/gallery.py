@@ -61,7 +61,7 @@ class GalleryRenderer(StillRenderer):
         self._n_pieces = collage if context.provenance.kind == "trials" else 1
         self._known: list[_Known] = []
         self._frames_of: dict[str, Callable[[], list[Image.Image]]] = {}
-        self._own_gallery = {"gallery": context.gallery.name} if context.gallery and has_own_gallery(context) else {}
+        self._own_gallery = context.gallery.name if context.gallery and has_own_gallery(context) else None
         if context.gallery and not h5py.is_hdf5(context.gallery):
             self._scores = self._of_files(context.gallery)
         elif store := _open_store(context):
@@ -82,7 +82,9 @@ class GalleryRenderer(StillRenderer):
         nearest = [[self._known[index] for index in row] for row in scores.topk(n_pieces).indices.tolist()]
         for shot, (first, *others) in zip(shots, nearest, strict=True):
             shot.notes |= {"retrieved": first.name} | ({"joined_with": [one.name for one in others]} if others else {})
-            shot.notes |= self._own_gallery
+            if self._own_gallery:  # the confidence holds only for the pictures that it was calibrated on
+                shot.notes["gallery"] = self._own_gallery
+                shot.picture_confidences.pop("retrieved", None)
             self._frames_of[first.name] = first.frames
         pieces = [[one.picture() for one in row] for row in nearest]
         if not guide or n_pieces == 1:

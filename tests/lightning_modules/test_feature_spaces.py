@@ -118,6 +118,7 @@ def test_a_gallery_of_the_users_is_retrieved_from_and_named(study, tmp_path):
     out = predict(study.folder / "run", study.store, tmp_path / "out", "--gallery", tmp_path / "mine")
     lines = lab.read_lines(out)
     assert np.mean([line["retrieved"] == f"{line['stimulus']}.png" for line in lines]) > 0.8
+    assert not any("picture_supported" in line for line in lines)
     scored(out, study.store)
     assert "retrieved from mine" in (out / "report.html").read_text()
     (tmp_path / "words.txt").write_text("a cat\na dog\n")
@@ -166,6 +167,36 @@ def test_sharing_a_grid_alone_lets_no_new_person_in(recipe, study, tmp_path):
     assert "has a subject 'd'" in refused(*predict_command(tmp_path / "run", store, tmp_path / "out"))
     with pytest.raises(UserError, match="adapt"):
         Decoder.load(tmp_path / "run").decode(np.load(tmp_path / "d.npy"), new_subject=True)
+
+
+@pytest.mark.parametrize("captions", [CAPTIONS, ["face", "house", "cat", "chair"] * 30], ids=["open", "recurring"])
+def test_the_others_maps_give_no_held_out_stimulus_away(recipe, tmp_path, captions):
+    """All respond alike to each picture, but with nothing to do with it. Each has an order and names of their own."""
+    rng = np.random.default_rng(0)
+    common = rng.normal(size=(len(CAPTIONS), exhibition.N_VOXELS))
+    exhibition.prepare(tmp_path, {subject: common + 0.3 * rng.normal(size=common.shape) for subject in "abc"})
+    rows = [
+        row | {"stimulus": row["subject"] + row["stimulus"], "caption": captions[int(row["row"])]}
+        for row in rng.permutation(lab.read_table(tmp_path / "trials.tsv"))
+    ]
+    cli("prepare", "trials", lab.write_table(tmp_path / "own.tsv", rows), "--out", store := tmp_path / "own.h5")
+    status, _, said = call(fit_command(recipe, store, tmp_path / "run"))
+    assert not status
+    assert said.count("no output will be supported") == 3
+    assert "no training data" not in said
+
+
+def test_near_twins_in_training_do_not_pass_for_decoding(recipe, tmp_path):
+    """The second half of training shows the first half's pictures a little brighter, and evokes the same responses."""
+    rng, half = np.random.default_rng(0), N_TRAINING // 2
+    betas = rng.normal(size=(len(CAPTIONS), exhibition.N_VOXELS))
+    betas[half:N_TRAINING] = betas[:half] + 0.3 * rng.normal(size=betas[:half].shape)
+    exhibition.prepare(tmp_path, {"a": betas})
+    for number, picture in enumerate(exhibition.pictures()[:half], half):
+        picture.point(lambda value: value + 1).save(tmp_path / f"pictures/{number}.png")
+    rows = [row | {"caption": ""} for row in lab.read_table(tmp_path / "trials.tsv")]
+    cli("prepare", "trials", lab.write_table(tmp_path / "twins.tsv", rows), "--out", store := tmp_path / "twins.h5")
+    assert "NOT clearly above chance" in call(fit_command(recipe, store, tmp_path / "run"))[2]
 
 
 def test_run_decodes_a_person_with_no_training_data(recipe, study, tmp_path):

@@ -19,6 +19,6 @@ def _parser() -> Parser:
     parser.add_argument("folder", type=Path, metavar="DIR", help="what `predict` wrote")
     parser.add_argument("--ckpt_path", type=Path, required=True, help="the checkpoint that it was given")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--gallery", type=Path, help="the store to retrieve training pictures from")
+    parser.add_argument("--gallery", type=Path, help="pictures to retrieve: a store, folder or list")
     parser.add_argument("--overwrite", action="store_true", help="replace the predictions in --out")
     return parser

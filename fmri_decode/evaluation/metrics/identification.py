@@ -73,8 +73,10 @@ class IdentificationMetrics(Metric):
                 definitions[f"{prefix}top{k}_accuracy"] = Rate(top, baseline="chance", title=f"Top-{k} accuracy{of}")
         written = f"rank accuracy of the written captions, embedded again, {how}"
         definitions["caption_rank_accuracy"] = Rate(written, baseline="chance", title="Rank accuracy of the captions")
-        pictures = f"rank accuracy of the true picture, where the main score is of captions, {how}"
-        definitions["picture_rank_accuracy"] = Rate(pictures, baseline="chance", title="Rank accuracy of the pictures")
+        pictures = (
+            f"rank accuracy of the true picture by the decoded embedding, where the main score is of captions, {how}"
+        )
+        definitions["picture_rank_accuracy"] = Rate(pictures, baseline="chance", title="Rank accuracy among pictures")
         definitions[f"{RETRIEVED}rank_accuracy"] = Rate(
             f"rank accuracy of the retrieved pictures, embedded again, {how}",
             baseline="chance",

@@ -15,7 +15,7 @@ MEANINGS = {
     "stimulus_accuracy": "It is the share of the scans during a stimulus that were given its true caption.",
     "caption_accuracy": "It is the share of all scans or trials with their true caption, and counts any blanks.",
     "rank_accuracy": "It is the share of the test's other captions, or pictures, that the true one beats.",
-    "picture_rank_accuracy": "It is the share of the test's other pictures that the true one beats.",
+    "picture_rank_accuracy": "It ranks the test's pictures by the decoded features, whatever is shown.",
     "retrieved_rank_accuracy": "It ranks the test's pictures by the retrieved one, and so judges what is shown.",
     "brain_retrieval": "It is how often the true stimulus is the nearest of those that it is compared with.",
     "stretch_rank_accuracy": "It is the share of the other stretches of the test that the true one beats.",

@@ -107,19 +107,17 @@ def _calibrate_words(
 ) -> Calibration | None:
     """Find how often held-out shots' likeliest words were in their captions. ``channels`` have not seen their fold.
 
-    A shot's own stimulus is hidden from it, with the rest of its fold. So is the stimulus most like it: training often
-    has near twins, such as two takes of one scene, where a test need not.
+    A shot's own stimulus is hidden from it, with the rest of its fold.
     """
     step = math.ceil(len(true) / MAX_CALIBRATION_SHOTS)
-    distances, stimuli = torch.cdist(true, corpus.features).topk(min(2, len(corpus.features)), largest=False)
-    is_known = distances[:, 0] < 1e-2
+    distances, stimuli = torch.cdist(true, corpus.features).min(dim=1)
+    is_known = distances < 1e-2
     outcomes = []
     for fold, channel in channels.items():
         in_fold = is_known & (folds == fold)
         shots = in_fold.nonzero()[::step, 0]
         scores = channel.log_likelihoods(decoded[shots], corpus.features) / channel.temperature
-        scores[:, stimuli[in_fold, 0]] = -1e30
-        weights = scores.scatter(1, stimuli[shots], -1e30).softmax(dim=1)
-        outcomes.append(corpus.word_support.outcomes(weights, stimuli[shots, 0], WORDS_PER_SHOT))
+        scores[:, stimuli[in_fold]] = -1e30
+        outcomes.append(corpus.word_support.outcomes(scores.softmax(dim=1), stimuli[shots], WORDS_PER_SHOT))
     probabilities, is_right = torch.cat(outcomes).T
     return Calibration.fit(probabilities, is_right) if len(probabilities) else None

@@ -4,8 +4,7 @@ The same voxels need not be the same places in the brain, so this only offers a 
 for cross-validation to show. Where it does, the mean of all the maps also decodes a person with no training data.
 """
 
-from collections import Counter
-from dataclasses import replace
+from collections import Counter, defaultdict
 from functools import partial
 from statistics import median_low
 
@@ -22,24 +21,6 @@ from fmri_decode.models.linear.voxel_ridge import DualRidge, PrimalRidge, Shifte
 PENALTY = 1
 
 
-class CommonFolds:
-    """This gives a shot the fold that its moment had for the first subject who saw it.
-
-    Otherwise another subject's map would have been fitted on the very stimulus that it is to predict.
-    """
-
-    def __init__(self) -> None:
-        self._fold_of: dict[int, int] = {}
-
-    def __call__(self, examples: Examples) -> Examples:
-        """Give the ``examples`` with these folds."""
-        moments = examples.moments[examples.lengths.cumsum(dim=0) - examples.lengths].tolist()
-        own_folds = examples.folds().tolist()
-        folds = torch.tensor([self._fold_of.setdefault(*pair) for pair in zip(moments, own_folds, strict=True)])
-        # A few stimuli may all have fallen into one fold, which would leave nothing to fit on.
-        return replace(examples, given_folds=folds) if len(folds.unique()) > 1 else examples
-
-
 class CommonVoxels:
     """This sums the subjects' plain ridge maps: those of all their examples, and those without each fold.
 
@@ -51,18 +32,20 @@ class CommonVoxels:
         self._sums: dict[int | None, LinearMap] = {}
         self._counts: Counter[int | None] = Counter()
         self._shifts: list[float] = []
+        self._fold_of: dict[int, int] = {}
 
     def add(self, examples: Examples, shift: float, device: torch.device) -> Tensor:
         """Add a subject, whose scans are read at this ``shift``. Returns their own maps' held-out regressands."""
         scans, (n_rows, n_voxels) = ShiftedScans(examples.scans, examples.sample_lengths, shift), examples.scans.shape
-        regressands, folds = examples.per_row(examples.regressands), examples.per_row(examples.folds())
+        regressands, folds = examples.per_row(examples.regressands), self._folds(examples)
         if n_rows > n_voxels:
             solve = partial(PrimalRidge(scans, regressands, device).solve, gains=torch.ones(n_voxels))
         else:
             solve = partial(DualRidge(scans, regressands, torch.ones(n_voxels), device).solve)
         held_out = torch.zeros_like(regressands)
         for fold in steps([*folds.unique().tolist(), None], "map for other subjects"):
-            is_known = folds >= 0 if fold is None else folds != fold
+            if not (is_known := folds >= 0 if fold is None else folds != fold).any():
+                continue
             weight, bias = solve(is_known, penalty=PENALTY * n_voxels)
             # About one mean for all folds, as in `CrossValidation.held_out`.
             own = LinearMap(weight, bias - regressands[is_known].mean(dim=0) + regressands.mean(dim=0))
@@ -83,11 +66,23 @@ class CommonVoxels:
 
         ``own`` is what `add` returned for them at this ``shift``. All three are (n_rows, n_regressands).
         """
-        folds, sums = examples.per_row(examples.folds()), torch.zeros_like(own)
-        for fold in folds.unique().tolist():
+        folds, sums = self._folds(examples), torch.zeros_like(own)
+        for fold in filter(self._sums.__contains__, folds.unique().tolist()):
             _apply(self._sums[fold], ShiftedScans(examples.scans, examples.sample_lengths, shift), folds == fold, sums)
         counts = torch.tensor([self._counts[fold] for fold in folds.tolist()])[:, None]
-        return sums / counts, (sums - own) / (counts - 1).clamp(min=1) * (counts > 1)
+        return sums / counts.clamp(min=1), (sums - own) / (counts - 1).clamp(min=1) * (counts > 1)
+
+    def _folds(self, examples: Examples) -> Tensor:
+        """Give (n_rows,) folds in which a stimulus has the fold that it had for the first subject who saw it.
+
+        Otherwise another subject's map would have been fitted on the very stimulus that it is to predict. One that
+        recurs in several of the subject's folds keeps those, since a test will show it again too.
+        """
+        shots, folds_of = list(zip(examples.stimuli.tolist(), examples.folds().tolist(), strict=True)), defaultdict(set)
+        for stimulus, fold in shots:
+            folds_of[stimulus].add(fold)
+        folds = [self._fold_of.setdefault(s, fold) if len(folds_of[s]) == 1 else fold for s, fold in shots]
+        return examples.per_row(torch.tensor(folds))
 
 
 def _apply(linear_map: LinearMap, scans: ShiftedScans, is_chosen: Tensor, out: Tensor) -> None:

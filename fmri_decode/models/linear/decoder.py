@@ -119,6 +119,11 @@ class LinearDecoder:
                 for subject, drawing in drawings.items()
             ]
             targets[name] = torch.stack(drawn).mean(dim=0)
+        first = self.model_of(min(viewers))
+        if reliability := first.readout.pictures.get("drawn"):
+            # Each viewer's drawing is shrunk as for one alone, so their mean is credited with no more than that.
+            departures = targets[name := self.content.drawn[0]] - first.drawings[name].mean
+            shots.picture_confidences["drawn"] = reliability.confidences(departures, repeats) * is_inlier
         return shots, targets
 
     def captions(self, subjects: Sequence[str], shots: ShotReadings) -> list[Caption]:

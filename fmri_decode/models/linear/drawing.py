@@ -31,25 +31,34 @@ class Drawing:
     bias: Tensor | None = None
 
     @classmethod
-    def fit(cls, true: Tensor, blended: Tensor | None, ridge: Tensor, scans: Tensor | None, folds: Tensor) -> "Drawing":
+    def fit(
+        cls, true: Tensor, blended: Tensor | None, ridge: Tensor, scans: Tensor | None, folds: Tensor
+    ) -> tuple["Drawing", Tensor]:
         """Fit it to shots' (n, n_values) ``true`` pictures, and to their held-out ``ridge`` and any ``blended`` ones.
 
         Pixels are read from voxels only if the shots' (n, n_voxels) mean ``scans`` are given, and are not too wide.
+        Also returns the held-out drawings, less the mean picture.
         """
-        mean = true.mean(dim=0)
-        estimates = [torch.zeros_like(true) if blended is None else blended - mean, ridge - mean]
-        if scans is None or scans.shape[1] * true.shape[1] > MAX_WEIGHTS:
-            keep, regressed = non_negative_weights(estimates, true - mean)
-            return cls(mean, keep, regressed)
-        by_voxels = torch.zeros_like(true)
+        mean, by_voxels = true.mean(dim=0), torch.zeros_like(true)
+        if scans is not None and scans.shape[1] * true.shape[1] <= MAX_WEIGHTS:
+            for fold in folds.unique():
+                known = folds != fold
+                centred = scans[~known] - scans[known].mean(dim=0)
+                by_voxels[~known] = linear(centred, _votes(scans[known], true[known]))
+        estimates = [torch.zeros_like(true) if blended is None else blended - mean, ridge - mean, by_voxels]
+        keep, regressed, share = non_negative_weights(estimates, true - mean)
+        drawing = cls(mean, keep, regressed)
+        if share and scans is not None:
+            drawing.weight = share * _votes(scans, true)
+            drawing.bias = -drawing.weight @ scans.mean(dim=0)
+        # Weights that had met a fold would keep whatever happened to fit it.
+        held_out = torch.zeros_like(true)
         for fold in folds.unique():
             known = folds != fold
-            by_voxels[~known] = linear(scans[~known] - scans[known].mean(dim=0), _votes(scans[known], true[known]))
-        keep, regressed, share = non_negative_weights([*estimates, by_voxels], true - mean)
-        if not share:
-            return cls(mean, keep, regressed)
-        weight = share * _votes(scans, true)
-        return cls(mean, keep, regressed, weight, -weight @ scans.mean(dim=0))
+            weights = non_negative_weights([estimate[known] for estimate in estimates], true[known] - mean)
+            for weight, estimate in zip(weights, estimates, strict=True):
+                held_out[~known] += weight * estimate[~known]
+        return drawing, held_out
 
     def __call__(self, scans: Tensor, blended: Tensor, ridge: Tensor) -> Tensor:
         """Draw (n, n_values) pictures from the shots' (n, n_voxels) mean ``scans`` and the other two estimates."""

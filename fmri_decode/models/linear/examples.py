@@ -1,10 +1,13 @@
 """Hold one subject's labelled scans, the signals that are decoded from scans, and the shots read from those."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
+
+from fmri_decode.models.gram import BLOCK
 
 N_FOLDS = 6
 
@@ -22,7 +25,8 @@ class Examples:
         names: For each sample, a rising number that its other showings share.
         moments: (n_rows,) hashes that are equal wherever any subject saw the same thing at the same time of a run.
         places: (n_rows,) hashes of the run's name and the time in it, which need no labels.
-        given_folds: (n_shots,), to be used in place of the subject's own `folds`.
+        stimuli: (n_shots,) hashes that are equal wherever any subject saw the same thing, under whatever name.
+        given_folds: (n_shots,), to be used in place of the contiguous `folds`.
     """
 
     scans: Tensor
@@ -35,6 +39,7 @@ class Examples:
     names: list[int]
     moments: Tensor
     places: Tensor
+    stimuli: Tensor = field(default_factory=lambda: torch.zeros(0))
     given_folds: Tensor | None = None
 
     @property
@@ -65,6 +70,25 @@ class Examples:
     def without_scans(self) -> "Examples":
         """Give the labels alone, which take little memory."""
         return replace(self, scans=torch.zeros(0))
+
+    def with_twins_together(self) -> "Examples":
+        """Put two shots into one fold if each has the other's nearest features.
+
+        Training often has near twins, such as two takes of one scene, where a test need not. Across folds, each would
+        give the other away.
+        """
+        folds, directions = self.folds().clone(), normalize(self.features)
+        shots = torch.arange(len(folds))
+        nearest = torch.cat(
+            [
+                (directions[block] @ directions.T).scatter_(1, block[:, None], -2).argmax(dim=1)
+                for block in shots.split(BLOCK)
+            ]
+        )
+        is_later_twin = (nearest[nearest] == shots) & (nearest < shots) & directions.any(dim=1)
+        folds[is_later_twin] = folds[nearest[is_later_twin]]
+        # A few stimuli must still leave folds to fit on.
+        return replace(self, given_folds=folds) if len(folds.unique()) > 2 else self
 
     def folds(self) -> Tensor:
         """Assign each shot a fold for cross-validation, as (n_shots,) numbers.

@@ -13,21 +13,23 @@ from fmri_decode.batch import SubjectSize, shot_means
 from fmri_decode.io.progress import stage, steps
 from fmri_decode.models.gram import CPU
 from fmri_decode.models.linear.bayesian import BLENDS, MAX_TUNING_SHOTS, tuning_shots
-from fmri_decode.models.linear.calibration import is_above_zero
-from fmri_decode.models.linear.common_voxels import CommonFolds, CommonVoxels
+from fmri_decode.models.linear.calibration import Reliability, is_above_zero, rank_accuracies
+from fmri_decode.models.linear.common_voxels import CommonVoxels
 from fmri_decode.models.linear.content import Content, TrainingText
 from fmri_decode.models.linear.cross_validation import values_for_folds
 from fmri_decode.models.linear.decoder import LinearDecoder, Pool
 from fmri_decode.models.linear.drawing import Drawing
 from fmri_decode.models.linear.examples import N_FOLDS, Examples, Signals
 from fmri_decode.models.linear.outliers import MAX_ROWS, OutlierDetector
-from fmri_decode.models.linear.readout import Readout
+from fmri_decode.models.linear.readout import Readout, recordings
 from fmri_decode.models.linear.regression import LinearMap, non_negative_weights
 from fmri_decode.models.linear.shared_space import PrincipalComponents, SharedSpace
 from fmri_decode.models.linear.subject import Projection, SubjectModel
 
 # Routes that beat chance share this much evenly. Least squares on few shots stakes too much on one of them.
 EVEN_SHARE = 1 / 3
+# The blend and its axes are chosen on all the held-out pictures, so under shuffled scans these rank a little over 0.5.
+CHANCE_RANK_OF_DRAWINGS = 0.55
 
 
 @dataclass
@@ -87,10 +89,9 @@ def fit_decoder(
 ) -> LinearDecoder:
     """Fit all the ``subjects``, whose examples ``load`` reads, and complete the ``content``."""
     common = CommonVoxels() if settings.has_common_voxels else None
-    with_folds = CommonFolds() if common and content.is_open_ended else lambda examples: examples
     # One subject's runs get a shared space too, for later viewers to join.
     is_shared = len(subjects) > 1 or settings.is_continuous
-    regressed = {s: _regress(with_folds(load(s)), settings, is_shared, common) for s in steps(subjects, "subject")}
+    regressed = {s: _regress(load(s), settings, is_shared, common) for s in steps(subjects, "subject")}
     with stage("weighing the feature spaces"):
         content.features.weigh([(r.labels, r.held_out[:, r.labels.codes.shape[1] :]) for r in regressed.values()])
     if text:
@@ -102,7 +103,7 @@ def fit_decoder(
 
     fitted, excerpts = {}, []
     for subject in steps(subjects, "readout of subject"):
-        examples = with_folds(load(subject))
+        examples = load(subject)
         fitted[subject] = _fit_subject(decoder, examples, regressed.pop(subject), len(subjects) > 1, common, settings)
         if common and regressed:
             excerpts.append(examples.scans[:: math.ceil(len(examples.scans) * len(subjects) / MAX_ROWS)].clone())
@@ -223,7 +224,8 @@ def _newcomer(
     """Fit the model of a person with no training data, or give None unless the others' maps decoded most subjects.
 
     Its confidence is that of the median subject under those maps. Its outlier detector has ``excerpts`` of all
-    subjects' scans but the ``last`` one's, who stands in for the new person.
+    subjects' scans but the ``last`` one's, who stands in for the new person. It is strict, since scans on the wrong
+    voxels are still smooth, and would pass a test against scrambled ones.
     """
 
     def agreement(subject: _Fitted) -> float:
@@ -237,11 +239,13 @@ def _newcomer(
     content, width = decoder.content, last.codes.shape[1]
     held_out = Signals.of(median.by_others, width, _no_responses(len(median.by_others), decoder.shared))
     readout, codes = Readout.fit(content, median.labels, held_out, settings.is_continuous)
+    drawings = _drawings(content, median.labels, held_out, readout, codes)
     if not readout.best.beats_chance:
         return None
-    drawings = _drawings(content, median.labels, held_out, readout, codes)
     probes = last.scans.split(last.sample_lengths)
-    outliers = OutlierDetector.fit(torch.cat(list(excerpts)), probes, is_run=content.durations is not None)
+    outliers = OutlierDetector.fit(
+        torch.cat(list(excerpts)), probes, is_run=content.durations is not None, is_strict=True
+    )
     return SubjectModel(Projection(common.mean_map(), width), outliers, readout, drawings)
 
 
@@ -263,7 +267,10 @@ def _retrieving_is_better(decoder: LinearDecoder) -> bool:
 def _drawings(
     content: Content, examples: Examples, held_out: Signals, readout: Readout, codes: Tensor
 ) -> dict[str, Drawing]:
-    """Fit the `Drawing` of each of the content's drawn targets, on the `tuning_shots`, which have these ``codes``."""
+    """Fit the `Drawing` of each of the content's drawn targets, on the `tuning_shots`, which have these ``codes``.
+
+    The ``readout`` gains the reliability of the first.
+    """
     drawings, sizes = {}, examples.sample_lengths
     # An even blend is ridge again through fewer axes. Those have met the held-out pictures, and would flatter it.
     is_even = readout.bayesian.blend == BLENDS[-1]
@@ -275,13 +282,19 @@ def _drawings(
         features = shot_means(readout.embeddings(content, held_out, sizes), examples.lengths)[shots]
         # Only trials have no lag to correct, and so can be read voxel by voxel.
         by_voxels = len(examples.scans) and not content.durations and len(examples.lengths) <= MAX_TUNING_SHOTS
-        drawings[name] = Drawing.fit(
-            true=content.features.spaces[name].basis.values_of(true[shots]),
+        pictures, folds = content.features.spaces[name].basis.values_of(true[shots]), examples.folds()[shots]
+        drawings[name], drawn = Drawing.fit(
+            true=pictures,
             blended=None if is_even else content.space.decode(codes[has_picture])[name],
             ridge=content.features.regressed(features, name),
             scans=shot_means(examples.scans, examples.lengths)[shots] if by_voxels else None,
-            folds=examples.folds()[shots],
+            folds=folds,
         )
+        if name == content.drawn[0]:
+            ranks = rank_accuracies(drawn, pictures - drawings[name].mean, folds)
+            readout.pictures["drawn"] = Reliability.fit(
+                drawn, recordings(content, examples)[shots], ranks, ranks, CHANCE_RANK_OF_DRAWINGS
+            )
     return drawings
 
 

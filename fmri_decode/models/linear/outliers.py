@@ -90,11 +90,11 @@ class OutlierDetector:
         return cls.fit(examples.scans[:n_known], probes, is_run)
 
     @classmethod
-    def fit(cls, known: Tensor, probes: Sequence[Tensor], is_run: bool) -> "OutlierDetector":
+    def fit(cls, known: Tensor, probes: Sequence[Tensor], is_run: bool, is_strict: bool = False) -> "OutlierDetector":
         """Take the axes from the (n, n_voxels) ``known`` scans, and all else from other samples, the ``probes``.
 
         The threshold lies between the lowest 2% of those scans and the highest 1% with their voxels scrambled. Where
-        those two overlap, the data has too little structure, and the threshold fails just that 2%.
+        those two overlap, as in data with little structure, or if it ``is_strict``, it fails just that 2%.
         """
         known, step = known[:: math.ceil(len(known) / MAX_ROWS)], math.ceil(sum(map(len, probes)) / MAX_ROWS)
         rows = torch.stack(list(itertools.chain(*probes))[::step])
@@ -109,7 +109,8 @@ class OutlierDetector:
         nulls = torch.cat([shares_along(by_voxel[order].T) for order in orders])
         real = shares_along(axes)
         lowest_real = float(real.quantile(0.02, interpolation="lower"))
-        threshold = min(lowest_real, math.sqrt(lowest_real * float(nulls.quantile(0.99))))
+        halfway = math.sqrt(lowest_real * float(nulls.quantile(0.99)))
+        threshold = lowest_real if is_strict else min(lowest_real, halfway)
         return cls(axes, threshold, Spectrum.fit(known, probes) if is_run else None, ignores_global_signal=True)
 
     def inliers(self, scans: Tensor, lengths: Tensor) -> Tensor:

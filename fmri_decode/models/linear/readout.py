@@ -40,7 +40,8 @@ class Readout:
         calibration: Gives the confidence on recurring content.
         taps: The Wiener filter of the embeddings, scaled so that they come out as long as true ones.
         offset: The mean held-out embedding. Left in, it would favour the longest training shots under any scans.
-        pictures: The reliability of "drawn" and of "retrieved" pictures, where the content has any.
+        pictures: The reliability of "drawn" and of "retrieved" pictures, where the content has any. The first is
+            set with a subject's `Drawing`.
         detector: Finds the cuts, where it did better than the semi-Markov model.
         boundary_f1: That of the held-out training scans. It is only reported.
     """
@@ -71,7 +72,7 @@ class Readout:
         readout = cls(bayesian, overlap=overlap)
         unfiltered, embeddings = readout._fit_filter(content, training, held_out, is_continuous)
         is_strong = readout._fit_reliability(content, training, held_out, unfiltered, embeddings)
-        readout._fit_pictures(content, training, blended, embeddings)
+        readout._fit_retrieval(content, training, embeddings)
         if content.durations:
             readout._fit_cuts(content, training, held_out, codes, is_strong)
         if content.is_open_ended:
@@ -116,7 +117,11 @@ class Readout:
             is_typical = ~is_supported & ~is_blank
             nearest = self.captioner.nearest(content, content.features.joined(embeddings, "text"))
             choices = torch.where(is_blank, reading.choice, nearest.masked_fill(is_typical, content.index.typical))
-        pictures = _picture_vectors(content, reading.codes, embeddings)
+        pictures = {}
+        if retrieval := self.pictures.get("retrieved"):
+            pictures["retrieved"] = (
+                retrieval.confidences(content.features.joined(embeddings, "image"), repeats) * is_inlier
+            )
         return ShotReadings(
             codes=reading.codes,
             features=embeddings[:, : signals.features.shape[1]],
@@ -125,10 +130,7 @@ class Readout:
             is_supported=is_supported,
             is_typical=is_typical,
             posteriors=reading.posterior,
-            picture_confidences={
-                origin: reliability.confidences(pictures[origin], repeats) * is_inlier
-                for origin, reliability in self.pictures.items()
-            },
+            picture_confidences=pictures,
         )
 
     def codes(self, signals: Signals) -> Tensor:
@@ -172,23 +174,20 @@ class Readout:
         chance = 0.5 if content.is_open_ended else CHANCE_RANK_OF_CLASSES
         # The taps are fitted to these very labels, so the test against chance must do without them.
         self.reliability = Reliability.fit(
-            embeddings[is_ranked], _recordings(content, training)[is_ranked], ranks, unfiltered_ranks, chance
+            embeddings[is_ranked], recordings(content, training)[is_ranked], ranks, unfiltered_ranks, chance
         )
         return bool(ranks.nanmean() >= MIN_RANK_TO_RECOGNISE)
 
-    def _fit_pictures(self, content: Content, training: Examples, codes: Tensor, embeddings: Tensor) -> None:
-        """Rank the held-out shots' drawn and retrieved pictures, each in the space that it is made from."""
+    def _fit_retrieval(self, content: Content, training: Examples, embeddings: Tensor) -> None:
+        """Rank the pictures that would be retrieved for the held-out shots, if the content has any."""
         if not content.features.of("image"):
             return
         shots = tuning_shots(training)
-        shots, codes = shots[training.is_shown[shots]], codes[training.is_shown[shots]]
-        folds, recordings = training.folds()[shots], _recordings(content, training)[shots]
-        decoded = _picture_vectors(content, codes, embeddings[shots])
-        true = _picture_vectors(content, None, training.features[shots])
-        for origin, vectors in decoded.items():
-            ranking = retrieval_ranks if origin == "retrieved" else rank_accuracies
-            ranks = ranking(vectors, true[origin], folds).where(true[origin].any(dim=1), torch.nan)
-            self.pictures[origin] = Reliability.fit(vectors, recordings, ranks, ranks)
+        true, decoded = (content.features.joined(rows[shots], "image") for rows in (training.features, embeddings))
+        if (has_picture := true.any(dim=1)).any():
+            shots, true, decoded = shots[has_picture], true[has_picture], decoded[has_picture]
+            ranks = retrieval_ranks(decoded, true, training.folds()[shots])
+            self.pictures["retrieved"] = Reliability.fit(decoded, recordings(content, training)[shots], ranks, ranks)
 
     def _fit_cuts(
         self, content: Content, training: Examples, held_out: Signals, codes: Tensor, is_strong: bool
@@ -227,22 +226,7 @@ class Readout:
             yield torch.stack([reading.expected_agreement, shot_means(agreement, lengths)], dim=1)
 
 
-def _picture_vectors(content: Content, codes: Tensor | None, features: Tensor) -> dict[str, Tensor]:
-    """Give shots' "drawn" and "retrieved" pictures in the spaces that they are made from, if the content has any.
-
-    A picture is drawn from its ``codes``. With None, the ``features`` are the true ones, and stand for both kinds.
-    """
-    spaces = content.features
-    vectors = {"retrieved": spaces.joined(features, "image")} if spaces.of("image") else {}
-    for name in content.drawn[:1]:
-        basis = spaces.spaces[name].basis
-        vectors["drawn"] = (
-            spaces.parts(features)[name] if codes is None else basis.scores_of(content.space.decode(codes)[name])
-        )
-    return vectors
-
-
-def _recordings(content: Content, examples: Examples) -> Tensor:
+def recordings(content: Content, examples: Examples) -> Tensor:
     """Count the recordings that each shot's signal is the mean of, as (n_shots,)."""
     repeats = torch.tensor(examples.repeats).repeat_interleave(torch.tensor(examples.samples))
     return repeats if content.durations else repeats * examples.lengths
