@@ -65,6 +65,10 @@ class Visit:
         self.browser.open(self.study.page)
         self.expect("welcome")
 
+    def reload(self):
+        self.browser.driver.refresh()
+        self.expect("welcome")
+
     def open_tab(self):
         self.browser.driver.switch_to.new_window("tab")
         self.open()
@@ -163,14 +167,14 @@ def short_study(tmp_path_factory):
 
 @pytest.fixture
 def visit(browser, short_study):
-    yield Visit(browser, short_study)
+    yield (visit := Visit(browser, short_study))
     driver = browser.driver
     first, *others = driver.window_handles
     for tab in others:
         driver.switch_to.window(tab)
         driver.close()
     driver.switch_to.window(first)
-    browser.open(short_study.page)
+    visit.open()
     browser.run("localStorage.clear()")
 
 
@@ -270,7 +274,7 @@ def test_an_interrupted_trial_is_skipped_and_not_shown_again(visit, browser):
     visit.open()  # during the cross, which costs nothing
     visit.click("Continue")
     visit.until_exposure()
-    browser.driver.refresh()
+    visit.reload()
     assert "Stopped after 2 of 4 rounds" in browser.find("#unsaved-participants").text
     visit.click("Continue")
     visit.finish("second")
@@ -279,12 +283,20 @@ def test_an_interrupted_trial_is_skipped_and_not_shown_again(visit, browser):
     assert (result["first_preferred"], result["n_trials"], result["n_interrupted"]) == (0.5, 2, 1)
 
 
+def test_every_load_of_the_page_finds_the_stored_answers(visit, browser):
+    visit.click("Start")
+    visit.answer()
+    for _ in range(20):
+        visit.reload()
+        assert "Stopped after 1 of 4 rounds" in browser.find("#unsaved-participants").text
+
+
 def test_reloading_does_not_dodge_a_catch_trial(visit, browser):
     visit.click("Start")
     for _ in range(3):
         visit.answer()
     assert "true" in visit.until_choice()
-    browser.driver.refresh()
+    visit.reload()
     visit.click("Continue")
     sides = visit.until_choice()
     assert len(set(visit.seen)) == 5
@@ -367,6 +379,7 @@ def test_a_missing_picture_costs_no_round(visit, browser):
     (folder := pictures.parent.with_name(f"{browser.name}-{browser.screen}")).mkdir()
     (folder / "index.html").write_bytes(visit.study.page.read_bytes())
     browser.open(folder / "index.html")
+    visit.expect("welcome")
     visit.click("Start")
     visit.check("missing-picture")
     (folder / "pictures").symlink_to(pictures)

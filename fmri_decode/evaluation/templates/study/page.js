@@ -179,13 +179,15 @@ document.addEventListener("visibilitychange", () => {
   if (document.hidden && !isShowing("choice")) stopWaiting(new Stop("paused"));
 });
 
-addEventListener("storage", () => {
-  if (session && isInOtherTab(session)) stopWaiting(new Stop("other-tab"));
-});
-
 // The browser asks before it closes a page that holds the only copy of someone's answers.
 addEventListener("beforeunload", event => {
   if ([...sessionsInMemory.values()].some(({isSaved}) => !isSaved)) event.preventDefault();
 });
 
-showWelcome();
+storageIsReady.then(() => {
+  // Even listening opens the storage.
+  addEventListener("storage", () => {
+    if (session && isInOtherTab(session)) stopWaiting(new Stop("other-tab"));
+  });
+  showWelcome();
+});

@@ -5,6 +5,12 @@
 // Pages opened from files may all share one storage, so the study is part of each key.
 const KEY_PREFIX = `fmri-decode/${study.study}/`;
 
+/**
+ * Nothing may touch the storage before this settles. Chromium gives a page that is opened from a file, and asks at once,
+ * an empty storage that forgets all that it is given. Any question that the browser has answered shows that it is ready.
+ */
+const storageIsReady = Promise.allSettled([navigator.locks?.query()]);
+
 /** The sessions of those who chose to go on without storage, by participant. They last as long as the page. */
 const sessionsInMemory = new Map();
 
