@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fmri_decode.importers.glm.hrf import CANONICAL, LIBRARY
-from fmri_decode.importers.glm.model import RunModel, TrialDesign, VoxelChoices
-from fmri_decode.importers.nuisance import Nuisance
+from fmri_decode.preprocessing.glm.hrf import CANONICAL, LIBRARY
+from fmri_decode.preprocessing.glm.model import RunModel, TrialDesign, VoxelChoices
+from fmri_decode.preprocessing.nuisance import Nuisance
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from event_related import Brain, closeness, least_squares_separate

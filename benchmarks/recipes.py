@@ -23,7 +23,7 @@ from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.cli import main as decode_cli
 from fmri_decode.datamodules.controls import with_shuffled_scans
 from fmri_decode.datamodules.store_data import StoreDataModule
-from fmri_decode.evaluation.evaluate import score_folder
+from fmri_decode.evaluation.results import score_folder
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.lightning_modules.starts import Restored
 from fmri_decode.store import Store

@@ -21,16 +21,16 @@ from common import race, report, seconds_of
 from nilearn.maskers import NiftiMasker
 from scipy import ndimage, stats
 
-from fmri_decode.importers.bold import clean_stretch
-from fmri_decode.importers.confounds import Confounds
-from fmri_decode.importers.glm.hrf import LIBRARY
-from fmri_decode.importers.glm.model import TrialDesign
-from fmri_decode.importers.masks import Mask
-from fmri_decode.importers.nuisance import HIGH_PASS_SECONDS, Nuisance, faulty_scans
-from fmri_decode.importers.timing import Timing
-from fmri_decode.importers.volumes import Series
+from fmri_decode.io.scans.masks import Mask
+from fmri_decode.io.scans.volumes import Series
 from fmri_decode.models.linear.examples import Examples
 from fmri_decode.models.linear.shared_space import PrincipalComponents, SharedSpace
+from fmri_decode.preprocessing.cleaning import clean_stretch
+from fmri_decode.preprocessing.confounds import Confounds
+from fmri_decode.preprocessing.glm.hrf import LIBRARY
+from fmri_decode.preprocessing.glm.model import TrialDesign
+from fmri_decode.preprocessing.nuisance import HIGH_PASS_SECONDS, Nuisance, faulty_scans
+from fmri_decode.preprocessing.timing import Timing
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from event_related import Brain, closeness, least_squares_separate

@@ -1,12 +1,20 @@
 """Decode what a person saw from fMRI."""
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fmri_decode.api import Decoder
+    from fmri_decode.workflows.evaluate import evaluate
+    from fmri_decode.workflows.fit import fit
+    from fmri_decode.workflows.predict import predict
+    from fmri_decode.workflows.run import run
+
+__all__ = ["Decoder", "evaluate", "fit", "predict", "run"]
 
 
 def __getattr__(name: str) -> Any:
-    """`Decoder` is imported when it is first asked for, so that the command line starts at once."""
-    if name != "Decoder":
+    """Each of these is imported when it is first asked for, so that the command line starts at once."""
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from fmri_decode.api import Decoder
-
-    return Decoder
+    return getattr(importlib.import_module(".api" if name == "Decoder" else f".workflows.{name}", __name__), name)

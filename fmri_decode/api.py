@@ -17,7 +17,6 @@ from fmri_decode.checkpoints import export_format
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.datamodules.provenance import NO_NEWCOMERS
 from fmri_decode.errors import UserError
-from fmri_decode.importers.importer import importer_named
 from fmri_decode.inference.candidates import as_candidates
 from fmri_decode.inference.decoding import scan_embeddings
 from fmri_decode.inference.identification import CandidateScorer, span_means
@@ -196,7 +195,7 @@ class Decoder:
         new_subject: bool,
     ) -> tuple[Iterator[Batch], float | None, int]:
         """Clean and normalise the scans as in training. Also gives the TR, and the number of scans that were given."""
-        if importer_named(self._known.importer).has_own_cleaning:
+        if registry.trait("importer", self._known.importer, "has_own_cleaning"):
             raise UserError(
                 f"`prepare {self._known.importer}` cleans scans in its own way. Use `predict` on its store."
             )

@@ -153,6 +153,11 @@ def lookup(kind: str, name: object) -> Any:
     return available[name].load()
 
 
+def trait(kind: str, name: object, attribute: str) -> bool:
+    """Say whether a plug-in's class sets this attribute. One that is not installed sets none."""
+    return name in entries(kind) and bool(getattr(lookup(kind, name), attribute))
+
+
 def summary(kind: str, name: str) -> str:
     """Give the first line of a plug-in's docstring or, if it has none, its import path."""
     description = lookup(kind, name).__doc__ or entries(kind)[name].value

@@ -15,7 +15,9 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
 
 
 def test_the_command_line_starts_without_torch():
-    code = "import sys, fmri_decode.cli, fmri_decode.importers.cc2017.packaged; sys.exit('torch' in sys.modules)"
+    code = (
+        "import sys, fmri_decode.cli, fmri_decode.importers.datasets.cc2017.packaged; sys.exit('torch' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -15,10 +15,10 @@ from scipy import stats
 from fmri_decode import Decoder, configs
 from fmri_decode.checkpoints import export_format
 from fmri_decode.evaluation import statistics
-from fmri_decode.evaluation.evaluate import evaluate
 from fmri_decode.evaluation.published import published_rows
 from fmri_decode.models.onednn import use_onednn
 from fmri_decode.store import Store
+from fmri_decode.workflows.evaluate import evaluate
 
 
 @pytest.fixture(scope="module")
@@ -179,5 +179,5 @@ def test_a_failed_command_does_not_block_its_retry(ridge, runs, tiny, tmp_path):
 def test_two_evaluations_at_once_take_turns(ridge, runs, tmp_path):
     out = predict(ridge, runs, tmp_path / "out", "--model.renderer", "none")
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda _: evaluate(out, Store(runs), ["shots"]), range(4)))
+        results = list(pool.map(lambda _: evaluate(out, Store(runs), ["shots"]).metrics, range(4)))
     assert results == [json.loads((out / "metrics.json").read_text())] * 4

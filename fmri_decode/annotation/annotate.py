@@ -56,7 +56,7 @@ def annotate(
             f"{store.path}: {len(ungrounded)} pictures, such as {ungrounded[0]!r}, have no caption for MimeVis to be "
             "grounded in. Add captions to the manifest, or run --method keyframe first."
         )
-    path = annotation_file(store.path, method)
+    path = annotation_file(store.origin, method)
     process = launch()
     if process.n_processes > 1 and (source or export or overwrite):
         raise UserError("--import, --export and --overwrite need a single process. Run the command without srun.")
@@ -94,7 +94,7 @@ def annotate(
 
 
 def _present(store: Store, method: str, wanted: dict[tuple[int, str], Stimulus]) -> dict[tuple[int, str], Annotation]:
-    return {key: annotation for key, annotation in read_annotations(store.path, method).items() if key in wanted}
+    return {key: annotation for key, annotation in read_annotations(store.origin, method).items() if key in wanted}
 
 
 def _compute(

@@ -6,11 +6,11 @@ from typing import Any
 
 import jinja2
 
+from fmri_decode import registry
 from fmri_decode.checkpoints import export_format
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.checkpoints.migrations import KEY, VERSION
 from fmri_decode.errors import UserError
-from fmri_decode.importers.importer import importer_named
 from fmri_decode.io.folders import require_empty, whole_folder
 from fmri_decode.io.text import escape_markdown
 from fmri_decode.predictions import read_predictions, read_scores
@@ -43,7 +43,7 @@ def export(ckpt_path: Path, out: Path, scores: Path | None) -> None:
         "provenance": asdict(replace(provenance, store=store_name, gallery=gallery, memory=memory)),
     }
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), trim_blocks=True, finalize=_as_text)
-    needs_store = importer_named(provenance.importer).has_own_cleaning
+    needs_store = registry.trait("importer", provenance.importer, "has_own_cleaning")
     card = pages.get_template("model_card.md.jinja").render(entry, results=results, needs_store=needs_store)
     with whole_folder(out) as folder:
         export_format.save(folder, {KEY: entry, "state_dict": checkpoint.weights})

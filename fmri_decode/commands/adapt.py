@@ -1,7 +1,7 @@
 """`decode-cli adapt` adds new subjects to a trained model, and leaves it as it was for the others."""
 
-from fmri_decode.commands.fit import FitCommand
-from fmri_decode.commands.training import adapting, lightning_cli
+from fmri_decode.workflows.fit import FitCommand
+from fmri_decode.workflows.training import adapting, lightning_cli
 
 HELP = f"""usage: {adapting.USAGE}
 

@@ -5,8 +5,8 @@ import itertools
 import shlex
 from pathlib import Path
 
-from fmri_decode.commands.common.metric_options import LIGHT_METRICS
 from fmri_decode.commands.common.parser import Parser
+from fmri_decode.configs.metrics import LIGHT_METRICS
 from fmri_decode.errors import UserError
 from fmri_decode.io.folders import require_empty
 

@@ -2,26 +2,26 @@
 
 from pathlib import Path
 
-from fmri_decode.commands.common.metric_options import EVALUATE_METRICS, METRICS_HELP, metric_specs
 from fmri_decode.commands.common.parser import Parser
 from fmri_decode.configs import parse_yaml
+from fmri_decode.configs.metrics import EVALUATE_METRICS, METRICS_HELP
 
 
 def main(arguments: list[str]) -> None:
     """Score predictions, and write DIR/metrics.json and DIR/report.html."""
     options = _parser().parse_args(arguments)
 
-    from fmri_decode.evaluation.evaluate import evaluate
     from fmri_decode.evaluation.report.terminal import describe
-    from fmri_decode.store import Store
+    from fmri_decode.workflows.evaluate import evaluate
 
     audit = None
     if options.audit is not None:
         audit = {"threshold": options.audit, "embedder": parse_yaml(options.audit_embedder, "--audit_embedder")}
-    folder, store = options.folder, Store(options.store, options.captions)
-    results = evaluate(folder, store, metric_specs(options.metrics), audit, options.rois)
-    print(describe(results))
-    print(f"\nWrote {folder / 'metrics.json'} and {folder / 'report.html'}")
+    results = evaluate(
+        options.folder, options.store, options.metrics, captions=options.captions, audit=audit, rois=options.rois
+    )
+    print(describe(results.metrics))
+    print(f"\nWrote {results.folder / 'metrics.json'} and {results.report}")
 
 
 def _parser() -> Parser:

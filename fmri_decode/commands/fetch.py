@@ -6,8 +6,8 @@ from typing import Any
 
 from fmri_decode import configs, registry
 from fmri_decode.annotation.default_models import DEFAULT_MODELS
-from fmri_decode.commands.common.metric_options import TEST_METRICS, metric_specs
 from fmri_decode.commands.common.parser import Parser
+from fmri_decode.configs.metrics import TEST_METRICS, metric_specs
 from fmri_decode.errors import UserError
 
 log = logging.getLogger(__name__)

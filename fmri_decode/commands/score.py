@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from fmri_decode.commands.common.metric_options import METRICS_HELP, SCORE_METRICS, metric_specs
 from fmri_decode.commands.common.parser import Parser
+from fmri_decode.configs.metrics import METRICS_HELP, SCORE_METRICS, metric_specs
 
 
 def main(arguments: list[str]) -> None:

@@ -8,14 +8,14 @@ from pathlib import Path
 from lightning.pytorch.cli import LightningArgumentParser
 
 from fmri_decode import registry
-from fmri_decode.commands.common.metric_options import METRICS_HELP, TEST_METRICS, metric_specs
-from fmri_decode.commands.training import lightning_cli
-from fmri_decode.commands.training.predictor import Predictor
-from fmri_decode.commands.training.trained_model import TrainedModelCommand
+from fmri_decode.configs.metrics import METRICS_HELP, TEST_METRICS, metric_specs
 from fmri_decode.distributed import collectives
 from fmri_decode.evaluation.report.terminal import describe
 from fmri_decode.evaluation.results import score_folder
 from fmri_decode.evaluation.scoring import complete_metrics
+from fmri_decode.workflows.training import lightning_cli
+from fmri_decode.workflows.training.predictor import Predictor
+from fmri_decode.workflows.training.trained_model import TrainedModelCommand
 
 
 class TestCommand(TrainedModelCommand):

@@ -2,8 +2,8 @@
 
 from lightning.pytorch.cli import LightningArgumentParser
 
-from fmri_decode.commands.training import lightning_cli
-from fmri_decode.commands.training.trained_model import TrainedModelCommand
+from fmri_decode.workflows.training import lightning_cli
+from fmri_decode.workflows.training.trained_model import TrainedModelCommand
 
 
 class ValidateCommand(TrainedModelCommand):

@@ -1,10 +1,12 @@
 """This module merges presets, config files and single options into one config. It imports no torch."""
 
+import copy
 import functools
 import itertools
+import os
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,8 @@ MAX_BYTES = 1 << 20
 SECTIONS = ("model", "data", "trainer")
 ROLES = {"method": 0, "data": 1, "variant": 1, "data_variant": 2}
 """A preset says what it is under the key `role`. It must not follow one with a higher number, which it would undo."""
+
+Configs = str | os.PathLike | Sequence[str | os.PathLike]
 
 
 class _Loader(yaml.SafeLoader):
@@ -90,6 +94,26 @@ class Arguments:
         settings = [{"data": data_settings}] if data_settings else []
         return functools.reduce(merge, [*self.methods, *settings, *self.overlays], {})
 
+    def with_options(self, options: Mapping[str, Any]) -> "Arguments":
+        """Add single options on top, as values under dotted names such as `trainer.max_steps`."""
+        layers, data_name = [], self.data_name
+        for name, value in options.items():
+            value = [value] if name == "data.subjects" and isinstance(value, str) else value
+            layers.append(_nested(name, os.fspath(value) if isinstance(value, os.PathLike) else copy.deepcopy(value)))
+            data_name = layers[-1].get("data", {}).pop("name", data_name)
+            _null_as_no_renderer(layers[-1].get("model"))
+        return replace(self, overlays=[*self.overlays, *layers], data_name=data_name)
+
+    def after(self, method: str) -> "Arguments":
+        """Put the preset of a ``method`` before all else."""
+        return replace(self, methods=[read_config(method), *self.methods])
+
+
+def arguments_of(config: Configs, options: Mapping[str, Any]) -> Arguments:
+    """Make the arguments that Python gives: presets or files in order, and then single ``options``."""
+    names = [config] if isinstance(config, str | os.PathLike) else config
+    return read_arguments([f"--config={os.fspath(name)}" for name in names]).with_options(options)
+
 
 def read_arguments(arguments: Sequence[str], verbatim: Collection[str] = ()) -> Arguments:
     """Read each ``--config``, ``--model.*``, ``--data.subjects`` and ``--data.name``, and the ``verbatim`` options.
@@ -150,7 +174,11 @@ def _single_option(option: str, text: str) -> dict[str, Any]:
         value = subject_names(text, option)
     elif option.startswith("--model"):
         value = parse_yaml(text, option)
-    for key in reversed(option.removeprefix("--").split(".")):
+    return _nested(option.removeprefix("--"), value)
+
+
+def _nested(name: str, value: Any) -> dict[str, Any]:
+    for key in reversed(name.split(".")):
         value = {key: value}
     return value
 

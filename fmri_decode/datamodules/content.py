@@ -13,7 +13,6 @@ from fmri_decode.datamodules.examples import (
     Describer,
     described,
     features_of_texts,
-    is_open_ended,
     recurring_captions,
     training_counts,
 )
@@ -58,7 +57,7 @@ def fit_content(
     if n_captions < 2 and (not describe.names or len(counts) < 2):
         raise UserError(f"{data.store.path} shows one thing throughout training. There must be two to tell apart.")
     captions = [[] if stimulus == BLANK else list(data.store.stimuli[stimulus].captions) for stimulus in stimuli]
-    open_ended = is_open_ended(data)
+    open_ended = not data.provenance.has_classes
     modalities = {name: data.training_targets(name).modality for name in describe.spaces}
     texts = read_further_text(Path(further_text).expanduser(), data.store) if further_text else []
     obstacle = _obstacle(write, open_ended, "text" in modalities.values(), [*itertools.chain(*captions), *texts])

@@ -16,7 +16,8 @@ from fmri_decode.models.linear.content import Content
 from fmri_decode.models.linear.examples import Examples
 from fmri_decode.models.linear.feature_spaces import FeatureSpaces
 from fmri_decode.models.linear.stimulus_space import StimulusSet
-from fmri_decode.store import BLANK, Split, content_key
+from fmri_decode.store import Split, content_key
+from fmri_decode.store.content import shown_captions
 
 MAX_STIMULI = 10_000
 MIN_SHOTS_OF_CLASS = 3
@@ -89,28 +90,10 @@ def features_of_texts(
     return torch.cat(features)
 
 
-def is_open_ended(data: StoreDataModule) -> bool:
-    """Say whether a new shot will mostly have a caption that training lacks, as in a film and unlike in a localiser.
-
-    Captions recur if most training shots share theirs with another shot of the subject, and most validation shots
-    theirs with a training shot. Blanks do not count, and nor do repeats of a run or of a trial.
-    """
-    counts, validation = Counter(_shown_captions(data, "train")), _shown_captions(data, "val")
-    known = {caption for _, caption in counts}
-    recurs_in_training = 2 * sum(count for count in counts.values() if count > 1) >= counts.total()
-    return not (recurs_in_training and 2 * sum(caption in known for _, caption in validation) >= len(validation))
-
-
 def recurring_captions(data: StoreDataModule) -> list[str]:
     """List the captions that some subject saw in at least `MIN_SHOTS_OF_CLASS` training shots, repeats aside."""
-    counts = Counter(_shown_captions(data, "train"))
+    counts = Counter(shown_captions(data.store, "train", data.kind))
     return sorted({text for (_, text), n in counts.items() if isinstance(text, str) and n >= MIN_SHOTS_OF_CLASS})
-
-
-def _shown_captions(data: StoreDataModule, split: Split) -> list[tuple[str, str | int]]:
-    """List the subject and the caption of each shot but blanks and repeats. Without a caption, it is the stimulus."""
-    samples = {(sample.subject, sample.name): sample for sample in data.labelled(split)}.values()
-    return [(s.subject, data.store.caption(shown) or shown) for s in samples for _, shown in s.shots if shown != BLANK]
 
 
 class _Showing(NamedTuple):

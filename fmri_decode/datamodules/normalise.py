@@ -1,4 +1,4 @@
-"""Z-score trials with the statistics of training trials or, in a new scan session, with that session's own."""
+"""Z-score trials with the statistics of training trials or, where a scan session's baseline differs, with its own."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,6 +14,8 @@ ALL_SESSIONS = ""
 MIN_TRAINING_TRIALS = 5
 # The mean of fewer stimuli than this is too much their response, and too little the session's baseline.
 MIN_STIMULI_TO_CENTRE = 10
+# A mean's shift is its squared z-score, over the voxels. Chance gives 1 / n, and half a standard deviation 0.25.
+SHIFT_BEYOND_CHANCE, MIN_OFFSET, LOSS_TOLERANCE = 4, 0.25, 2.5
 TRIALS_PER_READ = 32
 UNNAMED, NEW_SESSION = "(none)", "(new)"
 """The first is there if some training trials named no session. Otherwise trials that name none are in the second."""
@@ -43,15 +45,15 @@ def trial_statistics(store: Store) -> Statistics:
 
 
 def with_new_sessions(statistics: Statistics, store: Store, split: Split) -> Statistics:
-    """Add the scan sessions of a split that the ``statistics`` lack, each from its own trials and no labels."""
+    """Give each scan session of a split the baseline that its own trials show, without their labels."""
     extended = {subject: dict(sessions) for subject, sessions in statistics.items()}
     for subject in statistics.keys() & store.subjects.keys():
         by_session = defaultdict(list)
         for trial in store.recordings(split, "trials", subject):
             by_session[_key(statistics[subject], trial.session)].append(trial)
         for key, trials in by_session.items():
-            if key not in statistics[subject] and len({trial.name for trial in trials}) >= MIN_STIMULI_TO_CENTRE:
-                extended[subject][key] = _measure(store, trials)
+            if (n_stimuli := len({trial.name for trial in trials})) >= MIN_STIMULI_TO_CENTRE:
+                extended[subject][key] = _baseline(statistics[subject], key, _measure(store, trials), n_stimuli)
     return extended
 
 
@@ -77,10 +79,28 @@ def _check_enough_to_centre(n_stimuli: int, who: str) -> None:
 
 
 def with_own_session(sessions: dict[str, torch.Tensor], session: str, betas: torch.Tensor) -> dict[str, torch.Tensor]:
-    """Add a new ``session`` from its (n, n_voxels) ``betas`` of different stimuli, if they are enough."""
-    if is_known(sessions, session) or len(betas) < MIN_STIMULI_TO_CENTRE:
+    """Do as `with_new_sessions` for the (n, n_voxels) ``betas`` of different stimuli in one ``session``."""
+    if len(betas) < MIN_STIMULI_TO_CENTRE:
         return sessions
-    return sessions | {_key(sessions, session): _moments([betas.numpy()])}
+    key = _key(sessions, session)
+    return sessions | {key: _baseline(sessions, key, _moments([betas.numpy()]), len(betas))}
+
+
+def _baseline(sessions: dict[str, torch.Tensor], key: str, own: torch.Tensor, n_stimuli: int) -> torch.Tensor:
+    """Choose between training's statistics and the ``own`` of some trials, by why their mean differs.
+
+    Trials of one kind of stimulus move the mean, and lose as much variance as they move it by. An offset
+    moves the mean and leaves the variance.
+    """
+    trained = sessions.get(key, sessions[ALL_SESSIONS])
+    is_alive = (trained[1] > 0) & (own[1] > 0)
+    shift = float(((own[0] - trained[0]) * trained[1])[is_alive].square().mean())
+    loss = 1 - float((trained[1] / own[1])[is_alive].square().mean())
+    has_moved = shift > SHIFT_BEYOND_CHANCE / n_stimuli
+    if key in sessions:
+        is_offset = has_moved and shift > max(MIN_OFFSET, LOSS_TOLERANCE * loss)
+        return torch.stack([own[0], trained[1]]) if is_offset else trained
+    return trained if has_moved and loss / LOSS_TOLERANCE < shift < loss * LOSS_TOLERANCE else own
 
 
 def is_known(sessions: dict[str, torch.Tensor], session: str) -> bool:

@@ -8,18 +8,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from fmri_decode.datamodules.memory import Memory, copied_recordings, memory_of
 from fmri_decode.datamodules.normalise import Statistics, trial_statistics, with_new_sessions, z_score
 from fmri_decode.errors import UserError, located
+from fmri_decode.splitting.overlap import Memory, Overlap, memory_of, overlap_of
 from fmri_decode.store import Kind, Split, Store
+from fmri_decode.store.content import has_classes
 
 N_SIZE_PICTURES = 20
 N_SCALE_TRIALS = 100
 MAX_TYPICAL_Z = 5
 NO_NEWCOMERS = (
-    "A person with no training data is decoded only by `predict`, `run` or Python, with a recipe whose subjects have "
-    "the same voxels and could be decoded by each other's maps."
+    "Only the recipes can decode such a person, and only if their subjects have the same voxels and could be decoded "
+    "by each other's maps. `test` never does."
 )
+
+
+class UnknownSubject(UserError):
+    """The model has no training data of a subject, and cannot decode them without."""
 
 
 @dataclass
@@ -33,7 +38,8 @@ class Provenance:
     ``gallery`` is the path and fingerprint of the store with the training pictures, if that is another.
     ``confounds`` is the strategy by which the runs were cleaned, if they were imported from a manifest or from BIDS.
     ``start_time`` is their commonest `StartTime`, in seconds. ``memory`` recognises what the keys cannot.
-    ``fitted_validation`` says that the model was fitted on the validation split too.
+    ``fitted_validation`` says that the model was fitted on the validation split too. ``has_classes`` says that its
+    content was a few classes and not open-ended, and is None where an earlier format did not record that.
     """
 
     store: str
@@ -56,6 +62,7 @@ class Provenance:
     start_time: float = 0.0
     memory: Memory = field(default_factory=dict)
     fitted_validation: bool = False
+    has_classes: bool | None = None
 
     @classmethod
     def of(cls, store: Store, kind: Kind) -> "Provenance":
@@ -79,9 +86,10 @@ class Provenance:
             trained_on=_keys(store, "train", kind),
             validated_on=_keys(store, "val", kind),
             importer=store.settings.get("importer"),
+            has_classes=has_classes(store, kind),
             confounds=store.settings.get("confounds"),
             start_time=store.settings.get("start_time", 0.0),
-            memory=memory_of(store, kind),
+            memory={part: list(map(_as_tensors, entries)) for part, entries in memory_of(store, kind).items()},
             voxels={
                 name: {"grid": layout.grid, "indices": torch.tensor(layout.indices), "vertices": layout.vertices}
                 for name, layout in layouts.items()
@@ -94,7 +102,7 @@ class Provenance:
             if not store.select(split, self.kind, name):
                 continue
             if name not in self.n_voxels:
-                raise UserError(
+                raise UnknownSubject(
                     f"{store.path}: the {split} split has a subject {name!r}, but the model's training data "
                     f"has only {', '.join(map(repr, self.n_voxels))}. Use the same names, or train with this "
                     f"subject. {NO_NEWCOMERS if split == 'test' else ''}"
@@ -155,15 +163,13 @@ class Provenance:
                 f"{self.confounds or 'none'!r}. Prepare it with --confounds {self.confounds or 'none'}."
             )
 
-    def seen_in(self, store: Store, split: Split) -> set[tuple[str, str]]:
-        """Give the (subject, name) of a split's recordings whose signal, pictures or clips the model met too early."""
+    def overlap(self, store: Store, split: Split) -> Overlap:
+        """Find the recordings of a split whose scans, stimuli or film the model met too early."""
+        is_own = store.fingerprint == self.fingerprint
         # A fitted validation split of the model's own store is not scored, so it need not be refused.
-        counts_validation = split == "test" or (self.fitted_validation and store.fingerprint != self.fingerprint)
-        seen = {*self.trained_on.tolist(), *(self.validated_on.tolist() if counts_validation else ())}
-        names = {(r.subject, r.name) for r in store.recordings(split, self.kind) if not seen.isdisjoint(r.keys)}
-        # The training store's own copies were found when it was imported.
-        is_other_test = split == "test" and store.fingerprint != self.fingerprint
-        return names | (copied_recordings(self.memory, store, self.kind) if is_other_test else set())
+        counts_validation = split == "test" or (self.fitted_validation and not is_own)
+        keys = {*self.trained_on.tolist(), *(self.validated_on.tolist() if counts_validation else ())}
+        return overlap_of(store, split, self.kind, keys, self.memory, is_own)
 
     def is_fitted_on(self, store: Store, split: Split) -> bool:
         """Say whether this split of this very store was fitted."""
@@ -205,11 +211,12 @@ class Provenance:
         parent._check_confounds(self.store, self.confounds)
         for name in ("n_voxels", "layouts", "affines", "statistics", "voxels"):
             setattr(self, name, getattr(parent, name) | getattr(self, name))
-        if self.kind == "runs" and (self.lag, self.trs) != (parent.lag, parent.trs):
+        if self.kind == "runs" and not (self.lag == parent.lag and all(map(parent.was_trained_at, self.trs))):
             raise UserError(
                 f"{self.store} has a lag of {self.lag} s and TRs of {self.trs} s, but the model's timing is that of "
                 f"{parent.lag} and {parent.trs}. Prepare it with the same --lag, at the same TR."
             )
+        self.trs, self.has_classes = parent.trs, parent.has_classes
         self.gallery, self.picture_size = parent.pictures_from, parent.picture_size
         self.simulated |= parent.simulated
         self.fitted_validation |= parent.fitted_validation
@@ -235,6 +242,10 @@ class Provenance:
         )
         with located(store.path):
             self.check_scale(scores, subject)
+
+
+def _as_tensors(entry: dict[str, Any]) -> dict[str, Any]:
+    return {name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value for name, value in entry.items()}
 
 
 def _keys(store: Store, split: Split, kind: Kind) -> torch.Tensor:

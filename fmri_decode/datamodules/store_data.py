@@ -6,6 +6,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -19,7 +20,6 @@ from fmri_decode.datamodules.augmentation import Augmentation, AugmentedContents
 from fmri_decode.datamodules.batching import DealtBatches, EpochBatches
 from fmri_decode.datamodules.dataset import BatchLoader, CaptionUse, SampleDataset, shield_worker
 from fmri_decode.datamodules.further_text import Lines
-from fmri_decode.datamodules.memory import seen_seconds
 from fmri_decode.datamodules.normalise import Statistics, with_new_sessions
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.samples import ClipRule, Sample, Take, samples_of, takes
@@ -75,6 +75,7 @@ class StoreDataModule(LightningDataModule):
         seed: Draws the training samples. By default, `seed_everything`.
         cache_targets: With false, the frozen models run at every step, and nothing is written.
         augmentation: Altered pictures and captions as the targets of training batches.
+        content: Whether what was shown is a few classes or open-ended. By default, the training captions decide.
     """
 
     def __init__(
@@ -96,6 +97,7 @@ class StoreDataModule(LightningDataModule):
         seed: int | None = None,
         cache_targets: bool = True,
         augmentation: Augmentation = Augmentation(),  # noqa: B008
+        content: Literal["auto", "classes", "open-ended"] = "auto",
     ) -> None:
         super().__init__()
         if store is None:
@@ -125,7 +127,7 @@ class StoreDataModule(LightningDataModule):
         self.cache_dir = Path(cache_dir) if cache_dir else None
         self._targets: dict[Split, dict[str, TargetTable]] = {}
         self._text_embedders: dict[str, Embedder] = {}
-        self.augmentation = augmentation
+        self.augmentation, self.content = augmentation, content
         self._augmented_targets: dict[str, TargetTable] = {}
         self._stage = ""
         self.separate_subjects = False
@@ -143,7 +145,8 @@ class StoreDataModule(LightningDataModule):
         """Describe the training data. It is measured on this store, unless a checkpoint's has been adopted."""
         if kind := self.store.kind_to_train(self.prefer):
             with progress.stage("measuring the training scans"):
-                return Provenance.of(self.store, kind)
+                measured = Provenance.of(self.store, kind)
+            return measured if self.content == "auto" else replace(measured, has_classes=self.content == "classes")
         raise UserError(f"{self.store.path} has no training data. Prepare it with labelled rows in train.")
 
     @cached_property
@@ -151,7 +154,8 @@ class StoreDataModule(LightningDataModule):
         """Give what normalises each split's trials. No split's own reach an earlier one."""
         training = self.provenance.statistics
         validation = with_new_sessions(training, self.store, "val")
-        return {"train": training, "val": validation, "test": with_new_sessions(validation, self.store, "test")}
+        known = {subject: validation[subject] | sessions for subject, sessions in training.items()}
+        return {"train": training, "val": validation, "test": with_new_sessions(known, self.store, "test")}
 
     @property
     def kind(self) -> Kind:
@@ -197,8 +201,8 @@ class StoreDataModule(LightningDataModule):
         self.setup(stage)
 
     def _seen_in(self, split: Split) -> set[tuple[str, str]]:
-        films = seen_seconds(self.provenance.memory, self.store) if split == "test" else {}
-        return self.provenance.seen_in(self.store, split) | films.keys()
+        overlap = self.provenance.overlap(self.store, split)
+        return overlap.recordings | overlap.seconds.keys()
 
     def load_targets(self, embedders: Mapping[str, Embedder], stage: str) -> None:
         """Find or compute the targets of a stage's splits. Those that the data cannot supply are left out."""

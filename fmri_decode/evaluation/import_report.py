@@ -10,7 +10,7 @@ import numpy as np
 
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.pages import data_url, render_page
-from fmri_decode.importers.confounds import MAX_DISPLACEMENT_MM
+from fmri_decode.preprocessing.confounds import MAX_DISPLACEMENT_MM
 from fmri_decode.store import BLANK, RunLog, Store, summary
 
 N_STIMULI_SHOWN, THUMBNAIL_SIDE = 24, 128

@@ -10,8 +10,8 @@ import numpy as np
 
 from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation.regions import atlases_by_subject, read_named_atlas
-from fmri_decode.importers import flat_map
 from fmri_decode.io.files import safe_name, write_json
+from fmri_decode.io.scans import flat_map
 from fmri_decode.predictions import ModelSummary
 from fmri_decode.store import Store, VoxelLayout
 

@@ -14,11 +14,12 @@ from torchmetrics.utilities import dim_zero_cat
 
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation import statistics
+from fmri_decode.evaluation.chance import N_NULL_DRAWS
 from fmri_decode.evaluation.pair import Item, Pair, Reference, Shown
 from fmri_decode.store import content_key
 
 SHUFFLED = "shuffled pairing"
-N_NULL_DRAWS = 199
+BY_DESIGN = "shuffling within runs and blocks"
 
 
 class NotComputed(UserError):
@@ -68,8 +69,8 @@ class Measure:
     ``rows`` has a value to average for each item, or is (n_items, k) for the definition's formula.
 
     ``shuffled`` has such rows for each of some `pair.shuffles`, and ``baseline`` for the definition's baseline.
-    ``shuffled_by`` names another way of pairing them wrongly. If that gives `N_NULL_DRAWS` of them, each alike for all
-    subjects, they are the score's distribution under chance.
+    ``shuffled_by`` names another way of pairing them wrongly. ``null`` has the rows of `N_NULL_DRAWS` pairings under
+    chance, which give a p-value, and ``n_moved`` counts the items that meet another truth in each.
     """
 
     name: str
@@ -78,6 +79,8 @@ class Measure:
     shuffled: Iterable[ArrayLike] = ()
     baseline: ArrayLike | None = None
     shuffled_by: str = SHUFFLED
+    null: Iterable[ArrayLike] = ()
+    n_moved: ArrayLike = 1
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,8 @@ class Metric(torchmetrics.Metric):
     full_state_update = False
     reads_media: ClassVar[bool] = False
     """If true, `test` must render for it."""
+    has_confound_floor: ClassVar[bool] = False
+    """If true, it also scores what the confounds alone decode, which are captions and embeddings."""
 
     def __init__(self, definitions: Mapping[str, Definition]) -> None:
         super().__init__()
@@ -120,9 +125,11 @@ class Metric(torchmetrics.Metric):
         self.not_computed: dict[str, str] = {}
         self.rankings: dict[int, Ranking] = {}
         """A metric that ranks candidates keeps each shot's ranking here, by the shot's `id`, for the report."""
+        self.null_widening = 1.0
+        """Chance is taken to spread this many times as widely as the draws of a `Measure.null` do."""
         self._shuffled_by: dict[str, str] = {}
         # Each row of a state starts with its owner. Those of `rows` go on with their unit and what is resampled.
-        for name, state in itertools.product(definitions, ("rows", "floors", "nulls")):
+        for name, state in itertools.product(definitions, ("rows", "floors", "nulls", "moved")):
             self.add_state(f"{state}_{name}", [], dist_reduce_fx="cat")
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
@@ -166,16 +173,16 @@ class Metric(torchmetrics.Metric):
         shuffled = [_as_rows(shuffle).sum(axis=0) for shuffle in measure.shuffled]
         baseline = [] if measure.baseline is None else [_as_rows(measure.baseline).sum(axis=0)]
         floors = [np.mean(sums or [0 * rows[0]], axis=0) for sums in (shuffled, baseline)]
-        is_null = measure.shuffled_by != SHUFFLED and len(shuffled) == N_NULL_DRAWS
-        nulls = shuffled if is_null else np.full((N_NULL_DRAWS, len(rows[0])), np.nan)
+        nulls = [_as_rows(draw).sum(axis=0) for draw in measure.null] or [np.nan * rows[0]] * N_NULL_DRAWS
         owner = keys[0][0]
         states = {
             "rows": np.hstack([keys, rows]),
             "floors": [[owner, *np.ravel(floors)]],
             "nulls": [[owner, *np.ravel(nulls)]],
+            "moved": [[owner, *np.broadcast_to(measure.n_moved, N_NULL_DRAWS)]],
         }
         for state, values in states.items():
-            getattr(self, f"{state}_{measure.name}").append(torch.tensor(np.array(values), device=self.device))
+            getattr(self, f"{state}_{measure.name}").append(torch.tensor(np.array(values, float), device=self.device))
         self._shuffled_by[measure.name] = measure.shuffled_by
 
     def _summary(self, name: str, owners: Collection[str] | None) -> dict[str, Any] | None:
@@ -196,6 +203,12 @@ class Metric(torchmetrics.Metric):
             for method, floor in zip(methods, formula(floor_sums), strict=True)
             if not np.isnan(floor)
         }
+        n_moved = self._state(f"moved_{name}", owners)[:, 1:].sum(axis=0)
+        has_null = not np.isnan(null_sums).any()
+        test = statistics.against_null(value, formula(null_sums), n_moved, self.null_widening) if has_null else {}
+        # Some outputs meet their own truth under chance, so this is a floor only where it has most of the margin.
+        if test and value >= max(floors.values(), default=1) < 2 * test["chance"] - value:
+            floors[BY_DESIGN] = test["chance"]
         best_of = min if definition.lower_is_better else max
         floor_method = best_of(floors, key=floors.__getitem__, default=None)
         return {
@@ -205,7 +218,7 @@ class Metric(torchmetrics.Metric):
             "floor": floors[floor_method] if floor_method else None,
             "floor_method": floor_method,
             "floors": floors,
-            **({} if np.isnan(null_sums).any() else statistics.against_null(value, formula(null_sums))),
+            **test,
             "lower_is_better": definition.lower_is_better,
             "title": definition.title or name,
             "needs_sentences": definition.needs_sentences,

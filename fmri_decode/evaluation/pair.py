@@ -37,6 +37,18 @@ class Item:
 
 
 @dataclass(frozen=True)
+class Place:
+    """A place says which shots share their noise: those of one ``run``, and neighbours if they have an ``order``.
+
+    Only the runs of one ``stratum`` are alike to the decoder, and may change places under chance.
+    """
+
+    stratum: tuple[str, ...] = ()
+    run: str = ""
+    order: float | None = None
+
+
+@dataclass(frozen=True)
 class Shown(Item):
     """This is a true shot or a trial, beside what was decoded for most of its scans.
 
@@ -58,6 +70,7 @@ class Shown(Item):
     word_support: Mapping[str, float] = field(default_factory=dict, compare=False)
     retrieved: Path | None = None
     picture_supported: bool | None = None
+    place: Place = Place()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "references", tuple(map(composed, self.references)))
@@ -115,12 +128,17 @@ class Reference:
     """This is what training offers a decoder with no brain data: captions, the commonest first, and pictures.
 
     ``targets`` are the embedder specs of the model that decoded, by name, and ``spaces`` their weights.
+    ``training_scans`` counts the scans of each caption, a blank's included, and ``training_runs`` has the lengths of
+    each run's shots. ``has_classes`` says whether the content is a few classes.
     """
 
     training_captions: Sequence[str] = ()
     training_pictures: Sequence[Picture] = ()
     targets: dict[str, dict[str, Any]] = field(default_factory=dict)
     spaces: dict[str, SpaceWeight] = field(default_factory=dict)
+    training_scans: Mapping[str, int] = field(default_factory=dict)
+    training_runs: Sequence[tuple[int, ...]] = ()
+    has_classes: bool = False
 
 
 def partners(n_items: int, budget: int = 2000) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Put each prediction beside the truth that it is scored against."""
 
 import functools
+import itertools
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -13,17 +14,20 @@ from PIL import Image
 
 from fmri_decode.datamodules.samples import takes
 from fmri_decode.errors import UserError, located
+from fmri_decode.evaluation.chance import places_of_trials
 from fmri_decode.evaluation.metric import NotComputed
-from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Clip, Pair, Reference, Shown, as_frame, evenly
+from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Clip, Pair, Place, Reference, Shown, as_frame, evenly
 from fmri_decode.evaluation.truth import Truth
 from fmri_decode.io.media import frames_at, read_picture, video_seconds
 from fmri_decode.predictions import CENTRES_FILE, RECONSTRUCTIONS, Decoded, ModelSummary, PredictedShot, Prediction
-from fmri_decode.store import BLANK, MOTION_FPS, Kind, Recording, Store
+from fmri_decode.store import BLANK, MOTION_FPS, SPLITS, Kind, Recording, Store
+from fmri_decode.store.content import has_classes
 from fmri_decode.store.timeline import cuts_of, scans_per_shot
 
 TILING_TOLERANCE_SECONDS = 0.01
 MAX_BLOCK_SECONDS = 60
 MIN_BLOCKS = 12
+MET_IN_TRAINING = "used in training or validation"
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,11 @@ def match(
 
     The result is the matches in order of name, and the names of all that is left out, by the reason for it.
     """
-    truths = {(take.first.subject, take.first.name): take.first for take in takes(store.recordings(kind=kind))}
-    signals = {truth.signal: truth for truth in truths.values() if truth.signal}
+    # Under --cross_decode one name is in training and in the test, which comes last.
+    by_name = {(t.first.subject, t.first.name): t for split in SPLITS for t in takes(store.recordings(split, kind))}
+    truths = {key: take.first for key, take in by_name.items()}
+    places = places_of_trials(store) if kind == "trials" else {}
+    signals = {truth.signal_name: truth for truth in truths.values() if truth.signal_name}
     matches: list[Match] = []
     left_out = defaultdict(list)
     predicted, covered = set[tuple[str, str]](), set[tuple[str, str]]()
@@ -71,30 +78,42 @@ def match(
             predicted.add(key)
             covered.update(keys, prediction.viewers.items())
             sources = [truths[recording_key] for recording_key in keys]
-            if prediction.signal != sources[0].signal and (other := signals.get(prediction.signal or "")):
+            if prediction.signal != sources[0].signal_name and (other := signals.get(prediction.signal or "")):
                 raise UserError(
                     f"it was decoded from the scans that {store.path} calls {other.name!r} of {other.subject!r}. "
                     "Evaluate against the store that was decoded."
                 )
             if prediction.seen_in_training or any(source.split != "test" for source in sources):
-                left_out["used in training or validation"].append("/".join(key))
+                left_out[MET_IN_TRAINING].append("/".join(key))
             elif not all(source.shots for source in sources):
                 left_out["unlabelled"].append("/".join(key))
             else:
                 truth, media = _truth(prediction, sources, store), prediction.media_in(folder)
-                matches.append(Match(prediction, truth, _pair(prediction, truth, folder, given), media))
+                pair = _pair(prediction, truth, folder, given, places.get(keys[0]))
+                matches.append(Match(prediction, truth, pair, media))
     for key, recording in truths.items():
         if recording.split == "test" and recording.shots and key not in covered:
             left_out["in the test split but not predicted"].append("/".join(key))
-    return _in_blocks(matches), dict(left_out)
+    return matches, dict(left_out)
 
 
-def reference_of(store: Store, kind: Kind, model: ModelSummary) -> Reference:
-    """Collect the training captions and pictures, from which metrics make answers that need no brain data."""
-    caption_counts = Counter(store.caption(shot.stimulus) for r in store.recordings("train", kind) for shot in r.shots)
-    pictures = [partial(store.picture, index) for index in store.pictures_in("train", kind)]
-    captions = [caption for caption, _ in caption_counts.most_common() if caption]
-    return Reference(captions, pictures, model.targets, model.spaces)
+def reference_of(store: Store, kind: Kind, model: ModelSummary, of_clips: bool) -> Reference:
+    """Collect what training showed, from which metrics make answers that need no brain data and no test labels."""
+    training = [recording.scanned_shots for recording in store.recordings("train", kind) if recording.shots]
+    n_shots, n_scans = Counter[str](), Counter[str]()
+    for shot in itertools.chain(*training):
+        if (caption := store.caption(shot.stimulus)) is not None:
+            n_shots[caption] += 1
+            n_scans[caption] += shot.n_scans
+    return Reference(
+        training_captions=[caption for caption, _ in n_shots.most_common() if caption],
+        training_pictures=[partial(store.picture, index) for index in store.pictures_in("train", kind)],
+        targets=model.targets,
+        spaces=model.spaces,
+        training_scans=n_scans,
+        training_runs=[] if of_clips or kind == "trials" else [tuple(s.n_scans for s in run) for run in training],
+        has_classes=has_classes(store, kind) if model.has_classes is None else model.has_classes,
+    )
 
 
 def _truth(prediction: Prediction, sources: Sequence[Recording], store: Store) -> Truth:
@@ -107,11 +126,20 @@ def _truth(prediction: Prediction, sources: Sequence[Recording], store: Store) -
     return Truth(store, parts, prediction.tr or sources[0].tr)
 
 
-def _in_blocks(matches: list[Match]) -> list[Match]:
-    """Give the shots of whole runs their block of time, since neighbouring shots are not independent.
+def in_blocks(matches: list[Match]) -> list[Match]:
+    """Give shots that are not independent one block: some of a run's time, a group, or neighbours of one caption.
 
-    A block lasts `MAX_BLOCK_SECONDS`, or less where the test time is too short for `MIN_BLOCKS` of those.
+    The time lasts `MAX_BLOCK_SECONDS`, or less where the test time is too short for `MIN_BLOCKS` of those. All folds'
+    matches must be given together, so that the blocks of two folds get different names.
     """
+    trials = [(m.pair.subject, m.pair.shots[0]) for m in matches if not m.truth.tr]
+    trials = sorted(
+        (t for t in trials if t[1].place.order is not None), key=lambda t: (t[0], t[1].place.run, t[1].place.order)
+    )
+    block_of_trial: dict[str, str] = {}
+    for _, group in itertools.groupby(trials, lambda t: (t[0], t[1].place.run, t[1].references or t[1].unit)):
+        neighbours = [shot for _, shot in group]
+        block_of_trial |= {shot.owner: neighbours[0].unit for shot in neighbours}
     runs = [match for match in matches if match.truth.tr and not match.prediction.parts]
     seconds: dict[str, float] = defaultdict(float)
     for run in runs:
@@ -122,6 +150,8 @@ def _in_blocks(matches: list[Match]) -> list[Match]:
 
     def blocked(match: Match) -> Match:
         pair, truth = match.pair, match.truth
+        if not truth.tr and (block := truth.parts[0][0].group or block_of_trial.get(pair.key)):
+            return replace(match, pair=replace(pair, shots=[replace(pair.shots[0], block=block)]))
         if not truth.tr or match.prediction.parts:
             return match
         # A block is known by its time and its first stimulus, since its viewers' runs may have other names.
@@ -142,7 +172,7 @@ def _in_blocks(matches: list[Match]) -> list[Match]:
     return list(map(blocked, matches))
 
 
-def _pair(prediction: Prediction, truth: Truth, folder: Path, given: _Given) -> Pair:
+def _pair(prediction: Prediction, truth: Truth, folder: Path, given: _Given, of_trial: Place | None) -> Pair:
     media, saved = prediction.media_in(folder), prediction.embeddings_in(folder)
     store, owner = truth.store, f"{prediction.subject}/{prediction.name}"
     counts = _scans_per_shot(prediction, truth.n_scans, truth.tr) if truth.tr else np.ones(1, int)
@@ -150,8 +180,9 @@ def _pair(prediction: Prediction, truth: Truth, folder: Path, given: _Given) -> 
     texts = [shot.text for shot in decoded]
     texts = [text or "" for text in texts] if given.captions else texts
     decoded_at = np.repeat(np.arange(len(counts)), counts)
-    shots = []
+    shots: list[Shown] = []
     true_cuts = cuts_of([shot.n_scans for shot in truth.shots])
+    run, first_scan, _ = truth.parts[0]
     for shot, decoded_indices in zip(truth.shots, np.split(decoded_at, true_cuts), strict=True):
         covering = int(np.bincount(decoded_indices).argmax())
         picture = truth.picture_of(shot.stimulus)
@@ -172,6 +203,7 @@ def _pair(prediction: Prediction, truth: Truth, folder: Path, given: _Given) -> 
             embeddings=partial(_embeddings, saved, covering) if saved else None,
             retrieved=prediction.retrieved_in(folder, decoded[covering]),
             picture_supported=decoded[covering].picture_supported,
+            place=of_trial or Place((), run.name, first_scan + len(shots)),
         )
         shots.append(shown)
     return Pair(

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from fmri_decode.evaluation.metric import N_NULL_DRAWS
+from fmri_decode.evaluation.chance import N_NULL_DRAWS
 from fmri_decode.models.onednn import linear
 
 CANDIDATES_PER_PASS = SPANS_PER_PASS = 512
@@ -18,12 +18,6 @@ def circularly_shifted(firsts: Tensor, n_rows: int) -> Tensor:
     """
     shifts = (torch.arange(N_NULL_DRAWS + 1) * n_rows / (N_NULL_DRAWS + 1)).round().long()
     return (firsts + shifts[:, None]) % n_rows
-
-
-def permuted(firsts: Tensor, n_rows: int) -> Tensor:
-    """Give the (n_trials,) rows ``firsts`` as they are, and then under `N_NULL_DRAWS` seeded permutations."""
-    generator = torch.Generator().manual_seed(0)
-    return torch.stack([firsts, *(torch.randperm(n_rows, generator=generator)[firsts] for _ in range(N_NULL_DRAWS))])
 
 
 def rival_counts(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fmri_decode.errors import UserError, located
-from fmri_decode.importers.masks import read_atlas
+from fmri_decode.io.scans.masks import read_atlas
 from fmri_decode.io.table import read_table
 from fmri_decode.store import Store, VoxelLayout
 

@@ -1,5 +1,6 @@
 """Score a folder of predictions against a store, and collect all that goes into metrics.json."""
 
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,15 +12,16 @@ from typing import Any
 from fmri_decode import registry
 from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation.audit import near_duplicates
+from fmri_decode.evaluation.ceiling import noise_ceiling
+from fmri_decode.evaluation.confounds import ConfoundDecoder
 from fmri_decode.evaluation.folds import read_folds
 from fmri_decode.evaluation.pair import Pair
-from fmri_decode.evaluation.pairing import Match, match, reference_of
+from fmri_decode.evaluation.pairing import MET_IN_TRAINING, Match, in_blocks, match, reference_of
 from fmri_decode.evaluation.reliability import reliability, word_reliability
 from fmri_decode.evaluation.scoring import Fold, Scores, complete_metrics, score_pairs
 from fmri_decode.evaluation.seen_shots import parted
 from fmri_decode.evaluation.tallies import confusion, rank_distribution
 from fmri_decode.evaluation.tested import describe_test
-from fmri_decode.importers.viewings import seen_in_test, training_viewings
 from fmri_decode.predictions import (
     FILE_NAME,
     SYNTHETIC,
@@ -29,6 +31,7 @@ from fmri_decode.predictions import (
     predictions_digest,
     read_predictions,
 )
+from fmri_decode.splitting.overlap import own_overlap
 from fmri_decode.store import Kind, Store, content_key
 
 
@@ -64,24 +67,41 @@ def score_folder(
         parts = [(folder, store)]
     if audit and len(parts) > 1:
         raise UserError("--audit compares one training split with its test. Evaluate a fold's own folder and store.")
-    matches, folds, seen_folds, left_out = [], [], [], defaultdict[str, list[str]](list)
+    by_part, left_out = [], defaultdict[str, list[str]](list)
     for part, part_store in parts:
         predictions = read_predictions(part)
         kind, control, part_matches, part_left_out = _matched(predictions, part, part_store)
-        part_model = model if model is not None and part == folder else ModelSummary.read(part)
-        reference = reference_of(part_store, kind, part_model)
-        seen_seconds = seen_in_test(training_viewings(part_store), part_store)
-        new_pairs, seen_pairs = zip(*(parted(item, seen_seconds) for item in part_matches), strict=True)
-        folds.append(Fold(list(filter(None, new_pairs)), reference))
-        seen_folds.append(Fold(list(filter(None, seen_pairs)), reference))
-        matches += [item for item, pair in zip(part_matches, new_pairs, strict=True) if pair]
+        by_part.append(part_matches)
         for reason, names in part_left_out.items():
             left_out[reason] += names
+    blocked = iter(in_blocks(list(itertools.chain(*by_part))))
+    matches, folds, seen_folds, confound_folds = [], [], [], []
+    for (part, part_store), unblocked in zip(parts, by_part, strict=True):
+        part_matches, overlap = list(itertools.islice(blocked, len(unblocked))), own_overlap(part_store, kind)
+        copies = [m.pair.key for m in part_matches if not overlap.recordings.isdisjoint(m.prediction.recordings)]
+        if copies:
+            left_out[MET_IN_TRAINING] += copies
+        of_clips = any(item.prediction.parts for item in part_matches)
+        part_model = model if model is not None and part == folder else ModelSummary.read(part)
+        reference = reference_of(part_store, kind, part_model, of_clips)
+        divided = [(item, *parted(item, overlap.seconds)) for item in part_matches if item.pair.key not in copies]
+        folds.append(Fold([new for _, new, _ in divided if new], reference))
+        seen_folds.append(Fold([seen for _, _, seen in divided if seen], reference))
+        matches += (scored := [item for item, new, _ in divided if new])
+        if not of_clips and (confounds := ConfoundDecoder(part_store, kind, reference)).has_confounds:
+            of_confounds = (parted(confounds.decoded(item), overlap.seconds)[0] for item in scored)
+            confound_folds.append(Fold(list(filter(None, of_confounds)), reference))
     pairs = [pair for fold in folds for pair in fold.pairs]
     duplicates, duplicate_units = (
         (None, set()) if audit is None else near_duplicates(matches, parts[0][1], kind, **audit)
     )
     scores = score_pairs(folds, specs, duplicate_units) if pairs else Scores()
+    if pairs and len(confound_folds) == len(folds):
+        floor_specs = [spec for spec in specs if registry.lookup("metric", spec["name"]).has_confound_floor]
+        scores.add_confound_floors(score_pairs(confound_folds, floor_specs))
+    scores.add_tests_over_subjects()
+    if not (of_clips or any(item.prediction.viewers for item in matches)):
+        _add_ceiling(scores, [part_store for _, part_store in parts], kind)
     example = part_matches[0].prediction
     truths = [[pair.key, [[s.unit, s.n_scans, s.references] for s in pair.shots]] for pair in pairs]
     tested = describe_test(folds, matches, scores.rankings.values())
@@ -102,7 +122,7 @@ def score_folder(
         "n_viewers_pooled": sorted({len(item.prediction.viewers) for item in matches} - {0}),
         "left_out": dict(left_out),
         "decoded_from_other_scans": [
-            m.pair.key for m in matches if m.prediction.signal not in (None, m.truth.parts[0][0].signal)
+            m.pair.key for m in matches if m.prediction.signal not in (None, m.truth.parts[0][0].signal_name)
         ],
         "overall": scores.overall,
         "subjects": scores.subjects,
@@ -120,6 +140,13 @@ def score_folder(
         "truths_digest": content_key(json.dumps(truths).encode()),
     }
     return Evaluation(results, matches, pairs, scores)
+
+
+def _add_ceiling(scores: Scores, stores: Sequence[Store], kind: Kind) -> None:
+    if rank := scores.overall.get("rank_accuracy"):
+        ceiling = noise_ceiling(stores, kind)
+        # A score above the estimate shows that the decoder has found more order in the noise than that allows for.
+        rank["ceiling"] = ceiling if ceiling is not None and ceiling >= rank["value"] else None
 
 
 def _feature_spaces(folds: Sequence[Fold]) -> dict[str, dict[str, Any]]:

@@ -18,6 +18,14 @@ from fmri_decode.io.progress import steps
 
 Summary = dict[str, Any]
 
+SIGNIFICANCE = 0.025
+"""A one-sided p-value must be this small, which is what each end of a 95% interval stands for."""
+# Under cross-validation each pair of trials meets twice: one is tested while the other is trained on, and the reverse.
+# A permutation of finished outputs misses that, which for a linear decoder at most doubles a score's variance.
+WIDENING_OF_FOLDS = 2**0.5
+MIN_SUBJECTS = 5
+CONFOUNDS = "the confounds alone"
+
 
 class Fold(NamedTuple):
     """These are the predictions of one model, and what its training data offered."""
@@ -65,6 +73,30 @@ class Scores:
             getattr(self, name).update(renamed(getattr(other, name)))
         self.not_applicable = [n for n in self.not_applicable if n not in metrics or n in other.not_applicable]
 
+    def add_confound_floors(self, other: "Scores") -> None:
+        """Make a floor of each score that the confounds got.
+
+        Where they beat chance, so may their trace in the scans. A score's interval then decides, and it has no p-value.
+        """
+        subjects = [(own, other.subjects.get(subject, {})) for subject, own in self.subjects.items()]
+        for own, theirs in [(self.overall, other.overall), *subjects, *zip(self.folds, other.folds, strict=True)]:
+            for name in own.keys() & theirs.keys():
+                score, floor = own[name], theirs[name]["value"]
+                score["floors"][CONFOUNDS] = floor
+                if score["floor"] is None or floor > score["floor"]:
+                    score |= {"floor": floor, "floor_method": CONFOUNDS}
+                if "p" in score and other.overall[name].get("p", 1) <= SIGNIFICANCE:
+                    del score["p"]
+
+    def add_tests_over_subjects(self) -> None:
+        """Say of each score whether it holds for people in general, where there are subjects enough to tell."""
+        for name, score in self.overall.items():
+            own = [s[name] for s in self.subjects.values() if name in s and s[name]["floor"] is not None]
+            if len(own) >= MIN_SUBJECTS:
+                sign = -1 if score["lower_is_better"] else 1
+                margins = [s["value"] - np.max([s["floor"], s.get("chance", -np.inf)]) for s in own]
+                score["over_subjects"] = statistics.over_subjects([sign * margin for margin in margins])
+
 
 def complete_metrics(specs: Sequence[registry.Spec]) -> list[dict[str, Any]]:
     """Check the metrics' specs and fill in their defaults, so that a mistake shows before any work.
@@ -101,6 +133,7 @@ def _score(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded: Col
             metric: Metric = registry.build("metric", spec).to("cuda" if torch.cuda.is_available() else "cpu")
             if twice := metric.definitions.keys() & (scores.overall.keys() | scores.not_computed.keys()):
                 raise UserError(f"its score {min(twice)} is given by an earlier metric too. Name only one of them.")
+            metric.null_widening = WIDENING_OF_FOLDS if len(folds) > 1 else 1
             metric.distributed_available_fn = lambda: False  # this process has all the pairs
             for fold in folds:
                 for subject_pairs in _by_subject(fold.pairs).values():
@@ -114,6 +147,7 @@ def _score(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded: Col
         scores.rankings = metric.rankings | scores.rankings
         for subject, subject_pairs in subjects.items():
             scores.subjects[subject] |= metric.scores_of([pair.key for pair in subject_pairs])
+        metric.null_widening = 1
         for fold, fold_scores in zip(folds, scores.folds, strict=True):
             fold_scores |= metric.scores_of([pair.key for pair in fold.pairs]) if len(folds) > 1 else overall
         for name in overall:

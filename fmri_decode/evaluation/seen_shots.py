@@ -7,7 +7,7 @@ import numpy as np
 
 from fmri_decode.evaluation.pair import Pair
 from fmri_decode.evaluation.pairing import Match
-from fmri_decode.importers.viewings import TimeRange
+from fmri_decode.splitting.audit.viewings import TimeRange
 from fmri_decode.store import BLANK
 from fmri_decode.store.timeline import cuts_of
 

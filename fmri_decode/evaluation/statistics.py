@@ -3,8 +3,10 @@
 Every score is a formula of column sums over items, so units can be resampled or swapped by adding rows.
 """
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -12,7 +14,9 @@ from scipy import stats
 from fmri_decode.evaluation.coco_captions import MAX_N, bleu_of
 
 N_DRAWS = 2000
+N_SWAPS = 10_000
 DRAWS_PER_PASS = 100
+STEP = 1e-5
 # With fewer, a bootstrap interval is far narrower than the truth.
 MIN_UNITS = 8
 # Nearer than this to 0 or 1, a rate is decided by rare outcomes, of which a sample may have none.
@@ -85,39 +89,64 @@ def _rate_bounds(units: np.ndarray) -> list[float]:
 
 
 def paired_test(a: np.ndarray, b: np.ndarray, formula: str, is_rate: bool = False) -> tuple[list[float] | None, float]:
-    """Give the interval of score ``a`` minus score ``b``, and its two-sided p-value.
+    """Give the 95% interval of score ``a`` minus score ``b``, and its two-sided p-value.
 
-    Both are (n_units, k) sums over the same units.
-
-    The test swaps the two sides within units: in every way if there are at most `N_DRAWS`, and else at random.
+    Both are (n_units, k) sums over the same units. The test swaps the two sides within units: in every way if there are
+    at most `N_SWAPS`, and else at random. A swap matters as much as the mean difference among the swapped units, so
+    the differences that the test accepts lie between two quantiles of those means (Hartigan 1969). The interval
+    therefore leaves out 0 just when p is 0.05 or less. It is None where the units are too few for that ever to be so.
     """
     score, n_units = FORMULAS[formula], len(a)
-    draws = np.concatenate([score(counts @ a) - score(counts @ b) for counts in resamples(n_units)])
-    if is_exact := n_units < np.log2(N_DRAWS):
+    difference = float(score(a.sum(0)) - score(b.sum(0)))
+    sizes = (a + b)[:, 1] if formula == "ratio" else np.ones(n_units)
+    weights = sizes / sizes.sum()
+    # What each unit adds to the difference. For a mean this is exact, and for another formula true to the first order.
+    influences = (score(a.sum(0) + STEP * a) - score(b.sum(0) + STEP * b) - difference) / STEP
+    shares = np.stack([(influences + difference * weights).round(9), weights], axis=1)
+    if n_units < np.log2(N_SWAPS):
         swaps = iter([np.arange(2**n_units)[:, None] >> np.arange(n_units) & 1])
     else:
         rng = np.random.default_rng(0)
-        swaps = (rng.integers(2, size=(DRAWS_PER_PASS, n_units)) for _ in range(5 * N_DRAWS // DRAWS_PER_PASS))
-    swapped_sums = np.concatenate([swap @ (b - a) for swap in swaps])
-    null_differences = np.abs(score(a.sum(0) + swapped_sums) - score(b.sum(0) - swapped_sums))
-    observed = abs(score(a.sum(0)) - score(b.sum(0)))
-    n_extreme = np.count_nonzero(~(null_differences < observed - 1e-12))  # a NaN counts as extreme
-    p = n_extreme / len(null_differences) if is_exact else (n_extreme + 1) / (len(null_differences) + 1)
-    bounds = percentiles(draws, n_units)
-    if is_rate and n_units >= MIN_UNITS and (bounds is None or is_extreme(float(score(a.sum(0) + b.sum(0))))):
+        drawn = (rng.integers(2, size=(DRAWS_PER_PASS, n_units)) for _ in range(N_SWAPS // DRAWS_PER_PASS))
+        swaps = itertools.chain([np.zeros((1, n_units), int)], drawn)
+    means = ratio(np.concatenate([swap @ shares for swap in swaps]))
+    n_swaps, means = len(means), np.sort(means[~np.isnan(means)]).round(7)
+    n_unswapped = n_swaps - len(means)
+    p = min(1.0, 2 * (n_unswapped + min(np.count_nonzero(means <= 0), np.count_nonzero(means >= 0))) / n_swaps)
+    if (n_outside := int(0.025 * n_swaps) - n_unswapped) < 0:
+        return None, p
+    bounds = [float(means[n_outside]), float(means[-1 - n_outside])]
+    if p > 0.05 and is_rate and (bounds[0] == bounds[1] or is_extreme(float(score(a.sum(0) + b.sum(0))))):
         # Two methods may differ on cases that the sample missed.
-        difference, margin = float(score(a.sum(0)) - score(b.sum(0))), unseen_share(n_units)
+        margin = unseen_share(n_units)
         bounds = widened(bounds, [difference - margin * (1 + difference), difference + margin * (1 - difference)])
-    return bounds, float(p)
+    return bounds, p
 
 
-def against_null(value: float, null: np.ndarray) -> dict[str, float]:
+def against_null(value: float, null: np.ndarray, n_moved: np.ndarray, widening: float) -> dict[str, float]:
     """Give the one-sided p-value of a score that should be high, and the 95th percentile of its ``null`` draws.
 
-    p = (1 + the number of draws at least as high) / (1 + the number of draws).
+    p = (1 + the number of higher draws + half that of equal ones) / (1 + the number of draws), once the draws lie
+    ``widening`` times as far from their mean, which is `chance`. Halving the ties (the mid-p) keeps a count of few
+    trials from being judged too strictly. `least_p` is what a perfect decoder would get, as the draws in which nothing
+    moved tie with it.
     """
-    n_as_high = np.count_nonzero(null >= value - 1e-12)
-    return {"p": (int(n_as_high) + 1) / (len(null) + 1), "chance_95": float(np.quantile(null, 0.95))}
+    null = null.mean() + widening * (null - null.mean())
+    n_above = np.count_nonzero(null > value + 1e-9) + np.count_nonzero(np.abs(null - value) <= 1e-9) / 2
+    p, least_p = (float(1 + n) / (1 + len(null)) for n in (n_above, np.count_nonzero(n_moved == 0) / 2))
+    return {
+        "p": p,
+        "least_p": least_p,
+        "chance": float(null.mean()),
+        "chance_95": min(1.0, float(np.quantile(null, 0.95))),
+    }
+
+
+def over_subjects(margins: Sequence[float]) -> dict[str, Any]:
+    """Test by Student's t whether people's scores beat their floors, from each subject's margin over their own."""
+    mean, error, t = float(np.mean(margins)), max(float(stats.sem(margins)), 1e-9), stats.t(len(margins) - 1)
+    reach = float(t.ppf(0.975)) * error
+    return {"margin": mean, "interval": [mean - reach, mean + reach], "p": float(t.sf(mean / error))}
 
 
 def holm(p_values: list[float]) -> list[float]:

@@ -1,12 +1,11 @@
 """Describe what a test held: whose scans, how many stimuli, and whether those were classes or new content."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 from typing import TypedDict
 
 from fmri_decode.evaluation.metric import Ranking
-from fmri_decode.evaluation.pair import Pair, Shown
+from fmri_decode.evaluation.pair import Pair
 from fmri_decode.evaluation.pairing import Match
 from fmri_decode.evaluation.scoring import Fold
 from fmri_decode.io.text import words
@@ -25,12 +24,13 @@ class Tested(TypedDict):
         minutes: The length of a subject's test scans, as a mean over the subjects.
         n_captions: The distinct true captions. Training had ``n_captions_known`` of them.
         share_known: The share of the shots whose caption their own fold's training had.
-        has_classes: Whether most shots have a caption from training, or a label that the test repeats.
+        has_classes: Whether the captions are a few classes, as most folds' fits took them to be.
         captions_are_labels: Whether the median true caption has no more than `MAX_LABEL_WORDS`.
         n_candidates: The fewest and the most candidates that a stimulus was ranked among.
         share_unsupported: The share of the shots whose output the decoder marked as unsupported.
         share_pictures_unsupported: The same for the shots' pictures.
         new_subjects: Those who were decoded alone, and had no training data.
+        retests: Whether the test is of another task or person, on stimuli that training may have shown.
         galleries: The user's galleries from which pictures were retrieved.
     """
 
@@ -47,6 +47,7 @@ class Tested(TypedDict):
     share_unsupported: float
     share_pictures_unsupported: float
     new_subjects: list[str]
+    retests: bool
     galleries: list[str]
 
 
@@ -68,19 +69,20 @@ def describe_test(folds: Sequence[Fold], matches: Sequence[Match], rankings: Ite
         n_captions=len(set(captions)),
         n_captions_known=len(set(known)),
         share_known=share_known,
-        has_classes=share_known > MAJORITY or (are_labels and _share_repeated(shots) > MAJORITY),
+        has_classes=bool(captions) and fmean(fold.reference.has_classes for fold in folds) > MAJORITY,
         captions_are_labels=are_labels,
         n_candidates=[min(candidate_counts), max(candidate_counts)] if candidate_counts else None,
         share_unsupported=fmean([shot.supported is False for shot in shots] or [0]),
         share_pictures_unsupported=fmean([shot.picture_supported is False for shot in shots] or [0]),
         new_subjects=sorted({m.pair.subject for m in matches if m.prediction.new_subject and not m.prediction.viewers}),
+        retests=any(match.truth.parts[0][0].retests for match in matches),
         galleries=sorted({s.gallery for m in matches for s in (m.prediction, *m.prediction.shots) if s.gallery}),
     )
 
 
 def has_known_classes(tested: Tested) -> bool:
     """Say whether most of the test shows classes that training had, so that a decoder can be expected to name them."""
-    return tested["share_known"] > MAJORITY
+    return tested["has_classes"] and tested["share_known"] > MAJORITY
 
 
 def _outputs(pairs: Sequence[Pair]) -> list[str]:
@@ -100,13 +102,3 @@ def _known_captions(fold: Fold) -> list[tuple[str, ...]]:
     in_training = set(map(words, fold.reference.training_captions))
     captions = (words(shot.references[0]) for pair in fold.pairs for shot in pair.shots if any(shot.references))
     return [caption for caption in captions if caption in in_training]
-
-
-def _share_repeated(shots: Sequence[Shown]) -> float:
-    """Give the share of the captioned stimuli that have their caption in common with another one."""
-    units_by_caption = defaultdict(set)
-    for shot in shots:
-        if shot.references:
-            units_by_caption[words(shot.references[0])].add(shot.unit)
-    sizes = list(map(len, units_by_caption.values()))
-    return sum(size for size in sizes if size > 1) / sum(sizes)

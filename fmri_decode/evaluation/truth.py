@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from fmri_decode.importers.motion import MAX_FRAMES
-from fmri_decode.store import BLANK, MOTION_FPS, Recording, Store, StoredShot
+from fmri_decode.store import BLANK, MAX_FRAMES, MOTION_FPS, Recording, Store, StoredShot
 
 
 @dataclass(frozen=True)

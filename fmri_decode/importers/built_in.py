@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from fmri_decode.importers.command_options import CAPTIONS_HELP, add_bids_options, add_run_options
+from fmri_decode.importers.command_options import CAPTIONS_HELP, add_bids_options, add_run_options, add_split_options
 from fmri_decode.importers.importer import Importer
 
 
@@ -14,13 +14,14 @@ class RunsImporter(Importer):
     estimates_trials = True
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        optional = "split, events, mask, confounds, video, video_onset, tr, start, stop, session, voxels"
+        optional = "split, events, mask, confounds, video, video_onset, tr, start, stop, session, voxels, group, fold"
         parser.add_argument("manifest", type=Path, help=f"TSV or CSV: subject, run, bold [{optional}]")
         add_run_options(parser)
+        add_split_options(parser)
         _add_captions_and_flat_map(parser)
 
     def prepare(self, **options: Any) -> None:
-        from fmri_decode.importers.runs import prepare_runs
+        from fmri_decode.importers.manifest.runs import prepare_runs
 
         prepare_runs(**options)
 
@@ -34,6 +35,7 @@ class BidsImporter(Importer):
         parser.add_argument("root", type=Path, help="the study's folder")
         add_bids_options(parser)
         add_run_options(parser)
+        add_split_options(parser)
         _add_captions_and_flat_map(parser)
 
     def prepare(self, **options: Any) -> None:
@@ -46,18 +48,21 @@ class TrialsImporter(Importer):
     """Import one response pattern per trial."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        columns = "subject, betas, row [split, image, caption, labels, stimulus, session, mask, voxels]"
+        columns = "subject, betas, row [split, image, caption, labels, stimulus, run, session, group, fold, mask]"
         parser.add_argument("manifest", type=Path, help=f"TSV or CSV: {columns}")
+        add_split_options(parser)
         _add_captions_and_flat_map(parser)
 
     def prepare(self, **options: Any) -> None:
-        from fmri_decode.importers.trials import prepare_trials
+        from fmri_decode.importers.manifest.trials import prepare_trials
 
         prepare_trials(**options)
 
 
 class NsdImporter(Importer):
     """Import the Natural Scenes Dataset, in its own layout or MindEye2's."""
+
+    has_trusted_split = True
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_download_options(parser)
@@ -75,7 +80,7 @@ class NsdImporter(Importer):
         parser.add_argument("--coco", type=Path, metavar="DIR", help="the folder of COCO's 2017 annotations")
 
     def prepare(self, **options: Any) -> None:
-        from fmri_decode.importers.nsd.prepare import prepare_nsd
+        from fmri_decode.importers.datasets.nsd.prepare import prepare_nsd
 
         prepare_nsd(**options)
 
@@ -83,6 +88,7 @@ class NsdImporter(Importer):
 class Cc2017Importer(Importer):
     """Import CC2017, raw or as MindVideo or NeuroClips package it."""
 
+    has_trusted_split = True
     has_own_cleaning = True
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -94,7 +100,7 @@ class Cc2017Importer(Importer):
         )
 
     def prepare(self, **options: Any) -> None:
-        from fmri_decode.importers.cc2017.prepare import prepare_cc2017
+        from fmri_decode.importers.datasets.cc2017.prepare import prepare_cc2017
 
         prepare_cc2017(**options)
 
@@ -102,13 +108,14 @@ class Cc2017Importer(Importer):
 class WebVidImporter(Importer):
     """Import fMRI-WebVid."""
 
+    has_trusted_split = True
     has_own_cleaning = True
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         _add_download_options(parser)
 
     def prepare(self, **options: Any) -> None:
-        from fmri_decode.importers.webvid import prepare_webvid
+        from fmri_decode.importers.datasets.webvid import prepare_webvid
 
         prepare_webvid(**options)
 
@@ -116,13 +123,15 @@ class WebVidImporter(Importer):
 class PhantomImporter(Importer):
     """Simulate subjects, with runs and trials."""
 
+    has_trusted_split = True
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         for name in ("subjects", "runs", "pictures", "voxels"):
             parser.add_argument(f"--{name}", type=int, help=f"how many {name}")
         parser.add_argument("--noise", type=float, help="the noise's standard deviation over the signal's")
 
     def prepare(self, **options: Any) -> None:
-        from fmri_decode.importers.phantom import prepare_phantom
+        from fmri_decode.importers.datasets.phantom import prepare_phantom
 
         prepare_phantom(**options)
 

@@ -24,8 +24,18 @@ def add_run_options(parser: argparse.ArgumentParser) -> dict[str, str]:
         group.add_argument(
             "--as", dest="kind", choices=["auto", "runs", "trials"], help="trials: a response per event"
         ),
-        group.add_argument("--true_repeats", action="store_true", help="runs with alike noise are no copies"),
         group.add_argument("--lag", type=float, metavar="SECONDS", help="haemodynamic delay of runs (default 4)"),
+    )
+
+
+def add_split_options(parser: argparse.ArgumentParser) -> dict[str, str]:
+    """Add the options that say what may be in two splits, and return their spellings likewise."""
+    group = parser.add_argument_group("splitting", argument_default=argparse.SUPPRESS)
+    return _spellings(
+        group.add_argument("--true_repeats", action="store_true", help="alike runs or pictures are no copies"),
+        group.add_argument(
+            "--cross_decode", action="store_true", help="the test is another task, on stimuli that training may show"
+        ),
     )
 
 

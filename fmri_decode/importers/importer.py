@@ -4,8 +4,6 @@ import argparse
 from collections.abc import Callable
 from typing import ClassVar
 
-from fmri_decode import registry
-
 
 class Importer:
     """An importer turns a data set's files into a store. Its docstring's first line is its help.
@@ -20,13 +18,11 @@ class Importer:
     estimates_trials: ClassVar[bool] = False
     """Whether its trials come from a GLM of runs, so that `Decoder` must not take a scan's file for trials."""
 
+    has_trusted_split: ClassVar[bool] = False
+    """Whether its split is a published protocol, in which no copies of scans, pictures or film are looked for."""
+
     prepare: Callable[..., None]
     """This method writes the store. It is given ``out`` and the other options that the user set, all as keywords."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         """Add this importer's options. The ``parser`` already has --out, --seed and --overwrite."""
-
-
-def importer_named(name: str | None) -> type[Importer]:
-    """Look up the importer that a store's settings name. One that is not installed has the base class's traits."""
-    return registry.lookup("importer", name) if name in registry.entries("importer") else Importer

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from fmri_decode import registry
 from fmri_decode.datamodules.normalise import is_known, of_new_trials, with_own_session, z_score
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.errors import UserError
-from fmri_decode.importers.bids.names import confounds_beside
-from fmri_decode.importers.bold import clean_stretch, long_gaps, n_scans_after_lag
-from fmri_decode.importers.confounds import Confounds, read_confounds
-from fmri_decode.importers.importer import importer_named
-from fmri_decode.importers.masks import AFFINE_TOLERANCE_MM, Mask
-from fmri_decode.importers.nuisance import Nuisance, faulty_scans
-from fmri_decode.importers.scan_files import ScanFile
-from fmri_decode.importers.timing import Sidecar, Timing
-from fmri_decode.importers.volumes import Series, open_given
+from fmri_decode.io.bids_names import confounds_beside
+from fmri_decode.io.scans.masks import AFFINE_TOLERANCE_MM, Mask
+from fmri_decode.io.scans.scan_files import ScanFile
+from fmri_decode.io.scans.volumes import Series, open_given
+from fmri_decode.preprocessing.cleaning import clean_stretch, long_gaps, n_scans_after_lag
+from fmri_decode.preprocessing.confounds import Confounds, read_confounds
+from fmri_decode.preprocessing.nuisance import Nuisance, faulty_scans
+from fmri_decode.preprocessing.timing import Sidecar, Timing
 from fmri_decode.store import VoxelLayout
 
 
@@ -53,7 +53,7 @@ def read_run(
 def read_trials(provenance: Provenance, scans: Any, subject: str, session: str, average: bool) -> Viewer:
     """Normalise trials with the statistics of their scan session in training or, if it is new, with their own."""
     is_image = isinstance(scans, str | Path) or hasattr(scans, "dataobj")
-    if is_image and importer_named(provenance.importer).estimates_trials:
+    if is_image and registry.trait("importer", provenance.importer, "estimates_trials"):
         raise UserError(
             "this model reads trials that `prepare` estimated from runs and their events. Import the run in the same "
             "way and use `predict`, or give that store's trials as an array."

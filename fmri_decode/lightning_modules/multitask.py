@@ -15,6 +15,7 @@ from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.checkpoints.migrations import KEY, VERSION
+from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.distributed import collectives
 from fmri_decode.distributed.strategies import allow_unused_parameters
@@ -307,7 +308,7 @@ class MultiTask(DecodingModel, FusedClipping):
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
-    def summary(self, layouts: dict[str, int | None]) -> ModelSummary:
+    def summary(self, provenance: Provenance) -> ModelSummary:
         """Collect the model's targets, loss weights and voxel weights, which are saved with its predictions."""
         info, readers = cast(DataInfo, self.info), [self.encoder, *self.named_tasks().values()]
         voxels = {
@@ -323,7 +324,8 @@ class MultiTask(DecodingModel, FusedClipping):
                 name: (fixed, self.weights.weight(name).item()) for name, fixed in self.weights.fixed.items()
             },
             voxel_weights=voxels,
-            layouts=layouts,
+            layouts=provenance.layouts,
+            has_classes=provenance.has_classes,
         )
 
     def named_tasks(self) -> Mapping[str, Task]:

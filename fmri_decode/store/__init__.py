@@ -1,6 +1,8 @@
 """This package reads and writes the HDF5 store. No code outside it knows the layout."""
 
-from fmri_decode.store.pictures import MOTION_FPS, encode_motions, encode_pictures, join_encoded
+from fmri_decode.io.hashing import content_key
+from fmri_decode.io.scans.layout import VoxelLayout
+from fmri_decode.store.pictures import MAX_FRAMES, MOTION_FPS, encode_motions, encode_pictures, join_encoded
 from fmri_decode.store.reader import OWN_CAPTIONS, Store
 from fmri_decode.store.records import (
     BLANK,
@@ -8,18 +10,18 @@ from fmri_decode.store.records import (
     Kind,
     Presentation,
     Recording,
+    Screening,
     Split,
     Stimulus,
     StoredShot,
     Subject,
-    VoxelLayout,
-    content_key,
 )
 from fmri_decode.store.run_log import RunLog
 from fmri_decode.store.writer import StoreWriter, create_store
 
 __all__ = [
     "BLANK",
+    "MAX_FRAMES",
     "MOTION_FPS",
     "OWN_CAPTIONS",
     "SPLITS",
@@ -27,6 +29,7 @@ __all__ = [
     "Presentation",
     "Recording",
     "RunLog",
+    "Screening",
     "Split",
     "Stimulus",
     "Store",

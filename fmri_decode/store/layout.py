@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 
 FORMAT = "fmri-decode-store"
-VERSION = 1
+VERSION = 2
 
 TEXT = h5py.string_dtype()
 BYTES = h5py.vlen_dtype(np.uint8)

@@ -10,11 +10,12 @@ import av
 import numpy as np
 from PIL import Image
 
-from fmri_decode.store.records import content_key
+from fmri_decode.io.hashing import content_key
 from fmri_decode.store.work import Arrays
 
 MOTION_FPS = 3
 MOTION_SIDE = 576
+MAX_FRAMES = 120
 
 
 def encode_pictures(pictures: Iterable[Image.Image]) -> Arrays:

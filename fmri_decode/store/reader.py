@@ -14,21 +14,14 @@ import numpy as np
 from PIL import Image
 
 from fmri_decode.errors import UserError, first_line
+from fmri_decode.io.scans.layout import VoxelLayout
 from fmri_decode.store import layout
 from fmri_decode.store.annotations import METHODS, read_annotations
+from fmri_decode.store.cuts import CutStretches
+from fmri_decode.store.index import Index
+from fmri_decode.store.migration import details_of_format_1
 from fmri_decode.store.pictures import decode_motion
-from fmri_decode.store.records import (
-    BLANK,
-    SPLITS,
-    Kind,
-    Presentation,
-    Recording,
-    Split,
-    Stimulus,
-    StoredShot,
-    Subject,
-    VoxelLayout,
-)
+from fmri_decode.store.records import BLANK, SPLITS, Kind, Recording, Split, Stimulus, Subject
 from fmri_decode.store.rows import RowReader
 from fmri_decode.store.run_log import RunLog
 
@@ -41,44 +34,30 @@ class Store:
     ``captions`` names a set that `decode-cli annotate` wrote, to be read in place of the pictures' own captions.
     By default, keyframe captions go to the pictures that have none. With `OWN_CAPTIONS`, no set is read.
     With ``subjects``, the others' recordings are never selected.
+
+    The file at ``path`` may be a view. Its ``origin`` then has the scans and the stimuli, and ``columns`` has the
+    voxels that it keeps of any subject who does not keep all. Any other store is its own origin.
     """
 
     def __init__(self, path: str | Path, captions: str | None = None, subjects: Sequence[str] | None = None) -> None:
-        self.path = Path(path)
+        self.path = self.origin = Path(path)
         self._handles: dict[str, h5py.Dataset] = {}
-        self._readers: dict[str, RowReader] = {}
+        self._readers: dict[str, CutStretches] = {}
         self._pid = -1
         if not self.path.is_file():
             raise UserError(f"{self.path}: no such store. Make one with `decode-cli prepare`.")
         with self._reading(), h5py.File(self.path, "r", locking=False) as file:
             self._check_format(file)
+            self.version = int(file.attrs["version"])
             self.fingerprint: str = file.attrs["fingerprint"]
-            self.simulated = bool(file.attrs["simulated"])
-            self.settings: dict[str, Any] = json.loads(file.attrs["settings"])
-            self.classes: list[str] = json.loads(file.attrs["classes"])
+            self.origin_fingerprint: str = file.attrs.get("origin_fingerprint", self.fingerprint)
             self.notes: list[str] = json.loads(file.attrs["notes"])
-            groups = [file[f"subjects/{index}"] for index in range(len(file["subjects"]))]
-            self.subjects = {group.attrs["name"]: _subject(group) for group in groups}
-            self.stimuli = [_stimulus(text) for text in file["stimuli"].asstr()[:]]
-            self.picture_keys: np.ndarray = file["pictures/keys"][:]
-            self.motion_keys: np.ndarray = file["motions/keys"][:]
-            self._subject_names = list(self.subjects)
-            self._table = file["recordings/table"][:]
-            self._shots = file["recordings/shots"][:]
-            self._keys = file["recordings/keys"][:]
-            self._names = file["recordings/names"].asstr()[:]
-            self._sessions = file["recordings/sessions"].asstr()[:]
-            self._source_runs, self._source_offsets = self._names, np.zeros(len(self._names), np.int64)
-            if "recordings/source_runs" in file:
-                self._source_runs = file["recordings/source_runs"].asstr()[:]
-                self._source_offsets = file["recordings/source_offsets"][:]
-            self._video_onsets = np.zeros(len(self._names))
-            if "recordings/video_onsets" in file:
-                self._video_onsets = file["recordings/video_onsets"][:]
-            self._presentations = np.full(len(self._names), "null")
-            if "recordings/presentations" in file:
-                self._presentations = file["recordings/presentations"].asstr()[:]
-            self._check_index(np.array([len(group["scans"]) for group in groups]), len(file["pictures/png"]))
+            if "origin" in file.attrs:
+                self.origin = Path(os.path.normpath(self.path.resolve().parent / file.attrs["origin"]))
+                if not self.origin.is_file():
+                    raise UserError(f"{self.path} is a fold or a region of {self.origin}, which is gone. Put it back.")
+            with self._open_origin() as origin:
+                self._read_index(file, origin)
         if unknown := set(subjects or ()) - self.subjects.keys():
             raise UserError(f"{self.path} has no subject {min(unknown)!r}. It has {list(self.subjects)}.")
         self._chosen = np.isin(
@@ -90,14 +69,6 @@ class Store:
             self._use_captions("keyframe", only_uncaptioned=captions != "keyframe")
         if captions not in (None, OWN_CAPTIONS, "keyframe"):
             self._use_captions(str(captions), only_uncaptioned=False)
-
-    @property
-    def is_from_user_runs(self) -> bool:
-        """Say whether the store was imported from a user's own runs, by `prepare runs` or `prepare bids`.
-
-        That is so whether they were stored as continuous runs or as estimated trials.
-        """
-        return self.settings.get("importer") in ("runs", "bids")
 
     def select(self, split: Split | None = None, kind: Kind | None = None, subject: str | None = None) -> list[int]:
         """Return the indices of the recordings that match the split, kind and subject, where these are given."""
@@ -117,23 +88,15 @@ class Store:
 
     def recording(self, index: int) -> Recording:
         """Return the record of one run or trial, without reading its scans."""
-        subject, split, start, n_scans, tr, shot, n_shots, key, n_keys = self._table[index].item()
-        presentation = None if (text := self._presentations[index]) == "null" else Presentation(*json.loads(text))
-        return Recording(
-            subject=self._subject_names[subject],
-            name=self._names[index],
-            split=SPLITS[split],
-            start=start,
-            n_scans=n_scans,
-            tr=tr or None,
-            shots=tuple(StoredShot(*row) for row in self._shots[shot : shot + n_shots].tolist()),
-            keys=tuple(self._keys[key : key + n_keys].tolist()),
-            session=self._sessions[index],
-            source_run=self._source_runs[index],
-            source_offset=int(self._source_offsets[index]),
-            presentation=presentation,
-            video_onset=float(self._video_onsets[index]),
-        )
+        return self._index[index]
+
+    def whole_recordings(self) -> list[Recording]:
+        """List the recordings as they were imported, before a split cut any or left any out."""
+        if self.origin != self.path or "whole" not in self._dataset("/"):
+            return list(self.recordings())
+        with self._reading():
+            index = Index(self._dataset("whole"), self._subject_names)
+            return [index[number] for number in range(len(index))]
 
     def recordings(
         self, split: Split | None = None, kind: Kind | None = None, subject: str | None = None
@@ -199,8 +162,7 @@ class Store:
         """Read any ``rows`` of a subject's scans as (n_rows, n_voxels) float32 values."""
         with self._reading():
             if subject not in self._readers or self._pid != os.getpid():
-                dataset = self._dataset(f"subjects/{self._subject_names.index(subject)}/scans")
-                self._readers[subject] = RowReader(dataset)
+                self._open_scans(subject)
             return self._readers[subject].read(rows)
 
     def picture(self, index: int) -> Image.Image:
@@ -226,7 +188,12 @@ class Store:
     def voxels(self, subject: str) -> VoxelLayout:
         """Read where a subject's voxels lie."""
         with self._reading():
-            return _layout(self._dataset(f"subjects/{self._subject_names.index(subject)}"))
+            return _layout(self._dataset(f"subjects/{self._subject_names.index(subject)}"), self.columns.get(subject))
+
+    def looks(self) -> np.ndarray | None:
+        """Read the sketch by which copies of each picture are recognised, if the import made them."""
+        with self._reading():
+            return self._dataset("pictures/looks")[:] if "looks" in self._dataset("pictures") else None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_handles": {}, "_readers": {}, "_pid": -1}
@@ -241,7 +208,7 @@ class Store:
             for index, s in enumerate(self.stimuli)
             if s.picture is not None and not (only_uncaptioned and s.captions)
         }
-        annotations, wanted = read_annotations(self.path, method), set(key_of_stimulus.values())
+        annotations, wanted = read_annotations(self.origin, method), set(key_of_stimulus.values())
         available = {key: a for key, a in annotations.items() if key in wanted and name in a.captions}
         if only_uncaptioned and not available:
             return
@@ -256,14 +223,50 @@ class Store:
             self.stimuli[index] = replace(self.stimuli[index], captions=(available[key].captions[name],))
             self.captioned_by = available[key].model
 
+    def _read_index(self, file: h5py.File, origin: h5py.File) -> None:
+        self.simulated = bool(origin.attrs["simulated"])
+        self.settings: dict[str, Any] = json.loads(origin.attrs["settings"])
+        self.classes: list[str] = json.loads(origin.attrs["classes"])
+        groups = [origin[f"subjects/{index}"] for index in range(len(origin["subjects"]))]
+        self._subject_names = names = [group.attrs["name"] for group in groups]
+        self.columns = {names[int(number)]: kept[:] for number, kept in file.get("columns", {}).items()}
+        self.subjects = {name: _subject(g, self.columns.get(name)) for name, g in zip(names, groups, strict=True)}
+        self.stimuli = [_stimulus(text) for text in origin["stimuli"].asstr()[:]]
+        self.picture_keys: np.ndarray = origin["pictures/keys"][:]
+        self.motion_keys: np.ndarray = origin["motions/keys"][:]
+        details = details_of_format_1(file, self.settings, self.stimuli) if self.version == 1 else None
+        self._index = Index(file["recordings"], names, details)
+        self._table, self._shots, self._names = self._index.table, self._index.shots, self._index.names
+        faults = self._index.faults(np.array([len(group["scans"]) for group in groups]), len(self.stimuli))
+        faults += ["motions"] * any(s.motion is not None and s.motion >= len(self.motion_keys) for s in self.stimuli)
+        n_pictures = max((s.picture + 1 for s in self.stimuli if s.picture is not None), default=0)
+        faults += ["pictures"] * (not n_pictures <= len(self.picture_keys) == len(origin["pictures/png"]))
+        if faults:
+            raise ValueError(f"its index does not match its {' and '.join(faults)}")
+
+    def _open_origin(self) -> h5py.File:
+        file = h5py.File(self.origin, "r", locking=False)
+        if file.attrs["fingerprint"] != self.origin_fingerprint:
+            file.close()
+            since = "while in use" if self.origin == self.path else f"after {self.path} was made from it"
+            raise UserError(f"{self.origin} was replaced {since}. Run the command again.")
+        return file
+
+    def _open_scans(self, subject: str) -> None:
+        number, columns = self._subject_names.index(subject), self.columns.get(subject)
+        reader = RowReader(self._dataset(f"subjects/{number}/scans"))
+
+        def read(rows: np.ndarray) -> np.ndarray:
+            return reader.read(rows) if columns is None else reader.read(rows).take(columns, axis=1)
+
+        runs = np.flatnonzero((self._table["subject"] == number) & (self._table["tr"] > 0))
+        self._readers[subject] = CutStretches(read, map(self.recording, runs.tolist()))
+
     def _dataset(self, name: str) -> h5py.Dataset:
         # An HDF5 handle inherited through fork misreads, so each process opens its own.
         if self._pid != os.getpid():
             self._readers = {}
-            file = h5py.File(self.path, "r", locking=False)
-            if file.attrs["fingerprint"] != self.fingerprint:
-                raise UserError(f"{self.path} was replaced while in use. Run the command again.")
-            self._handles, self._pid = {"/": file}, os.getpid()
+            self._handles, self._pid = {"/": self._open_origin()}, os.getpid()
         if name not in self._handles:
             self._handles[name] = self._handles["/"][name]
         return self._handles[name]
@@ -281,44 +284,23 @@ class Store:
     def _check_format(self, file: h5py.File) -> None:
         if file.attrs.get("format") != layout.FORMAT:
             raise ValueError("an HDF5 file of another kind")
-        if file.attrs["version"] != layout.VERSION:
+        if file.attrs["version"] > layout.VERSION:
             raise UserError(
-                f"{self.path} has store format {file.attrs['version']}, and this release reads format "
+                f"{self.path} has store format {file.attrs['version']}, and this release reads up to format "
                 f"{layout.VERSION}. Upgrade fmri-decode."
             )
 
-    def _check_index(self, n_rows: np.ndarray, n_pictures: int) -> None:
-        table, shots = self._table, self._shots
-        if table.dtype != layout.RECORDING or shots.dtype != layout.SHOT:
-            raise ValueError("its index has the wrong columns")
-        scans_before = np.concatenate([[0], np.cumsum(shots["n_scans"])])
-        n_scans_in_shots = scans_before[table["first_shot"] + table["n_shots"]] - scans_before[table["first_shot"]]
-        checks = {
-            "names": len(self._names) == len(self._sessions) == len(self._presentations) == len(table),
-            "stretches": len(self._source_runs) == len(self._source_offsets) == len(table),
-            "video onsets": self._video_onsets.shape == table.shape and np.isfinite(self._video_onsets).all(),
-            "order": np.array_equal(table["first_shot"], np.cumsum(table["n_shots"]) - table["n_shots"]),
-            "splits": np.isin(table["split"], range(len(SPLITS))).all(),
-            "scans": (table["start"] + table["n_scans"] <= n_rows[table["subject"]]).all(),
-            "shots": ((n_scans_in_shots == table["n_scans"]) | (table["n_shots"] == 0)).all(),
-            "stimuli": ((shots["stimulus"] >= BLANK) & (shots["stimulus"] < len(self.stimuli))).all(),
-            "motions": all(s.motion is None or s.motion < len(self.motion_keys) for s in self.stimuli),
-            "pictures": len(self.picture_keys) == n_pictures
-            and all(s.picture is None or s.picture < n_pictures for s in self.stimuli),
-        }
-        if broken := [name for name, holds in checks.items() if not holds]:
-            raise ValueError(f"its index does not match its {' and '.join(broken)}")
+
+def _layout(group: h5py.Group, columns: np.ndarray | None) -> VoxelLayout:
+    grid, indices = tuple(group.attrs["grid"].tolist()), group["voxels"][:]
+    kept = indices if columns is None else indices[columns]
+    return VoxelLayout(grid, kept, group.attrs.get("affine"), group.attrs.get("vertices"))
 
 
-def _layout(group: h5py.Group) -> VoxelLayout:
-    grid = tuple(group.attrs["grid"].tolist())
-    return VoxelLayout(grid, group["voxels"][:], group.attrs.get("affine"), group.attrs.get("vertices"))
-
-
-def _subject(group: h5py.Group) -> Subject:
-    voxels = _layout(group)
-    if group["scans"].shape[1:] != voxels.indices.shape:
+def _subject(group: h5py.Group, columns: np.ndarray | None) -> Subject:
+    if group["scans"].shape[1:] != group["voxels"].shape:
         raise ValueError("its scans do not match its voxels")
+    voxels = _layout(group, columns)
     return Subject(
         group.attrs["name"], len(voxels.indices), voxels.key, None if voxels.affine is None else voxels.affine.tolist()
     )

@@ -1,49 +1,15 @@
 """This module defines the plain records that a store holds."""
 
-import hashlib
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
-
-import numpy as np
 
 Split = Literal["train", "val", "test"]
 Kind = Literal["runs", "trials"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 BLANK = -1
 """The stimulus index of a shot in which nothing was shown."""
-
-
-def content_key(content: bytes | np.ndarray) -> int:
-    """Compute the signed 64-bit hash by which a recording, picture or clip is recognised under any name."""
-    data = np.ascontiguousarray(content).data if isinstance(content, np.ndarray) else content
-    return int.from_bytes(hashlib.sha256(data).digest()[:8], "little", signed=True)
-
-
-@dataclass(frozen=True, eq=False)
-class VoxelLayout:
-    """A layout says where a subject's voxels lie, as C-order ``indices`` into a ``grid``.
-
-    A volume also has its 4 x 4 ``affine``.
-
-    For a surface file, ``vertices`` has words that are equal only where the grid's columns mean the same places.
-    """
-
-    grid: tuple[int, ...]
-    indices: np.ndarray
-    affine: np.ndarray | None = None
-    vertices: str | None = None
-
-    def is_on_other_vertices(self, other: "VoxelLayout") -> bool:
-        """Say whether both layouts name their surface vertices, and name different ones."""
-        return len({self.vertices, other.vertices} - {None}) > 1
-
-    @property
-    def key(self) -> int | None:
-        """Hash the selection of voxels, or return None for bare columns, whose places are unknown."""
-        if self.affine is None and len(self.indices) == self.grid[0]:
-            return None
-        return content_key(np.concatenate([self.grid, self.indices]).astype("<i8"))
 
 
 @dataclass(frozen=True)
@@ -63,7 +29,8 @@ class Stimulus:
     Training uses all its captions, and the first stands for it wherever one is needed.
 
     ``picture`` indexes the store's pictures and, for a shot of a film, ``motion`` its frames. ``key`` is the hash by
-    which recordings know the stimulus, where that is not its picture's: that of a clip's file, or of a bare name.
+    which the stimulus is known, where that is not its picture's: that of a clip's file, or of a bare name. One with
+    neither is a class, and may be in every split.
     """
 
     name: str
@@ -72,14 +39,6 @@ class Stimulus:
     labels: tuple[str, ...] = ()
     motion: int | None = None
     key: int | None = None
-
-    @property
-    def identity(self) -> int | None:
-        """Return what keeps the stimulus in one split: its picture's index or, without a picture, its ``key``.
-
-        A class has None, and may be in every split.
-        """
-        return self.key if self.picture is None else self.picture
 
     @property
     def caption(self) -> str | None:
@@ -112,19 +71,43 @@ class Presentation:
 
 
 @dataclass(frozen=True)
+class Screening:
+    """A screening plays the video with the hash ``key`` from ``onset`` to ``end``, in seconds on a run's clock."""
+
+    name: str
+    key: int
+    onset: float
+    end: float = math.inf
+
+
+@dataclass(frozen=True)
 class Recording:
     """A recording is a run or a trial. A trial has one scan, one shot and no TR, and is named after its stimulus.
 
     A subject's recordings with one name are repeats, and have the same shots.
 
-    Scan i of a run answers to seconds ``i * tr`` to ``(i + 1) * tr`` of the stimulus. ``start`` is the
-    first row among the subject's scans. ``shots`` is empty where the recording is unlabelled. ``keys``
-    identify the whole signal, then its scans and each picture or clip shown, none of which may be in two splits.
+    Scan i of a run answers to seconds ``i * tr`` to ``(i + 1) * tr`` of the stimulus.
 
-    A stretch of a run has that run's name as ``source_run``, and its first scan on that run's stimulus clock as
-    ``source_offset``. Its shots count from its own start. Any other recording has its ``name`` and 0.
-    ``video_onset`` is the second on that clock at which the run's first video starts.
-    A trial that was estimated from a run has its ``presentation``.
+    Attributes:
+        start: The first row among the subject's scans.
+        shots: What was shown, counted from the recording's own start. It is empty where that is not known.
+        keys: Hashes of whatever it holds or shows that may not be in two splits, in no order.
+        source_run: The run that it is a stretch of, or else its own name.
+        source_offset: Its first scan on that run's stimulus clock.
+        presentation: When a trial was shown, if it was estimated from a run.
+        video_onset: The second on the run's clock at which its first video starts.
+        signal: The hash of its raw scans.
+        scan_keys: The hash of each raw scan, up to the last that the lag brings in. A copy has its original's.
+        acquisition: A hash that all stretches of one file share, under any mask.
+        screenings: The videos that its run shows.
+        run: A name for the trials that share their baseline. It is empty for a trial that stands alone.
+        order: A trial's place in its run, where neighbours share their noise.
+        group: The user's name for rows that must stay in one split.
+        fold: The user's name for the fold that tests it.
+        is_drawn: Whether its split is left to be drawn.
+        retests: Whether it is a test of another task or person, on stimuli that training may show.
+        is_cut: Whether it is part of a longer recording's rows, and so is standardised again when it is read.
+        place: Words that lead the user to its row. They are not stored.
     """
 
     subject: str
@@ -140,15 +123,27 @@ class Recording:
     source_offset: int = 0
     presentation: Presentation | None = None
     video_onset: float = 0.0
+    signal: int | None = None
+    scan_keys: tuple[int, ...] = ()
+    acquisition: int | None = None
+    screenings: tuple[Screening, ...] = ()
+    run: str = ""
+    order: float | None = None
+    group: str = ""
+    fold: str = ""
+    is_drawn: bool = False
+    retests: bool = False
+    is_cut: bool = False
+    place: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
         if not self.source_run:
             object.__setattr__(self, "source_run", self.name)
 
     @property
-    def signal(self) -> str | None:
-        """Return the hash of the raw scans in hexadecimal, or None if the recording has no keys."""
-        return f"{self.keys[0] % 2**64:016x}" if self.keys else None
+    def signal_name(self) -> str | None:
+        """Give the ``signal`` in hexadecimal, as predictions have it."""
+        return None if self.signal is None else f"{self.signal % 2**64:016x}"
 
     @cached_property
     def scanned_shots(self) -> list[StoredShot]:

@@ -13,6 +13,7 @@ class RunLog:
         left_out: The numbers of the scans that were not used, by the reason.
         confounds: The names of the regressors that were removed.
         events: The onset and end in seconds, the name and the split of each event. One that is not stored has no split.
+        movement: (n_scans, n_confounds) values of the confounds, by which a score gets a floor.
     """
 
     subject: str
@@ -25,3 +26,4 @@ class RunLog:
     left_out: dict[str, list[int]]
     confounds: list[str]
     events: list[tuple[float, float, str, str | None]] = field(default_factory=list)
+    movement: list[list[float]] = field(default_factory=list)

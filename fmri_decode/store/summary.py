@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from fmri_decode.store import layout, quality
+from fmri_decode.store import quality
 from fmri_decode.store.annotations import METHODS, read_annotations
 from fmri_decode.store.reader import Store
 from fmri_decode.store.records import BLANK, SPLITS, Kind
@@ -12,7 +12,7 @@ from fmri_decode.store.records import BLANK, SPLITS, Kind
 def summarise(store: Store) -> dict[str, Any]:
     """Gather a store's settings, sizes and measures of quality as values that JSON can hold."""
     return {
-        "format_version": layout.VERSION,
+        "format_version": store.version,
         "fingerprint": store.fingerprint,
         "simulated": store.simulated,
         "settings": store.settings,
@@ -32,7 +32,7 @@ def _caption_sets(store: Store) -> dict[str, Any]:
     """Describe each caption set that `annotate` has written: its model, and how many pictures here it covers."""
     pictures, sets = set(store.picture_keys.tolist()), {}
     for method in METHODS:
-        annotations = [a for key, a in read_annotations(store.path, method).items() if key[0] in pictures]
+        annotations = [a for key, a in read_annotations(store.origin, method).items() if key[0] in pictures]
         for name in annotations[0].captions if annotations else ():
             sets[name] = {
                 "model": annotations[0].model,

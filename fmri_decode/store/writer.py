@@ -3,9 +3,9 @@
 import hashlib
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, astuple, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,11 @@ from PIL import Image
 
 from fmri_decode.errors import UserError
 from fmri_decode.io.files import move_into_place
+from fmri_decode.io.scans.layout import VoxelLayout
 from fmri_decode.store import layout
+from fmri_decode.store.index import check_apart, write_index
 from fmri_decode.store.pictures import encode_pictures
-from fmri_decode.store.records import SPLITS, Recording, Stimulus, VoxelLayout
+from fmri_decode.store.records import Recording, Stimulus
 from fmri_decode.store.run_log import RunLog
 from fmri_decode.store.work import Arrays, WorkFolder, working_on
 
@@ -80,13 +82,16 @@ class StoreWriter:
     """A writer collects an import's data for the store that `create_store` opened.
 
     The importer fills ``stimuli``, ``recordings``, ``notes`` and, for runs, ``run_logs``. It sets ``classes`` where the
-    data set has a fixed list of labels.
+    data set has a fixed list of labels. Where the planner has split the ``recordings``, the writer keeps what it was
+    given as ``whole_recordings``, and the pictures' ``looks``.
     """
 
     def __init__(self, file: h5py.File, disk: _GuardedFile, settings: dict[str, Any], work: WorkFolder) -> None:
         self.settings, self.work, self._disk = settings, work, disk
         self.stimuli: list[Stimulus] = []
         self.recordings: list[Recording] = []
+        self.whole_recordings: list[Recording] = []
+        self.looks: np.ndarray | None = None
         self.notes: list[str] = []
         self.classes: list[str] = []
         self.run_logs: list[RunLog] = []
@@ -150,6 +155,10 @@ class StoreWriter:
         self._fingerprint.update(scans.data)
         return start
 
+    def gather(self, subject: str, rows: np.ndarray) -> np.ndarray:
+        """Read back some rising ``rows`` of a subject's scans."""
+        return self._subjects[subject][1][rows]
+
     def add_picture(self, picture: Image.Image) -> int:
         """Store an RGB picture and return its index. The same pixels are stored once."""
         return self.add_pictures(encode_pictures([picture]))[0]
@@ -170,43 +179,19 @@ class StoreWriter:
 
     def _finish(self, simulated: bool) -> None:
         """Refuse any key that is in two splits, and then write the index and the store's attributes."""
-        subjects = {name: index for index, name in enumerate(self._subjects)}
-        rows: list[tuple] = []
-        shots: list[tuple] = []
-        keys: list[int] = []
-        first_with_key: dict[int, Recording] = {}
-        for r in self.recordings:
-            for other in (first_with_key.setdefault(key, r) for key in r.keys):
-                if other.split != r.split:
-                    raise UserError(
-                        f"{r.name!r} in {r.split} shares a recording, picture or clip with {other.name!r} in "
-                        f"{other.split}, which would inflate the scores. Check the files for copies."
-                    )
-            place = (subjects[r.subject], SPLITS.index(r.split), r.start, r.n_scans, r.tr or 0)
-            rows.append((*place, len(shots), len(r.shots), len(keys), len(r.keys)))
-            shots.extend(map(astuple, r.shots))
-            keys.extend(r.keys)
-        tables = {
-            "recordings/table": np.array(rows, layout.RECORDING),
-            "recordings/shots": np.array(shots, layout.SHOT),
-            "recordings/keys": np.array(keys, "<i8"),
-            "motions/keys": np.array(self._motions.keys, "<i8"),
-            "pictures/keys": np.array(self.picture_keys, "<i8"),
-        }
-        # Left out where they say nothing, so that a store of whole runs keeps its fingerprint.
-        if any(r.source_offset or r.source_run != r.name for r in self.recordings):
-            tables["recordings/source_offsets"] = np.array([r.source_offset for r in self.recordings], "<i8")
-            self._write_text("recordings/source_runs", [r.source_run for r in self.recordings])
-        if any(r.presentation for r in self.recordings):
-            presentations = [json.dumps(r.presentation and astuple(r.presentation)) for r in self.recordings]
-            self._write_text("recordings/presentations", presentations)
-        for name, table in tables.items():
-            self._file.create_dataset(name, data=table, fletcher32=len(table) > 0)
-            self._fingerprint.update(table.tobytes())
-        self._write_text("recordings/names", [r.name for r in self.recordings])
-        self._write_text("recordings/sessions", [r.session for r in self.recordings])
-        self._write_stimuli()
-        self._fingerprint.update(json.dumps([list(subjects), self.classes]).encode())
+        check_apart(self.recordings)
+        subjects = list(self._subjects)
+        write_index(self._file.create_group("recordings"), self.recordings, subjects, self._fingerprint)
+        if self.whole_recordings:
+            write_index(self._file.create_group("whole"), self.whole_recordings, subjects, self._fingerprint)
+        for name, keys in (("motions/keys", self._motions.keys), ("pictures/keys", self.picture_keys)):
+            self._file.create_dataset(name, data=np.array(keys, "<i8"), fletcher32=len(keys) > 0)
+        if self.looks is not None:
+            self._file["pictures/looks"] = self.looks
+        stimuli = [json.dumps(asdict(stimulus)) for stimulus in self.stimuli]
+        self._file.create_dataset("stimuli", data=np.array(stimuli, object), dtype=layout.TEXT)
+        content = [subjects, self.classes, stimuli, self._motions.keys, self.picture_keys]
+        self._fingerprint.update(json.dumps(content, default=int).encode())
         self._file["sources"] = json.dumps(self.work.list_sources())
         if self.run_logs:
             logs = np.array([json.dumps(vars(log)) for log in self.run_logs], object)
@@ -221,30 +206,9 @@ class StoreWriter:
             fingerprint=self._fingerprint.hexdigest(),
         )
 
-    def _write_stimuli(self) -> None:
-        """Write the stimuli, and when each run's video starts.
-
-        Those onsets and the clips' keys stay out of the fingerprint, which a store that lacks them must share.
-        """
-        if any(onsets := [r.video_onset for r in self.recordings]):
-            self._file.create_dataset("recordings/video_onsets", data=np.array(onsets, "<f8"), fletcher32=True)
-        texts = list(map(_stimulus_text, self.stimuli))
-        self._file.create_dataset("stimuli", data=np.array(texts, object), dtype=layout.TEXT)
-        without_clip_keys = (s if s.picture is None else replace(s, key=None) for s in self.stimuli)
-        self._fingerprint.update(json.dumps(list(map(_stimulus_text, without_clip_keys))).encode())
-
-    def _write_text(self, name: str, values: Sequence[str]) -> None:
-        self._file.create_dataset(name, data=np.array(values, object), dtype=layout.TEXT)
-        self._fingerprint.update(json.dumps(values).encode())
-
 
 def _affines_differ(first: np.ndarray | None, second: np.ndarray | None) -> bool:
     return first is not None and second is not None and not np.allclose(first, second, atol=0.01)
-
-
-def _stimulus_text(stimulus: Stimulus) -> str:
-    # A key is left out where there is none, so that the same files give the same fingerprint in every release.
-    return json.dumps({name: value for name, value in asdict(stimulus).items() if (name, value) != ("key", None)})
 
 
 @contextmanager

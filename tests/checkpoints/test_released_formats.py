@@ -123,3 +123,21 @@ def test_a_recipe_of_format_4_decodes_and_identifies_as_it_did(tmp_path, painter
         assert decoded.embeddings.keys() == was["embeddings"].keys()
         for target, first_values in was["embeddings"].items():
             assert decoded.embeddings[target].ravel()[:3].tolist() == pytest.approx(first_values, abs=1e-3)
+
+
+def test_a_recipe_of_format_5_decodes_as_it_did(tmp_path):
+    store = shutil.copy(RELEASED / "4/recipes/sentences.h5", tmp_path)
+    out = predict(RELEASED / "5/sentences.ckpt", store, tmp_path / "out", "--model.renderer", "cards")
+    shots = [shot for line in read_predictions(out) for shot in Decoded.load(line.embeddings_in(out)).shots]
+    expected = json.loads((RELEASED / "5/expected.json").read_text())["shots"]
+    for shot, (caption, pixels) in zip(shots, expected, strict=True):
+        assert shot.caption == caption
+        assert shot.embeddings["pixels"].ravel()[:3].tolist() == pytest.approx(pixels, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["runs.h5", "fold.h5"])
+def test_a_store_of_format_2_and_its_view_read_as_they_did(name):
+    store, expected = Store(RELEASED / "5" / name), json.loads((RELEASED / "5/expected.json").read_text())[name]
+    for run, (*place, first_value) in zip(store.recordings(), expected, strict=True):
+        assert [run.name, run.split, run.n_scans] == place
+        assert store.scans("a", run.start, 1)[0, 0] == pytest.approx(first_value, abs=1e-3)

@@ -15,10 +15,10 @@ from places import RELEASED
 from fmri_decode import registry
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.cli import COMMANDS
-from fmri_decode.commands.training.resolution import resolve
 from fmri_decode.configs import ROLES, presets
 from fmri_decode.datamodules.published import NsdDataModule
 from fmri_decode.datamodules.store_data import StoreDataModule
+from fmri_decode.workflows.training.resolution import resolve
 
 ON_LIGHTNING = {"fit", "adapt", "validate", "test", "predict"}
 

@@ -11,8 +11,8 @@ import pytest
 import torch
 from commands import cli, refused
 
-from fmri_decode.commands.training import lightning_cli
 from fmri_decode.store import Store
+from fmri_decode.workflows.training import lightning_cli
 
 
 def command(source, out, tiny, *options):
@@ -30,7 +30,7 @@ def test_folds_in_time_test_each_scan_once_and_resume(tiny, tmp_path, monkeypatc
     arguments, fits = command(manifest, out := tmp_path / "out", tiny, "--lag", 0, "--folds", 3), []
 
     def stopped_at_the_second_fit(step, options, run=lightning_cli.run):
-        fits.extend([options[options.index("--data.store") + 1]] * (step.name == "fit"))
+        fits.extend([options.merged()["data"]["store"]] * (step.name == "fit"))
         if step.name == "fit" and len(fits) == 2:
             raise OSError("the disk is full")
         run(step, options)
@@ -91,7 +91,7 @@ def test_folds_by_stimulus_with_another_preset(trials, tiny, tmp_path):
 def test_a_launchers_processes_share_the_folds(trials, tiny, tmp_path):
     options = ["--config", "ridge", "--config", tiny.mindshot[1], "--folds", 3, "--metrics", "pixels"]
     cli("run", trials, "--out", tmp_path / "one", *options)
-    hook = processes.record("fmri_decode.commands.run.analysis:write_fold", tmp_path / "folds", fold_number)
+    hook = processes.record("fmri_decode.workflows.run:write_view", tmp_path / "folds", fold_number)
     printed = processes.succeed(["run", trials, "--out", tmp_path / "two", *options], hook, ranks=2)
     folds = {path.stem: torch.load(path) for path in (tmp_path / "folds").iterdir()}
     assert folds == {"0-0": 0, "1-0": 1, "0-1": 2}
@@ -101,8 +101,8 @@ def test_a_launchers_processes_share_the_folds(trials, tiny, tmp_path):
     assert files[0] == files[1]
 
 
-def fold_number(store, plan, fold, *_):
-    return fold
+def fold_number(store, out, *_):
+    return int(out.parent.name.removeprefix("fold-")) - 1
 
 
 @pytest.mark.slow

@@ -165,7 +165,7 @@ def test_prepare(tmp_path, kind):
     cli("prepare", kind, manifest, "--out", tmp_path / "whole.h5")
     cli("prepare", kind, manifest, "--out", out := tmp_path / "s.h5", "--seed", 1)
     earlier, command = out.read_bytes(), ["prepare", kind, manifest, "--out", out, "--overwrite"]
-    kill = signal_at("fmri_decode.store.writer:StoreWriter._write_text", 2)
+    kill = signal_at("fmri_decode.store.writer:write_index", 2)
     for breakdown in (full_disk(3000), kill, full_disk(len(earlier) // 2), full_disk(len(earlier) - 100)):
         survives(command, breakdown)
         assert out.read_bytes() == earlier

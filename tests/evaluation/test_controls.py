@@ -200,7 +200,7 @@ def test_voxel_importance_lies_where_the_checkpoints_weights_do(outputs, trained
 
 @pytest.mark.parametrize("options", [[], ["--flat_map"]])
 def test_importance_on_the_cortex_is_a_cifti_with_hcp_areas(real_data, tmp_path, options):
-    from fmri_decode.importers.flat_map import standard_areas
+    from fmri_decode.io.scans.flat_map import standard_areas
 
     axis = nib.load(real_data / "cifti/ones.dscalar.nii").header.get_axis(1)
     labels, names = standard_areas()

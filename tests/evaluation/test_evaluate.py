@@ -41,7 +41,8 @@ def test_scores_worked_out_on_paper(store, tiny, tmp_path):
     assert scores["caption_accuracy"]["value"] == pytest.approx((10 + 19 + 20) / 60)
     assert scores["caption_accuracy"]["floor"] == pytest.approx(30 / 60)
     assert scores["stimulus_accuracy"]["value"] == pytest.approx(19 / 30)
-    assert scores["stimulus_accuracy"]["floor"] == pytest.approx(20 / 30)
+    # Always `face` would get 20 of the 30 scans, but only the test's labels say so.
+    assert scores["stimulus_accuracy"]["floors"]["the constant answer that is best in training"] == 0
     assert scores["boundary_f1"]["value"] == pytest.approx(2 / 3)
     assert scores["boundary_f1_exact"]["value"] == pytest.approx(1 / 3)
     assert scores["segmentation_acc"]["value"] == pytest.approx((10 + 19 + 5 + 20) / 60)
@@ -58,7 +59,7 @@ def test_telling_a_stimulus_from_rest_is_not_called_decoding_it(store, tiny, tmp
     assert scores["caption_accuracy"]["value"] > scores["caption_accuracy"]["floor"] + 0.3
     for name in ("stimulus_accuracy", "stimulus_similarity"):
         assert scores[name]["value"] <= scores[name]["floor"] + 1e-9
-    assert "<h1>The decoder does not beat chance" in (tmp_path / "report.html").read_text()
+    assert "<h1>This test cannot tell whether" in (tmp_path / "report.html").read_text()
 
 
 def test_a_score_of_the_cuts_alone_claims_nothing_of_the_content(store, tmp_path):

@@ -44,7 +44,7 @@ def test_the_answer_counts_stimuli_once_and_gives_the_margin(tiny, tmp_path):
     answer = section(tmp_path, "answer")
     assert "The decoder beats chance The test has 30 stimuli, seen by 2 subjects" in answer
     assert "classification accuracy, is 0.900" in answer
-    assert "without brain data, is 0.333. The score beats that by 0.567." in answer
+    assert "without brain data, is 0.333. The score is better than its floor by 0.567, and beats chance" in answer
     assert "does not show that new content can be decoded" in answer
 
 
@@ -52,8 +52,15 @@ def test_the_answer_counts_stimuli_once_and_gives_the_margin(tiny, tmp_path):
     ("decoded", "n_test", "claim"),
     [
         (lambda number, true: "face", 30, "does not beat chance"),
-        (lambda number, true: true if number < 12 else "dog", 30, "does not clearly beat chance"),
-        (lambda number, true: true, 6, "cannot tell whether"),
+        (
+            lambda number, true: (
+                true if number < 12 else CLASSES[number // 3 % 3] if number < 15 else CLASSES[(number + 1) % 3]
+            ),
+            30,
+            "does not clearly beat chance",
+        ),
+        (lambda number, true: true, 3, "cannot tell whether"),
+        (lambda number, true: true if number < 9 else "dog", 30, "follows the stimuli, but scores no higher"),
     ],
 )
 def test_the_answer_claims_no_more_than_was_shown(tiny, tmp_path, decoded, n_test, claim):
@@ -122,14 +129,11 @@ def test_the_brain_shows_its_mask_and_its_strongest_voxel_on_the_right_side(grid
     p=st.none() | st.floats(0.005, 1),
     sign=st.sampled_from([1, -1]),
 )
-def test_a_score_beats_its_floor_only_if_all_its_evidence_says_so(value, floor, half_width, p, sign):
+def test_a_score_beats_its_floor_only_if_its_p_or_else_its_interval_says_so(value, floor, half_width, p, sign):
     interval = None if half_width is None else [sign * value - half_width, sign * value + half_width]
     entries = {"value": sign * value, "floor": sign * floor, "interval": interval, "p": p, "lower_is_better": sign < 0}
-    evidence = [value - half_width > floor] if interval else []
-    evidence += [p <= 0.05] if p else []
-    assert (Score("x", **entries).verdict == Verdict.BEATS) == (
-        value > floor + 1e-9 and any(evidence) and all(evidence)
-    )
+    is_clear = p <= 0.025 if p else bool(interval) and value - half_width > floor
+    assert (Score("x", **entries).verdict == Verdict.BEATS) == (value > floor + 1e-9 and is_clear)
 
 
 def test_scores_of_sentences_stay_out_of_sight_for_labels_alone(tiny, tmp_path):

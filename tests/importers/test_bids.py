@@ -13,8 +13,8 @@ from event_related import closeness
 
 from fmri_decode import Decoder
 from fmri_decode.errors import UserError
-from fmri_decode.importers.glm.model import RunModel
-from fmri_decode.importers.volumes import Series
+from fmri_decode.io.scans.volumes import Series
+from fmri_decode.preprocessing.glm.model import RunModel
 from fmri_decode.store import Store
 
 

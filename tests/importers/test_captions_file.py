@@ -13,8 +13,8 @@ from PIL import Image
 
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
-from fmri_decode.importers.caption_file import read_caption_file
-from fmri_decode.importers.stimulus_names import match_names
+from fmri_decode.importers.stimuli.caption_file import read_caption_file
+from fmri_decode.importers.stimuli.names import match_names
 from fmri_decode.models import losses
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.store import Store, content_key

@@ -15,8 +15,8 @@ from scipy import signal, stats
 
 from fmri_decode import Decoder
 from fmri_decode.errors import UserError
-from fmri_decode.importers.nuisance import faulty_scans
 from fmri_decode.inference.scans import read_run
+from fmri_decode.preprocessing.nuisance import faulty_scans
 from fmri_decode.store import Store
 
 N_SCANS, NAME = 120, "sub-01_task-view_run-1"

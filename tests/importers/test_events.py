@@ -7,8 +7,8 @@ import studies
 from commands import cli, refused
 from PIL import Image
 
-from fmri_decode.importers.viewings import seen_in_test, training_viewings
 from fmri_decode.renderers.video import stills, write_video
+from fmri_decode.splitting.overlap import own_overlap
 from fmri_decode.store import BLANK, Store
 
 TYPES = "onset duration trial_type"
@@ -69,7 +69,7 @@ def write_film(path, n_shots=4, seconds=4):
         (f"{TYPES}|4 8 kettle|4 1 kettle|6 1 kettle|20 8 otter", TWO),
         (f"{TYPES} weight|4 8 task 1|20 8 rest 1", [("task", 2, 4), ("rest", 10, 4)]),
         (f"{TYPES}|4 0.3 key|8 0.3 cypress|12 0.3 cat", [("key", 2, 1), ("cypress", 4, 1), ("cat", 6, 1)]),
-        (f"{TYPES}|4 1.5 cat|6 1.5 cat|8 1.5 cat|10 1.5 cat", [("cat", scan, 1) for scan in range(2, 6)]),
+        (f"{TYPES}|4 1.5 cat|6 1.5 cat|8 1.5 cat|10 1.5 cat", [("cat", 2, 4)]),
         (f"{TYPES}|4 0 kettle|21.9 n/a otter|22.5 0 button", [("kettle", 2, 1), ("otter", 10, 1)]),
         (f"{TYPES}|4 0.985 kettle|15.7 0.5 otter|25.9 0.5 barn", [("kettle", 2, 1), ("otter", 7, 1), ("barn", 13, 1)]),
         (
@@ -181,9 +181,9 @@ def test_runs_may_show_different_parts_of_one_film_in_different_splits(tmp_path)
     options = {"n_scans": 20, "events": "", "video": "film.mp4", "split": ["train", "test"]}
     store = prepare(*command(tmp_path, TYPES, TYPES, video_onset=[0, -40], **options))
     assert [name for name, *_ in shots_of(store, 1)] == [f"film.mp4@{second}" for second in (40, 50, 60, 70)]
-    assert not seen_in_test(training_viewings(store), store)
+    assert not own_overlap(store, "runs").seconds
     store = prepare(*command(tmp_path, TYPES, TYPES, video_onset=[0, -20], **options))
-    assert seen_in_test(training_viewings(store), store)["a", "1"][0][0] == 0
+    assert own_overlap(store, "runs").seconds["a", "1"][0][0] == 0
 
 
 def test_fixations_and_presses_that_name_a_file_are_no_stimuli(tmp_path):

@@ -18,7 +18,7 @@ from planted import colour_correlation
 from scipy import stats
 
 from fmri_decode.datamodules import published
-from fmri_decode.importers.cc2017.vertices import reliable_vertices
+from fmri_decode.importers.datasets.cc2017.vertices import reliable_vertices
 from fmri_decode.store import Store
 
 

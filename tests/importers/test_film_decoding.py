@@ -7,8 +7,8 @@ import av
 import numpy as np
 import pytest
 
-from fmri_decode.importers import films, recent_frames
-from fmri_decode.importers.motion import MAX_FRAMES
+from fmri_decode.importers.stimuli import films, recent_frames
+from fmri_decode.importers.stimuli.motion import MAX_FRAMES
 from fmri_decode.io import media
 from fmri_decode.store import MOTION_FPS, encode_motions, encode_pictures
 

@@ -7,7 +7,7 @@ from commands import cli, refused
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fmri_decode.importers.flat_map import N_VERTICES, cifti_map, region_map, visual_vertices
+from fmri_decode.io.scans.flat_map import N_VERTICES, cifti_map, region_map, visual_vertices
 from fmri_decode.store import Store
 
 

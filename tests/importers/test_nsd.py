@@ -11,7 +11,7 @@ from commands import cli, evaluate, fit, predict, refused
 from planted import colour_correlation
 
 from fmri_decode.datamodules.published import NsdDataModule
-from fmri_decode.importers.nsd import native
+from fmri_decode.importers.datasets.nsd import native
 from fmri_decode.store import Store
 
 
@@ -132,7 +132,7 @@ def test_a_design_that_disagrees_with_the_log(root):
 KILLED = """
 import os, signal, sys
 from fmri_decode import cli
-from fmri_decode.importers.nsd import native
+from fmri_decode.importers.datasets.nsd import native
 read = native._read_betas
 native._read_betas = lambda p, *rest: os.kill(os.getpid(), signal.SIGKILL) if "subj02" in str(p) else read(p, *rest)
 cli.main(sys.argv[1:])

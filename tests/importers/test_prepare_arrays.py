@@ -8,7 +8,7 @@ import pytest
 import scipy.io
 from commands import cli, refused
 
-from fmri_decode.importers.volumes import open_given
+from fmri_decode.io.scans.volumes import open_given
 from fmri_decode.store import Store
 
 N_SCANS, N_VOXELS = 200, 48

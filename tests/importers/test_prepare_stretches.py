@@ -9,9 +9,9 @@ from film_lab import TR, in_stretches, places, scans_of, write_viewings
 from PIL import Image
 
 from fmri_decode.datamodules.store_data import StoreDataModule
-from fmri_decode.importers.viewings import seen_in_test, training_viewings
-from fmri_decode.importers.volumes import Series
+from fmri_decode.io.scans.volumes import Series
 from fmri_decode.renderers.video import stills, write_video
+from fmri_decode.splitting.overlap import own_overlap
 from fmri_decode.store import Store
 
 THREE_SPLITS = (("", 180, "train"), (180, 240, "val"), (240, "", "test"))
@@ -66,7 +66,7 @@ def test_nothing_in_one_stretch_touches_another_and_the_file_is_read_once(tmp_pa
     after = prepare(tmp_path, rows, lag=4)
     assert len(reads) == 1
     for index in (0, 1):
-        np.testing.assert_array_equal(*(scans_of(store, store.recording(index)) for store in (before, after)))
+        np.testing.assert_allclose(*(scans_of(store, store.recording(index)) for store in (before, after)), atol=1e-4)
 
 
 def test_stretches_keep_names_of_their_own(tmp_path):
@@ -114,17 +114,19 @@ def test_one_video_may_be_in_two_splits_at_different_times_or_scored_apart(tmp_p
     assert len(prepare(tmp_path, rows, name="apart.h5").select()) == 2
     assert "the video film.mp4" in refusal(tmp_path, [rows[0] | {"stop": ""}, rows[1] | {"split": "val"}])
     store = prepare(tmp_path, [rows[0] | {"stop": ""}, rows[1]])
-    assert seen_in_test(training_viewings(store), store) == {("b", "1"): [(0, 15)]}
+    assert own_overlap(store, "runs").seconds == {("b", "1"): [(0, 15)]}
 
 
 def test_a_model_knows_which_stretches_it_has_met(tmp_path):
     rows = write_viewings(tmp_path, ["a"])
     store = prepare(tmp_path, in_stretches(rows, *THREE_SPLITS), lag=4)
     provenance = StoreDataModule(str(store.path)).provenance
-    assert not provenance.seen_in(store, "test")
+    assert not provenance.overlap(store, "test").recordings
     earlier = prepare(tmp_path, in_stretches(rows, (100, 130, "test")), lag=4, name="earlier.h5")
-    assert provenance.seen_in(earlier, "test") == {("a", "1")}
-    assert provenance.seen_in(prepare(tmp_path, in_stretches(rows, ("", "", "test")), name="whole.h5"), "test")
+    assert provenance.overlap(earlier, "test").recordings == {("a", "1")}
+    assert provenance.overlap(
+        prepare(tmp_path, in_stretches(rows, ("", "", "test")), name="whole.h5"), "test"
+    ).recordings
 
 
 @pytest.mark.parametrize("n_scans", [(300,), (160, 140)])

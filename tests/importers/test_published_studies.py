@@ -12,7 +12,7 @@ from nilearn.interfaces.fmriprep import load_confounds_strategy
 from PIL import Image
 from places import ROOT
 
-from fmri_decode.importers.confounds import read_confounds
+from fmri_decode.preprocessing.confounds import read_confounds
 from fmri_decode.renderers.video import stills, write_video
 from fmri_decode.store import BLANK, Store
 

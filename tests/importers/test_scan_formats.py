@@ -12,8 +12,8 @@ from scipy import ndimage
 
 from fmri_decode import Decoder
 from fmri_decode.errors import UserError
-from fmri_decode.importers.masks import Mask
-from fmri_decode.importers.volumes import Series
+from fmri_decode.io.scans.masks import Mask
+from fmri_decode.io.scans.volumes import Series
 from fmri_decode.store import Store
 
 BETAS = np.random.default_rng(0).normal(size=(3, 4, 5, 6)).astype(np.float32)

@@ -10,17 +10,20 @@ import pytest
 import studies
 from commands import cli, refused
 from event_related import Brain, closeness, least_squares_separate
+from film_lab import plan_folds
 from hypothesis import given
 from hypothesis import strategies as st
 from nilearn.glm.first_level import compute_regressor
 from scipy import linalg, stats
 
-from fmri_decode.importers.fold_plan import plan_folds
-from fmri_decode.importers.glm.hrf import CANONICAL
-from fmri_decode.importers.glm.model import VARIANCE_RATIOS, RunModel, TrialDesign
-from fmri_decode.importers.nuisance import Nuisance
-from fmri_decode.importers.trial_splits import TRIAL_GAP_SECONDS, place_trials
-from fmri_decode.store import Presentation, Recording, Store
+from fmri_decode.preprocessing.glm.hrf import CANONICAL
+from fmri_decode.preprocessing.glm.model import VARIANCE_RATIOS, RunModel, TrialDesign
+from fmri_decode.preprocessing.nuisance import Nuisance
+from fmri_decode.splitting.catalogue import Catalogue
+from fmri_decode.splitting.identities import Identities
+from fmri_decode.splitting.planner import Planner
+from fmri_decode.splitting.trial_runs import TRIAL_GAP_SECONDS
+from fmri_decode.store import Presentation, Recording, RunLog, Stimulus, Store, StoredShot
 
 
 def prepare(root, *options, name="store.h5"):
@@ -108,35 +111,36 @@ def test_repeats_and_neighbours_stay_out_of_training_for_all_subjects_and_in_fol
         assert len(trials) + counted == 2 * 4 * 24
     tested = Counter()
     for fold in plan_folds(store, "trials", 3).folds:
-        assert_apart([stretch.source for stretch in fold], [stretch.split for stretch in fold])
-        tested.update(stretch.index for stretch in fold if stretch.split == "test")
-    assert tested == Counter(range(len(trials)))
+        assert_apart(fold, [trial.split for trial in fold])
+        tested.update(trial.signal for trial in fold if trial.split == "test")
+    assert list(tested.values()) == [1] * 2 * 4 * 24
+
+
+def trial(run, place, stimulus, split=None):
+    shown, shots = Presentation(str(run), run, 5 * place, 5 * place + 1), (StoredShot(0, 0, 0, 1, stimulus),)
+    known_by = {"presentation": shown, "signal": -1 - 100 * run - place, "run": str(run), "order": shown.onset}
+    return Recording("a", str(stimulus), split or "train", 0, 1, None, shots, is_drawn=split is None, **known_by)
+
+
+def held_out(trials, seed=0, logs=()):
+    identities = Identities([Stimulus(str(number), key=number) for number in range(1000)], [], [])
+    return Planner(Catalogue(trials, identities, None, 0, logs), seed).hold_out()
 
 
 @given(st.integers(1, 5), st.sampled_from([30, 60, 1000]), st.integers(0, 99))
 def test_drawn_splits_keep_stimuli_and_responses_apart_however_stimuli_repeat(n_runs, n_stimuli, seed):
-    rng, trials = np.random.default_rng(seed), []
-    for run in range(n_runs):
-        for place, stimulus in enumerate(rng.permutation(n_stimuli)[:30].tolist()):
-            shown = Presentation(str(run), run, 5 * place, 5 * place + 1)
-            trials.append(
-                Recording(
-                    "a", str(stimulus), "train", 0, 1, None, keys=(-1 - len(trials), stimulus), presentation=shown
-                )
-            )
-    splits = place_trials(trials, [None] * len(trials), seed, Counter())
-    assert_apart(trials, splits)
+    rng = np.random.default_rng(seed)
+    orders = [rng.permutation(n_stimuli)[:30].tolist() for _ in range(n_runs)]
+    kept = held_out([trial(run, *shown) for run, order in enumerate(orders) for shown in enumerate(order)], seed)
+    assert_apart(kept, splits := [kept_trial.split for kept_trial in kept])
     assert {"val", "test"} <= set(splits)
-    assert splits.count("train") >= len(trials) / 8
+    assert splits.count("train") >= 30 * n_runs / 8
 
 
 def test_a_showing_that_is_not_stored_still_keeps_its_neighbours_out():
-    showings = [Presentation(str(run), run, 5 * place, 5 * place + 1) for run in range(4) for place in range(9)]
-    trials = [
-        Recording("a", str(n), "train", 0, 1, None, keys=(-1 - n, n), presentation=s) for n, s in enumerate(showings)
-    ]
-    splits = place_trials(trials, ["train"] * 27 + ["test"] * 9, 0, Counter(), [("30", Presentation("0", 0, 22, 23))])
-    assert [index for index, split in enumerate(splits) if not split] == [3, 4, 5, 6]
+    trials = [trial(n // 9, n % 9, n, "train" if n < 27 else "test") for n in range(36)]
+    log = RunLog("a", "0", "", 1, 0, [], [], {}, [], [(22, 23, "30", None)])
+    assert set(range(36)) - {int(kept.name) for kept in held_out(trials, logs=[log])} == {3, 4, 5, 6}
 
 
 def test_what_cannot_be_trials_is_refused(manifest):

@@ -30,7 +30,7 @@ def trained_on(recipe, grid):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("fmri_decode.importers.volumes.BLOCK_VALUES", SCANS_PER_BLOCK * N_PLACES)
+    monkeypatch.setattr("fmri_decode.io.scans.volumes.BLOCK_VALUES", SCANS_PER_BLOCK * N_PLACES)
 
 
 @pytest.fixture(scope="module")

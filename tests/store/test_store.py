@@ -81,6 +81,7 @@ def test_memory_does_not_grow_with_the_store(tmp_path):
         tracemalloc.stop()
         return used
 
+    peak(1)  # which imports what is needed
     assert peak(30) < 1.5 * peak(3)
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 
-from fmri_decode.importers.events import tile_run
+from fmri_decode.importers.events.timeline import tile_run
 from fmri_decode.io.files import safe_name
 from fmri_decode.store import BLANK
 from fmri_decode.store.timeline import cuts_of, lengths_of, matched_cuts

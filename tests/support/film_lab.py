@@ -3,6 +3,8 @@
 import lab
 import numpy as np
 
+from fmri_decode.splitting.catalogue import Catalogue
+from fmri_decode.splitting.planner import Planner
 from fmri_decode.store import BLANK
 
 TR = 1.5
@@ -35,6 +37,10 @@ def write_viewings(folder, subjects=("a", "b"), n_scans=(200,), seed=0):
 def in_stretches(rows, *stretches):
     """Repeat each row for every (start, stop, split)."""
     return [row | dict(zip(("start", "stop", "split"), s, strict=True)) for row in rows for s in stretches]
+
+
+def plan_folds(store, kind, n_folds, **options):
+    return Planner(Catalogue.of(store, kind)).folds(n_folds, **options)
 
 
 def places(store, subject, split=None):

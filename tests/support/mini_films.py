@@ -7,7 +7,7 @@ import torch
 from mini_nsd import made
 from PIL import Image
 
-from fmri_decode.importers.flat_map import visual_vertices
+from fmri_decode.io.scans.flat_map import visual_vertices
 from fmri_decode.renderers.video import stills, write_video
 
 N_SCANS, N_RESPONSIVE, N_CORTEX = 30, 12, 30

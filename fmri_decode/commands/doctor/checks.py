@@ -19,12 +19,12 @@ from fmri_decode.commands.doctor.memory import check_memory
 from fmri_decode.commands.doctor.models import ModelSurvey
 from fmri_decode.commands.doctor.report import Finding, Report, abandon, attempt, deadline
 from fmri_decode.commands.doctor.step import Measurements, TrialFit
-from fmri_decode.commands.fit import FitCommand
-from fmri_decode.commands.training import lightning_cli
-from fmri_decode.commands.training.trainer import default_precision
 from fmri_decode.distributed import collectives
 from fmri_decode.distributed.strategies import connect
 from fmri_decode.errors import UserError, first_line
+from fmri_decode.workflows.fit import FitCommand
+from fmri_decode.workflows.training import lightning_cli
+from fmri_decode.workflows.training.trainer import default_precision
 
 CONNECT_SECONDS = 120
 """Nodes that read Python from a cold shared disk can start a minute apart."""

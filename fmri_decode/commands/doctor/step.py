@@ -14,14 +14,14 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.memory import is_oom_error
 
 from fmri_decode.commands.doctor import memory
-from fmri_decode.commands.fit import FitCommand
-from fmri_decode.commands.training import lightning_cli
 from fmri_decode.distributed import collectives, failures
 from fmri_decode.errors import UserError, first_line
-from fmri_decode.importers import flat_map
-from fmri_decode.importers.phantom import prepare_phantom
+from fmri_decode.importers.datasets.phantom import prepare_phantom
+from fmri_decode.io.scans import flat_map
 from fmri_decode.store import Split, Store
 from fmri_decode.store.excerpt import write_excerpt
+from fmri_decode.workflows.fit import FitCommand
+from fmri_decode.workflows.training import lightning_cli
 
 N_SHOTS: dict[Split, int] = {"train": 48, "val": 16}
 ADAM_MOMENTS = 2

@@ -61,7 +61,7 @@ def redraw(
             with located(folder / FILE_NAME):
                 samples = [Decoded.load(prediction.embeddings_in(folder)) for prediction in batch]
             writer.write(samples)
-        collectives.on_first(lambda: model.summary(checkpoint.provenance.layouts).write(scratch))
+        collectives.on_first(lambda: model.summary(checkpoint.provenance).write(scratch))
         collectives.on_first(lambda: writer.write_centres(model.centres))
         writer.finish()
     log.info("Wrote %s", out)

@@ -2,20 +2,22 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any
 
 import numpy as np
+import scipy
 
 from fmri_decode import registry
+from fmri_decode.evaluation.chance import exchanges
 from fmri_decode.evaluation.metric import Definition, Measure, Metric, Rate, obtaining
-from fmri_decode.evaluation.pair import Pair, Reference, Shown, captioned, shuffles
+from fmri_decode.evaluation.pair import Pair, Reference, Shown, captioned, partners, shuffles
 from fmri_decode.io.text import words
 from fmri_decode.pretrained.embedders import Embedder
 
 MAX_CONSTANTS = 1000
 BATCH_SIZE = 64
-CONSTANT = "the best constant answer"
+CONSTANT = "the constant answer that is best in training"
 EmbedderSpec = Annotated[registry.Spec, registry.PlugIn("embedder")]
 
 
@@ -25,6 +27,8 @@ class CaptionMetrics(Metric):
     Args:
         embedder: The text embedder whose cosine is the similarity.
     """
+
+    has_confound_floor = True
 
     def __init__(self, *, embedder: EmbedderSpec = "text") -> None:
         accuracy = (
@@ -70,53 +74,77 @@ class CaptionMetrics(Metric):
         # Of pictures without captions, only the blanks would be left to score.
         if not during_stimuli or all(caption is None for pair in pairs for caption in pair.captions):
             return
-        by_prefix = {"caption": _DecodedCaptions(shots, answers)}
+        training = dict(Counter(reference.training_scans).most_common(MAX_CONSTANTS))
+        # Spliced clips use each shot many times, which no exchange allows for.
+        has_null = not any(pair.splice for pair in pairs)
+        by_prefix = {"caption": _DecodedCaptions(shots, answers, training, has_null and not pairs[0].tr)}
         if pairs[0].tr:
-            by_prefix["stimulus"] = _DecodedCaptions(
-                [shots[i] for i in during_stimuli], [answers[i] for i in during_stimuli]
-            )
+            shown = [shots[i] for i in during_stimuli], [answers[i] for i in during_stimuli]
+            by_prefix["stimulus"] = _DecodedCaptions(*shown, {c: n for c, n in training.items() if c}, has_null)
         for prefix, decoded in by_prefix.items():
             yield decoded.accuracy(f"{prefix}_accuracy")
-        # Any answer that the model gave is a constant to try, so shuffling its answers cannot be expected to win.
-        true = [shot.references[0] for shot in shots]
-        constants = list({"", *reference.training_captions[:MAX_CONSTANTS], *itertools.chain(*answers), *true})
-        vectors = self._vectors.of(constants)
+        vectors = self._vectors.of([*training, *itertools.chain(*answers), *(shot.references[0] for shot in shots)])
         self.model = self._vectors.embedder.source()
         for prefix, decoded in by_prefix.items():
-            yield decoded.similarity(f"{prefix}_similarity", vectors, constants)
+            yield decoded.similarity(f"{prefix}_similarity", vectors)
 
 
 class _DecodedCaptions:
-    """This holds true shots and, for each, how many of its scans were given each decoded caption."""
+    """This holds true shots and, for each, how many of its scans were given each decoded caption.
 
-    def __init__(self, shots: Sequence[Shown], answers: Sequence[Counter[str]]) -> None:
-        self._shots, self._answers = shots, answers
-        self._true = [shot.references[0] for shot in shots]
+    ``training`` counts the scans of each training caption, by which a constant answer is chosen.
+    """
+
+    def __init__(
+        self, shots: Sequence[Shown], answers: Sequence[Counter[str]], training: Mapping[str, int], has_null: bool
+    ) -> None:
+        self._shots, self._training, self._has_null = shots, training, has_null
         self._lengths = np.array([shot.n_scans for shot in shots])
+        self._true, self._truths = _numbered([shot.references[0] for shot in shots])
+        self._decoded, columns = _numbered([caption for scan_counts in answers for caption in scan_counts])
+        shares = [n / scan_counts.total() for scan_counts in answers for n in scan_counts.values()]
+        self._shares = scipy.sparse.csr_array((shares, columns, np.cumsum([0, *map(len, answers)])))
 
     def accuracy(self, name: str) -> Measure:
         """Measure the share of the scans whose caption has the true one's words."""
-        scans_by_caption: Counter[tuple[str, ...]] = Counter()
-        for caption, length in zip(self._true, self._lengths, strict=True):
-            scans_by_caption[words(caption)] += length
-        return self._measure(name, lambda a, b: words(a) == words(b), max(scans_by_caption.values()))
+        by_words: Counter[tuple[str, ...]] = Counter()
+        for caption, n_scans in self._training.items():
+            by_words[words(caption)] += n_scans
+        constants = [constant for constant, _ in by_words.most_common(1)]
+        _, numbers = _numbered([*map(words, self._true), *map(words, self._decoded), *constants])
+        true, answered = np.split(numbers, [len(self._true)])
+        return self._measure(name, answered[:, None] == true, true[self._truths], None)
 
-    def similarity(self, name: str, vectors: dict[str, np.ndarray], constants: Sequence[str]) -> Measure:
-        """Measure the mean cosine of the captions' ``vectors``, beside that of the best of the ``constants``."""
-        true_sum = sum(length * vectors[caption] for caption, length in zip(self._true, self._lengths, strict=True))
-        best_constant_sum = max(vectors[constant] @ true_sum for constant in constants)
-        return self._measure(name, lambda a, b: vectors[a] @ vectors[b], best_constant_sum)
+    def similarity(self, name: str, vectors: dict[str, np.ndarray]) -> Measure:
+        """Measure the mean cosine of the captions' ``vectors``."""
+        in_training = sum(n_scans * vectors[caption] for caption, n_scans in self._training.items())
+        constants = sorted(self._training, key=lambda caption: vectors[caption] @ in_training)[-1:]
+        answered, true = (np.stack([vectors[c] for c in part]) for part in ([*self._decoded, *constants], self._true))
+        return self._measure(name, answered @ true.T, self._truths, true[self._truths])
 
-    def _measure(self, name: str, agreement: Callable[[str, str], float], best_constant_sum: float) -> Measure:
-        def rows(answers: Sequence[Counter[str]]) -> np.ndarray:
-            means = [
-                sum(n * agreement(caption, truth) for caption, n in scan_counts.items()) / scan_counts.total()
-                for scan_counts, truth in zip(answers, self._true, strict=True)
-            ]
-            return np.stack([self._lengths * means, self._lengths], axis=1)
+    def _measure(self, name: str, agreements: np.ndarray, truths: np.ndarray, vectors: np.ndarray | None) -> Measure:
+        """``agreements`` have a column for each true caption, and a row for each decoded one and for any constant."""
+        by_shot = self._shares @ agreements[: len(self._decoded)].astype(np.float32)
 
-        shuffled, constant = map(rows, shuffles(self._answers)), [[best_constant_sum, self._lengths.sum()]]
-        return Measure(name, self._shots, rows(self._answers), shuffled, constant)
+        def rows(values: np.ndarray) -> np.ndarray:
+            return np.stack([self._lengths * values.astype(float), self._lengths], axis=1)
+
+        pairings = np.arange(len(truths)), *partners(len(truths))
+        real, *shuffled = (rows(by_shot[outputs, self._truths]) for outputs in pairings)
+        constant = rows(agreements[-1, self._truths]) if self._training else None
+        if not self._has_null:
+            return Measure(name, self._shots, real, shuffled, constant)
+        exchanged = exchanges(self._shots, truths, vectors)
+        null = [rows(by_shot[outputs, self._truths]) for outputs in exchanged]
+        return Measure(
+            name, self._shots, real, shuffled, constant, null=null, n_moved=(truths[exchanged] != truths).sum(1)
+        )
+
+
+def _numbered(values: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
+    """Give the distinct ``values``, and each value's index among them."""
+    numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
+    return list(numbers), np.array([numbers[value] for value in values])
 
 
 class ClipTextMetric(Metric):

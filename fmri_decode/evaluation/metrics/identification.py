@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, Any, cast
 
 import numpy as np
@@ -12,12 +13,12 @@ from torch import Tensor
 
 from fmri_decode import registry
 from fmri_decode.errors import UserError
+from fmri_decode.evaluation.chance import N_NULL_DRAWS, exchanges
 from fmri_decode.evaluation.metric import Measure, Metric, NotComputed, Ranking, Rate, obtaining
-from fmri_decode.evaluation.pair import RETRIEVED, Pair, Reference, Shown
+from fmri_decode.evaluation.pair import RETRIEVED, Pair, Reference, Shown, partners
 from fmri_decode.evaluation.ranking import (
     circularly_shifted,
     likeliest,
-    permuted,
     rank_accuracy,
     rival_counts,
     top_k_accuracy,
@@ -30,7 +31,7 @@ BATCH_SIZE = 32
 MAX_VALUES = 1 << 28
 MIN_STRETCHES = 4
 N_LIKELIEST = 5
-TIME_SHIFTS, PERMUTATIONS = "circular time shifts", "permuted trials"
+TIME_SHIFTS = "circular time shifts"
 
 Centres = dict[str, np.ndarray]
 
@@ -44,6 +45,18 @@ class _Spans:
     lengths: Tensor
     candidates: Tensor
     answers: Tensor
+    tr: float | None
+    has_splices: bool
+    is_shifted: bool
+    """Whether chance shifts the scans in time, as for a film. Otherwise the spans' outputs change places."""
+
+    @cached_property
+    def exchanged(self) -> np.ndarray:
+        """Give (N_NULL_DRAWS, n_spans): the span whose output, or whose time, each span meets under chance."""
+        if self.is_shifted:
+            middles = circularly_shifted(self.firsts + self.lengths // 2, int(self.firsts[-1] + self.lengths[-1]))[1:]
+            return (torch.searchsorted(self.firsts, middles, right=True) - 1).numpy()
+        return exchanges(self.items, self.answers.numpy(), self.candidates[self.answers].numpy())
 
 
 class IdentificationMetrics(Metric):
@@ -54,6 +67,8 @@ class IdentificationMetrics(Metric):
         top_k: The values of k.
         stretch_seconds: Consecutive shots of a run are joined into stretches of at least this long.
     """
+
+    has_confound_floor = True
 
     def __init__(
         self,
@@ -85,28 +100,28 @@ class IdentificationMetrics(Metric):
         super().__init__(definitions)
         self._sources: dict[str, dict[str, None]] = defaultdict(dict)
         self._target, self._top_k, self._stretch_seconds = target, top_k, stretch_seconds
+        self._has_classes = False
         self._embedders: dict[str, Embedder] = {}
         self._embedded: dict[tuple[str, Hashable], Tensor] = {}
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
+        # Blocks of a few classes come back into step under many shifts in time.
+        self._has_classes = reference.has_classes
         centres = pairs[0].centres() if pairs[0].centres else {}
         spaces = self._spaces(reference, centres)
         found = [(space, shots) for space in spaces if (shots := self._shots(pairs, space, space.centre(centres)))]
-        tr = pairs[0].tr
         for number, (space, shots) in enumerate(found):
             decoded = torch.cat([space.join(pair.scan_embeddings) for pair in pairs]) - space.centre(centres)  # type: ignore[arg-type]
             if len(decoded) != sum(pair.n_scans for pair in pairs):
                 raise NotComputed("the decoded embeddings have other scans than the store. Run `predict` again.")
-            rivals = _rivals(decoded, shots, tr)
+            rivals = _rivals(decoded, shots)
             if number:  # the pictures, beside captions
-                yield from self._measures("picture_", space, rivals, shots, tr, ())
+                yield from self._measures("picture_", space, rivals, shots, ())
             else:
                 self._keep_rankings(decoded, shots, rivals, of_captions=space.modality == "text")
-                yield from self._measures("", space, rivals, shots, tr, self._top_k)
-                if stretches := self._stretches(shots, tr):
-                    yield from self._measures(
-                        "stretch_", space, _rivals(decoded, stretches, tr), stretches, tr, self._top_k
-                    )
+                yield from self._measures("", space, rivals, shots, self._top_k)
+                if stretches := self._stretches(shots):
+                    yield from self._measures("stretch_", space, _rivals(decoded, stretches), stretches, self._top_k)
             yield from (self._of_captions if space.modality == "text" else self._of_retrieved)(
                 pairs, reference, space, centres
             )
@@ -145,8 +160,8 @@ class IdentificationMetrics(Metric):
         mean = centre if centre.any() else self._embed(space, known_captions, str).mean(dim=0)
         shots.candidates += centre - mean
         written = self._embed(space, [caption or known_captions[0] for caption in captions], str) - mean
-        rivals = _rivals(written * torch.tensor(list(map(bool, captions)))[:, None], shots, pairs[0].tr)
-        yield from self._measures("caption_", space, rivals, shots, pairs[0].tr, ())
+        rivals = _rivals(written * torch.tensor(list(map(bool, captions)))[:, None], shots)
+        yield from self._measures("caption_", space, rivals, shots, ())
 
     def _of_retrieved(
         self, pairs: Sequence[Pair], reference: Reference, space: JoinedSpace, centres: Centres
@@ -159,7 +174,7 @@ class IdentificationMetrics(Metric):
         shots, by_shot = cast(_Spans, self._shots(pairs, space, centre)), torch.zeros(len(shown), len(centre))
         by_shot[[bool(shot.retrieved) for shot in shown]] = self._embed(space, files, read_picture) - centre
         by_scan = by_shot.repeat_interleave(torch.tensor([shot.n_scans for shot in shown]), 0)
-        yield from self._measures(RETRIEVED, space, _rivals(by_scan, shots, pairs[0].tr), shots, pairs[0].tr, ())
+        yield from self._measures(RETRIEVED, space, _rivals(by_scan, shots), shots, ())
 
     def _shots(self, pairs: Sequence[Pair], space: JoinedSpace, centre: Tensor) -> _Spans | None:
         """Collect the true shots that have a caption or picture for the space; None unless two of those differ."""
@@ -183,15 +198,18 @@ class IdentificationMetrics(Metric):
             lengths=lengths[kept],
             candidates=truths - centre,
             answers=torch.tensor([candidate_of[keys[index]] for index in kept]),  # type: ignore[index]
+            tr=pairs[0].tr,
+            has_splices=any(pair.splice for pair in pairs),
+            is_shifted=bool(pairs[0].tr) and not self._has_classes,
         )
 
-    def _stretches(self, shots: _Spans, tr: float | None) -> _Spans | None:
+    def _stretches(self, shots: _Spans) -> _Spans | None:
         """Join each run's shots into stretches, whose truth is the mean over their scans. Leftovers make none."""
         groups, first_shot = [], 0
         for index, (item, end) in enumerate(zip(shots.items, (shots.firsts + shots.lengths).tolist(), strict=True)):
             if first_shot > index or shots.items[first_shot].owner != item.owner:
                 first_shot = index
-            if (end - shots.firsts[first_shot]) * (tr or 0) >= self._stretch_seconds - 1e-6:
+            if (end - shots.firsts[first_shot]) * (shots.tr or 0) >= self._stretch_seconds - 1e-6:
                 groups.append(slice(first_shot, index + 1))
                 first_shot = index + 1
         if len(groups) < MIN_STRETCHES:
@@ -202,7 +220,8 @@ class IdentificationMetrics(Metric):
         firsts, lasts = torch.tensor([[group.start, group.stop - 1] for group in groups]).T
         lengths = shots.firsts[lasts] + shots.lengths[lasts] - shots.firsts[firsts]
         items = [shots.items[group.start] for group in groups]
-        return _Spans(items, shots.firsts[firsts], lengths, candidates, answers) if len(candidates) > 1 else None
+        stretches = _Spans(items, shots.firsts[firsts], lengths, candidates, answers, shots.tr, shots.has_splices, True)
+        return stretches if len(candidates) > 1 else None
 
     def _measures(
         self,
@@ -210,7 +229,6 @@ class IdentificationMetrics(Metric):
         space: JoinedSpace,
         rivals: tuple[Tensor, Tensor],
         spans: _Spans,
-        tr: float | None,
         top_k: Sequence[int],
     ) -> Iterator[Measure]:
         n_candidates = len(spans.candidates)
@@ -218,10 +236,15 @@ class IdentificationMetrics(Metric):
         scores = {"rank": (rank_accuracy(better, tied, n_candidates), 0.5)}
         scores |= {f"top{k}": (top_k_accuracy(better, tied, k), min(1, k / n_candidates)) for k in top_k}
         for name, (values, chance) in scores.items():
-            real, *shifted = values.numpy()
-            baseline, method = np.full(len(real), chance), TIME_SHIFTS if tr else PERMUTATIONS
+            real, *draws = values.numpy()
+            null, shuffled = draws[:N_NULL_DRAWS], draws[N_NULL_DRAWS:]
+            measure = Measure(f"{prefix}{name}_accuracy", spans.items, real, baseline=np.full(len(real), chance))
             self._sources[f"{prefix}{name}_accuracy"] |= dict.fromkeys(space.sources())
-            yield Measure(f"{prefix}{name}_accuracy", spans.items, real, shifted, baseline, method)
+            answers = spans.answers.numpy()
+            floor = {"shuffled": null, "shuffled_by": TIME_SHIFTS} if spans.is_shifted else {"shuffled": shuffled}
+            # Spliced clips use each shot many times, which chance does not allow for.
+            test = {} if spans.has_splices else {"null": null, "n_moved": (answers[spans.exchanged] != answers).sum(1)}
+            yield replace(measure, **floor, **test)  # type: ignore[arg-type]
 
     def _keep_rankings(self, decoded: Tensor, shots: _Spans, rivals: tuple[Tensor, Tensor], of_captions: bool) -> None:
         """Note where each shot's own stimulus ranks, and which candidates come first."""
@@ -250,8 +273,12 @@ class IdentificationMetrics(Metric):
         return space.join(in_target)
 
 
-def _rivals(decoded: Tensor, spans: _Spans, tr: float | None) -> tuple[Tensor, Tensor]:
-    """Give the `rival_counts` of the spans. The first draw is the true pairing, and the others are those of chance."""
-    null_pairings = circularly_shifted if tr else permuted
-    starts = null_pairings(spans.firsts, len(decoded))
-    return rival_counts(decoded, starts, spans.lengths, spans.candidates, spans.answers)
+def _rivals(decoded: Tensor, spans: _Spans) -> tuple[Tensor, Tensor]:
+    """Give the `rival_counts` of the spans: as they are, under chance and, unless that shifts, freely shuffled."""
+    if spans.is_shifted:
+        starts = circularly_shifted(spans.firsts, len(decoded))
+        return rival_counts(decoded, starts, spans.lengths, spans.candidates, spans.answers)
+    firsts, lengths, n_spans = spans.firsts.tolist(), spans.lengths.tolist(), len(spans.items)
+    means = torch.stack([decoded[first : first + n].mean(dim=0) for first, n in zip(firsts, lengths, strict=True)])
+    outputs = torch.from_numpy(np.vstack([np.arange(n_spans), spans.exchanged, partners(n_spans)]))
+    return rival_counts(means, outputs, torch.ones(n_spans, dtype=torch.long), spans.candidates, spans.answers)

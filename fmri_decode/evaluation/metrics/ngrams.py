@@ -6,7 +6,6 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from fmri_decode.evaluation import coco_captions as coco
 from fmri_decode.evaluation.metric import Definition, Measure, Metric, NotComputed
 from fmri_decode.evaluation.pair import Pair, Reference, Shown, captioned, shuffles
 
-_Definition = partial(Definition, baseline="always the commonest true caption", needs_sentences=True)
+_Definition = partial(Definition, baseline="always the commonest training caption", needs_sentences=True)
 References = Sequence[Sequence[coco.Tokens]]
 
 
@@ -33,10 +32,10 @@ class _CocoMetric(Metric):
         captions = [coco.tokenise(shot.caption or "") for shot in shots]
         references = list(map(_references, shots))
         floors = [self.rows(captions, others) for others in shuffles(references, self.shuffle_budget)]
-        commonest = mode(its_references[0] for its_references in references)
-        constant = self.rows([commonest] * len(shots), references)
+        commonest = [coco.tokenise(caption) for caption in reference.training_captions[:1]]
+        constant = self.rows(commonest * len(shots), references) if commonest else {}
         for name, rows in self.rows(captions, references).items():
-            yield Measure(name, shots, rows, [floor[name] for floor in floors], constant[name])
+            yield Measure(name, shots, rows, [floor[name] for floor in floors], constant.get(name))
 
 
 class NgramMetrics(_CocoMetric):

@@ -35,7 +35,7 @@ AT_SPLICES = {
         "share of splices within the same content that are cut", lower_is_better=True, title="Decoys that are cut"
     ),
 }
-MAX_PHASES = 4
+MAX_PHASES, MAX_RUNS = 4, 8
 
 
 class ShotMetrics(Metric):
@@ -44,7 +44,10 @@ class ShotMetrics(Metric):
     def __init__(self) -> None:
         definitions = {
             name: Definition(
-                text, baseline="the best fixed rhythm", is_rate=name != "segmentation_ari", title=TITLES[name]
+                text,
+                baseline="the fixed rhythm that is best in training",
+                is_rate=name != "segmentation_ari",
+                title=TITLES[name],
             )
             for name, text in PROTOCOLS.items()
         }
@@ -62,16 +65,20 @@ class ShotMetrics(Metric):
             [_fitted_cuts(is_start, run.n_scans) for run, is_start in zip(runs, shuffle, strict=True)]
             for shuffle in others
         ]
-        rhythms = _rhythms(runs)
+        tested = [tuple(shot.n_scans for shot in run.shots) for run in runs]
+        # Clips have no like in training, and their lengths are a protocol that anyone knows.
+        trained = reference.training_runs[:: 1 + len(reference.training_runs) // MAX_RUNS] or tested
+        rhythms = _rhythms(trained)
+        in_training = np.nan_to_num(ratio(np.array([_of_rhythm(trained, period) for period in rhythms])))
         shots, firsts = [shot for run in runs for shot in run.shots], [run.shots[0] for run in runs]
         for index, name in enumerate(PROTOCOLS):
             values, *shuffled = (
                 np.vstack([_rows(run, run_cuts)[index] for run, run_cuts in zip(runs, pairing, strict=True)])
                 for pairing in (cuts, *moved)
             )
-            best_rhythm = np.nan_to_num(ratio(rhythms[:, index])).argmax()
+            by_rhythm = _of_rhythm(tested, rhythms[in_training[:, index].argmax()])[index]
             items = shots if name.startswith("boundary") else firsts
-            yield Measure(name, items, values, shuffled, [rhythms[best_rhythm, index]])
+            yield Measure(name, items, values, shuffled, [by_rhythm])
         yield from _at_splices([run for run in runs if run.splice])
 
 
@@ -124,24 +131,27 @@ def _division_rows(decoded: tuple[int, ...], true_lengths: tuple[int, ...]) -> l
     return rows + [np.array([[value, 1]]) for value in partition_scores(cuts, true, sum(true_lengths))]
 
 
-def _rhythms(runs: Sequence[Pair]) -> np.ndarray:
-    """Score cuts at fixed rhythms, which need no brain data, as (n_rhythms, n_scores, 2) sums.
+def _rhythms(runs: Sequence[tuple[int, ...]]) -> list[int]:
+    """List the periods to try on runs with these lengths of shots.
 
-    The rhythms are no cuts at all, and periods from one scan to thrice the mean shot, in steps of one scan or a tenth.
+    They are 0 for no cuts at all, and from one scan to thrice the mean shot, in steps of one scan or a tenth.
     """
+    longest, periods = 3 * sum(map(sum, runs)) / sum(map(len, runs)), [0]
+    while periods[-1] < longest:
+        periods.append(max(periods[-1] + 1, int(1.1 * periods[-1])))
+    return periods
 
-    def sums(period: int, phase: int) -> np.ndarray:
-        by_run = (_rows(run, np.arange(phase, run.n_scans, period)) for run in runs)
+
+def _of_rhythm(runs: Sequence[tuple[int, ...]], period: int) -> np.ndarray:
+    """Score cuts at a fixed ``period``, which need no brain data, as (n_scores, 2) sums."""
+
+    def sums(phase: int) -> np.ndarray:
+        by_run = (_division_rows(tuple(range(phase, sum(run), period)) if period else (), run) for run in runs)
         return sum(np.array([rows.sum(axis=0) for rows in by_score]) for by_score in by_run)  # type: ignore[return-value]
 
-    longest = 3 * sum(run.n_scans for run in runs) / sum(len(run.shots) for run in runs)
-    by_rhythm, period = [sums(1, max(run.n_scans for run in runs))], 0
-    while period < longest:
-        period = max(period + 1, int(1.1 * period))
-        # A rhythm does not know where a run starts, so it is averaged over its phases.
-        phases = np.linspace(1, period, period if period <= 12 else MAX_PHASES).round().astype(int)
-        by_rhythm.append(np.mean([sums(period, phase) for phase in phases], axis=0))
-    return np.array(by_rhythm)
+    # A rhythm does not know where a run starts, so it is averaged over its phases.
+    phases = np.linspace(1, period, max(period, 1) if period <= 12 else MAX_PHASES).round().astype(int)
+    return np.mean([sums(phase) for phase in phases.tolist()], axis=0)
 
 
 def _at_splices(clips: Sequence[Pair]) -> Iterator[Measure]:

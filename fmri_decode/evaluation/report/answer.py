@@ -6,6 +6,7 @@ from typing import Any
 
 from fmri_decode.errors import some_of
 from fmri_decode.evaluation.report.scores import Score, SortedScores, Verdict, number
+from fmri_decode.evaluation.scoring import CONFOUNDS, SIGNIFICANCE
 from fmri_decode.evaluation.statistics import MIN_UNITS
 from fmri_decode.evaluation.tested import Tested
 from fmri_decode.predictions import CONTROLS
@@ -17,6 +18,7 @@ HEADLINES = {
     Verdict.UNCLEAR: "the decoder does not clearly beat chance",
     Verdict.FAILS: "the decoder does not beat chance",
     Verdict.UNTESTED: "this test cannot tell whether the decoder beats chance",
+    Verdict.UNTESTABLE: "this test cannot tell whether the decoder beats chance",
     Verdict.NO_FLOOR: "this test cannot tell whether the decoder beats chance",
 }
 
@@ -40,6 +42,13 @@ def answer(results: Results, scores: SortedScores, pooled: Mapping[str, Any] | N
         return Answer(headline, [], list(_limits_of_data(results)))
     main = scores.leading[0]
     of_subjects = list(_by_subject(main, results))
+    if (test := main.over_subjects) and main.verdict != Verdict.UNTESTABLE:
+        low, high = map(number, test["interval"])
+        holds = "holds" if test["p"] <= SIGNIFICANCE else "does not clearly hold"
+        of_subjects.append(
+            f"Over subjects, the margin is {number(test['margin'])} (95% interval {low} to {high}), so for these "
+            f"stimuli the result {holds} for people in general."
+        )
     if pooled and main.key in pooled:
         of_subjects.append(f"With the viewers pooled, the score is {number(pooled[main.key]['value'])}.")
     parts = _what_was_tested(results), _against_floor(main), of_subjects, _by_space(results["feature_spaces"])
@@ -53,6 +62,11 @@ def _headline(results: Results, scores: SortedScores) -> str:
         return f"This is a CONTROL, {CONTROLS[results['control']]}"
     main = scores.leading[0]
     claim = HEADLINES[main.verdict] if scores.judges_content else f"{_in_sentence(main.title)}: {main.verdict}"
+    if scores.judges_content and main.verdict in (Verdict.FAILS, Verdict.UNCLEAR):
+        if main.floor_method == CONFOUNDS and main.p is None:
+            claim = "the decoder does not clearly beat what the confounds alone give"
+        elif main.p is not None and main.p <= SIGNIFICANCE:
+            claim = "the decoder follows the stimuli, but scores no higher than its floor"
     return f"On SIMULATED data, {claim}" if results["simulated"] else claim[0].upper() + claim[1:]
 
 
@@ -93,13 +107,22 @@ def _against_floor(score: Score) -> Iterator[str]:
         yield "It has no floor to be compared with."
         return
     yield f"Its floor, the best score reached without brain data, is {number(score.floor)}."
+    if score.floor_method == CONFOUNDS:
+        yield "That is what the confounds alone decode."
+    if score.ceiling is not None:
+        yield f"Its noise ceiling, estimated from the repeats, is {number(score.ceiling)}."
     # The margin is taken between the rounded values, so that a reader's own subtraction agrees.
     margin = number(abs(float(number(score.value)) - float(number(score.floor))))
     p = "" if score.p is None else f" ({score.p_in_words})"
     yield {
-        Verdict.BEATS: f"The score beats that by {margin}{p}.",
+        Verdict.BEATS: f"The score is better than its floor by {margin}, and beats chance{p}.",
         Verdict.UNCLEAR: f"The score is better by {margin}, which could be luck{p}.",
-        Verdict.FAILS: "The score is no better than that.",
+        Verdict.FAILS: "The score is no better than its floor.",
+        Verdict.UNTESTABLE: (
+            "Even a perfect decoder could not be told from chance here. The test has too few stimuli or blocks, or "
+            "only one class in each scan session, or its trials lie in runs or blocks whose class training has seen. "
+            "Hold out more, and whole runs. Where stimuli recur in all runs, leave out their names and pictures."
+        ),
         Verdict.UNTESTED: f"The score is better by {margin}, but without an interval that could be luck.",
     }[score.verdict]
 
@@ -110,7 +133,7 @@ def _by_subject(main: Score, results: Results) -> Iterator[str]:
         values = [score.value for score in scores]
         lowest, highest = number(min(values)), number(max(values))
         spread = f"are all {lowest}" if lowest == highest else f"range from {lowest} to {highest}"
-        if any(score.verdict == Verdict.UNTESTED for score in scores):
+        if any(score.verdict in (Verdict.UNTESTED, Verdict.UNTESTABLE) for score in scores):
             yield f"The subjects' own scores {spread}."
             return
         n_beating = sum(score.verdict == Verdict.BEATS for score in scores)
@@ -168,6 +191,8 @@ def _limits_of_scores(scores: SortedScores) -> Iterator[str]:
 def _limits_of_test(tested: Tested, main: Score) -> Iterator[str]:
     """Say what the test cannot show, however good its scores are."""
     kind, n_known = "classes" if tested["has_classes"] else "captions", tested["n_captions_known"]
+    if tested["retests"]:
+        yield "The test is of another task or person than training, which may have shown the same stimuli."
     if tested["share_known"] == 1:
         yield f"Training had all of these {kind}, so this does not show that new content can be decoded."
     elif n_known:
@@ -191,7 +216,7 @@ def _limits_of_test(tested: Tested, main: Score) -> Iterator[str]:
         yield "The pictures are retrieved from those of training, and no reconstructions. Their details mean nothing."
     if len(tested["subjects"]) == 1:
         yield "This is one subject, and says nothing about other people."
-    else:
+    elif not main.over_subjects:
         yield "No interval or p-value here allows for the choice of subjects, so the claim is about these people."
 
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from fmri_decode.evaluation.importance import STANDARD_GRIDS, ImportanceMap
 from fmri_decode.evaluation.pages import data_url
-from fmri_decode.importers import flat_map
+from fmri_decode.io.scans import flat_map
 from fmri_decode.store import Store
 
 COLOURS = "inferno"

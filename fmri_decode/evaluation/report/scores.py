@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any
 
-from fmri_decode.evaluation.metric import N_NULL_DRAWS
+from fmri_decode.evaluation.chance import N_NULL_DRAWS
+from fmri_decode.evaluation.scoring import SIGNIFICANCE
 from fmri_decode.evaluation.tested import Tested, has_known_classes
 
-SIGNIFICANCE = 0.05
 N_LEADING_OTHERWISE = 3
 
 MEANINGS = {
@@ -52,6 +52,7 @@ class Verdict(StrEnum):
     UNCLEAR = "not clearly better than its floor"
     FAILS = "no better than its floor"
     UNTESTED = "has no interval to test it by"
+    UNTESTABLE = "cannot be told from chance in this test"
     NO_FLOOR = "has no floor"
 
 
@@ -73,6 +74,9 @@ class Score:
     protocol: str = ""
     model: str | None = None
     needs_sentences: bool = False
+    least_p: float = 0
+    ceiling: float | None = None
+    over_subjects: Mapping[str, Any] | None = None
 
     @classmethod
     def among(cls, scores: Mapping[str, Any], key: str) -> "Score":
@@ -94,17 +98,19 @@ class Score:
 
     @property
     def verdict(self) -> Verdict:
-        """Judge the score. It beats its floor only if its interval and its p-value, whichever it has, both say so."""
+        """Judge the score. One above its floor beats it if its p-value says so or, where it has none, its interval."""
         if self.floor is None:
             return Verdict.NO_FLOOR
+        if self.least_p > SIGNIFICANCE:
+            return Verdict.UNTESTABLE
         sign = -1 if self.lower_is_better else 1
         if sign * (self.value - self.floor) <= 1e-9:  # a constant answer equals its floor but for rounding
             return Verdict.FAILS
-        if self.interval is None and self.p is None:
+        if self.p is not None:
+            return Verdict.BEATS if self.p <= SIGNIFICANCE else Verdict.UNCLEAR
+        if self.interval is None:
             return Verdict.UNTESTED
-        is_clear = self.interval is None or all(sign * (end - self.floor) > 0 for end in self.interval)
-        is_significant = self.p is None or self.p <= SIGNIFICANCE
-        return Verdict.BEATS if is_clear and is_significant else Verdict.UNCLEAR
+        return Verdict.BEATS if all(sign * (end - self.floor) > 0 for end in self.interval) else Verdict.UNCLEAR
 
 
 @dataclass(frozen=True)

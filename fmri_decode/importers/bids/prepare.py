@@ -10,15 +10,15 @@ from typing import Any
 
 from fmri_decode.errors import UserError, located, some_of
 from fmri_decode.importers.bids import study as bids
-from fmri_decode.importers.bids.names import RUN_ENTITIES, parse_name
 from fmri_decode.importers.bids.study import BidsRun
-from fmri_decode.importers.masks import Mask, intersection
-from fmri_decode.importers.row_filter import RowFilter
-from fmri_decode.importers.run_options import RunOptions
-from fmri_decode.importers.runs import Study, import_runs
-from fmri_decode.importers.surfaces import hemisphere_files
+from fmri_decode.importers.events.row_filter import RowFilter
+from fmri_decode.importers.manifest.run_options import RunOptions
+from fmri_decode.importers.manifest.runs import Study, import_runs
+from fmri_decode.io.bids_names import RUN_ENTITIES, parse_name
 from fmri_decode.io.datalad import require_content
 from fmri_decode.io.progress import progress
+from fmri_decode.io.scans.masks import Mask, intersection
+from fmri_decode.io.scans.surfaces import hemisphere_files
 from fmri_decode.io.table import Row, column_name, has_columns, read_text
 
 PREFIXES = {"subject": "sub-", "session": "ses-", "task": "task-"}

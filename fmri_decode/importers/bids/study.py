@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fmri_decode.errors import UserError, some_of
-from fmri_decode.importers.bids.names import BidsName, confounds_among, inherited_files, parse_name
+from fmri_decode.io.bids_names import BidsName, confounds_among, inherited_files, parse_name
 from fmri_decode.io.datalad import is_placeholder
 
 BOLD_ENDINGS = (".nii", ".nii.gz", ".func.gii")

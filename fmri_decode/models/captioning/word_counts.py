@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
 from fmri_decode.models.captioning.vocabulary import END
+from fmri_decode.models.gram import solve_penalised
 
 PENALTY = 0.1
 
@@ -33,8 +34,7 @@ def fit_word_vectors(captions: Tensor, features: Tensor, n_words: int) -> Tensor
     bags = word_counts(distinct(captions), n_words)
     bags = bags * bags.sum(axis=1).clip(min=1)[:, None] ** -0.5
     gram = torch.from_numpy((bags.T @ bags).toarray()).float()
-    gram.diagonal().add_(PENALTY)
-    return torch.cholesky_solve(torch.from_numpy(bags.T @ features.numpy()).float(), torch.linalg.cholesky(gram))
+    return solve_penalised(gram.clone, PENALTY, torch.from_numpy(bags.T @ features.numpy()).float())
 
 
 def embedded(captions: Tensor, word_vectors: Tensor) -> Tensor:

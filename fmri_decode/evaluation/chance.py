@@ -1,0 +1,103 @@
+"""Pair outputs with truths as chance would, keeping whatever the design already ties together.
+
+Trials of one run share an offset, and neighbours share slow noise. Where the stimuli also come in runs or in blocks, a
+free permutation breaks an agreement that needs no signal, and so makes noise look significant.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from fmri_decode.datamodules.samples import Take, takes
+from fmri_decode.evaluation.pair import Place, Shown
+from fmri_decode.store import Store, content_key
+
+N_NULL_DRAWS = 199
+MIN_TRIALS_IN_STRATUM = 4
+NEIGHBOURS = (-3, -2, -1, 1, 2, 3)
+
+
+def places_of_trials(store: Store) -> dict[tuple[str, str], Place]:
+    """Place each test trial, whose repeats are averaged, by its subject and name.
+
+    Trials are in one stratum if their noise tells a decoder the same: they share their scan sessions, any runs that it
+    was trained on, and the label of the training trials beside them. Where that leaves too few, the label of most of
+    their runs' training trials stands for the runs.
+    """
+    labels_of_run: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    label_at, names_of_label = {}, defaultdict(set)
+    for trial in (*store.recordings("train", "trials"), *store.recordings("val", "trials")):
+        label = store.caption(trial.shots[0].stimulus) or ""
+        labels_of_run[trial.subject, trial.run][label] += 1
+        label_at[trial.subject, trial.run, trial.order] = label
+        names_of_label[label].add(trial.name)
+
+    def commonest(labels: Counter[str]) -> str:
+        """Choose among the labels that several stimuli share, since no other can be a test trial's."""
+        return next((label for label, _ in labels.most_common() if label and len(names_of_label[label]) > 1), "")
+
+    def place_of(take: Take) -> tuple[Place, Place]:
+        first, runs = take.first, sorted({repeat.run for repeat in take.repeats})
+        known = [run for run in runs if run and (first.subject, run) in labels_of_run]
+        beside: Counter[str] = Counter()
+        # Estimated trials have their times in the place of an order, and the planner has left out their neighbours.
+        for repeat in (r for r in take.repeats if r.order is not None and not r.presentation):
+            for step in NEIGHBOURS:
+                beside[label_at.get((first.subject, repeat.run, (repeat.order or 0) + step), "")] += (
+                    NEIGHBOURS[-1] + 1 - abs(step)
+                )
+        own_runs = [run for run in runs if run not in known] if runs[1:] else runs
+        run, order = "+".join(own_runs) or first.group, None if runs[1:] else first.order
+        sessions = sorted({repeat.session for repeat in take.repeats})
+        in_runs = sum((labels_of_run[first.subject, run] for run in known), Counter[str]())
+        fine = Place((*sessions, *known, commonest(beside)), run, order)
+        return fine, Place((commonest(beside) or commonest(in_runs),), "" if known else run, None if known else order)
+
+    places = {(t.first.subject, t.first.name): place_of(t) for t in takes(store.recordings("test", "trials"))}
+    sizes = Counter((subject, fine.stratum) for (subject, _), (fine, _) in places.items())
+    return {
+        key: fine if sizes[key[0], fine.stratum] >= MIN_TRIALS_IN_STRATUM else coarse
+        for key, (fine, coarse) in places.items()
+    }
+
+
+def exchanges(shots: Sequence[Shown], truths: np.ndarray, vectors: np.ndarray | None = None) -> np.ndarray:
+    """Give (N_NULL_DRAWS, n_shots) indices: in each draw, the shot whose output meets each shot's truth.
+
+    ``truths`` are (n_shots,) numbers that are equal for equal truths, and ``vectors`` their (n_shots, width) meanings.
+    Whole runs change places within their stratum, and blocks of alike neighbours within their run. The draws depend
+    only on what the runs show, so subjects who saw the same get the same ones.
+    """
+    strata: dict[Hashable, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for index in sorted(range(len(shots)), key=lambda i: (shots[i].place.order or 0, shots[i].unit)):
+        strata[shots[index].place.stratum][shots[index].place.run].append(index)
+    partners = np.empty((N_NULL_DRAWS, len(shots)), int)
+    for runs in strata.values():
+        sort_keys = []
+        for run, members in sorted(runs.items()):
+            seed = content_key(repr([run, sorted(shots[index].unit for index in members)]).encode())
+            rng, is_ordered = np.random.default_rng(seed % 2**63), shots[members[0]].place.order is not None
+            own = None if vectors is None else vectors[members]
+            places = _places(rng, truths[members], own) if is_ordered else rng.random((N_NULL_DRAWS, len(members)))
+            sort_keys.append(rng.integers(2**20, size=(N_NULL_DRAWS, 1)) + places)
+        in_time = np.concatenate([members for _, members in sorted(runs.items())])
+        np.put_along_axis(partners, in_time[np.hstack(sort_keys).argsort(axis=1)], in_time[None], axis=1)
+    return partners
+
+
+def _places(rng: np.random.Generator, truths: np.ndarray, vectors: np.ndarray | None) -> np.ndarray:
+    """Give each of a run's shots its (N_NULL_DRAWS, n) new place, from 0 to 1.
+
+    Blocks are shuffled whole. The run is then turned to start at a change of truth, which is all that can be done with
+    one whose content only drifts.
+    """
+    is_changed = np.append(True, truths[1:] != truths[:-1])
+    starts_block = is_changed.copy()
+    if vectors is not None:
+        centred = vectors - vectors.mean(axis=0)
+        starts_block[1:] &= np.einsum("ij,ij->i", centred[1:], centred[:-1]) <= 0
+    blocks = starts_block.cumsum() - 1
+    places = rng.random((N_NULL_DRAWS, blocks[-1] + 1))[:, blocks].argsort(axis=1, kind="stable").argsort(axis=1)
+    firsts = rng.choice(np.flatnonzero(is_changed), size=(N_NULL_DRAWS, 1))
+    return (places - np.take_along_axis(places, firsts, axis=1)) % len(truths) / len(truths)

@@ -1,0 +1,1 @@
+"""This package imports published data sets, and simulates the phantom."""

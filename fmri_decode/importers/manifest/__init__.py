@@ -1,0 +1,1 @@
+"""This package imports the runs or trials that a manifest lists."""

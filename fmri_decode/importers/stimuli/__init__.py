@@ -1,0 +1,1 @@
+"""This package brings pictures, films and captions into a store."""

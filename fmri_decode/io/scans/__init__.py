@@ -1,0 +1,1 @@
+"""This package reads scans and masks: volumes, surfaces and arrays."""

@@ -1,0 +1,76 @@
+"""Write the scores and the report of a folder of predictions."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from fmri_decode import registry
+from fmri_decode.configs.metrics import EVALUATE_METRICS, metric_specs
+from fmri_decode.errors import UserError
+from fmri_decode.evaluation.folds import related_analyses
+from fmri_decode.evaluation.importance import export_importance
+from fmri_decode.evaluation.report.page import write_report
+from fmri_decode.evaluation.results import score_folder
+from fmri_decode.io.files import write_json
+from fmri_decode.io.progress import stage
+from fmri_decode.predictions import (
+    METRICS_FILE,
+    UNITS_FILE,
+    ModelSummary,
+)
+from fmri_decode.renderers.folder import EVALUATION_LOCK, earlier_evaluation
+from fmri_decode.store import Store
+from fmri_decode.workflows.results import Predicted, Results
+
+
+def evaluate(
+    predictions: Predicted | str | Path,
+    store: Store | str | Path | None = None,
+    metrics: Sequence[registry.Spec] = EVALUATE_METRICS,
+    *,
+    captions: str | None = None,
+    audit: dict[str, Any] | None = None,
+    rois: Sequence[str] = (),
+) -> Results:
+    """Write the scores and the report into a folder of ``predictions``, as `decode-cli evaluate` does.
+
+    The ``store`` may be left out after `predict`. ``audit`` holds the options of `near_duplicates`.
+    """
+    folder = predictions.folder if isinstance(predictions, Predicted) else Path(predictions).expanduser()
+    if not (store := store or (predictions.store if isinstance(predictions, Predicted) else None)):
+        raise UserError("`evaluate` needs the store that was decoded. Pass it as `store`.")
+    opened = store if isinstance(store, Store) else Store(Path(store).expanduser(), captions)
+    with _evaluating(folder):
+        return Results(folder, _evaluate(folder, opened, metric_specs(metrics), audit, rois))
+
+
+@contextmanager
+def _evaluating(folder: Path) -> Iterator[None]:
+    """Wait for any other evaluation of the folder, which would replace the same files."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is no folder. Give the one that `predict` wrote.")
+    with FileLock(folder / EVALUATION_LOCK):
+        yield
+
+
+def _evaluate(
+    folder: Path, store: Store, metrics: Sequence[registry.Spec], audit: dict[str, Any] | None, rois: Sequence[str]
+) -> dict[str, Any]:
+    earlier_files = earlier_evaluation(folder, list(store.subjects))
+    model = ModelSummary.read(folder)
+    maps = export_importance(model, store, rois)
+    evaluation = score_folder(folder, store, metrics, audit, model)
+    if not (evaluation.scores.overall or evaluation.scores.not_computed or evaluation.results["seen_in_training"]):
+        raise UserError(f"none of the metrics applies to the predictions in {folder}. Choose other --metrics.")
+    for path in earlier_files:
+        path.unlink()
+    write_json(folder / METRICS_FILE, evaluation.results)
+    write_json(folder / UNITS_FILE, evaluation.scores.units, indent=None)
+    for importance in maps:
+        importance.save(folder)
+    with stage("writing the report"):
+        write_report(folder, store, evaluation, model, maps, related_analyses(folder))
+    return evaluation.results
