@@ -18,7 +18,6 @@ from fmri_decode import Decoder, registry
 from fmri_decode.datamodules.further_text import MAX_LINES, read_further_text
 from fmri_decode.errors import UserError
 from fmri_decode.io.text import content_words, word_f1
-from fmri_decode.models.captioning.writer import CaptionWriter
 from fmri_decode.store import Store
 
 SENTENCES = [f"{' '.join(words).capitalize()}." for words in itertools.product(*cinema.WORDS)]
@@ -168,11 +167,11 @@ def test_a_caption_that_recurs_among_new_sentences_stays_as_it_is(embedder, tmp_
 
 
 @pytest.mark.slow
-def test_a_writer_that_clearly_loses_in_validation_is_dropped(embedder, tmp_path, monkeypatch):
-    monkeypatch.setattr(CaptionWriter, "write", lambda _, decoded, *__: ["A yak yawns."] * len(decoded))
-    store = prepare(tmp_path, embedder)
+def test_a_signal_too_weak_for_words_gets_chosen_captions(embedder, tmp_path):
+    store = prepare(tmp_path, embedder, noise=7)
     lines = decoded(fit(recipe(embedder), store, tmp_path / "run"), store, tmp_path / "out")
-    assert {line["caption"] for line in lines} <= set(TRAIN)
+    assert any(line["supported"] for line in lines)
+    assert {line["caption"] for line in lines} <= {*TRAIN, *VALIDATION}
 
 
 @pytest.mark.slow

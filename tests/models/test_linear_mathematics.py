@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from scipy import linalg, ndimage, signal, stats
 from sklearn.metrics.pairwise import cosine_similarity
 
-from fmri_decode.evaluation.ranking import circularly_shifted, permuted, rank_accuracy, rival_counts, top_k_accuracy
+from fmri_decode.evaluation.chance import exchanges
+from fmri_decode.evaluation.pair import Shown
+from fmri_decode.evaluation.ranking import circularly_shifted, rank_accuracy, rival_counts, top_k_accuracy
 from fmri_decode.evaluation.statistics import against_null
 from fmri_decode.inference.identification import span_means
 from fmri_decode.models.linear import shared_space, temporal
@@ -93,14 +95,21 @@ def test_an_output_that_says_nothing_scores_chance():
     assert top_k_accuracy(better, tied, 2).unique().tolist() == pytest.approx([0.2])
 
 
+def permuted(rows, n_rows):
+    drawn = exchanges([Shown("", str(row)) for row in range(n_rows)], rows.numpy())
+    return torch.cat([rows[None], torch.from_numpy(drawn)])
+
+
 @pytest.mark.parametrize(("draw", "n_rows", "smoothing"), [(permuted, 6, 0), (circularly_shifted, 60, 3)])
 def test_p_is_small_no_more_often_than_it_says_on_small_null_data(draw, n_rows, smoothing):
     rng, rows, p_values = np.random.default_rng(0), torch.arange(n_rows), []
     for _ in range(200):
         decoded, true = torch.tensor(ndimage.gaussian_filter(rng.normal(size=(2, n_rows, 4)), (0, smoothing, 0)))
-        counts = rival_counts(decoded, draw(rows, n_rows), torch.ones_like(rows), true, rows)
+        starts = draw(rows, n_rows)
+        counts = rival_counts(decoded, starts, torch.ones_like(rows), true, rows)
         real, *null = rank_accuracy(*counts, n_rows).double().mean(dim=1).tolist()
-        p_values.append(against_null(real, np.array(null))["p"])
+        n_moved = (starts[1:] != rows).sum(dim=1).numpy()
+        p_values.append(against_null(real, np.array(null), n_moved, widening=1)["p"])
     assert np.mean(np.array(p_values) <= 0.005) <= 0.015
     assert np.mean(np.array(p_values) <= 0.1) <= 0.16
 
