@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
 import numpy as np
+from scipy.stats import binom
 
 from fmri_decode.datamodules.samples import Take, takes
 from fmri_decode.evaluation.pair import Place, Shown
@@ -16,6 +17,8 @@ from fmri_decode.store import Store, content_key
 N_NULL_DRAWS = 199
 MIN_TRIALS_IN_STRATUM = 4
 NEIGHBOURS = (-3, -2, -1, 1, 2, 3)
+# It is small, since a design that is wrongly taken for blocks cannot beat chance.
+BLOCKS_P = 0.001
 
 
 def places_of_trials(store: Store) -> dict[tuple[str, str], Place]:
@@ -24,6 +27,9 @@ def places_of_trials(store: Store) -> dict[tuple[str, str], Place]:
     Trials are in one stratum if their noise tells a decoder the same: they share their scan sessions, any runs that it
     was trained on, and the label of the training trials beside them. Where that leaves too few, the label of most of
     their runs' training trials stands for the runs.
+
+    If the split cuts through blocks, so that the trials beside tell a trial's label, noise may tell it too, even at a
+    block's edge. Such a trial is then in the stratum of its own label, and is no evidence.
     """
     labels_of_run: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     label_at, names_of_label = {}, defaultdict(set)
@@ -37,29 +43,52 @@ def places_of_trials(store: Store) -> dict[tuple[str, str], Place]:
         """Choose among the labels that several stimuli share, since no other can be a test trial's."""
         return next((label for label, _ in labels.most_common() if label and len(names_of_label[label]) > 1), "")
 
-    def place_of(take: Take) -> tuple[Place, Place]:
-        first, runs = take.first, sorted({repeat.run for repeat in take.repeats})
-        known = [run for run in runs if run and (first.subject, run) in labels_of_run]
+    def label_beside(take: Take) -> str:
         beside: Counter[str] = Counter()
         # Estimated trials have their times in the place of an order, and the planner has left out their neighbours.
         for repeat in (r for r in take.repeats if r.order is not None and not r.presentation):
             for step in NEIGHBOURS:
-                beside[label_at.get((first.subject, repeat.run, (repeat.order or 0) + step), "")] += (
-                    NEIGHBOURS[-1] + 1 - abs(step)
-                )
+                label = label_at.get((repeat.subject, repeat.run, (repeat.order or 0) + step), "")
+                beside[label] += NEIGHBOURS[-1] + 1 - abs(step)
+        return commonest(beside)
+
+    def in_runs(take: Take) -> Counter[str]:
+        runs = sorted({repeat.run for repeat in take.repeats})
+        return sum((labels_of_run.get((take.first.subject, run), Counter()) for run in runs), Counter[str]())
+
+    def place_of(take: Take, beside: str) -> tuple[Place, Place]:
+        first, runs = take.first, sorted({repeat.run for repeat in take.repeats})
+        known = [run for run in runs if run and (first.subject, run) in labels_of_run]
         own_runs = [run for run in runs if run not in known] if runs[1:] else runs
         run, order = "+".join(own_runs) or first.group, None if runs[1:] else first.order
         sessions = sorted({repeat.session for repeat in take.repeats})
-        in_runs = sum((labels_of_run[first.subject, run] for run in known), Counter[str]())
-        fine = Place((*sessions, *known, commonest(beside)), run, order)
-        return fine, Place((commonest(beside) or commonest(in_runs),), "" if known else run, None if known else order)
+        fine = Place((*sessions, *known, beside), run, order)
+        if not known:
+            return fine, Place((beside,), run, order)
+        return fine, Place((beside or commonest(in_runs(take)),))
 
-    places = {(t.first.subject, t.first.name): place_of(t) for t in takes(store.recordings("test", "trials"))}
+    by_subject = defaultdict(list)
+    for take in takes(store.recordings("test", "trials")):
+        by_subject[take.first.subject].append(take)
+    places: dict[tuple[str, str], tuple[Place, Place]] = {}
+    for subject, tested in by_subject.items():
+        own = np.array([store.caption(take.first.shots[0].stimulus) or "" for take in tested], object)
+        beside = np.array([label_beside(take) for take in tested], object)
+        (among_training,) = beside.nonzero()
+        shares = [(labels := in_runs(tested[i]))[beside[i]] / labels.total() for i in among_training]
+        if _is_more_often(own[among_training] == beside[among_training], shares):
+            beside[among_training] = own[among_training]
+        places |= {(subject, take.first.name): place_of(take, b) for take, b in zip(tested, beside, strict=True)}
     sizes = Counter((subject, fine.stratum) for (subject, _), (fine, _) in places.items())
     return {
         key: fine if sizes[key[0], fine.stratum] >= MIN_TRIALS_IN_STRATUM else coarse
         for key, (fine, coarse) in places.items()
     }
+
+
+def _is_more_often(happened: np.ndarray, chances: Sequence[float]) -> bool:
+    """Tell whether these events clearly ``happened`` more often than their ``chances`` would have it."""
+    return bool(len(happened) and binom.sf(happened.sum() - 1, len(happened), np.mean(chances)) < BLOCKS_P)
 
 
 def exchanges(shots: Sequence[Shown], truths: np.ndarray, vectors: np.ndarray | None = None) -> np.ndarray:

@@ -52,7 +52,7 @@ def test_noise_that_follows_the_design_does_not_beat_chance_and_a_signal_does(ru
 def test_what_a_trials_block_gives_away_is_its_floor(run, design):
     results = run(getattr(null_designs, design)(np.random.default_rng(0), 0)[0])
     assert overall(results)["floor_method"] == "shuffling within runs and blocks"
-    assert not results.answer.startswith(BEATS)
+    assert results.answer.startswith("This test cannot tell")
 
 
 def test_cross_decoding_within_runs_of_one_class_cannot_tell(run):
