@@ -4,6 +4,7 @@ Trials of one run share an offset, and neighbours share slow noise. Where the st
 free permutation breaks an agreement that needs no signal, and so makes noise look significant.
 """
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
@@ -52,12 +53,16 @@ def places_of_trials(store: Store) -> dict[tuple[str, str], Place]:
                 beside[label] += NEIGHBOURS[-1] + 1 - abs(step)
         return commonest(beside)
 
-    def in_runs(take: Take) -> Counter[str]:
-        runs = sorted({repeat.run for repeat in take.repeats})
-        return sum((labels_of_run.get((take.first.subject, run), Counter()) for run in runs), Counter[str]())
+    @functools.cache
+    def labels_in(subject: str, runs: tuple[str, ...]) -> Counter[str]:
+        return sum((labels_of_run.get((subject, run), Counter()) for run in runs), Counter[str]())
+
+    @functools.cache
+    def commonest_in(subject: str, runs: tuple[str, ...]) -> str:
+        return commonest(labels_in(subject, runs))
 
     def place_of(take: Take, beside: str) -> tuple[Place, Place]:
-        first, runs = take.first, sorted({repeat.run for repeat in take.repeats})
+        first, runs = take.first, _runs_of(take)
         known = [run for run in runs if run and (first.subject, run) in labels_of_run]
         own_runs = [run for run in runs if run not in known] if runs[1:] else runs
         run, order = "+".join(own_runs) or first.group, None if runs[1:] else first.order
@@ -65,7 +70,7 @@ def places_of_trials(store: Store) -> dict[tuple[str, str], Place]:
         fine = Place((*sessions, *known, beside), run, order)
         if not known:
             return fine, Place((beside,), run, order)
-        return fine, Place((beside or commonest(in_runs(take)),))
+        return fine, Place((beside or commonest_in(first.subject, runs),))
 
     by_subject = defaultdict(list)
     for take in takes(store.recordings("test", "trials")):
@@ -75,7 +80,8 @@ def places_of_trials(store: Store) -> dict[tuple[str, str], Place]:
         own = np.array([store.caption(take.first.shots[0].stimulus) or "" for take in tested], object)
         beside = np.array([label_beside(take) for take in tested], object)
         (among_training,) = beside.nonzero()
-        shares = [(labels := in_runs(tested[i]))[beside[i]] / labels.total() for i in among_training]
+        in_runs = [labels_in(subject, _runs_of(tested[index])) for index in among_training]
+        shares = [labels[label] / labels.total() for labels, label in zip(in_runs, beside[among_training], strict=True)]
         if _is_more_often(own[among_training] == beside[among_training], shares):
             beside[among_training] = own[among_training]
         places |= {(subject, take.first.name): place_of(take, b) for take, b in zip(tested, beside, strict=True)}
@@ -84,6 +90,10 @@ def places_of_trials(store: Store) -> dict[tuple[str, str], Place]:
         key: fine if sizes[key[0], fine.stratum] >= MIN_TRIALS_IN_STRATUM else coarse
         for key, (fine, coarse) in places.items()
     }
+
+
+def _runs_of(take: Take) -> tuple[str, ...]:
+    return tuple(sorted({repeat.run for repeat in take.repeats}))
 
 
 def _is_more_often(happened: np.ndarray, chances: Sequence[float]) -> bool:

@@ -34,14 +34,14 @@ class ConfoundDecoder:
         self._store, self._kind, self._reference = store, kind, reference
         self._logs = {(log.subject, log.run): log for log in store.run_logs() if log.movement and log.movement[0]}
         self._lag = store.settings.get("lag") or RESPONSE_SECONDS
-        counts = (
-            Counter(shot.stimulus for r in store.recordings("train", kind) for shot in r.shots) if self._logs else {}
-        )
-        self._stimuli = [stimulus for stimulus, _ in Counter(counts).most_common(MAX_STIMULI)]
+        training = store.recordings("train", kind) if self._logs else ()
+        counts = Counter(shot.stimulus for recording in training for shot in recording.shots)
+        self._stimuli = [stimulus for stimulus, _ in counts.most_common(MAX_STIMULI)]
         self.has_confounds = len(set(self._stimuli) - {BLANK}) > 1
         tested = takes(store.recordings("test", kind)) if self.has_confounds else []
         self._tested = {(take.first.subject, take.first.name): take for take in tested}
         self._map_of, self._embedded = functools.cache(self._fit), functools.cache(self._embed)
+        self._series_of = functools.cache(self._expand)
 
     def decoded(self, match: Match) -> Match:
         """Put what the confounds give in the place of a whole run's or a trial's prediction."""
@@ -93,12 +93,11 @@ class ConfoundDecoder:
         return np.mean([f for f in by_repeat if f.shape == by_repeat[0].shape], axis=0) if by_repeat else None
 
     def _features_of_repeat(self, recording: Recording) -> np.ndarray | None:
-        """Give each shot's mean confounds, their squares and their speeds: while it is shown, and in the response."""
+        """Give each shot's mean expanded confounds: while it is shown, and in the response."""
         shown = recording.presentation
         if not (log := self._logs.get((recording.subject, shown.run if shown else recording.source_run))):
             return None
-        values = np.array(log.movement) - np.mean(log.movement, axis=0)
-        series = np.hstack([values, values**2, np.abs(np.diff(values, axis=0, prepend=values[:1]))])
+        series = self._series_of(log.subject, log.run)
 
         def mean(onset: float, end: float) -> np.ndarray:
             first = min(max(0, round((onset - log.start_time) / log.tr)), len(series) - 1)
@@ -108,6 +107,12 @@ class ConfoundDecoder:
         spans = [(start + shot.onset, start + shot.onset + shot.duration) for shot in recording.scanned_shots]
         spans = [(shown.onset, shown.end)] if shown else spans
         return np.array([[*mean(onset, end), *mean(onset + self._lag, end + self._lag)] for onset, end in spans])
+
+    def _expand(self, subject: str, run: str) -> np.ndarray:
+        """Give a run's (n_scans, 3 * n_confounds) centred confounds, their squares and their speeds."""
+        movement = np.array(self._logs[subject, run].movement)
+        values = movement - movement.mean(axis=0)
+        return np.hstack([values, values**2, np.abs(np.diff(values, axis=0, prepend=values[:1]))])
 
     def _embed(self, target: str) -> np.ndarray:
         """Give the training stimuli's (n_stimuli, n_values) embeddings. One that has none gets the others' mean."""

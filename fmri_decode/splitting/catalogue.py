@@ -44,12 +44,14 @@ class Catalogue:
         """Describe a store's runs or trials. The detectors run now if they did not when it was imported."""
         keys, recordings = store.picture_keys.tolist(), store.whole_recordings()
         recordings = [recording for recording in recordings if bool(recording.tr) == (kind == "runs")]
-        is_searched = not (is_trusted(store) or store.settings.get("true_repeats"))
-        originals = first_alike(stored_looks(store)) if is_searched else range(len(keys))
-        if kind == "trials" and store.looks() is None and not any(trial.run for trial in recordings):
-            recordings = recordings if is_trusted(store) else with_runs(recordings, store.stimuli, store.gather)
-        if store.version == 1 and not is_trusted(store):
-            _check_video_onsets(store, recordings)
+        originals: Sequence[int] = range(len(keys))
+        if not is_trusted(store):
+            if not store.settings.get("true_repeats"):
+                originals = first_alike(stored_looks(store))
+            if kind == "trials" and store.looks() is None and not any(trial.run for trial in recordings):
+                recordings = with_runs(recordings, store.stimuli, store.gather)
+            if store.version == 1:
+                _check_video_onsets(store, recordings)
         identities = Identities(store.stimuli, keys, originals)
         return cls(recordings, identities, ShotDescriber.of(store), store.settings.get("lag") or 0, store.run_logs())
 

@@ -38,7 +38,7 @@ def memory_of(store: Store, kind: Kind) -> Memory:
     """Describe a store's training and validation data."""
     if is_trusted(store):
         return {}
-    met = [*store.recordings("train", kind), *store.recordings("val", kind)]
+    met = _training_and_validation(store, kind)
     looks = stored_looks(store)[sorted({*store.pictures_in("train", kind), *store.pictures_in("val", kind)})]
     memory: Memory = {"pictures": [{"looks": looks[np.isfinite(looks[:, 0, 0])]}]}
     if kind == "trials":
@@ -68,10 +68,14 @@ def overlap_of(store: Store, split: Split, kind: Kind, keys: Collection[int], me
 def own_overlap(store: Store, kind: Kind) -> Overlap:
     """Compare a store's test with its own training and validation, whichever model decoded it."""
     if _was_audited(store) and not is_trusted(store):  # only films are left to be found, so no scans are read
-        memory = {"viewings": _viewings(store, [*store.recordings("train", "runs"), *store.recordings("val", "runs")])}
+        memory = {"viewings": _viewings(store, _training_and_validation(store, "runs"))}
     else:
         memory = memory_of(store, kind)
     return overlap_of(store, "test", kind, (), memory, is_own=True)
+
+
+def _training_and_validation(store: Store, kind: Kind) -> list[Recording]:
+    return [*store.recordings("train", kind), *store.recordings("val", kind)]
 
 
 def _was_audited(store: Store) -> bool:

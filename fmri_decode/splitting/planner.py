@@ -25,7 +25,7 @@ from fmri_decode.splitting.stretches import (
     timed_name,
     without_scans,
 )
-from fmri_decode.splitting.trial_runs import TRIAL_GAP_SECONDS, Showings, homes
+from fmri_decode.splitting.trial_runs import TRIAL_GAP_SECONDS, Showings, runs_to_hold_out_with
 from fmri_decode.store import SPLITS, Recording, Split
 
 Scheme = Literal["run", "stimulus", "time", "subject", "the manifest's column"]
@@ -213,7 +213,9 @@ class Planner:
             )
         training = [index for index, stretch in enumerate(stretches) if stretch.split == "train"]
         if any(stretch.source.run for stretch in stretches):
-            names = homes([stretches[i].source for i in training], [candidates[i] for i in training], min_runs)
+            names = runs_to_hold_out_with(
+                [stretches[i].source for i in training], [candidates[i] for i in training], min_runs
+            )
             for index, name in zip(training, names, strict=True):
                 candidates[index] = replace(candidates[index], name=name)
         return candidates

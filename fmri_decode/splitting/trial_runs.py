@@ -13,7 +13,7 @@ TRIAL_GAP_SECONDS = 8.0
 """A trial's estimate shares its noise with those of the trials that were on the screen within this time of it."""
 
 
-def homes(trials: Sequence[Recording], candidates: Sequence[Candidate], min_runs: int) -> list[str]:
+def runs_to_hold_out_with(trials: Sequence[Recording], candidates: Sequence[Candidate], min_runs: int) -> list[str]:
     """Name for each trial one of the runs that show its stimulus, the same for all showings and all subjects.
 
     Holding out the stimuli of whole runs leaves few test trials beside training ones. Where a subject has under

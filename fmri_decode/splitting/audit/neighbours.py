@@ -9,7 +9,7 @@ import numpy as np
 from fmri_decode.store import Recording, Stimulus
 
 MAX_TRIALS, MAX_VOXELS, TRIALS_PER_READ = 2000, 256, 64
-N_SHUFFLES, MIN_STANDING = 40, 3.0
+N_SHUFFLES, MIN_Z_SCORE = 40, 3.0
 MIN_SESSIONS_TO_SPARE_ONE = 3
 ONE_RUN = "(rows)"
 
@@ -25,8 +25,8 @@ def with_runs(trials: Sequence[Recording], stimuli: Sequence[Stimulus], gather: 
     by_subject = defaultdict(list)
     for trial in sorted(trials, key=lambda trial: trial.start):
         by_subject[trial.subject].append(trial)
-    standings = [_standing(own[:MAX_TRIALS], stimuli, gather) for own in by_subject.values()]
-    is_ordered = max(*standings, sum(standings) / len(standings) ** 0.5) > MIN_STANDING
+    z_scores = [_neighbour_z_score(own[:MAX_TRIALS], stimuli, gather) for own in by_subject.values()]
+    is_ordered = max(*z_scores, sum(z_scores) / len(z_scores) ** 0.5) > MIN_Z_SCORE
     has_sessions = all(len({t.session for t in own}) >= MIN_SESSIONS_TO_SPARE_ONE for own in by_subject.values())
 
     def placed(trial: Recording) -> Recording:
@@ -36,7 +36,7 @@ def with_runs(trials: Sequence[Recording], stimuli: Sequence[Stimulus], gather: 
     return list(map(placed, trials))
 
 
-def _standing(trials: Sequence[Recording], stimuli: Sequence[Stimulus], gather: Gather) -> float:
+def _neighbour_z_score(trials: Sequence[Recording], stimuli: Sequence[Stimulus], gather: Gather) -> float:
     """Give by how many standard deviations neighbours are more alike than when shuffled within their run and class."""
     rows = np.array([trial.start for trial in trials])
     blocks = (gather(trials[0].subject, block) for block in np.split(rows, range(0, len(rows), TRIALS_PER_READ)[1:]))
