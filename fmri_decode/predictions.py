@@ -33,6 +33,7 @@ CONTROLS = {
 }
 POOLED = "pooled"
 """This is the subject of a prediction from several viewers together."""
+ALL_SUBJECTS = "all"
 CENTRES_FILE = "centres.npz"
 """This file lies beside a subject's embeddings. It has, for each target, the point about which cosines are taken."""
 SYNTHETIC = "synthetic-"
@@ -306,6 +307,12 @@ def read_scores(folder: Path, predictions: Sequence[Prediction] | None = None) -
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise no_current_scores(folder, error) from error
     return results
+
+
+def by_subject(results: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Give the scores of `ALL_SUBJECTS` together and then of each, of whom none then has that name."""
+    each = {f"{name} (a subject)" if name == ALL_SUBJECTS else name: own for name, own in results["subjects"].items()}
+    return {ALL_SUBJECTS: results["overall"]} | each
 
 
 def no_current_scores(folder: Path, cause: Exception) -> UserError:

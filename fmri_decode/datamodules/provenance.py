@@ -169,7 +169,7 @@ class Provenance:
         # A fitted validation split of the model's own store is not scored, so it need not be refused.
         counts_validation = split == "test" or (self.fitted_validation and not is_own)
         keys = {*self.trained_on.tolist(), *(self.validated_on.tolist() if counts_validation else ())}
-        return overlap_of(store, split, self.kind, keys, self.memory, is_own)
+        return overlap_of(store, split, self.kind, keys, self.memory if split == "test" else {}, is_own)
 
     def is_fitted_on(self, store: Store, split: Split) -> bool:
         """Say whether this split of this very store was fitted."""

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -40,7 +41,10 @@ from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError, located
 from fmri_decode.io import progress
 from fmri_decode.pretrained.embedders import Embedder
+from fmri_decode.splitting.overlap import copied_validation
 from fmri_decode.store import BLANK, Kind, Split, Store
+
+log = logging.getLogger(__name__)
 
 SPLITS_OF_STAGE: dict[str, tuple[Split, ...]] = {
     "fit": ("train", "val"),
@@ -384,7 +388,19 @@ class StoreDataModule(LightningDataModule):
 
     def _takes(self, split: Split, subject: str | None = None, as_training: bool = False) -> list[Take]:
         is_averaged = self.average_repeats or not (as_training or split == "train")
-        return takes(self.store.recordings(split, self.kind, subject), is_averaged)
+        left_out = self._copied_validation if split == "val" else ()
+        recordings = self.store.recordings(split, self.kind, subject)
+        return takes((r for r in recordings if (r.subject, r.name) not in left_out), is_averaged)
+
+    @cached_property
+    def _copied_validation(self) -> set[tuple[str, str]]:
+        """Name what cannot validate, as a model that had learnt training by heart would be chosen by it."""
+        copies = copied_validation(self.store, self.kind)
+        if copies and copies >= {(r.subject, r.name) for r in self.store.recordings("val", self.kind)}:
+            raise UserError(f"{self.store.path}: all the val {self.kind} are copies of training's. Split it anew.")
+        if copies:
+            log.warning("%d of the val %s are copies of training's, and are left out.", len(copies), self.kind)
+        return copies
 
     def _samples(
         self, split: Split, subject: str | None = None, labelled_only: bool = True, as_training: bool = False

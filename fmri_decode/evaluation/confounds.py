@@ -7,7 +7,6 @@ are, so that no decoder of that trace gains on it by smoothing.
 import functools
 import math
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,9 +19,10 @@ from fmri_decode.evaluation.pair import Reference
 from fmri_decode.evaluation.pairing import Match
 from fmri_decode.models.linear.regression import contiguous_folds, held_out_predictions
 from fmri_decode.models.ridge import RidgePath
+from fmri_decode.pretrained.embedders import Remembering
 from fmri_decode.store import BLANK, Kind, Recording, Store
 
-MAX_STIMULI, MIN_SHOTS, BATCH_SIZE = 500, 10, 32
+MAX_STIMULI, MIN_SHOTS = 500, 10
 RESPONSE_SECONDS = 4.0
 PENALTIES = (0.01, 0.1, 1, 10)
 
@@ -121,11 +121,9 @@ class ConfoundDecoder:
         contents = {
             s: None if s == BLANK else stimuli[s].caption if is_text else stimuli[s].picture for s in self._stimuli
         }
-        known: Sequence = [content for content in dict.fromkeys(contents.values()) if content is not None]
-        vectors: dict[object, np.ndarray] = {}
-        for batch in (known[start : start + BATCH_SIZE] for start in range(0, len(known), BATCH_SIZE)):
-            with obtaining():
-                embedded = embedder.embed(batch if is_text else list(map(self._store.picture, batch)))
-            vectors |= dict(zip(batch, embedded.reshape(len(batch), -1), strict=True))
-        typical: np.ndarray = np.mean(list(vectors.values()), axis=0)
+        known = [content for content in dict.fromkeys(contents.values()) if content is not None]
+        with obtaining():
+            embedded = Remembering(embedder)(known, str if is_text else self._store.picture)
+        vectors: dict[object, np.ndarray] = dict(zip(known, embedded, strict=True))
+        typical: np.ndarray = embedded.mean(axis=0)
         return np.stack([vectors.get(content, typical) for content in contents.values()])

@@ -6,6 +6,7 @@ from torch.nn.functional import normalize, pad
 
 from fmri_decode.evaluation.chance import N_NULL_DRAWS
 from fmri_decode.models.onednn import linear
+from fmri_decode.models.ranking import Standing
 
 CANDIDATES_PER_PASS = SPANS_PER_PASS = 512
 TIE = 1e-6
@@ -20,9 +21,7 @@ def circularly_shifted(firsts: Tensor, n_rows: int) -> Tensor:
     return (firsts + shifts[:, None]) % n_rows
 
 
-def rival_counts(
-    decoded: Tensor, starts: Tensor, lengths: Tensor, candidates: Tensor, answers: Tensor
-) -> tuple[Tensor, Tensor]:
+def rival_counts(decoded: Tensor, starts: Tensor, lengths: Tensor, candidates: Tensor, answers: Tensor) -> Standing:
     """Count the candidates that beat, and that tie with, the answer of each span of rows, in each of several draws.
 
     Args:
@@ -33,7 +32,7 @@ def rival_counts(
         answers: (n_spans,) indices into them.
 
     Returns:
-        Two (n_draws, n_spans) counts.
+        Counts of the shape (n_draws, n_spans).
     """
     directions = normalize(candidates)
     decoded = decoded / decoded.norm(dim=1).mean().clamp(min=1e-12)
@@ -49,13 +48,13 @@ def rival_counts(
         sums, spans = running_sums(columns), torch.isin(answers, columns)
         column, first = answers[spans] - columns[0], starts[:, spans]
         true[:, spans] = sums[first + lengths[spans], column] - sums[first, column]
-    better, tied = torch.zeros(2, *starts.shape)
-    for sums in map(running_sums, passes):
+    counts = torch.zeros(3, *starts.shape)
+    for columns in passes:
+        sums, is_rival = running_sums(columns), answers[:, None] != columns
         for draw, first in enumerate(starts):
-            margins = sums[first + lengths] - sums[first] - true[draw, :, None]
-            better[draw] += (margins > TIE).sum(dim=1)
-            tied[draw] += (margins.abs() <= TIE).sum(dim=1)
-    return better, tied - 1
+            margins = true[draw, :, None] - (sums[first + lengths] - sums[first])
+            counts[:, draw] += torch.stack(Standing.of(margins, is_rival, TIE))
+    return Standing(*counts)
 
 
 def likeliest(decoded: Tensor, firsts: Tensor, lengths: Tensor, candidates: Tensor, count: int) -> Tensor:
@@ -68,13 +67,3 @@ def likeliest(decoded: Tensor, firsts: Tensor, lengths: Tensor, candidates: Tens
         means = torch.stack([decoded[first:end].mean(dim=0) for first, end in spans.tolist()])
         best.append(linear(means, directions).topk(min(count, len(candidates))).indices)
     return torch.cat(best)
-
-
-def rank_accuracy(better: Tensor, tied: Tensor, n_candidates: int) -> Tensor:
-    """Give the share of the other candidates that the answer beats. A tie counts half."""
-    return 1 - (better + tied / 2) / (n_candidates - 1)
-
-
-def top_k_accuracy(better: Tensor, tied: Tensor, k: int) -> Tensor:
-    """Give the probability that the answer is among the best ``k``, if ties are broken at random."""
-    return ((k - better) / (tied + 1)).clamp(0, 1)

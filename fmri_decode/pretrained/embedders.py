@@ -1,7 +1,7 @@
 """Define embedders, which turn captions or pictures into training targets."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from fmri_decode.models.pooling import AveragePool2d
 from fmri_decode.pretrained import hub
 
 Output = Literal["pooled", "tokens"]
+BATCH_SIZE = 32
 
 
 class Embedder:
@@ -40,6 +41,23 @@ class Embedder:
     def n_truncated(self, items: Sequence[Any]) -> int:
         """Count the items that are too long to be embedded whole."""
         return 0
+
+
+class Remembering:
+    """This runs an ``embedder`` in batches, and only once on each caption or picture."""
+
+    def __init__(self, embedder: Embedder) -> None:
+        self.embedder = embedder
+        self._known: dict[Hashable, np.ndarray] = {}
+
+    def __call__(self, keys: Sequence[Any], content_of: Callable[[Any], Any] = str) -> np.ndarray:
+        """Give the (len(keys), n_values) embeddings of what the ``keys`` stand for. By default they are captions."""
+        new = [key for key in dict.fromkeys(keys) if key not in self._known]
+        new.sort(key=lambda key: len(str(key)))  # captions of like length need little padding
+        for batch in (new[start : start + BATCH_SIZE] for start in range(0, len(new), BATCH_SIZE)):
+            embeddings = self.embedder.embed(list(map(content_of, batch)))
+            self._known |= zip(batch, embeddings.reshape(len(batch), -1), strict=True)
+        return np.stack([self._known[key] for key in keys])
 
 
 class PretrainedEmbedder(Embedder):

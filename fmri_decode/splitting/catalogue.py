@@ -48,7 +48,7 @@ class Catalogue:
         if not is_trusted(store):
             if not store.settings.get("true_repeats"):
                 originals = first_alike(stored_looks(store))
-            if kind == "trials" and store.looks() is None and not any(trial.run for trial in recordings):
+            if kind == "trials" and not (store.is_planned or any(trial.run for trial in recordings)):
                 recordings = with_runs(recordings, store.stimuli, store.gather)
             if store.version == 1:
                 _check_video_onsets(store, recordings)

@@ -14,6 +14,7 @@ from fmri_decode.splitting.audit.viewings import ShotDescriber, TimeRange, Viewi
 from fmri_decode.store import BLANK, Kind, Recording, Split, Store
 
 TRIALS_PER_READ = 256
+MET: Sequence[Split] = ("train", "val")
 
 Memory = dict[str, list[dict[str, Any]]]
 """This recognises what keys cannot. It holds arrays or tensors: the `viewings` of films, the `looks` of `pictures`,
@@ -34,12 +35,12 @@ def is_trusted(store: Store) -> bool:
     return registry.trait("importer", store.settings.get("importer"), "has_trusted_split")
 
 
-def memory_of(store: Store, kind: Kind) -> Memory:
-    """Describe a store's training and validation data."""
+def memory_of(store: Store, kind: Kind, splits: Sequence[Split] = MET) -> Memory:
+    """Describe what a model meets of a store."""
     if is_trusted(store):
         return {}
-    met = _training_and_validation(store, kind)
-    looks = stored_looks(store)[sorted({*store.pictures_in("train", kind), *store.pictures_in("val", kind)})]
+    met = _recordings_in(store, kind, splits)
+    looks = stored_looks(store)[sorted({picture for split in splits for picture in store.pictures_in(split, kind)})]
     memory: Memory = {"pictures": [{"looks": looks[np.isfinite(looks[:, 0, 0])]}]}
     if kind == "trials":
         return memory | {"trials": [{"sketch": _trial_sketches(store, met)}]}
@@ -48,17 +49,15 @@ def memory_of(store: Store, kind: Kind) -> Memory:
 
 
 def overlap_of(store: Store, split: Split, kind: Kind, keys: Collection[int], memory: Memory, is_own: bool) -> Overlap:
-    """Compare a split with what a model met, by its ``keys`` and, for a test, its ``memory``.
+    """Compare a split with what a model met, by its ``keys`` and its ``memory``.
 
     ``is_own`` says that the model was trained on this very store.
     """
     recordings = list(store.recordings(split, kind))
     names = {(r.subject, r.name) for r in recordings if any(key in keys for key in r.keys)}
-    if split != "test":
-        return Overlap(names, {})
     showing = [recording for recording in recordings if not recording.retests]
-    if not (store.settings.get("true_repeats") or (is_own and _was_audited(store))):
-        names |= _copies(memory, store, recordings, kind) | _showing_alike(memory, store, showing)
+    if not (store.settings.get("true_repeats") or (is_own and store.is_planned)):
+        names |= _copies(memory, store, recordings, kind) | _showing_alike(memory, store, split, showing)
     known = [Viewing(**{k: np.asarray(part) for k, part in parts.items()}) for parts in memory.get("viewings", [])]
     runs = showing if known and kind == "runs" else []
     spans = seen_spans(known, list(map(ShotDescriber.of(store).of_run, runs)))
@@ -67,20 +66,22 @@ def overlap_of(store: Store, split: Split, kind: Kind, keys: Collection[int], me
 
 def own_overlap(store: Store, kind: Kind) -> Overlap:
     """Compare a store's test with its own training and validation, whichever model decoded it."""
-    if _was_audited(store) and not is_trusted(store):  # only films are left to be found, so no scans are read
-        memory = {"viewings": _viewings(store, _training_and_validation(store, "runs"))}
+    if store.is_planned and not is_trusted(store):  # only films are left to be found, so no scans are read
+        memory = {"viewings": _viewings(store, _recordings_in(store, "runs"))}
     else:
         memory = memory_of(store, kind)
     return overlap_of(store, "test", kind, (), memory, is_own=True)
 
 
-def _training_and_validation(store: Store, kind: Kind) -> list[Recording]:
-    return [*store.recordings("train", kind), *store.recordings("val", kind)]
+def copied_validation(store: Store, kind: Kind) -> set[Name]:
+    """Name the validation recordings that are copies of training's, as only a plug-in or an old store may have."""
+    if store.is_planned or is_trusted(store):
+        return set()
+    return overlap_of(store, "val", kind, (), memory_of(store, kind, ["train"]), is_own=True).recordings
 
 
-def _was_audited(store: Store) -> bool:
-    """Say whether the planner split the store, which then kept all copies together."""
-    return store.looks() is not None
+def _recordings_in(store: Store, kind: Kind, splits: Sequence[Split] = MET) -> list[Recording]:
+    return [recording for split in splits for recording in store.recordings(split, kind)]
 
 
 def _viewings(store: Store, runs: Sequence[Recording]) -> list[dict[str, Any]]:
@@ -104,10 +105,10 @@ def _copies(memory: Memory, store: Store, tested: Sequence[Recording], kind: Kin
     return {(r.subject, r.name) for r in tested if any(copies.copies_in(_run_sketch(store, r), originals(r.subject)))}
 
 
-def _showing_alike(memory: Memory, store: Store, tested: Sequence[Recording]) -> set[Name]:
+def _showing_alike(memory: Memory, store: Store, split: Split, tested: Sequence[Recording]) -> set[Name]:
     """Name the recordings that show a copy of a picture that was met."""
     known = [np.asarray(entry["looks"]) for entry in memory.get("pictures", []) if len(entry["looks"])]
-    if not (known and (pictures := store.pictures_in("test"))):
+    if not (known and (pictures := store.pictures_in(split))):
         return set()
     blocks = np.split(stored_looks(store)[pictures], range(ROWS_PER_PASS, len(pictures), ROWS_PER_PASS))
     is_met = np.concatenate([are_alike(block, np.concatenate(known)).any(axis=1) for block in blocks])

@@ -190,10 +190,16 @@ class Store:
         with self._reading():
             return _layout(self._dataset(f"subjects/{self._subject_names.index(subject)}"), self.columns.get(subject))
 
+    @property
+    def is_planned(self) -> bool:
+        """Say whether the planner split the store. It then kept all copies together, and left the `looks`."""
+        with self._reading():
+            return "looks" in self._dataset("pictures")
+
     def looks(self) -> np.ndarray | None:
         """Read the sketch by which copies of each picture are recognised, if the import made them."""
         with self._reading():
-            return self._dataset("pictures/looks")[:] if "looks" in self._dataset("pictures") else None
+            return self._dataset("pictures/looks")[:] if self.is_planned else None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_handles": {}, "_readers": {}, "_pid": -1}

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.report.answer import answer
 from fmri_decode.evaluation.report.scores import Score, sort_scores
-from fmri_decode.predictions import PredictedShot, Prediction, read_predictions
+from fmri_decode.predictions import PredictedShot, Prediction, by_subject, read_predictions
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fmri_decode.api import Decoder
 
-ALL_SUBJECTS = "all"
 SCORE_COLUMNS = ["subject", "score", "value", "low", "high", "floor", "p", "verdict"]
 
 
@@ -81,7 +80,7 @@ class Results:
         import pandas as pd
 
         rows = []
-        for subject, summaries in [(ALL_SUBJECTS, self.metrics["overall"]), *self.metrics["subjects"].items()]:
+        for subject, summaries in by_subject(self.metrics).items():
             for score in (Score.among(summaries, key) for key in summaries):
                 low, high = score.interval or (None, None)
                 rows.append([subject, score.key, score.value, low, high, score.floor, score.p, str(score.verdict)])

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 from fmri_decode.evaluation.chance import exchanges
 from fmri_decode.evaluation.pair import Shown
-from fmri_decode.evaluation.ranking import circularly_shifted, rank_accuracy, rival_counts, top_k_accuracy
+from fmri_decode.evaluation.ranking import circularly_shifted, rival_counts
 from fmri_decode.evaluation.statistics import against_null
 from fmri_decode.inference.identification import span_means
 from fmri_decode.models.linear import shared_space, temporal
@@ -78,21 +78,19 @@ def test_ranks_under_shifts_equal_a_plain_count(seed, n_candidates):
     decoded, candidates = rng.normal(size=(lengths.sum(), 5)), rng.normal(size=(n_candidates, 5))
     firsts, answers, shifts = lengths.cumsum() - lengths, rng.integers(n_candidates, size=9), np.array([0, 2, 8])
     starts = (firsts + shifts[:, None]) % len(decoded)
-    better, tied = rival_counts(*map(torch.tensor, (decoded, starts, lengths, candidates, answers)))
+    standing = rival_counts(*map(torch.tensor, (decoded, starts, lengths, candidates, answers)))
     for row, shift in enumerate(shifts):
         means = [part.mean(axis=0) for part in np.split(np.roll(decoded, -shift, axis=0), firsts[1:])]
         places = stats.rankdata(-cosine_similarity(means, candidates), axis=1)[np.arange(9), answers]
-        np.testing.assert_allclose(
-            rank_accuracy(better, tied, n_candidates)[row], 1 - (places - 1) / (n_candidates - 1), atol=1e-3
-        )
-        np.testing.assert_array_equal(top_k_accuracy(better, tied, 5)[row], places <= 5)
+        np.testing.assert_allclose(standing.rank_accuracy[row], 1 - (places - 1) / (n_candidates - 1), atol=1e-3)
+        np.testing.assert_array_equal(standing.top_k_accuracy(5)[row], places <= 5)
 
 
 def test_an_output_that_says_nothing_scores_chance():
     spans = torch.arange(10)[None], torch.ones(10, dtype=torch.long)
-    better, tied = rival_counts(torch.zeros(10, 3), *spans, torch.randn(10, 3), torch.arange(10))
-    assert rank_accuracy(better, tied, 10).unique().tolist() == [0.5]
-    assert top_k_accuracy(better, tied, 2).unique().tolist() == pytest.approx([0.2])
+    standing = rival_counts(torch.zeros(10, 3), *spans, torch.randn(10, 3), torch.arange(10))
+    assert standing.rank_accuracy.unique().tolist() == [0.5]
+    assert standing.top_k_accuracy(2).unique().tolist() == pytest.approx([0.2])
 
 
 def permuted(rows, n_rows):
@@ -107,7 +105,7 @@ def test_p_is_small_no_more_often_than_it_says_on_small_null_data(draw, n_rows, 
         decoded, true = torch.tensor(ndimage.gaussian_filter(rng.normal(size=(2, n_rows, 4)), (0, smoothing, 0)))
         starts = draw(rows, n_rows)
         counts = rival_counts(decoded, starts, torch.ones_like(rows), true, rows)
-        real, *null = rank_accuracy(*counts, n_rows).double().mean(dim=1).tolist()
+        real, *null = counts.rank_accuracy.double().mean(dim=1).tolist()
         n_moved = (starts[1:] != rows).sum(dim=1).numpy()
         p_values.append(against_null(real, np.array(null), n_moved, widening=1)["p"])
     assert np.mean(np.array(p_values) <= 0.005) <= 0.015

@@ -16,6 +16,7 @@ from PIL import Image, ImageDraw
 from places import RELEASED
 from scipy import interpolate, signal
 
+from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.splitting.overlap import own_overlap
 from fmri_decode.store import Recording, Stimulus, Store, StoredShot, VoxelLayout, create_store
@@ -139,15 +140,16 @@ def test_a_run_resampled_to_another_tr_is_no_test(tmp_path, tr, method):
 
 def test_a_plug_ins_store_is_searched_for_copies_too(tmp_path):
     betas = np.random.default_rng(0).normal(size=(12, N_VOXELS))
-    betas[-1] = 2 * betas[0] + 1
+    betas[[8, 11]] = 2 * betas[:2] + 1
     with create_store(tmp_path / "s.h5", {"importer": "theirs"}) as writer:
         writer.add_subject("a", VoxelLayout((N_VOXELS,), np.arange(N_VOXELS)))
         writer.add_scans("a", betas)
         writer.stimuli.append(Stimulus("cat", ("cat",)))
-        for row in range(12):
+        for row, split in enumerate(["train"] * 7 + ["val"] * 2 + ["test"] * 3):
             shots = (StoredShot(0, 0, 0, 1, 0),)
-            writer.recordings.append(Recording("a", str(row), "train" if row < 9 else "test", row, 1, None, shots))
+            writer.recordings.append(Recording("a", str(row), split, row, 1, None, shots))
     assert own_overlap(Store(tmp_path / "s.h5"), "trials").recordings == {("a", "11")}
+    assert [sample.name for sample in StoreDataModule(str(tmp_path / "s.h5")).held_out("val")] == ["7"]
 
 
 def test_folds_by_subject_test_each_person_whole_and_train_on_the_others(tmp_path):

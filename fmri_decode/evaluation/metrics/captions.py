@@ -13,10 +13,9 @@ from fmri_decode.evaluation.chance import exchanges
 from fmri_decode.evaluation.metric import Definition, Measure, Metric, Rate, obtaining
 from fmri_decode.evaluation.pair import Pair, Reference, Shown, captioned, partners, shuffles
 from fmri_decode.io.text import words
-from fmri_decode.pretrained.embedders import Embedder
+from fmri_decode.pretrained.embedders import Embedder, Remembering
 
 MAX_CONSTANTS = 1000
-BATCH_SIZE = 64
 CONSTANT = "the constant answer that is best in training"
 EmbedderSpec = Annotated[registry.Spec, registry.PlugIn("embedder")]
 
@@ -181,15 +180,13 @@ class _CaptionVectors:
 
     def __init__(self, spec: registry.Spec) -> None:
         self.embedder: Embedder = registry.build("embedder", spec)
-        self._known: dict[str, np.ndarray] = {}
+        self._embed = Remembering(self.embedder)
 
     def of(self, captions: Sequence[str]) -> dict[str, np.ndarray]:
-        """Give the vectors by caption, of these ``captions`` and of all earlier ones."""
-        new = sorted({"a", *captions} - self._known.keys() - {""}, key=lambda caption: (len(caption), caption))
-        for start in range(0, len(new), BATCH_SIZE):
-            batch = new[start : start + BATCH_SIZE]
-            with obtaining():
-                vectors = self.embedder.embed(batch).reshape(len(batch), -1).astype(np.float64)
-            for caption, vector in zip(batch, vectors, strict=True):
-                self._known[caption] = np.append(vector / np.linalg.norm(vector), 0)
-        return self._known | {"": np.append(np.zeros(len(self._known["a"]) - 1), 1)}
+        """Give the vectors by caption."""
+        texts = sorted({*captions} - {""}) or ["a"]
+        with obtaining():
+            vectors = self._embed(texts).astype(np.float64)
+        units = np.pad(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), ((0, 1), (0, 1)))
+        units[-1, -1] = 1
+        return dict(zip([*texts, ""], units, strict=True))

@@ -1,7 +1,7 @@
 """Identify what was shown among everything else that the test showed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, cast
@@ -16,18 +16,12 @@ from fmri_decode.errors import UserError
 from fmri_decode.evaluation.chance import N_NULL_DRAWS, exchanges
 from fmri_decode.evaluation.metric import Measure, Metric, NotComputed, Ranking, Rate, obtaining
 from fmri_decode.evaluation.pair import RETRIEVED, Pair, Reference, Shown, partners
-from fmri_decode.evaluation.ranking import (
-    circularly_shifted,
-    likeliest,
-    rank_accuracy,
-    rival_counts,
-    top_k_accuracy,
-)
+from fmri_decode.evaluation.ranking import circularly_shifted, likeliest, rival_counts
 from fmri_decode.inference.joined_space import JoinedSpace
 from fmri_decode.io.media import read_picture
-from fmri_decode.pretrained.embedders import Embedder
+from fmri_decode.models.ranking import Standing
+from fmri_decode.pretrained.embedders import Embedder, Remembering
 
-BATCH_SIZE = 32
 MAX_VALUES = 1 << 28
 MIN_STRETCHES = 4
 N_LIKELIEST = 5
@@ -102,7 +96,7 @@ class IdentificationMetrics(Metric):
         self._target, self._top_k, self._stretch_seconds = target, top_k, stretch_seconds
         self._has_classes = False
         self._embedders: dict[str, Embedder] = {}
-        self._embedded: dict[tuple[str, Hashable], Tensor] = {}
+        self._embedded: dict[str, Remembering] = {}
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
         # Blocks of a few classes come back into step under many shifts in time.
@@ -135,6 +129,7 @@ class IdentificationMetrics(Metric):
             if name in centres and name not in self._embedders:
                 self._embedders[name] = registry.build("embedder", spec)
                 self._embedders[name].device = self.device
+                self._embedded[name] = Remembering(self._embedders[name])
         usable = [name for name, e in self._embedders.items() if name in centres and e.modality != "video"]
         if self._target and self._target not in usable:
             raise UserError(f"identification has no target {self._target!r}. The model decodes {usable}.")
@@ -227,14 +222,13 @@ class IdentificationMetrics(Metric):
         self,
         prefix: str,
         space: JoinedSpace,
-        rivals: tuple[Tensor, Tensor],
+        rivals: Standing,
         spans: _Spans,
         top_k: Sequence[int],
     ) -> Iterator[Measure]:
         n_candidates = len(spans.candidates)
-        better, tied = rivals
-        scores = {"rank": (rank_accuracy(better, tied, n_candidates), 0.5)}
-        scores |= {f"top{k}": (top_k_accuracy(better, tied, k), min(1, k / n_candidates)) for k in top_k}
+        scores = {"rank": (rivals.rank_accuracy, 0.5)}
+        scores |= {f"top{k}": (rivals.top_k_accuracy(k), min(1, k / n_candidates)) for k in top_k}
         for name, (values, chance) in scores.items():
             real, *draws = values.numpy()
             null, shuffled = draws[:N_NULL_DRAWS], draws[N_NULL_DRAWS:]
@@ -246,11 +240,10 @@ class IdentificationMetrics(Metric):
             test = {} if spans.has_splices else {"null": null, "n_moved": (answers[spans.exchanged] != answers).sum(1)}
             yield replace(measure, **floor, **test)  # type: ignore[arg-type]
 
-    def _keep_rankings(self, decoded: Tensor, shots: _Spans, rivals: tuple[Tensor, Tensor], of_captions: bool) -> None:
+    def _keep_rankings(self, decoded: Tensor, shots: _Spans, rivals: Standing, of_captions: bool) -> None:
         """Note where each shot's own stimulus ranks, and which candidates come first."""
         n_candidates = len(shots.candidates)
-        better, tied = (by_draw[0] for by_draw in rivals)
-        accuracies = rank_accuracy(better, tied, n_candidates).tolist()
+        better, tied, accuracies = rivals.better[0], rivals.tied[0], rivals.rank_accuracy[0].tolist()
         best = likeliest(decoded, shots.firsts, shots.lengths, shots.candidates, N_LIKELIEST).tolist()
         shot_showing = dict(zip(shots.answers.tolist(), shots.items, strict=True))
         for index, shot in enumerate(shots.items):
@@ -260,20 +253,11 @@ class IdentificationMetrics(Metric):
 
     def _embed(self, space: JoinedSpace, keys: Sequence[Any], content_of: Callable[[Any], Any]) -> Tensor:
         """Give the (len(keys), width) embeddings of captions or pictures, each computed once for all subjects."""
-
-        def in_target(target: str) -> Tensor:
-            new = [key for key in dict.fromkeys(keys) if (target, key) not in self._embedded]
-            new.sort(key=lambda key: len(str(key)))  # captions of like length need little padding
-            for batch in (new[start : start + BATCH_SIZE] for start in range(0, len(new), BATCH_SIZE)):
-                with obtaining():
-                    embeddings = torch.from_numpy(self._embedders[target].embed(list(map(content_of, batch))))
-                self._embedded |= {(target, key): row for key, row in zip(batch, embeddings, strict=True)}
-            return torch.stack([self._embedded[target, key] for key in keys])
-
-        return space.join(in_target)
+        with obtaining():
+            return space.join(lambda target: self._embedded[target](keys, content_of))
 
 
-def _rivals(decoded: Tensor, spans: _Spans) -> tuple[Tensor, Tensor]:
+def _rivals(decoded: Tensor, spans: _Spans) -> Standing:
     """Give the `rival_counts` of the spans: as they are, under chance and, unless that shifts, freely shuffled."""
     if spans.is_shifted:
         starts = circularly_shifted(spans.firsts, len(decoded))

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fmri_decode.models.ranking import Standing
+
 SHOTS_PER_BIN = 10
 MAX_RIVALS = 2000
 N_BLOCKS = 16
@@ -75,7 +77,7 @@ def rank_accuracies(decoded: Tensor, true: Tensor, folds: Tensor) -> Tensor:
     sampled = torch.arange(len(true))[:: math.ceil(len(true) / MAX_RIVALS)]
     directions = normalize(true)
     margins = (decoded * directions).sum(dim=1, keepdim=True) - decoded @ directions[sampled].T
-    return share_beaten(margins, rivals(true, folds, sampled))
+    return Standing.of(margins, rivals(true, folds, sampled)).rank_accuracy
 
 
 def retrieval_ranks(decoded: Tensor, true: Tensor, folds: Tensor, gains: Tensor | float = 1) -> Tensor:
@@ -98,11 +100,6 @@ def rivals(true: Tensor, folds: Tensor, sampled: Tensor) -> Tensor:
     is_other = identities[:, None] != identities[sampled]
     in_fold = is_other & (folds[:, None] == folds[sampled])
     return torch.where(in_fold.any(dim=1, keepdim=True), in_fold, is_other)
-
-
-def share_beaten(margins: Tensor, is_rival: Tensor) -> Tensor:
-    """Give the (n,) shares of the rivals over which there is a margin, or NaN without any. A tie counts as half."""
-    return ((margins.sign() + 1) / 2 * is_rival).sum(dim=1) / is_rival.sum(dim=1)
 
 
 def is_above_zero(values: Tensor) -> bool:

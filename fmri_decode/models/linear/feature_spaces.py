@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from fmri_decode.batch import shot_means
-from fmri_decode.models.linear.calibration import rivals, share_beaten
+from fmri_decode.models.linear.calibration import rivals
 from fmri_decode.models.linear.codes import Basis
 from fmri_decode.models.linear.examples import Examples
+from fmri_decode.models.ranking import Standing
 
 # Weaker axes than these hardly help to tell stimuli apart, but they do show in a drawn picture.
 MAX_AXES, MAX_DRAWN_AXES = 128, 256
@@ -144,4 +145,4 @@ class _Contest:
     def ranks(self, weights: Tensor) -> Tensor:
         """Give the (n,) rank accuracies in the space that is joined with these (n_spaces,) ``weights``."""
         scores = self.products @ weights / (self.powers @ weights).sqrt().clamp(min=1e-12)
-        return share_beaten(scores.diagonal()[:, None] - scores, self.is_rival)
+        return Standing.of(scores.diagonal()[:, None] - scores, self.is_rival).rank_accuracy
