@@ -13,6 +13,7 @@ COMMANDS = {
     "run": Command(
         "import, fit, decode and score in one go: SOURCE --out DIR [--config PRESET] [--folds K]", in_every_process=True
     ),
+    "experiment": Command("methods, data sets and seeds from one file, to tables and figures: FILE_OR_NAME --out DIR"),
     "prepare": Command("import data into a store"),
     "inspect": Command("show what a store holds"),
     "annotate": Command("caption a store's pictures with a vision-language model", in_every_process=True),
@@ -41,7 +42,7 @@ COMMANDS = {
         "check that a fit will run on this machine or in this job: --config PRESET_OR_FILE [--data.store STORE]",
         in_every_process=True,
     ),
-    "modules": Command("list the plug-ins and the presets"),
+    "modules": Command("list the plug-ins, presets and experiments, or show the options of one: [NAME]"),
 }
 
 

@@ -17,7 +17,7 @@ from fmri_decode.io.files import file_digest, write_json
 
 MARKS = {
     *("model", "parts", "signal", "control", "simulated"),
-    *("seen_in_training", "seen_seconds", "viewers", "start", "new_subject"),
+    *("seen_in_training", "seen_seconds", "viewers", "start", "new_subject", "split"),
 }
 """These keys of a line say where its scans are from, and stay with it when it is rendered again."""
 FILE_NAME, MODEL_FILE = "predictions.jsonl", "model.json"
@@ -207,6 +207,7 @@ class Prediction(_Captioned):
     cut_probabilities: list[Annotated[float, pydantic.Field(ge=0, le=1)]] | None = None
     seen_in_training: bool = False
     new_subject: bool = False
+    split: Literal["test", "val"] = "test"
     seen_seconds: dict[str, list[tuple[float, float]]] = {}
 
     @pydantic.model_validator(mode="after")

@@ -8,10 +8,12 @@ import preset_cases
 import pytest
 import tiny_models
 import tiny_presets
-import tiny_unclip
 import yaml
 from commands import cli, fit
 from hypothesis import settings
+
+from fmri_decode.pretrained.stand_ins import models as stand_ins
+from fmri_decode.pretrained.stand_ins import unclip as tiny_unclip
 
 collect_ignore = ["cluster"]  # it needs root; `make test-cluster` names it
 
@@ -33,10 +35,10 @@ def tiny(tmp_path_factory):
     """Tiny pretrained models, and the presets with overlays that use them."""
     folder = tmp_path_factory.mktemp("models")
     found = SimpleNamespace(
-        llm=tiny_models.chat_model(folder / "llama"),
-        qwen=tiny_models.chat_model(folder / "qwen", "Qwen3"),
-        text=tiny_models.text_encoder(folder / "bert"),
-        image=tiny_models.image_encoder(folder / "dinov2"),
+        llm=stand_ins.chat_model(folder / "llama"),
+        qwen=stand_ins.chat_model(folder / "qwen", "Qwen3"),
+        text=stand_ins.text_encoder(folder / "bert"),
+        image=stand_ins.image_encoder(folder / "dinov2"),
     )
     targets = {"targets": tiny_presets.feature_spaces(found)}
     small = {
@@ -100,11 +102,11 @@ def painters(tmp_path_factory):
     folder = tmp_path_factory.mktemp("painters")
     unet, vae = tiny_unclip.write(folder / "unclip.ckpt")
     return SimpleNamespace(
-        sd=tiny_models.stable_diffusion(folder / "sd"),
-        vit=tiny_models.open_clip_model(folder / "vit"),
-        convnext=tiny_models.open_clip_model(folder / "convnext", convnext=True),
+        sd=stand_ins.stable_diffusion(folder / "sd"),
+        vit=stand_ins.open_clip_model(folder / "vit"),
+        convnext=stand_ins.open_clip_model(folder / "convnext", convnext=True),
         blip=tiny_models.blip2(folder / "blip2"),
-        video=tiny_models.text_to_video(folder / "modelscope"),
+        video=stand_ins.text_to_video(folder / "modelscope"),
         vlm=tiny_models.qwen2_vl(folder / "qwen2-vl"),
         unclip=SimpleNamespace(path=str(folder / "unclip.ckpt"), unet=unet, vae=vae),
     )

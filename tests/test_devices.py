@@ -7,13 +7,13 @@ import lab
 import numpy as np
 import preset_cases
 import pytest
-import tiny_models
 from commands import cli, evaluate, score
 from lab import read_lines
 from PIL import Image
 from pretend_device import pretend
 
 from fmri_decode import Decoder
+from fmri_decode.pretrained.stand_ins import models as stand_ins
 from fmri_decode.renderers.video import write_video
 from fmri_decode.store import Store
 
@@ -108,7 +108,7 @@ def test_videos_are_classified_on_a_gpu(tmp_path):
     for colour in ("red", "blue"):
         write_video(folder / f"{colour}.mp4", [Image.new("RGB", (64, 64), colour)] * 4)
     metrics = [
-        {"name": name, "model": tiny_models.classifier(tmp_path / name, of_clips=name == "video_n_way")}
+        {"name": name, "model": stand_ins.classifier(tmp_path / name, of_clips=name == "video_n_way")}
         for name in ("frame_n_way", "video_n_way")
     ]
     with pretend("cuda") as operators:

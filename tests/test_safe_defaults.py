@@ -15,7 +15,7 @@ from scipy import stats
 from fmri_decode import Decoder, configs
 from fmri_decode.checkpoints import export_format
 from fmri_decode.evaluation import statistics
-from fmri_decode.evaluation.published import published_rows
+from fmri_decode.evaluation.tables.published import published_rows
 from fmri_decode.models.onednn import use_onednn
 from fmri_decode.store import Store
 from fmri_decode.workflows.evaluate import evaluate

@@ -8,6 +8,7 @@ from typing import Any
 
 from safetensors import SafetensorError
 
+from fmri_decode import registry
 from fmri_decode.batch import DataInfo
 from fmri_decode.checkpoints import export_format
 from fmri_decode.checkpoints.file import load, plain_config
@@ -36,6 +37,11 @@ class Checkpoint:
         """Give the folder in which the fit cached its targets, if it named one that is still there."""
         folder = self.config.get("data", {}).get("cache_dir")
         return Path(folder) if folder and Path(folder).is_dir() else None
+
+    def changed_plug_ins(self) -> list[str]:
+        """Name the plug-ins whose version or source is another than when the model was trained."""
+        then, now = self.record.get("plug_ins", {}), registry.versions(self.config)
+        return [name for name in then if now.get(name, then[name]) != then[name]]
 
     @classmethod
     def read(cls, path: Path, *, needs_run: bool = True) -> "Checkpoint":

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from lightning import Trainer
 
+from fmri_decode import registry
 from fmri_decode.distributed.launch import job_id
 from fmri_decode.io.files import append_lines, drop_torn_line
 
@@ -39,6 +40,7 @@ def record_of(config: dict[str, Any], trainer: Trainer, fingerprint: str, batch_
         "precision": str(trainer.precision),
         "store_fingerprint": fingerprint,
         "models": dict(_revisions(config["model"])),
+        "plug_ins": registry.versions([config["model"], config["data"].get("name")]),
         "versions": {"python": platform.python_version()} | {name: metadata.version(name) for name in PACKAGES},
     }
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,25 @@ import yaml
 from fmri_decode.errors import UserError
 
 PRESETS = Path(__file__).parent
+EXPERIMENTS = PRESETS / "experiments"
 MAX_BYTES = 1 << 20
 SECTIONS = ("model", "data", "trainer")
-ROLES = {"method": 0, "data": 1, "variant": 1, "data_variant": 2}
+ROLES = {"method": 0, "data": 1, "variant": 1, "decoding": 1, "data_variant": 2}
 """A preset says what it is under the key `role`. It must not follow one with a higher number, which it would undo."""
+RECIPES = {"runs": "video-small", "trials": "image-small"}
+
+NO_BEARING_ON_WEIGHTS = (
+    "data.store",
+    "data.cache_dir",
+    "data.cache_targets",
+    "data.num_workers",
+    "model.shard_optimizer",
+    "model.compile_blocks",
+    "model.renderer",
+    "model.encoder.checkpointing",
+    "model.decoding_seed",
+)
+"""A fit of the same data gives the same weights, whatever these options are."""
 
 Configs = str | os.PathLike | Sequence[str | os.PathLike]
 
@@ -36,19 +51,31 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+# PyYAML follows YAML 1.1, in which 1e-4 is text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
 def presets() -> dict[str, Path]:
     """List the presets' files by the names that `--config` takes."""
     paths = sorted(PRESETS.glob("*.yaml")) + sorted(PRESETS.glob("*/*.yaml"))
-    return {path.relative_to(PRESETS).with_suffix("").as_posix(): path for path in paths}
+    return {p.relative_to(PRESETS).with_suffix("").as_posix(): p for p in paths if p.parent != EXPERIMENTS}
+
+
+def experiments() -> dict[str, Path]:
+    """List the shipped experiments' files by the names that `decode-cli experiment` takes."""
+    return {path.stem: path for path in sorted(EXPERIMENTS.glob("*.yaml"))}
 
 
 def read_config(name: str) -> dict[str, Any]:
     """Read the options of the preset with this name, or else of a YAML file."""
-    config, _ = _read_with_role(name)
+    config, _ = read_with_role(name)
     return config
 
 
-def _read_with_role(name: str) -> tuple[dict[str, Any], str | None]:
+def read_with_role(name: str) -> tuple[dict[str, Any], str | None]:
+    """Do as `read_config`, and give the config's role too."""
     path = presets().get(name, Path(name))
     if not path.is_file():
         raise UserError(f"--config {name}: no such file or preset. `decode-cli modules` lists them.")
@@ -135,7 +162,7 @@ def read_arguments(arguments: Sequence[str], verbatim: Collection[str] = ()) -> 
         if option not in ("-c", "--config"):
             single_options.append(_single_option(option, value))
             continue
-        config, role = _read_with_role(value)
+        config, role = read_with_role(value)
         files.append(config)
         if role:
             roles.append((value, role))
@@ -175,6 +202,13 @@ def _single_option(option: str, text: str) -> dict[str, Any]:
     elif option.startswith("--model"):
         value = parse_yaml(text, option)
     return _nested(option.removeprefix("--"), value)
+
+
+def flattened(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Give each of the nested ``options`` under its dotted name."""
+    for key, value in options.items():
+        is_group = isinstance(value, dict) and value
+        yield from flattened(value, f"{prefix}{key}.") if is_group else [(f"{prefix}{key}", value)]
 
 
 def _nested(name: str, value: Any) -> dict[str, Any]:

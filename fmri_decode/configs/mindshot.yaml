@@ -13,7 +13,7 @@ model:
     align: {targets: [text, image], head: tokens}
     noise: {model: ali-vilab/text-to-video-ms-1.7b}
   undivided: true
-  renderer: {name: video, conditioning: text, steps: 30, guidance: 6, width: 576, height: 320}
+  renderer: {name: video, conditioning: auto, steps: 30, guidance: 6, width: 576, height: 320}
   weighting: learned
   learning_rate: 0.0001
   schedule: constant

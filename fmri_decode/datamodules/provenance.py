@@ -167,9 +167,10 @@ class Provenance:
         """Find the recordings of a split whose scans, stimuli or film the model met too early."""
         is_own = store.fingerprint == self.fingerprint
         # A fitted validation split of the model's own store is not scored, so it need not be refused.
-        counts_validation = split == "test" or (self.fitted_validation and not is_own)
+        is_test = split == "test" and not store.tests_validation
+        counts_validation = is_test or (self.fitted_validation and not is_own)
         keys = {*self.trained_on.tolist(), *(self.validated_on.tolist() if counts_validation else ())}
-        return overlap_of(store, split, self.kind, keys, self.memory if split == "test" else {}, is_own)
+        return overlap_of(store, split, self.kind, keys, self.memory if is_test else {}, is_own)
 
     def is_fitted_on(self, store: Store, split: Split) -> bool:
         """Say whether this split of this very store was fitted."""

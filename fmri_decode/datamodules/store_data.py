@@ -348,8 +348,12 @@ class StoreDataModule(LightningDataModule):
     def held_out(self, split: Split, labelled_only: bool = True) -> list[Sample]:
         """List the samples of a split that are validated, tested or predicted."""
         if self.kind == "runs" and self.synthesis.n_test:
+            # A subject's test clips do not depend on who else is decoded, so that any two models can be compared.
+            store = self.store.with_subjects(None) if split == "test" else None
             with located(self.store.path):
-                return held_out_clips(self._splicer(split), self.synthesis.n_test)
+                clips = held_out_clips(self._splicer(split, store), self.synthesis.n_test)
+            chosen = {subject for subject in self.store.subjects if self.store.select(split, "runs", subject)}
+            return [clip for clip in clips if clip.subject in chosen]
         return self._samples(split, labelled_only=labelled_only)
 
     def probes(self, split: Split) -> list[Sample]:
@@ -411,8 +415,9 @@ class StoreDataModule(LightningDataModule):
             raise UserError(f"{self.store.path}: the {split} runs give no clip of {self.clip}. Change --data.clip.")
         return samples
 
-    def _splicer(self, split: Split) -> Splicer:
-        return Splicer(self.store, self._takes(split), self.synthesis, blanks=self.clip != "shots")
+    def _splicer(self, split: Split, store: Store | None = None) -> Splicer:
+        runs = takes(store.recordings(split, "runs")) if store else self._takes(split)
+        return Splicer(self.store, runs, self.synthesis, blanks=self.clip != "shots")
 
     def _longest_sample(self) -> int:
         """Give the window in scans through which a whole run is seen, which is no longer than training's clips."""

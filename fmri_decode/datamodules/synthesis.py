@@ -28,6 +28,7 @@ class Synthesis:
         seconds: A clip's duration, which its shots share in proportion to their scans. By default, its scans' own.
         n_train: Train on one fixed set of this many samples, in place of new ones throughout.
         n_test: Validate, test and predict on this many fixed clips from that split, in place of the real ones.
+            The test's are drawn from all of the store's subjects, and `data.subjects` keeps their own.
     """
 
     share: float = 0.0

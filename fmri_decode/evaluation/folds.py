@@ -20,10 +20,14 @@ REGIONS = "regions"
 
 @dataclass(frozen=True)
 class FoldFiles:
-    """These paths locate one fold: ``predictions`` is what `predict` wrote for the test split of ``store``."""
+    """These paths locate one fold: ``predictions`` is what `predict` wrote for the test split of ``store``.
+
+    Where each subject has a model of their own, a fold has these for each ``subject``.
+    """
 
     predictions: Path
     store: Path
+    subject: str | None = None
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,16 @@ def join_folds(folder: Path, folds: Sequence[FoldFiles], source: Store, scheme: 
     models = [ModelSummary.read(fold.predictions) for fold in folds]
     weights = {
         subject: np.mean([model.voxel_weights[subject] for model in models if subject in model.voxel_weights], axis=0)
-        for subject in models[0].voxel_weights
+        for subject in dict.fromkeys(subject for model in models for subject in model.voxel_weights)
     }
     mean_weights = {subject: mean.tolist() for subject, mean in weights.items()}
-    models[0].model_copy(update={"voxel_weights": mean_weights}).write(folder)
-    listed = [{key: Path(os.path.relpath(path, folder)).as_posix() for key, path in vars(f).items()} for f in folds]
+    layouts = {subject: layout for model in models for subject, layout in model.layouts.items()}
+    models[0].model_copy(update={"voxel_weights": mean_weights, "layouts": layouts}).write(folder)
+
+    def relative(path: Path) -> str:
+        return Path(os.path.relpath(path, folder)).as_posix()
+
+    listed = [{"predictions": relative(f.predictions), "store": relative(f.store), "subject": f.subject} for f in folds]
     write_json(
         folder / FOLDS_FILE, {"fingerprint": source.fingerprint, "scheme": scheme, "folds": listed, "title": title}
     )
@@ -69,7 +78,7 @@ def read_folds(folder: Path, source: Store) -> FoldListing | None:
     listing = _read(path)
     if listing.fingerprint != source.fingerprint:
         raise UserError(f"the folds in {folder} were not cut from {source.path}. Give --store the one that they were.")
-    folds = [FoldFiles(folder / fold.predictions, folder / fold.store) for fold in listing.folds]
+    folds = [FoldFiles(folder / fold.predictions, folder / fold.store, fold.subject) for fold in listing.folds]
     return replace(listing, folds=folds)
 
 

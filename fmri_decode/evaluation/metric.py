@@ -53,6 +53,8 @@ class Definition:
     """This is the score's name in the report. By default the report shows its key."""
     needs_sentences: bool = field(default=False, kw_only=True)
     """If true, the score is not shown where the true captions are mere labels, such as `face`."""
+    in_own_space: bool = field(default=False, kw_only=True)
+    """If true, it is computed in the decoder's own targets, and compares between methods whose targets differ."""
 
 
 @dataclass(frozen=True)
@@ -222,6 +224,7 @@ class Metric(torchmetrics.Metric):
             "lower_is_better": definition.lower_is_better,
             "title": definition.title or name,
             "needs_sentences": definition.needs_sentences,
+            "in_own_space": definition.in_own_space,
             "protocol": definition.protocol,
             "model": self.model_of(name),
         }

@@ -14,7 +14,7 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation.audit import near_duplicates
 from fmri_decode.evaluation.ceiling import noise_ceiling
 from fmri_decode.evaluation.confounds import ConfoundDecoder
-from fmri_decode.evaluation.folds import read_folds
+from fmri_decode.evaluation.folds import FoldFiles, read_folds
 from fmri_decode.evaluation.pair import Pair
 from fmri_decode.evaluation.pairing import MET_IN_TRAINING, Match, in_blocks, match, reference_of
 from fmri_decode.evaluation.reliability import reliability, word_reliability
@@ -61,22 +61,26 @@ def score_folder(
     """
     specs = complete_metrics(metrics)
     validation = read_folds(folder, store)
-    if validation:
-        parts = [(fold.predictions, Store(fold.store, store.captions)) for fold in validation.folds]
-    else:
-        parts = [(folder, store)]
-    if audit and len(parts) > 1:
+    listed = validation.folds if validation else [FoldFiles(folder, store.path)]
+    stores = {files.store: Store(files.store, store.captions) if validation else store for files in listed}
+    if audit and len(stores) > 1:
         raise UserError("--audit compares one training split with its test. Evaluate a fold's own folder and store.")
-    by_part, left_out = [], defaultdict[str, list[str]](list)
-    for part, part_store in parts:
+    parts, by_part, left_out = [], [], defaultdict[str, list[str]](list)
+    for files in listed:
+        part, part_store = files.predictions, stores[files.store]
         predictions = read_predictions(part)
+        if files.subject:
+            part_store = part_store.with_subjects([files.subject])
+        if predictions and all(prediction.split == "val" for prediction in predictions):
+            part_store = part_store.with_validation_as_test()
+        parts.append((part, part_store))
         kind, control, part_matches, part_left_out = _matched(predictions, part, part_store)
         by_part.append(part_matches)
         for reason, names in part_left_out.items():
             left_out[reason] += names
     blocked = iter(in_blocks(list(itertools.chain(*by_part))))
     matches, folds, seen_folds, confound_folds = [], [], [], []
-    for (part, part_store), unblocked in zip(parts, by_part, strict=True):
+    for files, (part, part_store), unblocked in zip(listed, parts, by_part, strict=True):
         part_matches, overlap = list(itertools.islice(blocked, len(unblocked))), own_overlap(part_store, kind)
         copies = [m.pair.key for m in part_matches if not overlap.recordings.isdisjoint(m.prediction.recordings)]
         if copies:
@@ -85,15 +89,16 @@ def score_folder(
         part_model = model if model is not None and part == folder else ModelSummary.read(part)
         reference = reference_of(part_store, kind, part_model, of_clips)
         divided = [(item, *parted(item, overlap.seconds)) for item in part_matches if item.pair.key not in copies]
-        folds.append(Fold([new for _, new, _ in divided if new], reference))
-        seen_folds.append(Fold([seen for _, _, seen in divided if seen], reference))
+        number = list(stores).index(files.store)
+        folds.append(Fold([new for _, new, _ in divided if new], reference, number))
+        seen_folds.append(Fold([seen for _, _, seen in divided if seen], reference, number))
         matches += (scored := [item for item, new, _ in divided if new])
         if not of_clips and (confounds := ConfoundDecoder(part_store, kind, reference)).has_confounds:
             of_confounds = (parted(confounds.decoded(item), overlap.seconds)[0] for item in scored)
-            confound_folds.append(Fold(list(filter(None, of_confounds)), reference))
+            confound_folds.append(Fold(list(filter(None, of_confounds)), reference, number))
     pairs = [pair for fold in folds for pair in fold.pairs]
     duplicates, duplicate_units = (
-        (None, set()) if audit is None else near_duplicates(matches, parts[0][1], kind, **audit)
+        (None, set()) if audit is None else near_duplicates(matches, parts[0][1].with_subjects(None), kind, **audit)
     )
     scores = score_pairs(folds, specs, duplicate_units) if pairs else Scores()
     if pairs and len(confound_folds) == len(folds):
@@ -111,6 +116,7 @@ def score_folder(
         "test_set": _test_set(store, example),
         "changed_protocols": scores.changed_protocols,
         "control": control,
+        "split": example.split,
         "kind": kind,
         "unit": "stimuli" if kind == "trials" else "clips" if example.parts else "runs",
         "captions": store.captions,
@@ -127,7 +133,7 @@ def score_folder(
         "overall": scores.overall,
         "subjects": scores.subjects,
         "seen_in_training": _scored_apart(seen_folds, specs),
-        "folds": {"by": validation.scheme, "scores": scores.folds} if validation and len(parts) > 1 else None,
+        "folds": {"by": validation.scheme, "scores": scores.folds} if validation and len(stores) > 1 else None,
         "not_computed": scores.not_computed,
         "not_applicable": scores.not_applicable,
         "by_confidence": reliability(pairs, scores.of_pairs.get("pixcorr", {}), scores.rankings),

@@ -28,10 +28,14 @@ CONFOUNDS = "the confounds alone"
 
 
 class Fold(NamedTuple):
-    """These are the predictions of one model, and what its training data offered."""
+    """These are the predictions of one model, and what its training data offered.
+
+    Models of different subjects that were tested on one part of the data share that fold's ``number``.
+    """
 
     pairs: Sequence[Pair]
     reference: Reference
+    number: int = 0
 
 
 @dataclass
@@ -126,14 +130,18 @@ def _score(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded: Col
     """Run the metrics in turn, so that one metric's models are in memory at a time."""
     pairs = [pair for fold in folds for pair in fold.pairs]
     subjects = _by_subject(pairs)
-    scores = Scores(subjects={subject: {} for subject in subjects}, folds=[{} for _ in folds])
+    keys_of_fold = defaultdict[int, list[str]](list)
+    for fold in folds:
+        keys_of_fold[fold.number] += [pair.key for pair in fold.pairs]
+    is_cross_validated = len(keys_of_fold) > 1
+    scores = Scores(subjects={subject: {} for subject in subjects}, folds=[{} for _ in keys_of_fold])
     owners = {number_of(pair.key): pair.key for pair in pairs}
     for spec in steps(specs, "metric"):
         with located(f"the metric {spec['name']}"):
             metric: Metric = registry.build("metric", spec).to("cuda" if torch.cuda.is_available() else "cpu")
             if twice := metric.definitions.keys() & (scores.overall.keys() | scores.not_computed.keys()):
                 raise UserError(f"its score {min(twice)} is given by an earlier metric too. Name only one of them.")
-            metric.null_widening = WIDENING_OF_FOLDS if len(folds) > 1 else 1
+            metric.null_widening = WIDENING_OF_FOLDS if is_cross_validated else 1
             metric.distributed_available_fn = lambda: False  # this process has all the pairs
             for fold in folds:
                 for subject_pairs in _by_subject(fold.pairs).values():
@@ -148,8 +156,8 @@ def _score(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded: Col
         for subject, subject_pairs in subjects.items():
             scores.subjects[subject] |= metric.scores_of([pair.key for pair in subject_pairs])
         metric.null_widening = 1
-        for fold, fold_scores in zip(folds, scores.folds, strict=True):
-            fold_scores |= metric.scores_of([pair.key for pair in fold.pairs]) if len(folds) > 1 else overall
+        for keys, fold_scores in zip(keys_of_fold.values(), scores.folds, strict=True):
+            fold_scores |= metric.scores_of(keys) if is_cross_validated else overall
         for name in overall:
             _keep_details(scores, metric, name, owners, excluded)
         del metric

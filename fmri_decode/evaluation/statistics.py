@@ -100,9 +100,7 @@ def paired_test(a: np.ndarray, b: np.ndarray, formula: str, is_rate: bool = Fals
     difference = float(score(a.sum(0)) - score(b.sum(0)))
     sizes = (a + b)[:, 1] if formula == "ratio" else np.ones(n_units)
     weights = sizes / sizes.sum()
-    # What each unit adds to the difference. For a mean this is exact, and for another formula true to the first order.
-    influences = (score(a.sum(0) + STEP * a) - score(b.sum(0) + STEP * b) - difference) / STEP
-    shares = np.stack([(influences + difference * weights).round(9), weights], axis=1)
+    shares = np.stack([(_influences(a, b, formula) + difference * weights).round(9), weights], axis=1)
     if n_units < np.log2(N_SWAPS):
         swaps = iter([np.arange(2**n_units)[:, None] >> np.arange(n_units) & 1])
     else:
@@ -121,6 +119,33 @@ def paired_test(a: np.ndarray, b: np.ndarray, formula: str, is_rate: bool = Fals
         margin = unseen_share(n_units)
         bounds = widened(bounds, [difference - margin * (1 + difference), difference + margin * (1 - difference)])
     return bounds, p
+
+
+def _influences(a: np.ndarray, b: np.ndarray, formula: str) -> np.ndarray:
+    """Give what each unit adds to the difference: exactly for a mean, and to the first order for another formula."""
+    score = FORMULAS[formula]
+    difference = score(a.sum(0)) - score(b.sum(0))
+    return (score(a.sum(0) + STEP * a) - score(b.sum(0) + STEP * b) - difference) / STEP
+
+
+def crossed_test(
+    difference: float, a: np.ndarray, b: np.ndarray, formula: str, samples: Sequence[Sequence[float]]
+) -> tuple[list[float], float]:
+    """Test a ``difference`` as if the units, and also the seeds and the subjects, had been drawn at random.
+
+    ``a`` and ``b`` are as for `paired_test`. Each of the ``samples`` has a value for each seed or subject. The squared
+    standard errors of all are added, for Student's t with Satterthwaite's degrees of freedom. This is Clark's min F'
+    (1973), which errs on the safe side. The result is the 95% interval and the two-sided p-value.
+    """
+    influences = _influences(a, b, formula)
+    sources = [influences * len(influences), *samples]
+    variances, freedoms = np.array(
+        [(stats.sem(values) ** 2, len(values) - 1) for values in sources if len(values) > 1]
+    ).T
+    variances = variances + 1e-18
+    error, t = variances.sum() ** 0.5, stats.t(variances.sum() ** 2 / (variances**2 / freedoms).sum())
+    reach = float(t.ppf(0.975) * error)
+    return [difference - reach, difference + reach], float(2 * t.sf(abs(difference) / error))
 
 
 def against_null(value: float, null: np.ndarray, n_moved: np.ndarray, widening: float) -> dict[str, float]:

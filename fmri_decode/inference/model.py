@@ -30,7 +30,9 @@ TRAINING_OPTIONS = {
     "undivided",
     "weighting",
     "loss_weights",
+    "optimizer",
     "learning_rate",
+    "learning_rates",
     "schedule",
     "weight_decay",
     "warmup",
@@ -107,6 +109,8 @@ class DecodingModel(nn.Module):
 
     def restore_weights(self, checkpoint: Checkpoint) -> None:
         """Build the layers that the checkpoint was trained with, and give them its weights."""
+        for name in checkpoint.changed_plug_ins():
+            log.warning("The %s has changed since %s was trained.", name, checkpoint.path)
         self.build(checkpoint.info)
         try:
             self.load_state_dict(checkpoint.weights)

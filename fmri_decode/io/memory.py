@@ -17,6 +17,12 @@ def ram_limit() -> int:
     return min(limits)
 
 
+def size(n_bytes: float) -> str:
+    """Write a number of bytes for people to read."""
+    scale, unit = (1e9, "GB") if n_bytes >= 1e9 else (1e6, "MB") if n_bytes >= 1e6 else (1e3, "kB")
+    return f"{n_bytes / scale:.1f} {unit}"
+
+
 def _control_group_limits() -> list[int]:
     """Read the limits of this process's groups and of all above them, under version 1 or 2."""
     memberships, files = Path("/proc/self/cgroup"), []

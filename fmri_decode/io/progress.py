@@ -1,5 +1,6 @@
 """Show that a long command is at work, and on what."""
 
+import logging
 import sys
 import threading
 import time
@@ -12,6 +13,14 @@ T = TypeVar("T")
 MAX_SILENCE_SECONDS = 6
 
 _stages: dict[object, str] = {}
+
+
+def log_to_stderr() -> None:
+    """Print the package's messages on the present standard error."""
+    logger = logging.getLogger("fmri_decode")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [logging.StreamHandler()]
+    logger.propagate = False
 
 
 def progress(items: Iterable[Any], what: str, unit: str) -> Iterable[Any]:

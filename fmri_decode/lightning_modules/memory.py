@@ -22,24 +22,30 @@ START_UP_BYTES = 10**9
 BYTES_PER_WEIGHT = 16
 
 
-def check_closed_form_memory(
-    tasks: Mapping[str, dict[str, Any]], data: StoreDataModule, targets: Mapping[str, tuple[int, ...]], n_processes: int
+def closed_form_bytes(
+    tasks: Mapping[str, dict[str, Any]], data: StoreDataModule, targets: Mapping[str, tuple[int, ...]]
 ) -> int:
-    """Estimate the RAM in which each of a node's ``n_processes`` prepares the ``tasks``, and refuse too much.
+    """Estimate the RAM that the ``tasks`` hold while they are fitted in closed form, which is 0 if none is.
 
-    No scan is read. Before the ``targets``' shapes are known, it is a lower bound. It is 0 if no task holds scans.
+    No scan is read. Before the ``targets``' shapes are known, it is a lower bound.
     """
     classes = [(registry.lookup("task", spec["name"]), spec) for spec in tasks.values()]
     closed_form = [(task, spec) for task, spec in classes if issubclass(task, ClosedFormTask)]
     if not closed_form:
         return 0
     sizes, widths = data.subject_sizes(), {name: math.prod(shape) for name, shape in targets.items()}
-    held = max(task.memory_needed(spec, sizes, widths) for task, spec in closed_form)
-    if not held:
+    return max(task.memory_needed(spec, sizes, widths) for task, spec in closed_form)
+
+
+def check_closed_form_memory(
+    tasks: Mapping[str, dict[str, Any]], data: StoreDataModule, targets: Mapping[str, tuple[int, ...]], n_processes: int
+) -> int:
+    """Give the RAM in which a node's ``n_processes`` each hold the `closed_form_bytes`, and refuse too much."""
+    if not (held := closed_form_bytes(tasks, data, targets)):
         return 0
     needed, limit = n_processes * (START_UP_BYTES + held), ram_limit()
     if needed > limit:
-        largest = max(sizes, key=lambda size: size.n_training * size.n_voxels)
+        largest = max(data.subject_sizes(), key=lambda size: size.n_training * size.n_voxels)
         each = f" in {n_processes} processes, which each do all of the work" if n_processes > 1 else ""
         raise UserError(
             f"this fit needs about {needed / 1e9:.1f} GB of memory{each}, and {limit / 1e9:.1f} GB can be had. Its "

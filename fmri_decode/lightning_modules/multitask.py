@@ -15,6 +15,7 @@ from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.checkpoints.migrations import KEY, VERSION
+from fmri_decode.configs import flattened
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.distributed import collectives
@@ -32,7 +33,7 @@ from fmri_decode.lightning_modules.memory import check_closed_form_memory, check
 from fmri_decode.lightning_modules.starts import Fresh, Loaded, Start
 from fmri_decode.lightning_modules.task import FitsValidation, Task, labels_of, training_features
 from fmri_decode.lightning_modules.true_shots import as_decoded
-from fmri_decode.models.optimiser import FusedAdamW
+from fmri_decode.models.optimiser import parameter_groups
 from fmri_decode.models.weighting import LossWeights
 from fmri_decode.predictions import Decoded, ModelSummary
 from fmri_decode.pretrained import availability
@@ -56,9 +57,11 @@ class MultiTask(DecodingModel, FusedClipping):
         renderer: What `predict` draws with.
         weighting: Whether loss weights are learned (by uncertainty) or stay fixed.
         loss_weights: Multipliers by loss name, such as `align/contrastive`. The default is 1.
-        learning_rate: AdamW's peak rate, reached after `warmup`.
+        optimizer: A registered `name` and its options. The default is `adamw`.
+        learning_rate: The peak rate, reached after `warmup`.
+        learning_rates: Other peak rates for parts of the model, such as `encoder` or `tasks.boundary`.
         schedule: What it does then.
-        weight_decay: AdamW's, on matrices only.
+        weight_decay: The optimiser's, on matrices only.
         warmup: Proportion of the steps spent reaching the peak rate.
         merge_repeats: Whether decoding joins neighbouring shots that get the same caption.
         test_on_true_shots: Whether `test` is given the true cuts, as validation always is.
@@ -92,6 +95,8 @@ class MultiTask(DecodingModel, FusedClipping):
         shard_optimizer: bool = False,
         compile_blocks: bool = False,
         adapted: list[dict[str, Any]] | None = None,
+        optimizer: str | dict[str, Any] = "adamw",
+        learning_rates: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(
             encoder=encoder,
@@ -108,6 +113,12 @@ class MultiTask(DecodingModel, FusedClipping):
         self.weighting, self.loss_weights, self.undivided = weighting, loss_weights or {}, undivided
         self.schedule, self.test_on_true_shots = schedule, test_on_true_shots
         self.learning_rate, self.weight_decay, self.warmup = learning_rate, weight_decay, warmup
+        self.optimizer = registry.complete("optimizer", optimizer, "adamw")
+        self.learning_rates = dict(flattened(learning_rates or {}))
+        if not all(isinstance(rate, int | float) and rate >= 0 for rate in self.learning_rates.values()):
+            raise UserError("model.learning_rates must map parts to rates of 0 or more, as in {encoder: 0.0001}.")
+        if shard_optimizer and self.optimizer["name"] != "adamw":
+            raise UserError("cluster/sharded needs the optimizer adamw. Leave one of them out.")
         if not (learning_rate > 0 and 0 <= warmup < 1 and min([weight_decay, *self.loss_weights.values()]) >= 0):
             raise UserError(
                 "model.learning_rate must be above 0, warmup from 0 to below 1, and weight_decay and "
@@ -289,14 +300,10 @@ class MultiTask(DecodingModel, FusedClipping):
         return self.decode(batch)
 
     def configure_optimizers(self) -> Any:
-        parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        if not parameters:
+        if self.is_closed_form:
             return None
-        groups = [
-            {"params": [p for p in parameters if p.ndim >= 2], "weight_decay": self.weight_decay},
-            {"params": [p for p in parameters if p.ndim < 2], "weight_decay": 0.0},
-        ]
-        optimizer = FusedAdamW(groups, self.learning_rate)
+        groups = parameter_groups(self, self.weight_decay, self.learning_rates)
+        optimizer = registry.build("optimizer", self.optimizer, groups, self.learning_rate)
         n_steps = self.trainer.estimated_stepping_batches
 
         def factor(step: int) -> float:

@@ -1,24 +1,39 @@
-"""Apply AdamW and gradient clipping in one pass over memory."""
+"""Define the optimisers, which are constructed with groups of parameters and a learning rate."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
 
 import torch
-from torch import Tensor
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, Partial
 from torch.optim.adamw import adamw
 
+from fmri_decode.errors import UserError
+
 MOMENTS = ("exp_avg", "exp_avg_sq")
+Decay = Annotated[float, Field(ge=0, lt=1)]
 
 
 class FusedAdamW(torch.optim.AdamW):
-    """This runs torch's fused kernel, which also applies the clipping. Its saved state is a plain `AdamW`'s.
+    """This is AdamW in torch's fused kernel, which also applies the clipping. Its saved state is a plain `AdamW`'s.
 
     The parameters may be a mix of plain tensors and FSDP's `DTensor`s, which torch's own step and clipping refuse.
+
+    Args:
+        betas: The decay rates of the gradient's mean and of its mean square.
+        eps: Added to the root of the latter.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], learning_rate: float) -> None:
-        super().__init__(groups, learning_rate)
+    def __init__(
+        self,
+        groups: list[dict[str, Any]],
+        learning_rate: float,
+        *,
+        betas: tuple[Decay, Decay] = (0.9, 0.999),
+        eps: PositiveFloat = 1e-8,
+    ) -> None:
+        super().__init__(groups, learning_rate, (betas[0], betas[1]), eps)
         self._divisor: Tensor | None = None
 
     def clip(self, max_norm: float) -> None:
@@ -57,6 +72,41 @@ class FusedAdamW(torch.optim.AdamW):
         options = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
         options |= {"beta1": group["betas"][0], "beta2": group["betas"][1], "grad_scale": self._divisor}
         adamw(weights, gradients, averages, squares, [], steps, fused=True, **options)
+
+
+class Sgd(torch.optim.SGD):
+    """This is stochastic gradient descent with momentum.
+
+    Args:
+        momentum: The decay rate of the gradient's running sum.
+    """
+
+    def __init__(self, groups: list[dict[str, Any]], learning_rate: float, *, momentum: Decay = 0.9) -> None:
+        super().__init__(groups, learning_rate, momentum)
+
+
+def parameter_groups(model: nn.Module, weight_decay: float, rates: Mapping[str, float]) -> list[dict[str, Any]]:
+    """Group the trained parameters: matrices, which decay, and the others, for each part that has a rate of its own.
+
+    A part is a prefix of the parameters' names, such as `tasks.boundary`. The longest one that fits counts.
+    """
+    by_part: dict[str, list[Tensor]] = {part: [] for part in ["", *rates]}
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            fitting = (part for part in rates if f"{name}.".startswith(f"{part}."))
+            by_part[max(fitting, key=len, default="")].append(parameter)
+    if unknown := [part for part in rates if not by_part[part]]:
+        names = (name.split(".") for name, parameter in model.named_parameters() if parameter.requires_grad)
+        parts = sorted({".".join(name[: 1 + (name[0] == "tasks")]) for name in names})
+        raise UserError(
+            f"model.learning_rates names {unknown[0]!r}, which has nothing to train. The parts are {parts}."
+        )
+    return [
+        {"params": [p for p in parameters if (p.ndim >= 2) == decays], "weight_decay": weight_decay * decays}
+        | ({"lr": rates[part]} if part else {})
+        for part, parameters in by_part.items()
+        for decays in (True, False)
+    ]
 
 
 def _local(tensor: Tensor) -> Tensor:

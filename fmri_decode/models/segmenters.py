@@ -126,6 +126,15 @@ def cut_loss(logits: Sequence[Tensor], cuts: Sequence[Tensor]) -> Tensor:
 
 
 def jittered(cuts: Tensor, n_scans: int, shift: int, seed: int) -> Tensor:
-    """Move each cut ``shift`` scans earlier or later at random, but not out of the sample (MindShot's Table 8)."""
+    """Move each cut ``shift`` scans earlier or later at random (MindShot's Table 8).
+
+    A cut that would leave the sample goes the other way, and one that would leave it either way is lost.
+    """
     signs = 2 * torch.randint(2, cuts.shape, generator=torch.Generator().manual_seed(seed)) - 1
-    return (cuts + shift * signs.to(cuts.device)).clamp(1, n_scans - 1).unique()
+    steps = shift * signs.to(cuts.device)
+
+    def is_inside(places: Tensor) -> Tensor:
+        return (places > 0) & (places < n_scans)
+
+    moved = torch.where(is_inside(cuts + steps), cuts + steps, cuts - steps)
+    return moved[is_inside(moved)].unique()

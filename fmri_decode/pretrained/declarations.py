@@ -45,8 +45,8 @@ def models_of(kind: str, spec: Options, config: Options) -> list[PretrainedModel
     """List what a plug-in and those nested in it need. ``spec`` is complete, as are those in the model ``config``."""
     plug_in = registry.lookup(kind, spec["name"])
     models = list(plug_in.needed_models(spec, config)) if hasattr(plug_in, "needed_models") else named_in(spec)
-    for nested_kind, nested in registry.nested_specs(kind, spec):
-        models += models_of(nested_kind, nested, config)
+    for key, nested_kind in registry.nested_kinds(kind, spec).items():
+        models += models_of(nested_kind, spec[key], config)
     return models
 
 

@@ -14,6 +14,8 @@ HEADINGS = {
     "generated": "GENERATED",
 }
 HEADER, FOOTER, MARGIN = 32, 72, 12
+STAGE = (0, HEADER, SIZE[0], SIZE[1] - FOOTER)
+"""This is the box of a panel that holds its picture."""
 
 
 def heading(origin: str, *supported: bool | None) -> str:
@@ -32,17 +34,16 @@ def panel(picture: Image.Image | None, caption: str | None, origin: str, simulat
     pen.text((MARGIN, HEADER / 2), origin, "white", font, anchor="lm")
     if simulated:
         pen.text((width - MARGIN, HEADER / 2), "SIMULATED fMRI", (255, 190, 70), font, anchor="rm")
-    stage = (0, HEADER, width, height - FOOTER)
     if picture is not None:
         fitted = ImageOps.contain(picture, (width, height - HEADER - FOOTER))
         image.paste(fitted, ((width - fitted.width) // 2, (HEADER + height - FOOTER - fitted.height) // 2))
         _write(pen, caption or "", (0, height - FOOTER, width, height), 22, "white")
     elif caption:
-        pen.rectangle(stage, (36, 52, 84))
-        _write(pen, caption, stage, 44, "white")
+        pen.rectangle(STAGE, (36, 52, 84))
+        _write(pen, caption, STAGE, 44, "white")
     else:
-        pen.rectangle(stage, (48, 48, 48))
-        _write(pen, "(no caption)" if caption is None else "(blank)", stage, 22, "darkgray")
+        pen.rectangle(STAGE, (48, 48, 48))
+        _write(pen, "(no caption)" if caption is None else "(blank)", STAGE, 22, "darkgray")
     return image
 
 

@@ -66,7 +66,8 @@ class VideoRenderer(FilmRenderer):
         model: A diffusers pipeline by hub name or folder. With null, the `noise` task's, with its adapters, or else
             ModelScope.
         revision: Its hub commit.
-        conditioning: `text` is the decoded caption, `fmri` the decoded tokens, and `both` their mean.
+        conditioning: `text` is the decoded caption, `fmri` the decoded tokens, and `both` their mean. `auto` is `text`
+            if the model writes captions, and else `fmri`.
         tokens: A `prompt` target that the shots were aligned to, in place of the `noise` task's tokens.
         steps: Denoising steps.
         guidance: Classifier-free guidance scale, away from the empty prompt or from the mean training fMRI.
@@ -87,7 +88,7 @@ class VideoRenderer(FilmRenderer):
         *,
         model: str | None = None,
         revision: str | None = None,
-        conditioning: Literal["text", "fmri", "both"] = "text",
+        conditioning: Literal["text", "fmri", "both", "auto"] = "text",
         tokens: str | None = None,
         steps: Annotated[int, Field(gt=0, lt=1000)] = 30,
         guidance: NonNegativeFloat = 6.0,
@@ -131,10 +132,12 @@ class VideoRenderer(FilmRenderer):
         return [PretrainedModel(MODELSCOPE)]
 
     def frames(self, shot: DecodedShot, n_frames: int) -> Iterable[Image.Image]:
-        pairs = []
-        if self._conditioning != "fmri":
+        pairs, conditioning = [], self._conditioning
+        if conditioning == "auto":
+            conditioning = "fmri" if shot.caption is None else "text"
+        if conditioning != "fmri":
             pairs.append(self._generator.prompts.embed([_caption(shot), ""]))
-        if self._conditioning != "text":
+        if conditioning != "text":
             pairs.append(self._decoded_pair(shot))
         width = self._generator.unet.config.cross_attention_dim
         if any(pair.shape != (2, pairs[0].shape[1], width) for pair in pairs):

@@ -1,5 +1,6 @@
 """This module reads a store. Only the index is held in memory; scans and pictures are read when asked for."""
 
+import copy
 import io
 import json
 import os
@@ -58,17 +59,37 @@ class Store:
                     raise UserError(f"{self.path} is a fold or a region of {self.origin}, which is gone. Put it back.")
             with self._open_origin() as origin:
                 self._read_index(file, origin)
-        if unknown := set(subjects or ()) - self.subjects.keys():
-            raise UserError(f"{self.path} has no subject {min(unknown)!r}. It has {list(self.subjects)}.")
-        self._chosen = np.isin(
-            self._table["subject"], [self._subject_names.index(s) for s in subjects or self.subjects]
-        )
+        self._is_present = np.ones(len(self._table), bool)
+        self._chosen = self._rows_of(subjects)
+        self.tests_validation = False
         self.captions = captions
         self.captioned_by: str | None = None
         if captions != OWN_CAPTIONS:
             self._use_captions("keyframe", only_uncaptioned=captions != "keyframe")
         if captions not in (None, OWN_CAPTIONS, "keyframe"):
             self._use_captions(str(captions), only_uncaptioned=False)
+
+    def with_subjects(self, subjects: Sequence[str] | None) -> "Store":
+        """Give this store with other ``subjects`` chosen, or with None all."""
+        other = copy.copy(self)
+        other._chosen = self._rows_of(subjects)
+        return other
+
+    def with_validation_as_test(self) -> "Store":
+        """Give this store with its validation split in the place of the test, which is then never selected."""
+        other, splits = copy.copy(self), self._table["split"]
+        other._index = copy.copy(self._index)
+        other._table = other._index.table = self._table.copy()
+        other._table["split"][splits == SPLITS.index("val")] = SPLITS.index("test")
+        other._is_present, other.tests_validation = splits != SPLITS.index("test"), True
+        other._chosen = self._chosen & other._is_present
+        return other
+
+    def _rows_of(self, subjects: Sequence[str] | None) -> np.ndarray:
+        if unknown := set(subjects or ()) - self.subjects.keys():
+            raise UserError(f"{self.path} has no subject {min(unknown)!r}. It has {list(self.subjects)}.")
+        numbers = [self._subject_names.index(subject) for subject in subjects or self.subjects]
+        return np.isin(self._table["subject"], numbers) & self._is_present
 
     def select(self, split: Split | None = None, kind: Kind | None = None, subject: str | None = None) -> list[int]:
         """Return the indices of the recordings that match the split, kind and subject, where these are given."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fmri_decode import registry
 from fmri_decode.configs import Arguments
 from fmri_decode.errors import UserError
 from fmri_decode.io.files import exclusive, file_digest, write_json
@@ -38,6 +39,7 @@ def job_of(
     voxels = {region: {s: content_key(columns) for s, columns in each.items()} for region, each in regions.items()}
     captions = content_key(json.dumps([stimulus.captions for stimulus in store.stimuli]).encode())
     job = {"data": [store.fingerprint, captions, *_text_digests(options)], "options": options, "folds": folds}
+    job["plug-ins"] = registry.versions(options)
     return json.loads(json.dumps(job | {"seed": seed, "regions": voxels}, default=str))
 
 
@@ -47,7 +49,9 @@ def claim(out: Path, job: dict[str, Any]) -> None:
         earlier = json.loads((out / JOB_FILE).read_bytes())
         # Regions may be added or left out, but one name must keep its voxels.
         regions = earlier["regions"] | job["regions"]
-        changed = [key for key in ("folds", "seed", "data", "options") if job[key] != earlier[key]]
+        changed = [
+            key for key in ("folds", "seed", "data", "options", "plug-ins") if job[key] != earlier.get(key, job[key])
+        ]
         if any(earlier["regions"].get(name, voxels) != voxels for name, voxels in job["regions"].items()):
             changed.append("regions")
         if changed:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lightning.pytorch.cli import LightningArgumentParser
 
@@ -30,6 +30,7 @@ class PredictCommand(TrainedModelCommand):
         super().add_arguments_to_parser(parser)
         parser.add_argument("--out", type=str | None, help="The folder to write predictions into.")
         parser.add_argument("--gallery", type=str | None, help="Pictures to retrieve: a store, folder or list.")
+        parser.add_argument("--split", type=Literal["test", "val"], default="test", help="The split to decode.")
         parser.add_argument("--control", type=Control | None, help="Decode a control in place of the test data.")
         parser.add_argument("--candidates", type=str | None, help="Captions or pictures to identify each shot among.")
         parser.add_argument("--pool", action="store_true", help="Decode the viewers of each showing together.")
@@ -46,13 +47,24 @@ class PredictCommand(TrainedModelCommand):
         if not options.out:
             raise UserError("`predict` needs a folder to write into. Pass --out DIR.")
         candidates = read_candidates(Path(options.candidates)) if options.candidates else []
-        job = [*self._job(), options.pool, candidates]
+        job = [*self._job(), options.pool, candidates, options.split]
         with collectives.held_by_first(prediction_folder(Path(options.out), options.overwrite, job)) as folder:
+            if options.split == "val":
+                self._take_validation()
             self.restore()
             gallery = Path(options.gallery) if options.gallery else None
             predictor = Predictor(self.trainer, self.model, self.datamodule, self.checkpoint)
             predictor.write(folder, gallery, options.control, pool=options.pool, candidates=candidates)
         log.info("Wrote %s", options.out)
+
+    def _take_validation(self) -> None:
+        data = self.datamodule
+        if self.checkpoint.provenance.is_fitted_on(data.store, "val"):
+            raise UserError(
+                f"{self.checkpoint.path} was fitted on the validation split too. Fit it with its task's option "
+                "`fits_validation: false`."
+            )
+        data.store = data.store.with_validation_as_test()
 
     def _job(self) -> list[object]:
         """List all that decides a prediction, so that only the same one is resumed."""

@@ -20,10 +20,12 @@ from fmri_decode.distributed import collectives
 from fmri_decode.distributed.launch import working_alone
 from fmri_decode.distributed.strategies import connect_for_separate_work
 from fmri_decode.errors import UserError
-from fmri_decode.evaluation.compare import as_text, compare
 from fmri_decode.evaluation.folds import REGIONS, FoldFiles, join_folds
 from fmri_decode.evaluation.regions import region_voxels
 from fmri_decode.evaluation.scoring import complete_metrics
+from fmri_decode.evaluation.tables.comparison import compare_folders
+from fmri_decode.evaluation.tables.formats import markdown
+from fmri_decode.evaluation.tables.layout import tables_of
 from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.io.files import safe_name
 from fmri_decode.predictions import FILE_NAME, POOLED
@@ -38,7 +40,6 @@ from fmri_decode.workflows.predict import predict
 from fmri_decode.workflows.results import Fitted, Results
 from fmri_decode.workflows.sources import STORE_FILE, Source, with_recipe
 from fmri_decode.workflows.training import lightning_cli
-from fmri_decode.workflows.training.resolution import data_settings
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +88,7 @@ def run(
     arguments = config.with_options(fit_options) if isinstance(config, Arguments) else arguments_of(config, fit_options)
     specs, out = complete_metrics(metric_specs(metrics)), Path(out).expanduser()
     atlases = list(map(str, [rois] if isinstance(rois, str | Path) else rois))
-    data_settings(arguments.data_name)  # a mistyped name is refused before the import
+    registry.data_settings(arguments.data_name)  # a mistyped name is refused before the import
     with _without_greetings():
         connect_for_separate_work()
         with collectives.held_by_first(locked(out)):
@@ -189,8 +190,8 @@ class _Analysis:
         results.regions = regions
         if regions:
             folders = [self.out, *(of_region.folder for of_region in regions.values())]
-            table = as_text(compare(folders, ["(all voxels)", *regions], None), "markdown")
-            (self.out / REGIONS_FILE).write_text(f"{table}\n", encoding="utf-8")
+            tables = tables_of(compare_folders(folders, ["(all voxels)", *regions], None))
+            (self.out / REGIONS_FILE).write_text("\n\n".join(map(markdown, tables)) + "\n", encoding="utf-8")
         return results
 
     def final_model(self) -> Fitted:

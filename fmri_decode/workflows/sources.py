@@ -7,11 +7,12 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import h5py
 
 from fmri_decode import configs, registry
+from fmri_decode.configs import RECIPES
 from fmri_decode.errors import UserError
 from fmri_decode.importers.bids.prepare import prepare_bids
 from fmri_decode.importers.command_options import add_bids_options, add_run_options, add_split_options
@@ -20,12 +21,10 @@ from fmri_decode.importers.manifest.trials import prepare_trials
 from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.io.table import has_columns
 from fmri_decode.store import Kind, Store
-from fmri_decode.workflows.training.resolution import data_settings
 
 log = logging.getLogger(__name__)
 
 STORE_FILE = "store.h5"
-RECIPES: dict[Kind, str] = {"runs": "video-small", "trials": "image-small"}
 FOR_ALL = add_split_options(argparse.ArgumentParser()) | {"captions": "--captions"}
 FOR_RUNS, FOR_BIDS = add_run_options(argparse.ArgumentParser()), add_bids_options(argparse.ArgumentParser())
 IMPORT_OPTIONS = FOR_ALL | FOR_RUNS | FOR_BIDS
@@ -102,9 +101,9 @@ class Source:
 
 def with_recipe(store: Store, given: configs.Arguments) -> tuple[Kind, configs.Arguments]:
     """Decide between the store's runs and trials, and put their recipe first unless a method is ``given``."""
-    config = given.merged(data_settings(given.data_name))
+    config = given.merged(registry.data_settings(given.data_name))
     prefer = config.get("data", {}).get("prefer", "runs")
-    labelled = [kind for kind in RECIPES if any(recording.shots for recording in store.recordings(kind=kind))]
+    labelled = [kind for kind in get_args(Kind) if any(recording.shots for recording in store.recordings(kind=kind))]
     if not labelled:
         raise UserError("nothing in the data is labelled. Give each run its events, or each trial its stimulus.")
     kind = prefer if prefer in labelled else labelled[0]

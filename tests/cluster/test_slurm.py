@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
+from commands import call as decode_cli
 from commands import fit_command
 from processes import ENGINES
 
@@ -122,3 +124,48 @@ def test_a_requeued_job_ends_with_the_weights_of_an_unbroken_one(slurm, tiny, ru
         found, expected = (torch.load(tmp_path / run / "checkpoints" / name) for run in ("broken", "whole"))
         assert found["global_step"] == expected["global_step"]
         torch.testing.assert_close(found["state_dict"], expected["state_dict"], atol=0, rtol=0)
+
+
+def test_an_experiment_survives_a_requeue_and_a_killed_cell(slurm, tiny, runs, tmp_path):
+    options = {"model.tasks.caption": None, "model.renderer": "none", "data.samples_per_epoch": 2400}
+    network = {"config": list(map(str, tiny.mindshot)), "options": options}
+    experiment = {
+        "data": {"lab": str(runs)},
+        "methods": {
+            "requeued": network | {"slurm": {"nodes": 2}},
+            "killed": network | {"stages": [{"options": {"model.warmup": 0}}]},
+        },
+        "metrics": ["shots"],
+        "slurm": {"ntasks_per_node": 1, "cpus_per_task": 1},
+    }
+    (file := tmp_path / "experiment.yaml").write_text(yaml.safe_dump(experiment, sort_keys=False))
+    out, log = tmp_path / "out", tmp_path / "none"
+    command = ["experiment", file, "--out", out, "--slurm"]
+
+    def once_training(method):
+        """Wait for a method's fit to be under way, and give its job and its folder."""
+
+        def folders():
+            return [
+                p.parent for p in out.glob("fits/*/run.jsonl") if f"fit {method}" in p.with_name("log.txt").read_text()
+            ]
+
+        wait_until(folders, log)
+        time.sleep(0.5)
+        jobs = json.loads((out / "slurm/jobs.json").read_text())
+        return next(job for job, name in jobs.items() if name.startswith(f"fit {method}")), folders()[0]
+
+    def finished():
+        wait_until(lambda: not call("squeue", "-h"), log)
+        return {line.split(",")[1] for line in (out / "results.csv").read_text().splitlines()[1:]}
+
+    assert not decode_cli(command)[0]
+    assert "Submitted" not in (again := decode_cli(command)[2]) and "write the tables" in again
+    job, requeued = once_training("requeued")
+    call("scancel", "--signal=USR2", job)  # what Slurm sends before the time limit
+    call("scancel", "--full", "--signal=KILL", once_training("killed")[0])
+    assert finished() == {"requeued"}
+    starts = [json.loads(line) for line in (requeued / "run.jsonl").read_text().splitlines()]
+    assert [(start["processes"], start["from_step"] > 0) for start in starts] == [(2, False), (2, True)]
+    assert "requeued on" not in decode_cli(command)[2]
+    assert finished() == {"requeued", "killed"}

@@ -5,7 +5,6 @@ import json
 import av
 import numpy as np
 import pytest
-import tiny_models
 import torch
 import torchvision
 import transformers
@@ -15,6 +14,7 @@ from PIL import Image, ImageFilter
 
 from fmri_decode.io.media import frames_at, timed_frames
 from fmri_decode.pretrained.judges import ClipClassifier
+from fmri_decode.pretrained.stand_ins import models as stand_ins
 from fmri_decode.renderers.video import write_video
 
 DEGRADE = {"copy": lambda picture: picture, "degraded": lambda picture: picture.filter(ImageFilter.GaussianBlur(4))}
@@ -115,7 +115,7 @@ def test_missing_or_wrong_weights_give_no_score_and_a_reason(photos, tmp_path, m
 
 @pytest.mark.parametrize("n_frames", [2, 6, 7])
 def test_a_clip_is_classified_as_by_a_videomae_built_for_its_length(photos, tmp_path, n_frames):
-    folder = tiny_models.classifier(tmp_path, of_clips=True)
+    folder = stand_ins.classifier(tmp_path, of_clips=True)
     plain = transformers.VideoMAEForVideoClassification.from_pretrained(folder, num_frames=n_frames)
     inputs = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")(
         photos[:n_frames], return_tensors="pt"
@@ -132,7 +132,7 @@ def test_videos_are_paired_by_frame_or_by_time(real_data, tmp_path):
     frames[0].save(tmp_path / "gif/a.GIF", save_all=True, append_images=frames[1:], duration=100)
     write_video(tmp_path / "faster/a.mp4", [frame for frame in frames for _ in range(3)], fps=12)
     write_video(tmp_path / "short/a.mp4", frames[:5], fps=4)
-    classifier = {"name": "video_n_way", "model": tiny_models.classifier(tmp_path / "model", of_clips=True)}
+    classifier = {"name": "video_n_way", "model": stand_ins.classifier(tmp_path / "model", of_clips=True)}
     for folder in ("gif", "faster"):
         found = score("videos", tmp_path / folder, tmp_path / "true", "frames", classifier)
         assert found["frame_psnr"] > 27

@@ -9,7 +9,6 @@ import cinema
 import lab
 import numpy as np
 import pytest
-import tiny_models
 import transformers
 from commands import cli, evaluate, fit, fit_command, predict, refused
 from scipy.stats import zscore
@@ -18,6 +17,7 @@ from fmri_decode import Decoder, registry
 from fmri_decode.datamodules.further_text import MAX_LINES, read_further_text
 from fmri_decode.errors import UserError
 from fmri_decode.io.text import content_words, word_f1
+from fmri_decode.pretrained.stand_ins import models as stand_ins
 from fmri_decode.store import Store
 
 SENTENCES = [f"{' '.join(words).capitalize()}." for words in itertools.product(*cinema.WORDS)]
@@ -44,7 +44,7 @@ def prepare(folder, text_model, training=TRAIN, noise=0.7, shuffled=False, subje
 @pytest.fixture(scope="module")
 def embedder(tmp_path_factory):
     """A tiny text model that is blind to word order, since random positions would drown the words."""
-    folder = tiny_models.text_encoder(tmp_path_factory.mktemp("models") / "bert")
+    folder = stand_ins.text_encoder(tmp_path_factory.mktemp("models") / "bert")
     model = transformers.AutoModel.from_pretrained(folder)
     model.embeddings.position_embeddings.weight.data.zero_()
     model.save_pretrained(folder)

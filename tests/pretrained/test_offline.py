@@ -6,16 +6,16 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-import tiny_models
 import tiny_presets
 import tiny_repositories
-import tiny_unclip
 from command_server import commands_under
 from commands import predict_command
 from lab import read_lines
 from stand_in_hub import serving
 
 from fmri_decode.configs import presets, read_config
+from fmri_decode.pretrained.stand_ins import models as stand_ins
+from fmri_decode.pretrained.stand_ins import unclip as tiny_unclip
 
 pytestmark = pytest.mark.slow
 METHODS = [name for name in presets() if "/" not in name and "model" in read_config(name)]
@@ -30,7 +30,7 @@ SEMANTIC = {
 VISUAL = {
     "targets": {"vae": {"size": 16}},
     "tasks": {"visual": {"prior": tiny_presets.NARROW_PRIOR, "channels": [4, 4], "projector_width": 8}},
-    "renderer": {"unclip_unet": tiny_unclip.UNET_SIZES, "unclip_vae": tiny_models.VAE_SIZES},
+    "renderer": {"unclip_unet": tiny_unclip.UNET_SIZES, "unclip_vae": stand_ins.VAE_SIZES},
 }
 SMALLER = {
     "image": [{"targets": {"vae": {"size": 16}}, "renderer": {"steps": 2}}],

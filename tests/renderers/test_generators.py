@@ -9,7 +9,6 @@ import numpy as np
 import open_clip
 import pytest
 import tiny_models
-import tiny_unclip
 import torch
 import transformers
 from PIL import Image
@@ -18,6 +17,8 @@ from fmri_decode import registry
 from fmri_decode.errors import UserError
 from fmri_decode.predictions import Decoded, DecodedShot
 from fmri_decode.pretrained import unclip
+from fmri_decode.pretrained.stand_ins import models as stand_ins
+from fmri_decode.pretrained.stand_ins import unclip as tiny_unclip
 from fmri_decode.renderers.renderer import RenderContext
 
 CPU = torch.device("cpu")
@@ -78,7 +79,7 @@ def test_the_sample_that_is_kept_is_the_one_most_like_what_was_decoded(painters,
 
 @torch.no_grad()
 def test_the_unclip_checkpoint_loads_whole_and_samples_by_eulers_method(painters):
-    ours = unclip.UnClip(painters.unclip.path, tiny_unclip.UNET_SIZES, tiny_models.VAE_SIZES, CPU)
+    ours = unclip.UnClip(painters.unclip.path, tiny_unclip.UNET_SIZES, stand_ins.VAE_SIZES, CPU)
     unet, vae = painters.unclip.unet, painters.unclip.vae
     torch.testing.assert_close(ours.unet.state_dict(), unet.state_dict(), rtol=0, atol=0)
     torch.testing.assert_close(ours.vae.state_dict(), vae.state_dict(), rtol=0, atol=0)
@@ -108,7 +109,7 @@ def test_an_unclip_checkpoint_with_a_weight_missing_is_refused(painters, tmp_pat
     del content["state_dict"]["model.diffusion_model.out.2.bias"]
     torch.save(content, tmp_path / "short.ckpt")
     with pytest.raises(UserError, match=r"conv_out\.bias"):
-        unclip.UnClip(str(tmp_path / "short.ckpt"), tiny_unclip.UNET_SIZES, tiny_models.VAE_SIZES, CPU)
+        unclip.UnClip(str(tmp_path / "short.ckpt"), tiny_unclip.UNET_SIZES, stand_ins.VAE_SIZES, CPU)
 
 
 @torch.no_grad()

@@ -2,11 +2,11 @@
 
 import json
 
-import tiny_models
-import tiny_unclip
 import yaml
 
 from fmri_decode.configs import gather
+from fmri_decode.pretrained.stand_ins import models as stand_ins
+from fmri_decode.pretrained.stand_ins import unclip as tiny_unclip
 
 SIZE = {"width": 16, "height": 8}
 NARROW = {"width": 16, "depth": 1, "heads": 2, "out_tokens": 12, "out_width": 32}
@@ -74,7 +74,7 @@ def synmind(folder, tiny, painters):
         "renderer": {
             "unclip": painters.unclip.path,
             "unclip_unet": tiny_unclip.UNET_SIZES,
-            "unclip_vae": tiny_models.VAE_SIZES,
+            "unclip_vae": stand_ins.VAE_SIZES,
         },
     }
     short = {"data": {"captions": None}, "trainer": {"max_epochs": 1}}

@@ -1,7 +1,6 @@
 """This module runs the command that the arguments name, and turns whatever ends it into an exit status."""
 
 import importlib
-import logging
 import os
 import sys
 import traceback
@@ -13,9 +12,10 @@ from fmri_decode.commands.common.parser import Parser
 from fmri_decode.distributed import failures
 from fmri_decode.distributed.launch import is_first, launch
 from fmri_decode.errors import UserError
-from fmri_decode.io.progress import never_silent
+from fmri_decode.io.progress import log_to_stderr, never_silent
+from fmri_decode.registry.files import add_plugin, forgetting_files
 
-DEBUG = "--debug"
+DEBUG, PLUGIN = "--debug", "--plugin"
 EXPECTED_ENDS = (UserError, OSError, SystemExit, KeyboardInterrupt)
 
 
@@ -37,12 +37,12 @@ def run_command_line(commands: Mapping[str, Command], argv: Sequence[str] | None
     name = arguments[0] if arguments else ""
     failures.exit_on_stop_signals()
     try:
-        with never_silent(name) if is_first() else nullcontext():
-            _log_to_stderr()
+        with never_silent(name) if is_first() else nullcontext(), forgetting_files():
+            log_to_stderr()
             if name not in commands:
                 _overview(commands).parse_args(arguments[:1])  # which prints the help, or refuses the name
             if commands[name].in_every_process or not launch().rank:
-                importlib.import_module(f"fmri_decode.commands.{name}").main(arguments[1:])
+                importlib.import_module(f"fmri_decode.commands.{name}").main(_without_plugins(arguments[1:]))
     except BaseException as error:
         failures.announce(error)
         if not (isinstance(error, EXPECTED_ENDS) or failures.is_one_of_several()):
@@ -51,16 +51,22 @@ def run_command_line(commands: Mapping[str, Command], argv: Sequence[str] | None
     return failures.leave(0)
 
 
-def _log_to_stderr() -> None:
-    logger = logging.getLogger("fmri_decode")
-    logger.setLevel(logging.INFO)
-    logger.handlers = [logging.StreamHandler()]
-    logger.propagate = False
+def _without_plugins(arguments: Sequence[str]) -> list[str]:
+    """Register the file after each `--plugin`, and give the other arguments."""
+    others, remaining = [], iter(arguments)
+    for argument in remaining:
+        option, _, path = argument.partition("=")
+        if option == PLUGIN:
+            add_plugin(path or next(remaining, ""))
+        else:
+            others.append(argument)
+    return others
 
 
 def _overview(commands: Mapping[str, Command]) -> Parser:
     parser = Parser(prog="decode-cli", description="Decode what a person saw from fMRI.", allow_abbrev=False)
     parser.add_argument(DEBUG, action="store_true", help="with any command, show the traceback of an error")
+    parser.add_argument(PLUGIN, metavar="FILE.py", help="after any command, register this file's plug-ins")
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, command in commands.items():
         choices.add_parser(name, help=command.summary)

@@ -16,12 +16,12 @@ from lightning import Trainer
 from fmri_decode.commands.doctor import devices
 from fmri_decode.commands.doctor.disk import Disks
 from fmri_decode.commands.doctor.memory import check_memory
-from fmri_decode.commands.doctor.models import ModelSurvey
 from fmri_decode.commands.doctor.report import Finding, Report, abandon, attempt, deadline
 from fmri_decode.commands.doctor.step import Measurements, TrialFit
 from fmri_decode.distributed import collectives
 from fmri_decode.distributed.strategies import connect
 from fmri_decode.errors import UserError, first_line
+from fmri_decode.pretrained.survey import ModelSurvey
 from fmri_decode.workflows.fit import FitCommand
 from fmri_decode.workflows.training import lightning_cli
 from fmri_decode.workflows.training.trainer import default_precision

@@ -11,10 +11,10 @@ import torch
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-from fmri_decode.commands.doctor.report import size
 from fmri_decode.distributed import collectives
 from fmri_decode.distributed.strategies import placement
 from fmri_decode.errors import UserError, first_line
+from fmri_decode.io.memory import size
 from fmri_decode.models.precision import gpu_has_bf16
 
 ON_CPU = {"accelerator": "cpu", "devices": 1, "num_nodes": 1}

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from fmri_decode import registry
-from fmri_decode.commands.doctor.report import size
 from fmri_decode.commands.doctor.step import Measurements, open_store
 from fmri_decode.datamodules.augmentation import Augmentation, AugmentedContents
 from fmri_decode.datamodules.targets import Contents, bytes_to_cache, default_cache
 from fmri_decode.errors import UserError
+from fmri_decode.io.memory import size
 
 CHECKPOINTS_AT_ONCE = 3
 """best.ckpt, last.ckpt, and the one being written to replace either."""

@@ -5,10 +5,9 @@ import sys
 
 import torch
 
-from fmri_decode.commands.doctor.report import size
 from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError
-from fmri_decode.io.memory import ram_limit
+from fmri_decode.io.memory import ram_limit, size
 
 # Later batches can be longer than the first, and the allocator fragments.
 MAX_SHARE = 0.9

@@ -82,10 +82,5 @@ def deadline(seconds: float, name: str, text: str) -> Iterator[None]:
         timer.cancel()
 
 
-def size(n_bytes: float) -> str:
-    scale, unit = (1e9, "GB") if n_bytes >= 1e9 else (1e6, "MB") if n_bytes >= 1e6 else (1e3, "kB")
-    return f"{n_bytes / scale:.1f} {unit}"
-
-
 def _print(verdict: str, name: str, text: str) -> None:
     print(f"{verdict:<5} {name:<13} {' '.join(text.split())}", flush=True)

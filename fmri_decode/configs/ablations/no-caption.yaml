@@ -1,7 +1,3 @@
-# After mindshot, Tables 4, 10 and 11: no LLM. Shots are aligned to the generator's text tokens, and rendered from those.
+# After mindshot, Tables 4, 10 and 11: no LLM. Video is then generated from the fMRI tokens of the noise task.
 role: variant
-model:
-  targets:
-    text: {name: prompt, model: ali-vilab/text-to-video-ms-1.7b}
-  tasks: {caption: null}
-  renderer: {conditioning: fmri, tokens: text}
+model: {tasks: {caption: null}}

@@ -1,3 +1,3 @@
 # For predict or render, Table 5: the generator is conditioned on the caption.
-role: variant
+role: decoding
 model: {renderer: {conditioning: text}}

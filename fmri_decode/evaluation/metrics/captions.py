@@ -7,15 +7,18 @@ from typing import Annotated, Any
 
 import numpy as np
 import scipy
+import torch
+from torch.nn.functional import normalize
 
 from fmri_decode import registry
 from fmri_decode.evaluation.chance import exchanges
 from fmri_decode.evaluation.metric import Definition, Measure, Metric, Rate, obtaining
 from fmri_decode.evaluation.pair import Pair, Reference, Shown, captioned, partners, shuffles
+from fmri_decode.inference.joined_space import JoinedSpace
 from fmri_decode.io.text import words
-from fmri_decode.pretrained.embedders import Embedder, Remembering
+from fmri_decode.pretrained.embedders import BATCH_SIZE, Embedder, Remembering
 
-MAX_CONSTANTS = 1000
+MAX_CONSTANTS, MAX_OFFERED = 1000, 10_000
 CONSTANT = "the constant answer that is best in training"
 EmbedderSpec = Annotated[registry.Spec, registry.PlugIn("embedder")]
 
@@ -149,6 +152,8 @@ def _numbered(values: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
 class ClipTextMetric(Metric):
     """Compute MindShot's CLIP text score: the cosine of the decoded and the true caption.
 
+    A model that writes no captions, but decodes their embeddings, is given the nearest training caption.
+
     Args:
         embedder: The CLIP. The paper names none for scoring; the default is OpenAI's ViT-B/32, as in MindEye2.
     """
@@ -163,9 +168,14 @@ class ClipTextMetric(Metric):
         self._vectors = _CaptionVectors(embedder)
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
-        if not (shots := captioned(pairs)):
+        if shots := captioned(pairs):
+            decoded = [shot.caption or "" for shot in shots]
+        else:
+            shots = [shot for pair in pairs for shot in pair.shots if any(shot.references) and shot.embeddings]
+            decoded = self._nearest_captions(shots, pairs[0], reference) if shots else []
+        if not decoded:
             return
-        decoded, true = [shot.caption or "" for shot in shots], [shot.references[0] for shot in shots]
+        true = [shot.references[0] for shot in shots]
         vector = self._vectors.of(decoded + true)
         self.model = self._vectors.embedder.source()
         values, *shuffled = (
@@ -173,6 +183,20 @@ class ClipTextMetric(Metric):
             for pairing in (true, *shuffles(true))
         )
         yield Measure("clip_text", shots, values, shuffled)
+
+    def _nearest_captions(self, shots: Sequence[Shown], pair: Pair, reference: Reference) -> list[str]:
+        """Give each shot the training caption that is nearest in the model's first target of text, if it has one."""
+        centres, offered = pair.centres() if pair.centres else {}, reference.training_captions[:MAX_OFFERED]
+        embedders = {name: registry.build("embedder", s) for name, s in reference.targets.items() if name in centres}
+        if not (offered and (space := JoinedSpace.of("text", embedders, centres, {}))):
+            return []
+        (target,), centre = space.scales, space.centre(centres)
+        embedders[target].device = self.device
+        decoded = torch.stack([torch.tensor(shot.embeddings()[target]).flatten() for shot in shots]) - centre  # type: ignore[misc]
+        with obtaining():
+            batches = (offered[start : start + BATCH_SIZE] for start in range(0, len(offered), BATCH_SIZE))
+            cosines = torch.cat([decoded @ normalize(space.embed(batch) - centre).T for batch in batches], dim=1)
+        return [offered[index] for index in cosines.argmax(dim=1).tolist()]
 
 
 class _CaptionVectors:

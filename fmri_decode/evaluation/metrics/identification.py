@@ -91,7 +91,8 @@ class IdentificationMetrics(Metric):
             baseline="chance",
             title="Rank accuracy of the retrieved pictures",
         )
-        super().__init__(definitions)
+        judged = ("caption_rank_accuracy", f"{RETRIEVED}rank_accuracy")
+        super().__init__({name: replace(d, in_own_space=name not in judged) for name, d in definitions.items()})
         self._sources: dict[str, dict[str, None]] = defaultdict(dict)
         self._target, self._top_k, self._stretch_seconds = target, top_k, stretch_seconds
         self._has_classes = False

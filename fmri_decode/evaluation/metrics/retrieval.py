@@ -34,11 +34,13 @@ class RetrievalMetrics(Metric):
                     f"a true embedding finds its decoded one {how}",
                     baseline="chance",
                     title="Retrieval of the scans from the stimulus",
+                    in_own_space=True,
                 ),
                 "brain_retrieval": Rate(
                     f"a decoded embedding finds its true one {how}",
                     baseline="chance",
                     title="Retrieval of the stimulus from the scans",
+                    in_own_space=True,
                 ),
             }
         )

@@ -19,6 +19,7 @@ PROTOCOLS = {
     "segmentation_acc": "share of scans in the right shot after Hungarian matching, mean over runs",
     "segmentation_ari": "adjusted Rand index of the scans' shots, mean over runs",
     "segmentation_nmi": "normalised mutual information (arithmetic mean) of the scans' shots, mean over runs",
+    "segmentation_mean": "mean of segmentation_acc, segmentation_ari and segmentation_nmi, as MindShot's Seg",
 }
 TITLES = {
     "boundary_f1": "F1 of the cuts between shots",
@@ -26,6 +27,7 @@ TITLES = {
     "segmentation_acc": "Share of scans in the right shot",
     "segmentation_ari": "Agreement of the shots (adjusted Rand index)",
     "segmentation_nmi": "Agreement of the shots (mutual information)",
+    "segmentation_mean": "Agreement of the shots (mean of three scores)",
 }
 AT_SPLICES = {
     "cuts_on_changes": Rate(
@@ -46,7 +48,7 @@ class ShotMetrics(Metric):
             name: Definition(
                 text,
                 baseline="the fixed rhythm that is best in training",
-                is_rate=name != "segmentation_ari",
+                is_rate=name not in ("segmentation_ari", "segmentation_mean"),
                 title=TITLES[name],
             )
             for name, text in PROTOCOLS.items()
@@ -128,7 +130,8 @@ def _division_rows(decoded: tuple[int, ...], true_lengths: tuple[int, ...]) -> l
             np.searchsorted(true, np.delete(cuts, matched_cuts), "right"), minlength=len(true_lengths)
         )
         rows.append(np.stack([2 * hits, hits + false_cuts + (np.arange(len(true_lengths)) > 0)], axis=1))
-    return rows + [np.array([[value, 1]]) for value in partition_scores(cuts, true, sum(true_lengths))]
+    agreements = partition_scores(cuts, true, sum(true_lengths))
+    return rows + [np.array([[value, 1]]) for value in (*agreements, np.mean(agreements))]
 
 
 def _rhythms(runs: Sequence[tuple[int, ...]]) -> list[int]:

@@ -67,6 +67,7 @@ def _headline(results: Results, scores: SortedScores) -> str:
             claim = "the decoder does not clearly beat what the confounds alone give"
         elif main.p is not None and main.p <= SIGNIFICANCE:
             claim = "the decoder follows the stimuli, but scores no higher than its floor"
+    claim += ", in validation" * (results.get("split") == "val")
     return f"On SIMULATED data, {claim}" if results["simulated"] else claim[0].upper() + claim[1:]
 
 
@@ -158,6 +159,8 @@ def _limits_of_data(results: Results) -> Iterator[str]:
         yield "The data is SIMULATED, so these scores say nothing about real brains."
     if results["control"]:
         yield "These are a control's scores, to set beside the decoder's own."
+    if results.get("split") == "val":
+        yield "These scores are of the validation split, on which settings were chosen. They are no test."
     if annotator := results["captions_model_labelled_by"]:
         yield f"The true captions are model-labelled, by {annotator}."
     if seen := results["seen_in_training"]:

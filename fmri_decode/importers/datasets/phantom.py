@@ -43,6 +43,7 @@ def prepare_phantom(
     seed: int = 0,
     overwrite: bool = False,
     flat_map_side: int | None = None,
+    scans_per_run: int = SCANS_PER_RUN,
 ) -> None:
     """Simulate a store. All subjects see the same stimuli; each has 10% more voxels than the first had.
 
@@ -65,7 +66,7 @@ def prepare_phantom(
             grid = (flat_map_side, flat_map_side) if flat_map_side else (n_voxels,)
             writer.add_subject(name, VoxelLayout(grid, np.arange(n_voxels)))
         for index in steps(range(runs), "run"):
-            _add_run(generator, brains, str(index + 1), _split(index, runs))
+            _add_run(generator, brains, str(index + 1), _split(index, runs), scans_per_run)
         for index in steps(range(pictures), "picture"):
             _add_trials(generator, brains, _split(index, pictures))
 
@@ -112,11 +113,11 @@ class _StimulusGenerator:
         return _SimulatedStimulus(index, self.writer.picture_keys[picture], scene.caption, feature_maps(scene, image))
 
 
-def _add_run(generator: _StimulusGenerator, brains: dict[str, Brain], name: str, split: Split) -> None:
+def _add_run(generator: _StimulusGenerator, brains: dict[str, Brain], name: str, split: Split, n_scans: int) -> None:
     shown: list[_SimulatedStimulus] = []
     spans: list[tuple[float, float]] = []
     time = 0.0
-    while time < SCANS_PER_RUN * TR - LAG - 2 * TR:
+    while time < n_scans * TR - LAG - 2 * TR:
         end = time + round(generator.rng.uniform(*SHOT_SECONDS), 1)
         after_blank = bool(spans) and spans[-1][1] < time
         if not spans or after_blank or generator.rng.random() > BLANK_SHARE:
@@ -126,7 +127,7 @@ def _add_run(generator: _StimulusGenerator, brains: dict[str, Brain], name: str,
     maps = np.stack([simulated.maps for simulated in shown])
     events = [(*span, simulated.stimulus) for span, simulated in zip(spans, shown, strict=True)]
     for subject, brain in brains.items():
-        scans, _ = clean_run(brain.bold(maps, spans, SCANS_PER_RUN, TR), TR, LAG)
+        scans, _ = clean_run(brain.bold(maps, spans, n_scans, TR), TR, LAG)
         keys = (content_key(scans), *(simulated.key for simulated in shown))
         start, shots = generator.writer.add_scans(subject, scans), tile_run(events, len(scans), TR)
         run = Recording(subject, name, split, start, len(scans), TR, shots, keys, signal=content_key(scans))

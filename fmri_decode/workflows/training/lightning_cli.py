@@ -112,10 +112,13 @@ class LightningCommand(LightningCLI):
         return trainer
 
 
-def run(command: type[LightningCommand], arguments: Sequence[str] | Arguments) -> None:
-    """Resolve a command's config from its ``arguments``, build what that names, and execute the command."""
+def run(command: type[LightningCommand], arguments: Sequence[str] | Arguments, goes_on: bool = False) -> None:
+    """Resolve a command's config from its ``arguments``, build what that names, and execute the command.
+
+    A fit that ``goes_on`` takes any checkpoint in its folder for its own, as a requeued job does.
+    """
     failures.stop_if_asked()
-    resolved = resolve(command.name, arguments)
+    resolved = resolve(command.name, arguments, goes_on)
     with quiet_lightning():
         with _wrong_options_reported(command.name, ValueError, RuntimeError):
             built = command(resolved)

@@ -57,6 +57,7 @@ class Predictor:
         samples, overlap = self._samples(control), data.provenance.overlap(store, "test")
         samples = pooled_samples(samples) if pool else samples
         common = {"model": self.checkpoint.identity, "simulated": store.simulated, "control": control}
+        common["split"] = store.tests_validation and "val"
         marks = {sample.key: _marks(sample, overlap, newcomers, common) for sample in samples}
         device = self.trainer.strategy.root_device
         scorer = CandidateScorer(self.model, candidates, device) if candidates else None

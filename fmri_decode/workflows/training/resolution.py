@@ -31,7 +31,7 @@ class Resolved:
     checkpoint: Checkpoint | None
     """This is the model that is resumed, scored or applied."""
     is_restart: bool
-    """Whether this very Slurm job left the ``checkpoint`` when it was requeued."""
+    """Whether this very fit left the ``checkpoint``, as when its Slurm job was requeued."""
 
     @property
     def paths(self) -> dict[str, str]:
@@ -44,7 +44,7 @@ class Resolved:
         return paths
 
 
-def resolve(command: str, arguments: Sequence[str] | configs.Arguments) -> Resolved:
+def resolve(command: str, arguments: Sequence[str] | configs.Arguments, goes_on: bool = False) -> Resolved:
     """Work out the config of a ``command``. Each of these sources overrides those before it.
 
     1. The checkpoint's config.
@@ -57,12 +57,12 @@ def resolve(command: str, arguments: Sequence[str] | configs.Arguments) -> Resol
     is_training = is_adapting or command == "fit"
     verbatim = (*PATH_OPTIONS, "--lora_rank") if is_adapting else PATH_OPTIONS
     given = arguments if isinstance(arguments, configs.Arguments) else configs.read_arguments(arguments, verbatim)
-    config = given.merged(data_settings(given.data_name))
+    config = given.merged(registry.data_settings(given.data_name))
     if is_adapting:
         config = adapting.as_fit(config)
 
     named = Path(config["ckpt_path"]) if config.get("ckpt_path") else None
-    checkpoint = _left_by_this_job(config, named) if is_training and is_requeued() else None
+    checkpoint = _left_by_this_fit(config, named, goes_on) if goes_on or (is_training and is_requeued()) else None
     is_restart = checkpoint is not None
     if named and not is_restart:
         checkpoint = Checkpoint.read(named)
@@ -76,16 +76,8 @@ def resolve(command: str, arguments: Sequence[str] | configs.Arguments) -> Resol
     return Resolved(config, given.others, checkpoint, is_restart)
 
 
-def data_settings(name: str | None) -> dict[str, Any]:
-    """Give the options that the DataModule of this name brings with it, if one is named and it has any."""
-    if name is None:
-        return {}
-    datamodule = registry.lookup("datamodule", name)
-    return datamodule.settings() if hasattr(datamodule, "settings") else {}
-
-
-def _left_by_this_job(config: dict[str, Any], named: Path | None) -> Checkpoint | None:
-    """Find the checkpoint that this Slurm job wrote before it was requeued."""
+def _left_by_this_fit(config: dict[str, Any], named: Path | None, in_any_job: bool) -> Checkpoint | None:
+    """Find the checkpoint in the fit's folder, if this Slurm job wrote it before it was requeued or ``in_any_job``."""
     folder = config.get("trainer", {}).get("default_root_dir")
     if not folder and named:
         folder = run_folder_of(named)
@@ -93,7 +85,7 @@ def _left_by_this_job(config: dict[str, Any], named: Path | None) -> Checkpoint 
         path = Path(folder or DEFAULT_RUN_FOLDER) / "checkpoints" / name
         if path.exists():
             checkpoint = Checkpoint.read(path)
-            if checkpoint.record.get("job") == job_id():
+            if in_any_job or checkpoint.record.get("job") == job_id():
                 return checkpoint
     return None
 

@@ -2,7 +2,6 @@
 
 import inspect
 import uuid
-from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -12,26 +11,13 @@ from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.checkpoints.file import plain_config
 from fmri_decode.checkpoints.migrations import VERSION
 from fmri_decode.checkpoints.record import record_of
-from fmri_decode.configs import merge
+from fmri_decode.configs import NO_BEARING_ON_WEIGHTS, flattened, merge
 from fmri_decode.datamodules.augmentation import Augmentation
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.datamodules.synthesis import Synthesis
 from fmri_decode.errors import UserError
 from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.lightning_modules.multitask import MultiTask
-
-FREE_ON_RESUME = (
-    "data.store",
-    "data.cache_dir",
-    "data.cache_targets",
-    "data.num_workers",
-    "model.shard_optimizer",
-    "model.compile_blocks",
-    "model.renderer",
-    "model.encoder.checkpointing",
-    "model.decoding_seed",
-)
-
 
 # Of the trainer's options, those that change what a step does. Its limits may be raised.
 FIXED_ON_RESUME = (
@@ -70,12 +56,14 @@ def check_unchanged(checkpoint: Checkpoint, entry: dict[str, Any]) -> None:
     trained_with = checkpoint.config | {"model": complete_plug_ins(checkpoint.config["model"])}
     old, new = _comparable(merge(defaults, trained_with)), _comparable(entry["config"])
     for key in sorted(old.keys() | new.keys()):
-        is_free = key.startswith(FREE_ON_RESUME) or (key.endswith(".revision") and old.get(key) is None)
+        is_free = key.startswith(NO_BEARING_ON_WEIGHTS) or (key.endswith(".revision") and old.get(key) is None)
         if old.get(key) != new.get(key) and not is_free:
             raise UserError(
                 f"{checkpoint.path} was trained with {key} {old.get(key)!r}, not {new.get(key)!r}. Resume without "
                 "changing it, or start a new fit with --init_from."
             )
+    if changed := checkpoint.changed_plug_ins():
+        raise UserError(f"the {changed[0]} has changed since {checkpoint.path} was trained. Start a new fit.")
     if checkpoint.record.get("captions_digest") not in (None, entry["record"]["captions_digest"]):
         raise UserError(
             f"the store's model-labelled captions have changed since {checkpoint.path} was trained. Restore them, or "
@@ -86,13 +74,8 @@ def check_unchanged(checkpoint: Checkpoint, entry: dict[str, Any]) -> None:
 def _comparable(config: dict[str, Any]) -> dict[str, Any]:
     """Give a config's options by their dotted names, with only those of the trainer that must not change."""
     trainer = {key: config["trainer"].get(key) for key in FIXED_ON_RESUME}
-    return dict(_flattened(config | {"trainer": trainer}))
+    return {key: value for key, value in flattened(config | {"trainer": trainer}) if value != {}}
 
 
 def _defaults(constructor: type) -> dict[str, Any]:
     return {name: parameter.default for name, parameter in inspect.signature(constructor).parameters.items()}
-
-
-def _flattened(options: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in options.items():
-        yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]

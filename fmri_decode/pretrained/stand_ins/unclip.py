@@ -1,13 +1,15 @@
-"""A narrow SDXL unCLIP checkpoint under the key names of Stability's sgm engine, as MindEye2 publishes it."""
+"""Write a narrow SDXL unCLIP checkpoint under the key names of Stability's sgm engine, as MindEye2 publishes it."""
 
 import argparse
 import re
+from pathlib import Path
+from typing import Any
 
 import diffusers
 import torch
-from tiny_models import VAE_SIZES
 
 from fmri_decode.pretrained import unclip
+from fmri_decode.pretrained.stand_ins.models import VAE_SIZES
 
 UNET_SIZES = {
     "sample_size": 8,
@@ -21,13 +23,15 @@ UNET_SIZES = {
 }
 
 
-def renamed(key, *rules):
+def renamed(key: str, *rules: tuple[str, Any]) -> str:
+    """Apply each (pattern, replacement) in turn."""
     for pattern, replacement in rules:
         key = re.sub(pattern, replacement, key)
     return key
 
 
-def unet_key(key):
+def unet_key(key: str) -> str:
+    """Give sgm's name for a weight of diffusers' UNet."""
     if "resnets" in key:
         parts = {"norm1": "in_layers.0", "conv1": "in_layers.2", "norm2": "out_layers.0", "conv2": "out_layers.3"}
         key = renamed(key, *parts.items(), ("time_emb_proj", "emb_layers.1"), ("conv_shortcut", "skip_connection"))
@@ -49,7 +53,8 @@ def unet_key(key):
     )
 
 
-def vae_entry(key, value):
+def vae_entry(key: str, value: torch.Tensor) -> tuple[str, torch.Tensor]:
+    """Give sgm's name and shape for a weight of diffusers' VAE."""
     if "attentions" in key and value.ndim == 2:  # 1x1 convolutions in sgm
         value = value[:, :, None, None]
     return "first_stage_model." + renamed(
@@ -66,8 +71,8 @@ def vae_entry(key, value):
     ), value
 
 
-def write(path):
-    """Returns the UNet and the VAE that the file holds."""
+def write(path: Path) -> tuple[Any, Any]:
+    """Write the checkpoint, and return the UNet and the VAE that it holds."""
     torch.manual_seed(0)
     unet = diffusers.UNet2DConditionModel(**unclip.UNET | UNET_SIZES).eval()
     vae = diffusers.AutoencoderKL(**unclip.VAE | VAE_SIZES).eval()

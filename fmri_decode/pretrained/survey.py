@@ -1,4 +1,4 @@
-"""This check asks after every pretrained model that a fit and its renderer need."""
+"""Ask after every pretrained model that a fit and its renderer need."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from fmri_decode.commands.doctor.report import size
 from fmri_decode.errors import UserError
+from fmri_decode.io.memory import size
 from fmri_decode.pretrained import availability
 from fmri_decode.pretrained.declarations import PretrainedModel, merged, rendering_models, training_models
 

@@ -5,15 +5,18 @@ checkpoints hold specs, never import paths, so they can only ever name a registe
 """
 
 import functools
+import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from fmri_decode.errors import UserError
+from fmri_decode.registry.files import FILES, digest
 
 Spec = str | dict[str, Any]
 
@@ -56,6 +59,7 @@ BUILT_IN = {
         "evidence": "lightning_modules.evidence:EvidenceTask",
         "ridge": "lightning_modules.ridge:RidgeTask",
     },
+    "optimizer": {"adamw": "models.optimiser:FusedAdamW", "sgd": "models.optimiser:Sgd"},
     "task_decoder": {"evidence": "inference.evidence:EvidenceDecoder"},
     "embedder": {
         "text": "pretrained.transformers_embedders:TextEmbedder",
@@ -116,11 +120,13 @@ class TargetName:
 def entries(kind: str) -> dict[str, metadata.EntryPoint]:
     """List the plug-ins of a kind by name, without importing them.
 
-    They are the built-in ones, and those of other packages in the entry-point group ``fmri_decode.<kind>s``.
+    They are the built-in ones, those of other packages in the entry-point group ``fmri_decode.<kind>s``, and those of
+    registered files.
     """
     group = f"fmri_decode.{kind}s"
     by_name = {name: metadata.EntryPoint(name, f"fmri_decode.{path}", group) for name, path in BUILT_IN[kind].items()}
-    for entry in _installed(_import_folders()).select(group=group):
+    of_files = (entry for _, found in FILES.values() for entry in found if entry.group == group)
+    for entry in (*_installed(_import_folders()).select(group=group), *of_files):
         first_claim = by_name.setdefault(entry.name, entry)
         if first_claim.value != entry.value:
             raise UserError(
@@ -128,6 +134,34 @@ def entries(kind: str) -> dict[str, metadata.EntryPoint]:
                 f"{entry.value}. Uninstall or rename one."
             )
     return by_name
+
+
+def versions(config: Any) -> dict[str, str]:
+    """Give the version and the source's hash of each plug-in, other than a built-in one, that a ``config`` names."""
+    named, found = set(_words(config)), {}
+    files = {entry: file for file, own in FILES.values() for entry in own}
+    for kind, built_in in BUILT_IN.items():
+        for name, entry in entries(kind).items():
+            if name in built_in or name not in named:
+                continue
+            if entry in files:
+                version, source = "", files[entry].source
+            else:
+                spec = importlib.util.find_spec(entry.module)
+                source = Path(spec.origin).read_bytes() if spec and spec.has_location and spec.origin else b""
+                version = f"{entry.dist.name} {entry.dist.version}, " if entry.dist else ""
+            found[f"{kind} {name}"] = f"{version}sha256-{digest(source)}"
+    return found
+
+
+def _words(config: Any) -> Iterator[str]:
+    """Yield a config's texts and the keys that are not null, since a task's or a target's label may be its name."""
+    if isinstance(config, Mapping):
+        config = [item for item in config.items() if item[1] is not None]
+    if isinstance(config, list | tuple):
+        yield from (word for part in config for word in _words(part))
+    elif isinstance(config, str):
+        yield config
 
 
 def _import_folders() -> tuple[tuple[str, int], ...]:
@@ -148,20 +182,34 @@ def lookup(kind: str, name: object) -> Any:
     if not isinstance(name, str) or name not in available:
         raise UserError(
             f"there is no {kind} named {name!r}. Set `name` to one of {', '.join(sorted(available))}, or "
-            "install the package that provides it."
+            "install the package that provides it, or pass its file as --plugin."
         )
     return available[name].load()
 
 
+def data_settings(name: str | None) -> dict[str, Any]:
+    """Give the options that the DataModule of this name brings with it, if one is named and it has any."""
+    if name is None:
+        return {}
+    datamodule = lookup("datamodule", name)
+    return datamodule.settings() if hasattr(datamodule, "settings") else {}
+
+
 def trait(kind: str, name: object, attribute: str) -> bool:
     """Say whether a plug-in's class sets this attribute. One that is not installed sets none."""
-    return name in entries(kind) and bool(getattr(lookup(kind, name), attribute))
+    return name in entries(kind) and bool(getattr(lookup(kind, name), attribute, False))
 
 
 def summary(kind: str, name: str) -> str:
     """Give the first line of a plug-in's docstring or, if it has none, its import path."""
     description = lookup(kind, name).__doc__ or entries(kind)[name].value
     return description.strip().splitlines()[0]
+
+
+def options_of(plug_in: type) -> dict[str, inspect.Parameter]:
+    """Give the keyword-only parameters of a class's constructor, which are its options."""
+    parameters = inspect.signature(plug_in.__init__).parameters  # type: ignore[misc]
+    return {key: parameter for key, parameter in parameters.items() if parameter.kind is parameter.KEYWORD_ONLY}
 
 
 def complete(kind: str, spec: object, default_name: str | None = None) -> dict[str, Any]:
@@ -174,8 +222,7 @@ def complete(kind: str, spec: object, default_name: str | None = None) -> dict[s
     hints = get_type_hints(constructor, include_extras=True)
     fields: dict[str, Any] = {
         key: (hints.get(key, Any), ... if parameter.default is parameter.empty else parameter.default)
-        for key, parameter in inspect.signature(constructor).parameters.items()
-        if parameter.kind is parameter.KEYWORD_ONLY
+        for key, parameter in options_of(lookup(kind, name)).items()
     }
     config = pydantic.ConfigDict(extra="forbid", protected_namespaces=(), allow_inf_nan=False)
     schema = pydantic.create_model(str(name), __config__=config, **fields)
@@ -204,10 +251,10 @@ def target_names(task: Mapping[str, Any], kind: str = "task") -> list[str]:
     return [name for value in values for name in ([value] if isinstance(value, str) else value or ())]
 
 
-def nested_specs(kind: str, spec: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """List the kind and spec of each plug-in that is an option of this completed ``spec``."""
+def nested_kinds(kind: str, spec: Mapping[str, Any]) -> dict[str, str]:
+    """Give the kind of each option of this completed ``spec`` that holds a plug-in."""
     markers = _marked(lookup(kind, spec["name"]).__init__, PlugIn)
-    return [(marker.kind, spec[key]) for key, marker in markers.items() if spec[key] is not None]
+    return {key: marker.kind for key, marker in markers.items() if spec[key] is not None}
 
 
 def _marked(constructor: Any, marker_class: type) -> dict[str, Any]:
