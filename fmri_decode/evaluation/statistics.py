@@ -134,18 +134,18 @@ def crossed_test(
     """Test a ``difference`` as if the units, and also the seeds and the subjects, had been drawn at random.
 
     ``a`` and ``b`` are as for `paired_test`. Each of the ``samples`` has a value for each seed or subject. The squared
-    standard errors of all are added, for Student's t with Satterthwaite's degrees of freedom. This is Clark's min F'
-    (1973), which errs on the safe side. The result is the 95% interval and the two-sided p-value.
+    standard errors of all are added, for Student's t with Satterthwaite's degrees of freedom, which is Clark's min F'
+    (1973). That is too lenient where one small sample has most of the variance, so each sample's own t-test must hold
+    too. The result is the 95% interval and the two-sided p-value.
     """
     influences = _influences(a, b, formula)
-    sources = [influences * len(influences), *samples]
-    variances, freedoms = np.array(
-        [(stats.sem(values) ** 2, len(values) - 1) for values in sources if len(values) > 1]
-    ).T
-    variances = variances + 1e-18
-    error, t = variances.sum() ** 0.5, stats.t(variances.sum() ** 2 / (variances**2 / freedoms).sum())
-    reach = float(t.ppf(0.975) * error)
-    return [difference - reach, difference + reach], float(2 * t.sf(abs(difference) / error))
+    sources = [values for values in (*samples, influences * len(influences)) if len(values) > 1]
+    variances = np.array([np.var(values, ddof=1) / len(values) + 1e-18 for values in sources])
+    freedoms = np.array(list(map(len, sources))) - 1
+    errors = np.append(variances[: len(samples)], variances.sum()) ** 0.5
+    freedoms = np.append(freedoms[: len(samples)], variances.sum() ** 2 / (variances**2 / freedoms).sum())
+    reach = float(np.max(stats.t.ppf(0.975, freedoms) * errors))
+    return [difference - reach, difference + reach], float(np.max(2 * stats.t.sf(abs(difference) / errors, freedoms)))
 
 
 def against_null(value: float, null: np.ndarray, n_moved: np.ndarray, widening: float) -> dict[str, float]:

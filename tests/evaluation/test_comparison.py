@@ -28,19 +28,16 @@ def drawn(rng, effect, by_seed, by_subject, n_seeds=3, n_subjects=4, n_units=12)
     return {seed: scored(own + by_seed * rng.normal() + rng.normal(size=own.shape)) for seed in range(n_seeds)}
 
 
-def tested(*methods):
+def outcome(*methods):
     return compare(dict(zip("ab", methods, strict=True)))["scores"]["s"]["b"]
-
-
-tested.__test__ = False
 
 
 @pytest.mark.parametrize(("by_seed", "by_subject"), [(2, 0), (0, 2), (1, 1)])
 def test_lucky_seeds_or_subjects_are_no_effect(by_seed, by_subject):
     rng = np.random.default_rng(0)
-    tests = [tested(*(drawn(rng, 0, by_seed, by_subject) for _ in range(2))) for _ in range(150)]
+    tests = [outcome(*(drawn(rng, 0, by_seed, by_subject) for _ in range(2))) for _ in range(150)]
     assert np.mean([test["p_units"] <= 0.05 for test in tests]) > 0.3
-    assert np.mean([test["p"] <= 0.05 for test in tests]) <= 0.09
+    assert np.mean([test["p"] <= 0.05 for test in tests]) <= 0.08
     for test in tests:
         low, high = test["difference_interval"]
         assert (test["p"] <= 0.05) == (not low <= 0 <= high)
@@ -48,21 +45,17 @@ def test_lucky_seeds_or_subjects_are_no_effect(by_seed, by_subject):
 
 def test_an_effect_beyond_them_is_found():
     rng = np.random.default_rng(0)
-    assert np.mean([tested(drawn(rng, 0, 0.3, 0.3), drawn(rng, 2.5, 0.3, 0.3))["p"] <= 0.05 for _ in range(30)]) > 0.8
+    assert np.mean([outcome(drawn(rng, 0, 0.3, 0.3), drawn(rng, 2.5, 0.3, 0.3))["p"] <= 0.05 for _ in range(30)]) > 0.8
 
 
-def test_with_units_and_subjects_it_is_clarks_min_f():
-    differences = np.random.default_rng(0).normal(0.4, size=(5, 9))
-    by_subject, by_unit = differences.mean(axis=1), differences.mean(axis=0)
-    f1, f2 = (stats.ttest_1samp(means, 0).statistic ** 2 for means in (by_subject, by_unit))
-    expected = stats.f.sf(f1 * f2 / (f1 + f2), 1, (f1 + f2) ** 2 / (f1**2 / 8 + f2**2 / 4))
-    a, b = (np.column_stack([means, np.ones(9)]) for means in (by_unit, np.zeros(9)))
-    assert statistics.crossed_test(differences.mean(), a, b, "ratio", [by_subject])[1] == pytest.approx(
-        expected, rel=1e-3
-    )
+def test_where_only_the_subjects_vary_it_is_a_paired_t_test():
+    differences, units = np.random.default_rng(0).normal(1, size=5), np.ones((9, 2))
+    expected = stats.ttest_1samp(differences, 0)
+    interval, p = statistics.crossed_test(differences.mean(), units, units, "ratio", [differences])
+    assert [*interval, p] == pytest.approx([*expected.confidence_interval(), expected.pvalue], rel=1e-4)
 
 
-def test_a_score_by_another_protocol_is_shown_and_not_tested():
+def test_a_score_by_another_protocol_is_shown_and_not_outcome():
     values = np.ones((1, 9))
     column = compare({"a": {0: scored(values)}, "b": {0: scored(values, protocol="q")}})["scores"]["s"]
     assert (column["b"]["value"], column["b"]["is_comparable"], "p" in column["b"]) == (1, False, False)

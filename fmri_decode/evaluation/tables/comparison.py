@@ -17,6 +17,8 @@ from fmri_decode.evaluation import statistics
 from fmri_decode.evaluation.tables.published import published_rows
 from fmri_decode.predictions import UNITS_FILE, no_current_scores, read_scores
 
+# Two people say next to nothing about how others differ, so a test is then of those two.
+MIN_SUBJECTS = 3
 Comparison = dict[str, Any]
 """This holds JSON values: the `methods`, their `scores` by name and method, any rows of `papers`, and `simulated`."""
 
@@ -148,9 +150,10 @@ def _test(ours: Seeds, theirs: Seeds, name: str) -> dict[str, Any]:
     if values[0].keys() == values[1].keys():  # variants of one fit rise and fall together
         samples = [[values[0][seed] - values[1][seed] for seed in ours]]
     a, b = (_summary(side, name)["subjects"] for side in (ours, theirs))
-    by_subject = [a[subject]["value"] - b[subject]["value"] for subject in a if subject in b]
+    if len(subjects := [subject for subject in a if subject in b]) >= MIN_SUBJECTS:
+        samples.append([a[subject]["value"] - b[subject]["value"] for subject in subjects])
     p = p_units
-    if further := [sample for sample in (*samples, by_subject) if len(set(sample)) > 1]:
+    if further := [sample for sample in samples if len(set(sample)) > 1]:
         bounds, p_crossed = statistics.crossed_test(difference, sums[0], sums[1], units["formula"], further)
         interval, p = interval and statistics.widened(interval, bounds), max(p_units, p_crossed)
     return {"difference": difference, "difference_interval": interval, "p": p, "p_units": p_units}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fmri_decode.evaluation.tables.comparison import Comparison
+from fmri_decode.evaluation.tables.comparison import MIN_SUBJECTS, Comparison
 from fmri_decode.predictions import by_subject
 
 MISSING, OTHER_PROTOCOL = "-", "†"
@@ -62,7 +62,8 @@ class Layout:
         header = [*labels, "Difference", "Units", "Subjects", "Seeds", "p (units)", "p", "p (Holm)"]
         note = (
             "Brackets hold 95% intervals. p (units) is from a two-sided paired permutation test over the test's units. "
-            "p and the interval also allow for the choice of seeds and of subjects. Holm's correction covers all rows."
+            f"p and the interval also allow for the choice of seeds and, from {MIN_SUBJECTS} on, of subjects. Holm's "
+            "correction covers all rows."
         )
         notes = [*self._marks(), note]
         return Table(header, list(filter(None, groups)), len(labels), notes) if any(groups) else None

@@ -146,7 +146,7 @@ class _Writer:
             comparison["papers"] = published_rows(published[0], results, scores)
         elif table.published:
             note = "Published rows are left out where they are of another test set."
-            comparison["papers"] = {"rows": {}, "notes": [note]}
+            comparison["papers"] = {"source": None, "rows": {}, "notes": [note]}
         return comparison
 
     def _figures(self) -> Mapping[str, Figure]:
