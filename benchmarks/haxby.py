@@ -1,4 +1,4 @@
-"""Haxby's runs in folds, with the test runs cropped at random offsets.
+"""Haxby's runs in folds, or cropped at random offsets.
 
 All runs share one schedule, so uncropped runs would reward a model that only knows where it is in a run.
 """
@@ -8,9 +8,7 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-from common import cli
 
-N_CROPS = 2
 MAX_CROP_SCANS = 14  # one block and one blank
 
 
@@ -27,27 +25,20 @@ def write(path: Path, rows: list[dict]) -> Path:
     return path
 
 
-def cropped_store(manifest: Path, folder: Path) -> Path:
-    """The raw test runs are cropped at both ends, so that even their detrending knows nothing of the rest."""
+def cropped(manifest: Path, folder: Path, n_runs: int) -> Path:
+    """Crop the first raw runs at both ends, so that even their detrending knows nothing of the rest."""
     folder.mkdir(parents=True, exist_ok=True)
-    offsets = np.random.default_rng(0)
-    rows = []
-    for row in (row for row in read(manifest) if row["split"] == "test"):
-        image = nib.load(manifest.parent / row["bold"])
-        tr = float(image.header["pixdim"][4])
-        for crop in range(N_CROPS):
-            first, last = offsets.integers(MAX_CROP_SCANS + 1, size=2)
-            scans = np.arange(first, image.shape[3] - last)
-            name = f"{row['run']}-{crop}"
-            values = image.get_fdata()[..., scans]
-            nib.save(nib.Nifti1Image(values, image.affine, image.header), folder / f"{name}.nii.gz")
-            events = [e | {"onset": float(e["onset"]) - first * tr} for e in read(manifest.parent / row["events"])]
-            write(folder / f"{name}.tsv", [event for event in events if event["onset"] < len(scans) * tr])
-            mask = (manifest.parent / row["mask"]).resolve()
-            rows.append(row | {"run": name, "bold": f"{name}.nii.gz", "events": f"{name}.tsv", "mask": mask})
-    store = folder / "store.h5"
-    cli("prepare", "runs", write(folder / "runs.tsv", rows), "--lag", 0, "--out", store, log=folder / "log.txt")
-    return store
+    offsets, rows = np.random.default_rng(0), []
+    for row in read(manifest)[:n_runs]:
+        image, name = nib.load(manifest.parent / row["bold"]), row["run"]
+        tr, (first, last) = float(image.header["pixdim"][4]), offsets.integers(MAX_CROP_SCANS + 1, size=2)
+        scans = np.arange(first, image.shape[3] - last)
+        nib.save(nib.Nifti1Image(image.get_fdata()[..., scans], image.affine, image.header), folder / f"{name}.nii.gz")
+        events = [e | {"onset": float(e["onset"]) - first * tr} for e in read(manifest.parent / row["events"])]
+        write(folder / f"{name}.tsv", [event for event in events if event["onset"] < len(scans) * tr])
+        files = {"bold": f"{name}.nii.gz", "events": f"{name}.tsv", "mask": manifest.parent / row["mask"]}
+        rows.append({name: cell for name, cell in (row | files).items() if name != "split"})
+    return write(folder / "runs.tsv", rows)
 
 
 def fold_manifest(manifest: Path, fold: int, folder: Path) -> Path:

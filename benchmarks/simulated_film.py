@@ -1,22 +1,13 @@
-"""Finding the cuts of a simulated film: back-to-back shots of 3 to 8 scans, no blanks, an HRF and AR(1) noise.
+"""Simulate a film: back-to-back shots of 3 to 8 scans, no blanks, an HRF and AR(1) noise."""
 
-Usage: python benchmarks/simulated_film.py OUT
-"""
-
-import argparse
 import itertools
-import json
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from common import cli, fit, scores
 from haxby import write
-from recipe_baselines import ridge_hmm
 from scipy.signal import lfilter
 from scipy.stats import gamma
-
-from fmri_decode.store import Store
 
 Captions = Literal["recurring", "unique"]
 
@@ -43,8 +34,6 @@ HRF_SECONDS = 32
 STEPS_PER_SCAN = 10
 # At this level ridge with an HMM finds the cuts of "recurring" with an F1 of about 0.92.
 NOISE = 4.25
-PRESETS = ("mindshot-small", "video-small", "ridge")
-SCORES = ("boundary_f1", "boundary_f1_exact", "caption_accuracy")
 
 
 def write_film(
@@ -153,32 +142,3 @@ def ar1(shape: tuple[int, int], coefficient: float, rng: np.random.Generator) ->
     innovations = rng.standard_normal(shape)
     innovations[1:] *= np.sqrt(1 - coefficient**2)
     return lfilter([1], [1, -coefficient], innovations, axis=0)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--captions", choices=["recurring", "unique"], default="recurring")
-    parser.add_argument("--presets", nargs="*", default=PRESETS)
-    options = parser.parse_args()
-    out, store, log = options.out, options.out / "film.h5", options.out / "log.txt"
-    manifest = write_film(out / "film", options.seed, options.captions)
-    cli("prepare", "runs", manifest, "--out", store, log=log)
-
-    baseline = ridge_hmm(Store(store), Store(store), out / "ridge-hmm")
-    cli("evaluate", baseline, "--store", store, "--metrics", "shots", "captions", log=log)
-    results = {"ridge + HMM": json.loads((baseline / "metrics.json").read_text())["overall"]}
-    for preset in options.presets:
-        best = fit(preset, store, out / preset)
-        results[f"`{preset}`"] = scores(best, store, out / f"{preset}-decoded")["overall"]
-
-    print("| Method | Boundary F1 | At the very scan | Caption accuracy |\n|---|---|---|---|")
-    for method, overall in results.items():
-        print(f"| {method} | {' | '.join(format(overall[name]['value'], '.2f') for name in SCORES)} |")
-    floors = results["ridge + HMM"]
-    print(f"| Floor | {' | '.join(format(floors[name]['floor'], '.2f') for name in SCORES)} |")
-
-
-if __name__ == "__main__":
-    main()

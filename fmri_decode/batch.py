@@ -127,6 +127,15 @@ class Batch:
     is_synthetic: list[bool] = field(default_factory=list)
     """Whether each sample is a synthetic clip, whose scans need not have followed each other."""
     lacks_baseline: list[bool] = field(default_factory=list)
+    progress: float = 1.0
+    """The share of the fit's steps that are done. Outside the training of a `MultiTask` it is 1."""
+
+    def pin_memory(self) -> "Batch":
+        """Move the scans and the targets to pinned memory, from which a GPU copies while it computes."""
+        self.scans = [scans.pin_memory() for scans in self.scans]
+        for target in self.labels.targets.values() if self.labels else ():
+            target.values = target.values.pin_memory()
+        return self
 
     @property
     def showings(self) -> list[dict[str, Tensor]]:

@@ -1,7 +1,7 @@
 # GLFA's last stage with MindShot's boundary predictor, on flat maps. For a GPU.
 role: method
 model:
-  encoder: {name: glfa, n_scans: 5, alignment_kernel: 13, checkpointing: true, weights: null}
+  encoder: {name: glfa, n_scans: 5, alignment_kernel: 13, checkpointing: true, weights: required}
   targets:
     video_latent: {model: cerspense/zeroscope_v2_576w, n_frames: 12}
   tasks:

@@ -1,7 +1,7 @@
 # MindShot on voxels, sized for a laptop CPU.
 role: method
 model:
-  encoder: {name: mlp, width: 128, depth: 0, voxel_dropout: 0.3, scan_noise: 1.0, sample_noise: 0.25}
+  encoder: {name: mlp, width: 256, depth: 0, scan_noise: 0.5}
   targets:
     text: {model: sentence-transformers/all-MiniLM-L6-v2}
     image: {model: facebook/dinov2-small}
@@ -17,10 +17,11 @@ model:
       n_tokens: 4
       # Soft tokens at the input alone, as in the paper, need more captions than a CPU can read.
       every_layer: true
-      hidden: 128
+      hidden: 256
       tokens_per_step: 128
       steps_per_pass: 500
-    align: {targets: [text, image], loss: infonce, temperature: 0.07, mixco: 0.5}
+    align: {targets: [text, image], loss: infonce, temperature: 0.07, centred: true}
+  ridge_start: true
   weighting: learned
   learning_rate: 0.003
   weight_decay: 0.1

@@ -1,8 +1,8 @@
 # MindShot at the paper's size, on flat maps. For a GPU.
 role: method
 model:
-  # Set `weights` to GLFA's pretrained-fmri-encoder.pth, which the paper starts from.
-  encoder: {name: glfa, n_scans: null, mapper_hidden: 257, checkpointing: true, weights: null}
+  # Set `weights` to GLFA's pretrained-fmri-encoder.pth, which the paper starts from, or to `random`.
+  encoder: {name: glfa, n_scans: null, mapper_hidden: 257, checkpointing: true, weights: required}
   targets:
     text: {name: open_clip_text, model: laion/CLIP-ViT-H-14-laion2B-s32B-b79K}
     image: {name: open_clip_image, model: laion/CLIP-ViT-H-14-laion2B-s32B-b79K}

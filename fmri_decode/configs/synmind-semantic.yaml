@@ -15,7 +15,7 @@ model:
   loss_weights: {labels/bce: 0.05, semantic/softclip: 0.1, semantic/mse: 1.0, semantic/prior: 0.5}
   learning_rate: 0.0001
   weight_decay: 0.0
-  warmup: 0.0
+  warmup: 0.033
 data:
   prefer: trials
   # From `decode-cli annotate --method mimevis`. With null, the store's own captions are the target.

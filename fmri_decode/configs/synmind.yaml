@@ -41,7 +41,7 @@ model:
     visual/features: 0.033
   learning_rate: 0.0001
   weight_decay: 0.0
-  warmup: 0.0
+  warmup: 0.033
 data:
   prefer: trials
   # From `decode-cli annotate --method mimevis`. With null, the store's own captions are the target.

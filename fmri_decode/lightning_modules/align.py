@@ -8,11 +8,12 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
+from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.lightning_modules.shots import HeldOutShots, Share, TrainingShots, shot_vectors
 from fmri_decode.lightning_modules.task import Columns, Task, available_targets
 from fmri_decode.models import losses
 from fmri_decode.models.encoders import Encoder, Probability
-from fmri_decode.models.mappers import clip_head
+from fmri_decode.models.mappers import TargetMean, clip_head
 from fmri_decode.predictions import DecodedShot
 from fmri_decode.registry import TargetName
 
@@ -30,6 +31,7 @@ class AlignTask(Task):
         loss: CLIP's InfoNCE, or SoftCLIP. In neither are repeats of a stimulus negatives.
         temperature: Divides the cosines.
         learn_temperature: Whether it is trained, ten times as fast as the other weights, down to 0.01.
+        centred: Whether the head gives a target's departure from its training mean, about which cosines are taken.
         mixco: Proportion of shots blended with another, with their labels blended alike. Other tasks see
             the shots unmixed.
         mixco_beta: The blend is drawn from Beta(mixco_beta, mixco_beta).
@@ -49,6 +51,7 @@ class AlignTask(Task):
         loss: Literal["infonce", "softclip"] = "infonce",
         temperature: PositiveFloat = 0.07,
         learn_temperature: bool = False,
+        centred: bool = False,
         mixco: Share = 0.0,
         mixco_beta: PositiveFloat = 0.15,
     ) -> None:
@@ -63,9 +66,17 @@ class AlignTask(Task):
                 self.heads[f"to_{name}"] = nn.Identity()
             else:
                 self.heads[f"to_{name}"] = clip_head(*encoder.shot_shape, size, dropout)
+        self.means = nn.ModuleDict({f"of_{name}": TargetMean((size,)) for name, size in self.sizes.items() if centred})
         self.sharpening = nn.Parameter(torch.zeros(())) if learn_temperature else None
         self.loss, self.temperature, self.mixco, self.mixco_beta = loss, temperature, mixco, mixco_beta
         self.mixes_neighbours = bool(mixco)
+
+    def prepare(self, data: StoreDataModule) -> None:
+        for name in self.sizes if self.means else ():
+            self.means[f"of_{name}"].fit(lambda name=name: data.training_targets(name).mean().flatten())  # type: ignore[operator]
+
+    def linear_heads(self) -> dict[str, nn.Linear]:
+        return {} if self.reads_tokens else {name: self.heads[f"to_{name}"][1] for name in self.sizes}  # type: ignore[index]
 
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
         terms = []
@@ -77,6 +88,7 @@ class AlignTask(Task):
                 continue
             shots = shots.mixed(self.mixco, self.mixco_beta)
             brain, true = shots.gathered(self._embed(name, shots.vectors)), shots.gathered_target(name)
+            true = true.flatten(1) - self._centre(name)
             if self.loss == "infonce":
                 terms.append(losses.info_nce(brain, true, shots.ids, temperature, shots.mixing))
             else:
@@ -86,11 +98,13 @@ class AlignTask(Task):
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
         vectors = shot_vectors(features, shot_lengths, self.reads_tokens)
         for name in self.sizes:
-            for shot, embedding in zip(shots, self._embed(name, vectors).float().cpu().numpy(), strict=True):
+            embedded = self._embed(name, vectors).float()
+            embedded = embedded + self._centre(name).view(embedded.shape[1:])
+            for shot, embedding in zip(shots, embedded.cpu().numpy(), strict=True):
                 shot.embeddings[name] = embedding
 
     def centres(self, subject: str) -> dict[str, Tensor]:
-        return {name: torch.zeros(size) for name, size in self.sizes.items()}
+        return {name: self._centre(name) for name in self.sizes}
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         columns = {}
@@ -98,7 +112,10 @@ class AlignTask(Task):
             if not (shots := HeldOutShots.having([name], features, labels, self.reads_tokens)):
                 continue
             columns[f"{name}/brain"] = self._embed(name, shots.vectors).float()
-            columns[f"{name}/true"], columns[f"{name}/ids"] = shots.targets[name], shots.ids
+            columns[f"{name}/true"], columns[f"{name}/ids"] = (
+                shots.targets[name].flatten(1) - self._centre(name),
+                shots.ids,
+            )
         return columns
 
     def summarise(self, columns: Columns) -> dict[str, float]:
@@ -115,6 +132,10 @@ class AlignTask(Task):
                 metrics[f"{name}_two_way"] = two_way_accuracy(brain, true, ids)
         scored = metrics or cosines  # one stimulus leaves nothing to tell it from
         return {**metrics, **cosines, "score": sum(scored.values()) / len(scored)}
+
+    def _centre(self, name: str) -> Tensor:
+        """Give the target's (n_values,) training mean, or 0 unless it is centred."""
+        return self.means[f"of_{name}"].value if self.means else torch.zeros(self.sizes[name], device=self.device)  # type: ignore[return-value]
 
     def _embed(self, name: str, shots: Tensor) -> Tensor:
         return self.heads[f"to_{name}"](shots)

@@ -72,14 +72,25 @@ class BoundaryTask(Task):
         return list(zip(cuts, probabilities, strict=True))
 
     def observe(self, features: Features, batch: Batch, labels: Labels) -> Columns:
-        return {"counts": cut_counts(self.segment(features, batch), batch, labels)}
+        segmented = self.segment(features, batch)
+        return {
+            "counts": cut_counts(segmented, batch, labels),
+            "probabilities": torch.cat([p for _, p in segmented if p is not None]),
+            "is_cut": torch.cat([starts[1:] for starts in labels.starts.split(batch.lengths)]),
+        }
 
     def observe_splices(self, features: Features, batch: Batch, labels: Labels) -> Columns:
         probabilities = [logits.sigmoid() for logits in self.segmenter(features.pooled.split(batch.lengths))]
         return splice_columns(probabilities, batch, labels)
 
     def summarise(self, columns: Columns) -> dict[str, float]:
-        return cut_metrics(columns, self.threshold)
+        metrics = cut_metrics(columns, self.threshold)
+        # In a short clip, a cut anywhere is within one scan of the true one, so F1 would reward a constant answer.
+        if "is_cut" in columns and (is_cut := columns["is_cut"]).any() and not is_cut.all():
+            metrics["score"] = metrics["auc"] = _auc(
+                columns["probabilities"][is_cut], columns["probabilities"][~is_cut]
+            )
+        return metrics
 
 
 def cut_counts(segmented: Sequence[tuple[Tensor, Tensor | None]], batch: Batch, labels: Labels) -> Tensor:
@@ -117,5 +128,12 @@ def cut_metrics(columns: Columns, threshold: float) -> dict[str, float]:
     if len(decoys):
         metrics["false_cuts_on_decoys"] = (decoys > threshold).float().mean().item()
     if len(changes) and len(decoys):
-        metrics["change_decoy_auc"] = (1 + (changes[:, None] - decoys).sign().mean().item()) / 2
+        metrics["change_decoy_auc"] = _auc(changes, decoys)
     return metrics
+
+
+def _auc(positives: Tensor, negatives: Tensor) -> float:
+    """Give how often a positive value is above a negative one. A tie counts half."""
+    ordered = negatives.sort().values
+    n_below = torch.searchsorted(ordered, positives) + torch.searchsorted(ordered, positives, right=True)
+    return n_below.double().mean().item() / (2 * len(negatives))

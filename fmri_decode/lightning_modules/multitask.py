@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +13,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor
 
 from fmri_decode import registry
-from fmri_decode.batch import Batch, DataInfo
+from fmri_decode.batch import Batch, DataInfo, Features
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.checkpoints.migrations import KEY, VERSION
 from fmri_decode.configs import flattened
@@ -30,9 +31,12 @@ from fmri_decode.io.memory import ram_limit
 from fmri_decode.lightning_modules.clipping import FusedClipping
 from fmri_decode.lightning_modules.closed_form import one_empty_step
 from fmri_decode.lightning_modules.memory import check_closed_form_memory, check_training_memory
+from fmri_decode.lightning_modules.ridge_start import RidgeStart
 from fmri_decode.lightning_modules.starts import Fresh, Loaded, Start
 from fmri_decode.lightning_modules.task import FitsValidation, Task, labels_of, training_features
 from fmri_decode.lightning_modules.true_shots import as_decoded
+from fmri_decode.models.encoders import MlpEncoder
+from fmri_decode.models.mappers import Residual
 from fmri_decode.models.optimiser import parameter_groups
 from fmri_decode.models.weighting import LossWeights
 from fmri_decode.predictions import Decoded, ModelSummary
@@ -42,6 +46,11 @@ from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.store import content_key
 
 log = logging.getLogger(__name__)
+
+STEPS_PER_CHECK = 20
+N_BATCHES_FOR_LOSSES = 4
+STIMULI_FOR_HALF_RATE = 1000
+LAST = "last"
 
 
 class MultiTask(DecodingModel, FusedClipping):
@@ -63,6 +72,12 @@ class MultiTask(DecodingModel, FusedClipping):
         schedule: What it does then.
         weight_decay: The optimiser's, on matrices only.
         warmup: Proportion of the steps spent reaching the peak rate.
+        ridge_start: Whether the subjects' layers and the tasks' linear heads start as ridge regression, and the
+            residual blocks at zero. It needs the encoder `mlp`. Those layers' rate is then `ridge_rate`.
+        ridge_rate: Their peak rate, as a share of their weights' root mean square. It is halved at 1,000 training
+            stimuli, and shrinks in proportion with fewer.
+        monitor: What chooses best.ckpt: the mean of these validation metrics, such as `boundary/f1`, each with a minus
+            sign in front if lower is better. `last` takes the last step. By default, the mean of the tasks' scores.
         merge_repeats: Whether decoding joins neighbouring shots that get the same caption.
         test_on_true_shots: Whether `test` is given the true cuts, as validation always is.
         decoding_seed: With a stimulus's or run's name, seeds the priors and generators in `predict`.
@@ -97,6 +112,9 @@ class MultiTask(DecodingModel, FusedClipping):
         adapted: list[dict[str, Any]] | None = None,
         optimizer: str | dict[str, Any] = "adamw",
         learning_rates: dict[str, Any] | None = None,
+        ridge_start: bool = False,
+        ridge_rate: float = 0.015,
+        monitor: list[str] | str | None = None,
     ) -> None:
         super().__init__(
             encoder=encoder,
@@ -119,13 +137,19 @@ class MultiTask(DecodingModel, FusedClipping):
             raise UserError("model.learning_rates must map parts to rates of 0 or more, as in {encoder: 0.0001}.")
         if shard_optimizer and self.optimizer["name"] != "adamw":
             raise UserError("cluster/sharded needs the optimizer adamw. Leave one of them out.")
-        if not (learning_rate > 0 and 0 <= warmup < 1 and min([weight_decay, *self.loss_weights.values()]) >= 0):
+        if not (
+            learning_rate > 0 and 0 <= warmup < 1 and min([weight_decay, ridge_rate, *self.loss_weights.values()]) >= 0
+        ):
             raise UserError(
                 "model.learning_rate must be above 0, warmup from 0 to below 1, and weight_decay and "
                 "loss_weights at least 0."
             )
         self.shard_optimizer = shard_optimizer
+        self.ridge = RidgeStart() if ridge_start else None
+        self.ridge_rate, self.monitor = ridge_rate, [monitor] if isinstance(monitor, str) else monitor
         self._start: Start = Fresh()
+        self._ridge_rates: dict[str, float] = {}
+        self._unchecked_losses: dict[str, Tensor] = {}
 
     @property
     def is_closed_form(self) -> bool:
@@ -147,6 +171,39 @@ class MultiTask(DecodingModel, FusedClipping):
         if not is_built_by_caller:
             self._start.prepare(self, data)
         self._start = self._start.once_prepared()
+        if stage == "fit":  # before any weights are divided among the devices
+            self._ridge_rates = self._rates_of_ridge_layers(data)
+
+    def start_from_ridge(self, data: StoreDataModule, subjects: Sequence[str], heads_too: bool) -> None:
+        """Give the ``subjects`` their layers from ridge regression and, with ``heads_too``, set all else to match."""
+        if self.ridge is None or not isinstance(self.encoder, MlpEncoder):
+            return
+        heads = defaultdict(list)
+        for name, head in (item for task in self.named_tasks().values() for item in task.linear_heads().items()):
+            heads[name].append(head)
+        if heads_too and heads:
+            self.ridge.set_heads(data, heads, self.encoder.width)
+            for module in (module for module in self.modules() if isinstance(module, Residual)):
+                module.zero_blocks()
+        self.ridge.set_subjects(data, self.encoder.subjects, subjects)
+
+    def _rates_of_ridge_layers(self, data: StoreDataModule) -> dict[str, float]:
+        """Give, by name, the peak rate of each trained layer that started as ridge or at zero.
+
+        Adam moves every weight by about the rate, so that of ridge's layers follows their size. With few stimuli, any
+        further training only learns them by heart, so all rates shrink with those.
+        """
+        if not (self.ridge and self.ridge.codes and isinstance(self.encoder, MlpEncoder)):
+            return {}
+        heads = (head for task in self.named_tasks().values() for head in task.linear_heads().values())
+        started: list[Any] = [*self.encoder.subjects.layers.values(), *heads]
+        rates = {layer: self.ridge_rate * float(layer.weight.detach().square().mean().sqrt()) for layer in started}
+        blocks = (layer for module in self.modules() if isinstance(module, Residual) for layer in module.last_layers())
+        rates |= dict.fromkeys(blocks, self.learning_rate)
+        n_stimuli = len(data.store.shown("train", data.kind))
+        share = n_stimuli / (n_stimuli + STIMULI_FOR_HALF_RATE)
+        trained = ((name, layer) for name, layer in self.named_modules() if has_trained_weights(layer))
+        return {name: share * rates[layer] for name, layer in trained if layer in rates}
 
     def _needed(self, embedders: dict[str, Embedder], data: StoreDataModule) -> dict[str, Embedder]:
         """Keep the embedders that a built model has or, before it is built, those that some task needs."""
@@ -244,6 +301,7 @@ class MultiTask(DecodingModel, FusedClipping):
         return batch
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        batch.progress = self.global_step / self.trainer.estimated_stepping_batches
         # Dropout and augmentation then depend on the step alone, so a resumed fit draws what an unbroken one does.
         seed = abs(content_key(f"{self._seed}:{self.current_epoch}:{batch_idx}:{collectives.rank()}".encode()))
         torch.default_generator.manual_seed(seed)
@@ -252,17 +310,13 @@ class MultiTask(DecodingModel, FusedClipping):
 
     def training_step(self, batch: Batch) -> Tensor:
         """Give the whole batch's loss, of which each process computes a part."""
-        features = training_features(self.encoder, batch)
-        losses = {
-            f"{label}/{name}": loss
-            for label, task in self.named_tasks().items()
-            for name, loss in task.whole_batch_losses(features, batch).items()
-        }
-        values = {name: loss.item() for name, loss in losses.items()}
-        if broken := [name for name, value in values.items() if not math.isfinite(value)]:
-            raise UserError(
-                f"the losses {broken} are not finite at step {self.global_step}. Lower model.learning_rate."
-            )
+        losses = self._losses(training_features(self.encoder, batch), batch)
+        values = {name: loss.detach() for name, loss in losses.items()}
+        for name, value in values.items():
+            self._unchecked_losses[name] = self._unchecked_losses.get(name, 0) + value
+        # Reading a value from a GPU waits for all its work, which must not happen at every step.
+        if self.device.type == "cpu" or not self.global_step % STEPS_PER_CHECK:
+            self._check_losses()
         total = self.weights(losses).to(self.device)
         with torch.no_grad():
             self.log_dict({f"train/{name}": value for name, value in values.items()}, batch_size=1)
@@ -270,11 +324,31 @@ class MultiTask(DecodingModel, FusedClipping):
             self.log("train/total", total, prog_bar=True, batch_size=1)
         return ready_for_backward(total, self)
 
-    def validation_step(self, batch: Batch) -> None:
+    def _losses(self, features: Features, batch: Batch) -> dict[str, Tensor]:
+        return {
+            f"{label}/{name}": loss
+            for label, task in self.named_tasks().items()
+            for name, loss in task.whole_batch_losses(features, batch).items()
+        }
+
+    def _check_losses(self) -> None:
+        sums, self._unchecked_losses = self._unchecked_losses, {}
+        if broken := [name for name, total in sums.items() if not total.isfinite()]:
+            raise UserError(
+                f"the losses {broken} are not finite at step {self.global_step}. Lower model.learning_rate."
+            )
+
+    def on_validation_start(self) -> None:
+        self._check_losses()
+
+    def validation_step(self, batch: Batch, batch_idx: int = 0) -> dict[str, Tensor]:
+        """Let the tasks observe a batch. During a fit, also give the losses of the first few, for the log."""
         features = self.encoder.read_batch(batch)
         for task in self.named_tasks().values():
             if not self._has_fitted_validation(task):
                 task.collect(features, batch)
+        is_logged = self.trainer.state.fn == "fit" and batch_idx < N_BATCHES_FOR_LOSSES and not self.is_closed_form
+        return self._losses(features, batch) if is_logged else {}
 
     def _has_fitted_validation(self, task: Task) -> bool:
         """Say whether the task would be validated on what it was fitted on, which would flatter it."""
@@ -302,7 +376,9 @@ class MultiTask(DecodingModel, FusedClipping):
     def configure_optimizers(self) -> Any:
         if self.is_closed_form:
             return None
-        groups = parameter_groups(self, self.weight_decay, self.learning_rates)
+        given = tuple(f"{part}." for part in self.learning_rates)
+        rates = {name: rate for name, rate in self._ridge_rates.items() if not f"{name}.".startswith(given)}
+        groups = parameter_groups(self, self.weight_decay, rates | self.learning_rates)
         optimizer = registry.build("optimizer", self.optimizer, groups, self.learning_rate)
         n_steps = self.trainer.estimated_stepping_batches
 
@@ -341,7 +417,7 @@ class MultiTask(DecodingModel, FusedClipping):
 
     def _report(self, stage: str) -> None:
         """Log each task's metrics, and the mean of their scores, which no loss weight affects."""
-        scores = []
+        scores, all_metrics = [], dict[str, float]()
         for label, task in self.named_tasks().items():
             metrics, examples = task.finish()
             if stage == "val" and self._has_fitted_validation(task):
@@ -351,12 +427,22 @@ class MultiTask(DecodingModel, FusedClipping):
                 metrics = cast(FitsValidation, task).cross_validated(subjects)
             if "score" in metrics:
                 scores.append(metrics.pop("score"))
-            self.log_dict({f"{stage}/{label}/{name}": float(value) for name, value in metrics.items()})
+            all_metrics |= {f"{label}/{name}": float(value) for name, value in metrics.items()}
             if examples and isinstance(self.logger, TensorBoardLogger):
                 # Indented as code, because TensorBoard would read a caption as Markdown.
                 lines = [f"    {true or '(blank)'}  ->  {decoded or '(blank)'}" for true, decoded in examples]
                 self.logger.experiment.add_text(f"{stage}/{label}", "\n".join(lines), self.global_step)
+        self.log_dict({f"{stage}/{name}": value for name, value in all_metrics.items()})
+        if self.monitor and self.trainer.state.fn == "fit":
+            scores = [self._monitored(name, all_metrics) for name in self.monitor]
         if scores:
             self.log(f"{stage}/score", sum(scores) / len(scores), prog_bar=True)
         elif not self.trainer.sanity_checking:
             raise UserError(f"the {stage} split has nothing that the tasks can score. Give it captions or pictures.")
+
+    def _monitored(self, given: str, metrics: Mapping[str, float]) -> float:
+        if given == LAST:
+            return float(self.global_step)
+        if (name := given.removeprefix("-").removeprefix("val/")) not in metrics:
+            raise UserError(f"model.monitor names {given!r}. Choose `{LAST}`, or among {', '.join(metrics)}.")
+        return -metrics[name] if given.startswith("-") else metrics[name]

@@ -1,7 +1,7 @@
 """Fit the linear baseline, a ridge regression for each subject and target."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import torch
@@ -27,6 +27,10 @@ from fmri_decode.store import Split
 PENALTIES = (0.01, 0.1, 0.3, 1, 3, 10, 30, 100)
 MAX_WHOLE_WEIGHTS = 16_000_000
 log = logging.getLogger(__name__)
+
+
+class NoTarget(UserError):
+    """A subject lacks a target in training or in validation."""
 
 
 class RidgeTask(ClosedFormTask):
@@ -137,30 +141,9 @@ class RidgeTask(ClosedFormTask):
         return {name: solutions[subject]["mean"] for name, solutions in self.solutions.items()}
 
     def _fit(self, data: StoreDataModule, name: str, subject: str) -> dict[str, Tensor]:
-        def pairs(split: Split) -> Iterator[tuple[Tensor, Tensor]]:
-            n_rows = 0
-            for batch in data.whole(split, subject):
-                labels = labels_of(batch)
-                if (target := labels.targets.get(name)) is None:
-                    break
-                known = (target.ids >= 0).repeat_interleave(labels.shot_lengths)
-                n_rows += int(known.sum())
-                values = target.values.flatten(1).repeat_interleave(labels.shot_lengths, 0)
-                yield torch.cat(batch.scans)[known], values[known]
-            if not n_rows and (split == "train" or len(self.penalties) > 1):
-                raise UserError(
-                    f"{data.store.path}: subject {subject!r} has no {name} target in {split}, which "
-                    "ridge needs to fit it and choose its penalty. Add such rows for this subject."
-                )
-
-        with stage("multiplying the scans"):
-            path = RidgePath(pairs("train"), data.device)
-        n_voxels, mean, multiple = self.n_voxels[subject], path.y_mean.float(), self.penalties[0]
-        if len(self.penalties) > 1:
-            scans, true = (torch.cat(parts) for parts in zip(*pairs("val"), strict=True))
-            penalties = (multiple * n_voxels for multiple in steps(self.penalties, "penalty"))
-            qualities = [self._quality(name, predicted, true, mean) for predicted in path.predict(scans, penalties)]
-            multiple = self.penalties[int(torch.stack(qualities).argmax())]
+        n_voxels = self.n_voxels[subject]
+        path, multiple = validated_ridge(data, name, subject, self.penalties)
+        mean = path.y_mean.float()
         solution = {"mean": mean, "penalty": torch.tensor(penalty := multiple * n_voxels)}
         chosen = f"penalty {multiple:g} per voxel"
         if len(self.penalties) > 1 and multiple in (min(self.penalties), max(self.penalties)):
@@ -173,11 +156,6 @@ class RidgeTask(ClosedFormTask):
                 solution["weight"], solution["bias"] = path.solve(penalty)
         log.info("Ridge from %s to %s: %s.", subject, name, chosen)
         return solution
-
-    def _quality(self, name: str, predicted: Tensor, true: Tensor, mean: Tensor) -> Tensor:
-        if len(self.shapes[name]) == 3:  # a picture is shown as it is, so its contrast matters
-            return -(predicted - true).square().sum()
-        return torch.cosine_similarity(predicted - mean, true - mean).sum()
 
     def _read(self, name: str, batch: Batch, shot_lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Give each shot's decoded target and the training mean of its subject, both (n_shots, n_values)."""
@@ -198,6 +176,50 @@ class RidgeTask(ClosedFormTask):
             has_mean = (means == mean).all(dim=1)
             nearest[has_mean] = similarities(decoded[has_mean] - mean, self.candidates - mean).argmax(dim=1)
         return nearest
+
+
+def validated_ridge(
+    data: StoreDataModule,
+    name: str,
+    subject: str,
+    penalties: Sequence[float] = PENALTIES,
+    encode: Callable[[Tensor], Tensor] = lambda values: values,
+) -> tuple[RidgePath, float]:
+    """Regress a target on a subject's training scans, and choose among ``penalties`` per voxel on validation data.
+
+    ``encode`` first turns the target's (n, n_values) into what is regressed.
+    """
+
+    def pairs(split: Split) -> Iterator[tuple[Tensor, Tensor]]:
+        n_rows = 0
+        for batch in data.whole(split, subject):
+            labels = labels_of(batch)
+            if (target := labels.targets.get(name)) is None:
+                break
+            known = (target.ids >= 0).repeat_interleave(labels.shot_lengths)
+            n_rows += int(known.sum())
+            values = encode(target.values.flatten(1)).repeat_interleave(labels.shot_lengths, 0)
+            yield torch.cat(batch.scans)[known], values[known]
+        if not n_rows:
+            raise NoTarget(
+                f"{data.store.path}: subject {subject!r} has no {name} target in {split}, which "
+                "ridge needs to fit it and choose its penalty. Add such rows for this subject."
+            )
+
+    with stage("multiplying the scans"):
+        path = RidgePath(pairs("train"), data.device)
+    if len(penalties) == 1:
+        return path, penalties[0]
+    scans, true = (torch.cat(parts) for parts in zip(*pairs("val"), strict=True))
+    mean, is_picture = path.y_mean.float(), len(data.training_targets(name).shape) == 3
+
+    def quality(predicted: Tensor) -> Tensor:
+        if is_picture:  # which is shown as it is, so that its contrast matters
+            return -(predicted - true).square().sum()
+        return torch.cosine_similarity(predicted - mean, true - mean).sum()
+
+    tried = (multiple * scans.shape[1] for multiple in steps(penalties, "penalty"))
+    return path, penalties[int(torch.stack(list(map(quality, path.predict(scans, tried)))).argmax())]
 
 
 def _is_factorised(n_voxels: int, n_outputs: int, rank: int | None) -> bool:

@@ -10,7 +10,7 @@ from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.lightning_modules.shots import HeldOutShots, Share, TrainingShots
-from fmri_decode.lightning_modules.task import Columns, Task, cosine_metrics, target_shape
+from fmri_decode.lightning_modules.task import Columns, Task, prior_columns, scored_with_prior, target_shape
 from fmri_decode.models import losses
 from fmri_decode.models.encoders import Encoder, Probability
 from fmri_decode.models.mappers import ResidualMlp, TargetMean
@@ -34,8 +34,9 @@ class SemanticTask(Task):
         temperature: SoftCLIP's temperature.
         centred: Whether SoftCLIP takes its cosines about the training mean. Otherwise they depend on how near
             each caption is to that mean, which the regressed tokens must first learn to cancel.
-        mixco: Proportion of shots blended with another, with their targets blended alike.
+        mixco: Proportion of shots blended with another. Their targets are blended alike, except the prior's.
         mixco_beta: The blend is drawn from Beta(mixco_beta, mixco_beta).
+        mixco_until: Proportion of the fit after which nothing is blended, so that the prior ends on real pairs.
     """
 
     loss_names = ("softclip", "mse", "prior")
@@ -55,6 +56,7 @@ class SemanticTask(Task):
         centred: bool = False,
         mixco: Share = 0.5,
         mixco_beta: PositiveFloat = 1.0,
+        mixco_until: Share = 1 / 3,
     ) -> None:
         super().__init__()
         n_tokens, width = target_shape(info, target, n_axes=2)
@@ -63,6 +65,7 @@ class SemanticTask(Task):
         self.mlp = nn.Sequential(ResidualMlp(encoder.width, depth, dropout), nn.Linear(encoder.width, n_tokens * width))
         self.prior = prior and registry.build("prior", prior, n_tokens, width)
         self.output, self.centred, self.mixes_neighbours = output, centred, bool(mixco)
+        self.mixco_until = mixco_until
         self.captions: list[str] = []
         self.caption_vectors = torch.zeros(0, width, device="cpu")
 
@@ -83,7 +86,7 @@ class SemanticTask(Task):
     def losses(self, features: Features, batch: Batch, labels: Labels) -> dict[str, Tensor]:
         if not (shots := TrainingShots.having([self.target], features, batch, labels)):
             return {}
-        shots = shots.mixed(*self.mixco)
+        shots = shots.mixed(*self.mixco) if batch.progress < self.mixco_until else shots
         tokens, true = self.mean(self.mlp(shots.vectors)), shots.blended(self.target)
         brain, unmixed = shots.gathered(tokens), shots.gathered_target(self.target)
         if self.centred:
@@ -91,8 +94,11 @@ class SemanticTask(Task):
         softclip = losses.soft_clip(brain, unmixed, self.temperature, shots.mixing, False, shots.ids)
         over_rows = {"mse": nn.functional.mse_loss(tokens, true)}
         if self.prior:
-            over_rows["prior"] = self.prior.seeded_loss(tokens, true, shots.seeds)
+            over_rows["prior"] = self.prior.seeded_loss(tokens, shots.target(self.target), shots.seeds)
         return {"softclip": softclip} | shots.means(over_rows)
+
+    def linear_heads(self) -> dict[str, nn.Linear]:
+        return {self.target: self.mlp[1]}  # type: ignore[dict-item]
 
     def always_run(self) -> list[nn.Module]:
         return [self.mlp]
@@ -116,12 +122,10 @@ class SemanticTask(Task):
             return {}
         tokens, true = self.mean(self.mlp(shots.vectors)), shots.targets[self.target]
         columns = {"regressed": self.mean.cosines(tokens, true)}
-        if self.prior:
-            columns["sampled"] = self.mean.cosines(self.prior.sample(tokens, shots.ids.tolist()), true)
-        return columns
+        return columns | (prior_columns(self.prior, tokens, true, self.mean, shots.ids) if self.prior else {})
 
     def summarise(self, columns: Columns) -> dict[str, float]:
-        return cosine_metrics(columns)
+        return scored_with_prior({"regressed": columns["regressed"]}, columns, "sampled")
 
     def _nearest_captions(self, tokens: Tensor) -> list[str | None]:
         if not self.captions:

@@ -98,6 +98,10 @@ class TrainingShots:
         local = local.to(device)
         return replace(self, vectors=losses.mix(local, self.vectors), mixing=whole.to(device), _local_mixing=local)
 
+    def target(self, name: str) -> Tensor:
+        """Give the rows' own targets, unmixed."""
+        return self._targets[name]
+
     def blended(self, name: str) -> Tensor:
         """Give the rows' targets, mixed as their vectors were."""
         target = self._targets[name]

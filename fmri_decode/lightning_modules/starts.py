@@ -14,6 +14,7 @@ from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.task import AddsSubjects
 from fmri_decode.models.adapters import weights_that_fit
+from fmri_decode.models.published_weights import RANDOM, REQUIRED, file_of
 
 if TYPE_CHECKING:
     from fmri_decode.lightning_modules.multitask import MultiTask
@@ -41,16 +42,31 @@ class Start:
 class Fresh(Start):
     """This builds the layers from the data's sizes, and lets each task fit what needs no gradient steps."""
 
+    def set_up(self, model: MultiTask, data: StoreDataModule, stage: str) -> None:
+        if model.specs["encoder"].get("weights") == REQUIRED:
+            raise UserError(
+                "this preset's encoder starts from published weights. Name their file as --model.encoder.weights, or "
+                f"pass `{RANDOM}` to train it from nothing."
+            )
+        self._check_weights(model)
+
+    @staticmethod
+    def _check_weights(model: MultiTask) -> None:
+        """Refuse a missing file now, and not after the targets have been cached."""
+        if (path := file_of(model.specs["encoder"].get("weights"))) and not path.exists():
+            raise UserError(f"model.encoder.weights: {path} does not exist.")
+
     def prepare(self, model: MultiTask, data: StoreDataModule) -> None:
         model.build(data.info())
         model.encoder.load_pretrained()
-        self._initialise(model, data)
         model.check_memory(data)
+        self._initialise(model, data)
         for task in model.named_tasks().values():
             task.prepare(data)
 
     def _initialise(self, model: MultiTask, data: StoreDataModule) -> None:
-        """Leave the weights as they were drawn."""
+        """Leave the weights as they were drawn, unless they are to start from ridge."""
+        model.start_from_ridge(data, list(data.provenance.n_voxels), heads_too=True)
 
 
 @dataclass
@@ -58,6 +74,9 @@ class Initialised(Fresh):
     """This copies the weights that a new model shares with its ``parent``. Other tasks and subjects start anew."""
 
     parent: Checkpoint
+
+    def set_up(self, model: MultiTask, data: StoreDataModule, stage: str) -> None:
+        self._check_weights(model)
 
     def _initialise(self, model: MultiTask, data: StoreDataModule) -> None:
         state, path = model.state_dict(), self.parent.path
@@ -73,6 +92,10 @@ class Initialised(Fresh):
                 )
         model.load_state_dict(shared, strict=False)
         log.info("Took %d of this model's %d tensors from %s.", len(shared), len(state), path)
+        if model.ridge:
+            model.ridge.codes = offered.get("ridge._extra_state", {})  # type: ignore[assignment]
+            new = [subject for subject in data.provenance.n_voxels if subject not in self.parent.info.n_voxels]
+            model.start_from_ridge(data, new, heads_too=False)
         data.provenance.inherit(self.parent.provenance)
 
 
@@ -95,6 +118,7 @@ class Adapting(Start):
 
     def prepare(self, model: MultiTask, data: StoreDataModule) -> None:
         model.check_memory(data)
+        model.start_from_ridge(data, model.adapted[-1]["subjects"], heads_too=False)
         for task in model.named_tasks().values():
             if isinstance(task, AddsSubjects):
                 task.add_subjects(data, model.adapted[-1]["subjects"])

@@ -19,11 +19,13 @@ from fmri_decode.errors import UserError
 from fmri_decode.inference.task_decoder import MissingData, TaskDecoder
 from fmri_decode.lightning_modules.clipping import FusedClipping
 from fmri_decode.models.encoders import Encoder
+from fmri_decode.models.mappers import TargetMean
 from fmri_decode.models.optimiser import FusedAdamW
 from fmri_decode.pretrained.embedders import Embedder
 
 if TYPE_CHECKING:
     from fmri_decode.datamodules.store_data import StoreDataModule
+    from fmri_decode.models.priors import Prior
 
 Columns = dict[str, Any]
 """These are observations of each item by name. They are tensors or lists, and are joined over batches."""
@@ -53,7 +55,7 @@ class Task(TaskDecoder, FusedClipping):
     `registry.TargetName` name the targets it needs.
     """
 
-    loss_names: ClassVar[tuple[str, ...]] = ()
+    loss_names: tuple[str, ...] = ()
     anchored: ClassVar[bool] = False
     """Whether its losses keep their fixed weight when the others are learned."""
     scores_cuts: ClassVar[bool] = False
@@ -66,6 +68,7 @@ class Task(TaskDecoder, FusedClipping):
     def __init__(self) -> None:
         super().__init__()
         self._observed: list[Columns] = []
+        self.latest_pictures: dict[str, tuple[Tensor, Tensor]] = {}
 
     @classmethod
     def needed_targets(
@@ -84,6 +87,13 @@ class Task(TaskDecoder, FusedClipping):
     def n_items(self, batch: Batch, labels: Labels) -> int:
         """Count the terms that its losses are the mean of. Each process's losses are weighted by that number."""
         return len(batch.scans)
+
+    def linear_heads(self) -> dict[str, nn.Linear]:
+        """Name, by target, each layer that maps the pooled vector to that target less its mean, for `ridge_start`.
+
+        Only `Residual` blocks may lie between the encoder and such a layer.
+        """
+        return {}
 
     def always_run(self) -> list[nn.Module]:
         """Name large layers that `losses` calls once on every process or on none. Sharding frees them between uses."""
@@ -107,6 +117,10 @@ class Task(TaskDecoder, FusedClipping):
     def examples(self, columns: Columns) -> Sequence[tuple[str, str]]:
         """Give some (true, decoded) texts for the log."""
         return []
+
+    def pictures(self, columns: Columns) -> dict[str, tuple[Tensor, Tensor]]:
+        """Give some true and decoded values of each target that can be drawn, for the log."""
+        return {}
 
     def whole_batch_losses(self, features: Features, batch: Batch) -> dict[str, Tensor]:
         """Give the `losses` of the batch that all processes share."""
@@ -138,6 +152,7 @@ class Task(TaskDecoder, FusedClipping):
             for name, parts in observed.items()
         }
         self._observed.clear()
+        self.latest_pictures = self.pictures(columns) if columns else {}
         return (self.summarise(columns), self.examples(columns)) if columns else ({}, [])
 
     def alone(self, encoder: Encoder, learning_rate: float = 1e-3) -> Task:
@@ -207,3 +222,27 @@ def cosine_metrics(columns: Columns) -> dict[str, float]:
     """Give the mean of each column of cosines, and the mean of those as a score from 0 to 1."""
     metrics = {f"{name}_cosine": values.mean().item() for name, values in columns.items()}
     return metrics | {"score": (1 + sum(metrics.values()) / len(metrics)) / 2}
+
+
+def prior_columns(prior: Prior, condition: Tensor, true: Tensor, mean: TargetMean, ids: Tensor) -> Columns:
+    """Observe a prior's samples, and its loss under noise that is the same at every validation."""
+    seeds = ids.tolist()
+    return {
+        "sampled": mean.cosines(prior.sample(condition, seeds), true),
+        "prior_loss": prior.seeded_loss(condition, true, seeds).expand(len(true)),
+        "variance": (true - mean.value).square().flatten(1).mean(dim=1),
+    }
+
+
+def scored_with_prior(cosines: Columns, columns: Columns, sampled: str) -> dict[str, float]:
+    """Give the metrics of regressed ``cosines`` and of any `prior_columns`, whose cosine is named ``sampled``.
+
+    A sample's cosine falls as the prior learns the target's variance, so the score takes the prior's loss in its place.
+    """
+    metrics = cosine_metrics(cosines) if cosines else {}
+    if "prior_loss" not in columns:
+        return metrics
+    loss, variance = columns["prior_loss"].mean().item(), columns["variance"].mean().item()
+    scores = [variance / max(variance + loss, 1e-12), *([metrics["score"]] if cosines else [])]
+    of_prior = {f"{sampled}_cosine": columns["sampled"].mean().item(), "prior_loss": loss}
+    return metrics | of_prior | {"score": sum(scores) / len(scores)}

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fmri_decode.batch import Batch, DataInfo, Features
 from fmri_decode.io.files import safe_name
+from fmri_decode.models.mappers import Residual
 
 Probability = Annotated[float, Field(ge=0, lt=1)]
 
@@ -88,7 +89,7 @@ class SubjectLinear(nn.Module):
         return f"subject-{safe_name(subject)}"
 
 
-class MlpEncoder(Encoder):
+class MlpEncoder(Encoder, Residual):
     """This encodes each scan by a linear layer per subject and then shared residual blocks.
 
     Its one token is the pooled vector.
@@ -135,6 +136,9 @@ class MlpEncoder(Encoder):
         for block in self.blocks:
             pooled = pooled + block(pooled)
         return Features(pooled[:, None], pooled)
+
+    def last_layers(self) -> list[nn.Module]:
+        return [block.get_submodule("4") for block in self.blocks]
 
     def _augment(self, scans: Tensor) -> Tensor:
         if self.voxel_dropout:

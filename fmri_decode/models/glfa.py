@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from pydantic import PositiveInt
@@ -13,7 +12,7 @@ from fmri_decode.batch import DataInfo, Features, shot_means
 from fmri_decode.errors import UserError
 from fmri_decode.models.encoders import Encoder, Probability
 from fmri_decode.models.functional_alignment import FunctionalAlignment
-from fmri_decode.models.published_weights import load_parts, read_weights
+from fmri_decode.models.published_weights import file_of, load_parts, read_weights
 from fmri_decode.models.space_time import (
     SpaceTimeBlock,
     TokenMapper,
@@ -36,7 +35,7 @@ class FlatMapVit(nn.Module):
         index = torch.arange((side // patch) ** 2)
         halves = [sine_positions(place, width // 2) for place in (index % (side // patch), index // (side // patch))]
         self.register_buffer("pos_embed", nn.functional.pad(torch.cat(halves, dim=1), (0, 0, 1, 0))[None])
-        self.blocks = nn.ModuleList(vit_block(width, heads, 4, drop_path) for _ in range(depth))
+        self.blocks = nn.ModuleList(vit_block(width, heads, 4, drop_path, dropout=drop_path) for _ in range(depth))
         self.norm = nn.LayerNorm(width)
 
     def forward(self, maps: Tensor, checkpointing: bool) -> Tensor:
@@ -61,11 +60,12 @@ class GlfaEncoder(Encoder):
         out_tokens: Tokens per shot.
         out_width: Their width.
         alignment_kernel: Side of the local kernels of functional alignment. With null there is no alignment.
-        dropout: Drop path in the blocks, and dropout in the mapper.
+        dropout: Drop path in the blocks, and dropout in their attention, projections and MLPs, and in the mapper.
         checkpointing: Saves memory by computing activations twice.
         lay_out_voxels: Accept data that is no flat map, by filling the picture with its voxels row by row. That
             suits no published weights, and puts subjects in no common space.
-        weights: GLFA's pretrained-fmri-encoder.pth or fmri-encoder-checkpoint.pth, for a new fit to start from.
+        weights: GLFA's pretrained-fmri-encoder.pth or fmri-encoder-checkpoint.pth, for a new fit to start from,
+            or `random`.
     """
 
     def __init__(
@@ -95,16 +95,15 @@ class GlfaEncoder(Encoder):
         self._pixels = {subject: _pixels(info, subject, side, lay_out_voxels) for subject in info.n_voxels}
         self.alignment = FunctionalAlignment(side, patch, alignment_kernel) if alignment_kernel else None
         self.vit = FlatMapVit(side, patch, width, depth, heads, dropout)
-        self.space_time = vit_block(width, heads, 1, dropout, SpaceTimeBlock) if n_scans else None
+        self.space_time = vit_block(width, heads, 1, dropout, SpaceTimeBlock, dropout) if n_scans else None
         n_inputs = self.n_tokens * (n_scans or 1)
         self.mapper = TokenMapper(
             [n_inputs, mapper_hidden or max(1, n_inputs // 4), out_tokens], width, out_width, dropout
         )
 
     def load_pretrained(self) -> None:
-        if self._weights is None:
+        if not (path := file_of(self._weights)):
             return
-        path = Path(self._weights)
         weights = read_weights(path)
         is_trained = any(key.startswith("fmri_encoder.") for key in weights)
         vit_prefix = "fmri_encoder.transformer." if is_trained else "transformer."

@@ -7,6 +7,19 @@ import torch
 from torch import Tensor, nn
 
 
+class Residual(nn.Module):
+    """This is a module whose blocks add to their input, and so can be made to add nothing."""
+
+    def last_layers(self) -> list[nn.Module]:
+        """List each block's last layer with weights."""
+        raise NotImplementedError
+
+    def zero_blocks(self) -> None:
+        """Let every block give 0."""
+        for parameter in (parameter for layer in self.last_layers() for parameter in layer.parameters()):
+            nn.init.zeros_(parameter)
+
+
 class PrefixMapper(nn.Module):
     """This maps a shot's tokens to soft tokens of a language model, by two fully connected layers.
 
@@ -31,7 +44,7 @@ class PrefixMapper(nn.Module):
         return self.scale * self.layers(tokens)
 
 
-class ResidualMlp(nn.Module):
+class ResidualMlp(Residual):
     """This applies ``depth`` fully connected layers of one width, and adds each one's output to its input."""
 
     def __init__(self, width: int, depth: int, dropout: float) -> None:
@@ -45,6 +58,9 @@ class ResidualMlp(nn.Module):
         for layer in self.layers:
             x = x + layer(x)
         return x
+
+    def last_layers(self) -> list[nn.Module]:
+        return [layer.get_submodule("1") for layer in self.layers]
 
 
 class TargetMean(nn.Module):

@@ -12,6 +12,15 @@ from fmri_decode.io.pickles import load_torch
 log = logging.getLogger(__name__)
 
 
+REQUIRED, RANDOM = "required", "random"
+"""A preset gives the first as an encoder's `weights`, for the user to replace by a file or by the second."""
+
+
+def file_of(weights: object) -> Path | None:
+    """Give the file that an encoder's option `weights` names, if it names one."""
+    return Path(weights).expanduser() if isinstance(weights, str) and weights not in (REQUIRED, RANDOM) else None
+
+
 def read_weights(path: Path) -> dict[str, Tensor]:
     """Read a file's tensors by name, from under its "model" key if it has one, and drop "module." from the names."""
     content = load_torch(path.expanduser())

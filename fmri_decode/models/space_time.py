@@ -13,9 +13,20 @@ from torch.utils.checkpoint import checkpoint
 from fmri_decode.models.pooling import average_pool
 
 
-def vit_block(width: int, heads: int, ratio: float, drop_path: float, block: type[Block] = Block) -> Block:
+def vit_block(
+    width: int, heads: int, ratio: float, drop_path: float, block: type[Block] = Block, dropout: float = 0
+) -> Block:
     """Build a pre-norm block on timm's fused attention. torch's LayerNorm has the published epsilon, unlike timm's."""
-    return block(width, heads, ratio, qkv_bias=True, drop_path=drop_path, norm_layer=nn.LayerNorm)
+    return block(
+        width,
+        heads,
+        ratio,
+        qkv_bias=True,
+        proj_drop=dropout,
+        attn_drop=dropout,
+        drop_path=drop_path,
+        norm_layer=nn.LayerNorm,
+    )
 
 
 class SpaceTimeBlock(Block):
@@ -23,7 +34,8 @@ class SpaceTimeBlock(Block):
 
     def __init__(self, width: int, heads: int, ratio: float, drop_path: float, **options: Any) -> None:
         super().__init__(width, heads, ratio, drop_path=drop_path, **options)
-        self.norm_temp, self.attn_temp = nn.LayerNorm(width), Attention(width, heads, qkv_bias=True)
+        dropouts = {name: options[name] for name in ("attn_drop", "proj_drop")}
+        self.norm_temp, self.attn_temp = nn.LayerNorm(width), Attention(width, heads, qkv_bias=True, **dropouts)
         self.drop_path_temp = DropPath(drop_path)
 
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]

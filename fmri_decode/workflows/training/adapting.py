@@ -14,7 +14,18 @@ from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.store import OWN_CAPTIONS, Store
 
 USAGE = "decode-cli adapt --ckpt_path CKPT --data.store STORE --trainer.default_root_dir RUN [--lora_rank N] ..."
-OPTIMISER_OPTIONS = {"learning_rate", "weight_decay", "warmup", "schedule", "loss_weights", "shard_optimizer"}
+OPTIMISER_OPTIONS = {
+    "optimizer",
+    "learning_rate",
+    "learning_rates",
+    "ridge_rate",
+    "monitor",
+    "weight_decay",
+    "warmup",
+    "schedule",
+    "loss_weights",
+    "shard_optimizer",
+}
 
 
 def as_fit(given: dict[str, Any]) -> dict[str, Any]:
@@ -44,7 +55,9 @@ def as_fit(given: dict[str, Any]) -> dict[str, Any]:
         "data": {"prefer": kind},
         "adapt_from": str(parent_path),
     }
-    return configs.merge(configs.merge(parent.config, config), adaptation)
+    # The parent's rates name parts that are now frozen.
+    inherited = configs.merge(parent.config, {"model": {"learning_rates": None}})
+    return configs.merge(configs.merge(inherited, config), adaptation)
 
 
 def needs_no_steps(model: MultiTask, data: StoreDataModule) -> bool:
