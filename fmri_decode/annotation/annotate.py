@@ -14,7 +14,7 @@ from fmri_decode.annotation.exchange import export_annotations, import_annotatio
 from fmri_decode.distributed.launch import launch
 from fmri_decode.errors import UserError
 from fmri_decode.io.files import append_lines, atomic, drop_torn_line, exclusive
-from fmri_decode.io.progress import progress
+from fmri_decode.io.progress import note_saved_work, progress
 from fmri_decode.store import OWN_CAPTIONS, Stimulus, Store
 from fmri_decode.store.annotations import Annotation, annotation_file, read_annotations
 
@@ -82,6 +82,7 @@ def annotate(
                 else:
                     drop_torn_line(path)
                     append_lines(path, lines)
+                note_saved_work()
     if not (done := _present(store, method, wanted)):
         return
     log.info("%d of %d pictures have model-labelled captions in %s", len(done), len(wanted), path)

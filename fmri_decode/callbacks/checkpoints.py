@@ -22,6 +22,7 @@ from fmri_decode.distributed import collectives, failures
 from fmri_decode.distributed.weights import has_trained_weights
 from fmri_decode.errors import STOP_SIGNALS, UserError
 from fmri_decode.io.files import atomic
+from fmri_decode.io.progress import note_saved_work
 
 MONITOR = "val/score"
 SIGNALS = [*STOP_SIGNALS, int(signal.SIGINT)]
@@ -43,12 +44,12 @@ class RunCheckpoints(Checkpoint):
         self.has_saved = False
         self._describe, self._seconds = describe, 60 * minutes
         self._best_so_far = resumed.with_name("best.ckpt") if resumed and run_folder_of(resumed) else None
-        self._signal, self._saved_at = 0, time.monotonic()
+        self._signal, self._first_step, self._saved_at = 0, 0, time.monotonic()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         entry, folder = self._describe(), self.best.parents[1]
         collectives.on_first(lambda: add_record(folder, entry["record"], entry["config"], trainer.global_step))
-        self._saved_at = time.monotonic()
+        self._saved_at, self._first_step = time.monotonic(), trainer.global_step
         for number in SIGNALS:  # Lightning puts the earlier handlers back
             signal.signal(number, self._note_signal)
 
@@ -57,7 +58,8 @@ class RunCheckpoints(Checkpoint):
         if batch_idx % trainer.accumulate_grad_batches:
             return
         votes = [time.monotonic() - self._saved_at >= self._seconds, *(self._signal == n for n in SIGNALS)]
-        is_due, *signalled = collectives.all_reduce(torch.tensor(votes, device=pl_module.device).int()).tolist()
+        device = pl_module.device if trainer.world_size > 1 else "cpu"  # reading from a GPU waits for all its work
+        is_due, *signalled = collectives.all_reduce(torch.tensor(votes, device=device).int()).tolist()
         if is_due or any(signalled):
             self._save_last(trainer)
         if any(signalled):
@@ -114,6 +116,8 @@ class RunCheckpoints(Checkpoint):
         if not (as_link and collectives.on_first(self._link_last_to_best)):
             self._save(trainer, self.last)
         self._best_so_far, self._saved_at = self.best, time.monotonic()
+        if trainer.global_step > self._first_step or not has_trained_weights(trainer.lightning_module):
+            note_saved_work()
 
     def _link_last_to_best(self) -> bool:
         """Give a closed-form model's one checkpoint a second name, if the file system can."""

@@ -23,7 +23,10 @@ CaptionUse = Literal["drawn", "first", "mean"]
 
 
 class SampleDataset(Dataset[Batch]):
-    """This reads a whole batch at a time. If ``targets`` is None, batches carry no labels at all."""
+    """This reads a whole batch at a time. If ``targets`` is None, batches carry no labels at all.
+
+    With ``as_stored``, large targets stay in half precision.
+    """
 
     def __init__(
         self,
@@ -33,9 +36,10 @@ class SampleDataset(Dataset[Batch]):
         targets: Mapping[str, TargetTable] | None,
         seed: int,
         caption_use: CaptionUse,
+        as_stored: bool = False,
     ) -> None:
         self._store, self._samples, self._statistics, self._targets = store, samples, statistics, targets
-        self._seed, self._caption_use = seed, caption_use
+        self._seed, self._caption_use, self._as_stored = seed, caption_use, as_stored
 
     def __getitem__(self, indices: Sequence[int]) -> Batch:
         """Read the samples at these ``indices``. No indices give a filler: the first sample, with nothing shown."""
@@ -62,7 +66,9 @@ class SampleDataset(Dataset[Batch]):
             batch.labels = Labels(
                 shot_lengths=torch.tensor(lengths),
                 captions=list(map(self._caption, shown, draws)),
-                targets={name: table.gather(shown, target_draws) for name, table in self._targets.items()},
+                targets={
+                    name: table.gather(shown, target_draws, self._as_stored) for name, table in self._targets.items()
+                },
                 objects=[() if s in (BLANK, None) else self._store.stimuli[s].labels for s in shown],
                 pairing=[sample.pairing for sample in samples],
                 splices=[sample.splice if sample.name == PROBE else 0 for sample in samples],

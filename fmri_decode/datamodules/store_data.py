@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import joblib
 import torch
 from lightning import LightningDataModule
 from torch.utils.data import BatchSampler, DataLoader
@@ -46,6 +47,7 @@ from fmri_decode.store import BLANK, Kind, Split, Store
 
 log = logging.getLogger(__name__)
 
+MAX_WORKERS = 4
 SPLITS_OF_STAGE: dict[str, tuple[Split, ...]] = {
     "fit": ("train", "val"),
     "validate": ("val",),
@@ -74,7 +76,7 @@ class StoreDataModule(LightningDataModule):
         batch_size: Samples in a step, over all devices together.
         samples_per_epoch: Training samples between validations. By default, about one pass.
         max_val_shots: Validate on at most this many shots during a fit. `validate` always uses all.
-        num_workers: Loader processes.
+        num_workers: Loader processes. By default, training on a CUDA GPU has up to four, and all else none.
         cache_dir: Where targets are cached. By default STORE.cache, beside the store.
         seed: Draws the training samples. By default, `seed_everything`.
         cache_targets: With false, the frozen models run at every step, and nothing is written.
@@ -96,7 +98,7 @@ class StoreDataModule(LightningDataModule):
         batch_size: int = 32,
         samples_per_epoch: int | None = None,
         max_val_shots: int | None = None,
-        num_workers: int = 0,
+        num_workers: int | None = None,
         cache_dir: str | None = None,
         seed: int | None = None,
         cache_targets: bool = True,
@@ -443,10 +445,20 @@ class StoreDataModule(LightningDataModule):
         targets = self._targets.get(targets_of, {}) if targets_of else None
         if targets and caption_use == "drawn":
             targets = targets | self._augmented_targets
-        dataset = SampleDataset(self.store, samples, self._statistics, targets, self.seed, caption_use)
-        return BatchLoader(
-            dataset, batch_size=None, sampler=batches, num_workers=self.num_workers, worker_init_fn=shield_worker
-        )
+        feeds_gpu = caption_use == "drawn" and self.device.type == "cuda"
+        n_workers = self.num_workers
+        if n_workers is None:
+            n_workers = min(MAX_WORKERS, joblib.cpu_count() // torch.cuda.device_count() - 1) if feeds_gpu else 0
+        dataset = SampleDataset(self.store, samples, self._statistics, targets, self.seed, caption_use, feeds_gpu)
+        options = {"num_workers": max(0, n_workers), "worker_init_fn": shield_worker, "pin_memory": feeds_gpu}
+        return BatchLoader(dataset, batch_size=None, sampler=batches, **options)  # type: ignore[arg-type]
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        """Widen the targets only on the device, since a large one is cached and loaded in half precision."""
+        batch = super().transfer_batch_to_device(batch, device, dataloader_idx)
+        for target in batch.labels.targets.values() if batch.labels else ():
+            target.values = target.values.float()
+        return batch
 
     def _why_empty(self, stage: str, split: Split) -> str:
         labelled = "" if stage == "predict" else "labelled "

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.io.files import atomic, remove_partial
-from fmri_decode.io.progress import progress
+from fmri_decode.io.progress import note_saved_work, progress
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +73,7 @@ class CachedRows:
                     with FileLock(self._path(part).with_suffix(".lock"), blocking=wait):
                         if not self._path(part).exists():
                             self._write(part, compute)
+                            note_saved_work()
                 except Timeout:
                     continue
 

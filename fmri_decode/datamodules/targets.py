@@ -156,16 +156,17 @@ class TargetTable:
         sums = (self.read(rows[i : i + BATCH_SIZE]).double().sum(dim=0) for i in range(0, len(rows), BATCH_SIZE))
         return (sum(sums, torch.zeros(())) / len(rows)).float()
 
-    def gather(self, stimuli: Sequence[int | None], draws: list[int] | None = None) -> Target:
+    def gather(self, stimuli: Sequence[int | None], draws: list[int] | None = None, as_stored: bool = False) -> Target:
         """Give each stimulus's row or, with ``draws``, the embedding of the one caption that its draw picks.
 
         It is safe in a loader's worker. If the table is not cached, the values are left for `complete`.
+        With ``as_stored``, drawn values have the type that they are cached in.
         """
         ids = torch.tensor([self.rows.get(stimulus, -1) for stimulus in stimuli])  # type: ignore[arg-type]
         target = Target(torch.zeros(0), ids, draws)
-        return self.complete(target) if self._cache else target
+        return self.complete(target, as_stored) if self._cache else target
 
-    def complete(self, target: Target) -> Target:
+    def complete(self, target: Target, as_stored: bool = False) -> Target:
         """Fill in the values of a ``target`` from `gather` that has none yet, in place, and return it."""
         if not len(target.values):
             rows = target.ids.clamp(min=0).tolist()
@@ -173,17 +174,18 @@ class TargetTable:
                 target.values = self.read(rows)
             else:
                 drawn = zip((self._items_of_row[row] for row in rows), target.draws, strict=True)
-                target.values = self._read_items([items[draw % len(items)] for items, draw in drawn])
+                target.values = self._read_items([items[draw % len(items)] for items, draw in drawn], as_stored)
             target.values[target.ids < 0] = 0
         return target
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_embedder": None}
 
-    def _read_items(self, numbers: Sequence[int]) -> torch.Tensor:
+    def _read_items(self, numbers: Sequence[int], as_stored: bool = False) -> torch.Tensor:
         """Give the (len(numbers), *shape) float32 embeddings of single captions or pictures."""
         if self._cache:
-            return torch.from_numpy(self._cache.read(np.array(numbers, int))).float()
+            values = torch.from_numpy(self._cache.read(np.array(numbers, int)))
+            return values if as_stored else values.float()
         distinct, order = np.unique(np.array(numbers, int), return_inverse=True)
         parts = [self._embed(distinct[i : i + BATCH_SIZE].tolist()) for i in range(0, len(distinct), BATCH_SIZE)]
         return torch.from_numpy(np.concatenate([np.zeros((0, *self.shape), np.float32), *parts]))[order]

@@ -11,7 +11,8 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from fmri_decode.errors import STOP_SIGNALS, first_line
@@ -79,6 +80,23 @@ def announce(error: BaseException) -> None:
         _watchdog.announce(error.code if isinstance(error.code, int) else 1, "was stopped")
     elif _watchdog:
         _watchdog.announce(1, f"failed ({first_line(error)})")
+
+
+@contextmanager
+def deadline(seconds: float, cause: str) -> Iterator[None]:
+    """End the process if the block outlasts ``seconds``. A connection that waits cannot be interrupted."""
+
+    def give_up() -> None:
+        print(f"decode-cli: {cause}", file=sys.stderr)
+        _exit_now(1)
+
+    timer = threading.Timer(seconds, give_up)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def exit_on_stop_signals() -> None:

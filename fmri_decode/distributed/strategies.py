@@ -24,6 +24,11 @@ from fmri_decode.errors import UserError
 # Processes wait for each other after caching, rendering and folds, whose shares can differ by many hours. One that has
 # failed is not waited for: see `failures`.
 TIMEOUT = timedelta(days=2)
+CONNECT_SECONDS = 600
+NETWORK_REMEDY = (
+    "Check that every process started, that the nodes reach MASTER_ADDR and MASTER_PORT, and that NCCL_SOCKET_IFNAME "
+    "or GLOO_SOCKET_IFNAME names the cluster's interface. NCCL_DEBUG=INFO says more."
+)
 DDP_NAMES = ("auto", "ddp", "ddp_find_unused_parameters_true")
 
 
@@ -34,6 +39,19 @@ class DataParallel(DDPStrategy):
         assert self.model is not None
         if has_trained_weights(self.model):
             super().configure_ddp()
+
+
+class OwnGpuEnvironment(SLURMEnvironment):
+    """Under `--gpus-per-task=1` a task sees only its own GPU, so Lightning is told that each is a node by itself."""
+
+    def local_rank(self) -> int:
+        return 0
+
+    def node_rank(self) -> int:
+        return self.global_rank()
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+        pass
 
 
 def placement(
@@ -53,6 +71,8 @@ def placement(
         devices, num_nodes = launched.n_processes // launched.n_nodes, launched.n_nodes
         # Lightning's requeue saves in mid-step. `RunCheckpoints` saves between steps; the job script requeues.
         environment = SLURMEnvironment(auto_requeue=False) if launched.by_srun else TorchElasticEnvironment()
+        if launched.by_srun and accelerator != "cpu" and torch.cuda.device_count() == 1 < devices:
+            devices, num_nodes, environment = 1, launched.n_processes, OwnGpuEnvironment(auto_requeue=False)
     elif is_working_alone() and accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available():
         devices = [launched.local_rank % torch.cuda.device_count()]
     given = [plugin for plugin in plugins if isinstance(plugin, ClusterEnvironment)]
@@ -75,7 +95,9 @@ def connect(trainer: Trainer) -> None:
         # Lightning writes logs and configs only in a process that it takes to be the first.
         rank_zero_only.rank = 0  # type: ignore[attr-defined]
     if launcher := trainer.strategy.launcher:
-        launcher.launch(trainer.strategy.setup_environment, trainer=trainer)
+        with failures.deadline(CONNECT_SECONDS, f"the processes did not meet in {CONNECT_SECONDS} s. {NETWORK_REMEDY}"):
+            launcher.launch(trainer.strategy.setup_environment, trainer=trainer)
+            collectives.barrier()  # NCCL connects only for its first collective
     if collectives.world_size() > 1:
         failures.watch()
     if collectives.rank():

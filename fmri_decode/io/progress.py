@@ -1,16 +1,20 @@
 """Show that a long command is at work, and on what."""
 
 import logging
+import os
 import sys
 import threading
 import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 T = TypeVar("T")
 # A call into BLAS may hold the line back for a few seconds more.
 MAX_SILENCE_SECONDS = 6
+
+SAVED_WORK = "FMRI_DECODE_SAVED_WORK"
 
 _stages: dict[object, str] = {}
 
@@ -21,6 +25,13 @@ def log_to_stderr() -> None:
     logger.setLevel(logging.INFO)
     logger.handlers = [logging.StreamHandler()]
     logger.propagate = False
+
+
+def note_saved_work() -> None:
+    """Touch the file that a job script names, by which it knows that a requeue would go on from further."""
+    if path := os.environ.get(SAVED_WORK):
+        with suppress(OSError):  # the file may lie on another node's disk
+            Path(path).touch()
 
 
 def progress(items: Iterable[Any], what: str, unit: str) -> Iterable[Any]:

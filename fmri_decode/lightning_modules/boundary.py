@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fmri_decode import registry
 from fmri_decode.batch import Batch, DataInfo, Features, Labels
+from fmri_decode.errors import UserError
 from fmri_decode.lightning_modules.task import Columns, MissingData, Task
 from fmri_decode.models.encoders import Encoder
 from fmri_decode.models.segmenters import choose_cuts, cut_loss, cut_probabilities, jittered
@@ -57,6 +58,8 @@ class BoundaryTask(Task):
             return {}
         pooled = features.pooled if self.trains_encoder else features.pooled.detach()
         logits = self.segmenter([scans for scans in pooled.split(batch.lengths) if len(scans) > 1])
+        if (shapes := [tuple(own.shape) for own in logits]) != [tuple(own.shape) for own in cuts]:
+            raise UserError(f"the segmenter must give (n_scans - 1,) logits for each sample, and gave {shapes[:3]}.")
         return {"bce": cut_loss(logits, cuts)}
 
     def n_items(self, batch: Batch, labels: Labels) -> int:

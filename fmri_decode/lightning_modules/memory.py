@@ -20,6 +20,8 @@ START_UP_BYTES = 10**9
 """What Python, torch and a small frozen model take."""
 # The weight, its gradient and Adam's two moments, in fp32.
 BYTES_PER_WEIGHT = 16
+# While a sharded layer runs: its whole weights, their gradient, and the buffer in which that is reduced.
+GATHERED_BYTES_PER_WEIGHT = 12
 
 
 def closed_form_bytes(
@@ -60,8 +62,14 @@ def check_training_memory(model: nn.Module, device: torch.device, n_shards: int)
     if not (n_weights := sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)):
         return
     needed = BYTES_PER_WEIGHT * n_weights / n_shards
+    if n_shards > 1:
+        layers = [layer for module in model.modules() for layer in getattr(module, "always_run", list)()]
+        sizes = [sum(parameter.numel() for parameter in layer.parameters()) for layer in layers]
+        # The other weights stay gathered for the whole step, and those layers are gathered one at a time.
+        needed += GATHERED_BYTES_PER_WEIGHT * (max(0, n_weights - sum(sizes)) + max(sizes, default=0))
     limit = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else ram_limit()
     statement = f"Training {n_weights:,} weights needs {needed / 1e9:.2f} GB of the device's {limit / 1e9:.1f} GB"
     if needed > limit:
-        raise UserError(f"{statement}. Choose a smaller preset, or more devices with --config cluster/sharded.")
+        remedy = "more or larger devices" if n_shards > 1 else "more devices with --config cluster/sharded"
+        raise UserError(f"{statement}. Choose a smaller preset, or {remedy}.")
     log.info("%s, before activations and frozen models, which `decode-cli doctor` measures.", statement)

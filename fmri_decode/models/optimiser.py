@@ -36,6 +36,10 @@ class FusedAdamW(torch.optim.AdamW):
         super().__init__(groups, learning_rate, (betas[0], betas[1]), eps)
         self._divisor: Tensor | None = None
 
+    def gradient_norm(self) -> Tensor:
+        """Give the norm of all the gradients, before any clipping by norm. Every process must call it."""
+        return _total_norm(gradients) if (gradients := self._gradients()) else torch.zeros(())
+
     def clip(self, max_norm: float) -> None:
         """Limit the gradients' norm in the next step, as `clip_grad_norm_` does but with no pass to scale them."""
         if gradients := self._gradients():

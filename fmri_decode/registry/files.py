@@ -94,7 +94,7 @@ def _entry_of(plug_in: type) -> list[metadata.EntryPoint]:
     if not (kind := next(filter(None, kinds), None)):
         return []
     stem = re.sub(f"(?i)(?<=.){kind}s?$", "", plug_in.__name__)
-    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", stem).lower()
+    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", stem).lower()
     return [metadata.EntryPoint(name, f"{plug_in.__module__}:{plug_in.__name__}", f"fmri_decode.{kind}s")]
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fmri_decode.distributed import collectives
 from fmri_decode.io.files import append_lines, atomic, recover_lines, safe_name
+from fmri_decode.io.progress import note_saved_work
 from fmri_decode.predictions import CENTRES_FILE, FILE_NAME, Decoded
 from fmri_decode.renderers.renderer import Renderer
 
@@ -52,6 +53,7 @@ class FolderWriter:
                 for sample, name in zip(batch, names, strict=True)
             ]
             append_lines(self._folder / f"{collectives.rank()}.{FILE_NAME}", lines)
+            note_saved_work()
 
     def write_centres(self, centres_of: Callable[[str], Mapping[str, Tensor]]) -> None:
         """Write each subject's `CENTRES_FILE`. Pooled viewers have the centres of the first of them."""

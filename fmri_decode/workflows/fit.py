@@ -12,6 +12,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from fmri_decode.callbacks.checkpoints import MONITOR, RunCheckpoints
 from fmri_decode.callbacks.summary import FitSummary
+from fmri_decode.callbacks.watch import Watch
 from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.checkpoints.file import CHECKPOINT_MINUTES
 from fmri_decode.checkpoints.run_folder import claim_run_folder
@@ -68,7 +69,7 @@ class FitCommand(lightning_cli.LightningCommand):
     def extra_callbacks(self) -> list[Callback]:
         callbacks = super().extra_callbacks()
         if not self.config.trainer.fast_dev_run:
-            callbacks.append(self._checkpoints)
+            callbacks += [self._checkpoints, Watch(lambda: self._describe_run()["config"])]
         if self._shows_summary:
             callbacks.append(FitSummary())
         return callbacks

@@ -19,7 +19,7 @@ from fmri_decode.commands.doctor.memory import check_memory
 from fmri_decode.commands.doctor.report import Finding, Report, abandon, attempt, deadline
 from fmri_decode.commands.doctor.step import Measurements, TrialFit
 from fmri_decode.distributed import collectives
-from fmri_decode.distributed.strategies import connect
+from fmri_decode.distributed.strategies import NETWORK_REMEDY, connect
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.pretrained.survey import ModelSurvey
 from fmri_decode.workflows.fit import FitCommand
@@ -77,7 +77,7 @@ def _check_devices(options: dict[str, Any], report: Report) -> Trainer:
     finding = refusal or attempt(lambda: devices.check_devices(trainer, options["accelerator"]))
 
     # A node without its GPUs joins with another backend than the others, so its own fault is the one to name.
-    remedy = devices.NETWORK_REMEDY if finding.passed else finding.text
+    remedy = NETWORK_REMEDY if finding.passed else finding.text
     with deadline(CONNECT_SECONDS, "collective", f"the processes did not meet in {CONNECT_SECONDS} s. {remedy}"):
         try:
             connect(trainer)

@@ -21,15 +21,11 @@ ON_CPU = {"accelerator": "cpu", "devices": 1, "num_nodes": 1}
 """Trainer options that any machine can meet. A launcher still decides the number of processes."""
 N_SUMMED = 1 << 22
 BF16_TOLERANCE = 0.02
-NETWORK_REMEDY = (
-    "Check that every process started, that the nodes reach MASTER_ADDR and MASTER_PORT, and that NCCL_SOCKET_IFNAME "
-    "or GLOO_SOCKET_IFNAME names the cluster's interface. NCCL_DEBUG=INFO says more."
-)
 
 
 def trainer_on(options: Mapping[str, Any]) -> Trainer:
     """Build a `Trainer` on the devices that these trainer ``options`` ask for. Nothing is started."""
-    where = placement(options["devices"], options["num_nodes"])
+    where = placement(options["devices"], options["num_nodes"], accelerator=options["accelerator"])
     try:
         return Trainer(accelerator=options["accelerator"], logger=False, enable_checkpointing=False, **where)
     except (MisconfigurationException, ValueError, RuntimeError) as error:

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs a decode-cli command on every GPU of the job, and is requeued until the command is done:
+# Runs a decode-cli command on every GPU of the job, and is requeued for as long as it makes progress:
 #
 #   sbatch --nodes 2 job.sbatch fit --config synmind --data.store nsd.h5 --trainer.default_root_dir RUN
 #
@@ -19,6 +19,10 @@
 export OMP_NUM_THREADS="${OMP_NUM_THREADS:-${SLURM_CPUS_PER_TASK:-1}}"
 export SRUN_CPUS_PER_TASK="${SLURM_CPUS_PER_TASK:-1}"
 
+# The command touches this file whenever it has saved some work.
+scratch=$(mktemp -d)
+export FMRI_DECODE_SAVED_WORK="$scratch/saved"
+
 warned=0
 stop() {
     warned=1
@@ -35,6 +39,11 @@ while wait "$step"; status=$?; kill -0 "$step" 2>/dev/null; do :; done
 
 # 138 is the status of a command that SIGUSR1 stopped.
 if ((status == 138 || (warned && status != 0))); then
-    scontrol requeue "$SLURM_JOB_ID"
+    if [[ -e $FMRI_DECODE_SAVED_WORK ]]; then
+        scontrol requeue "$SLURM_JOB_ID"
+    else
+        echo "This job saved no work, so it is not requeued. Find out what held it up, or give it more --time." >&2
+    fi
 fi
+rm -r "$scratch"
 exit "$status"

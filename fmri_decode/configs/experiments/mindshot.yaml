@@ -21,7 +21,8 @@ methods:
     stages:
       - {config: [stages/glfa-1], options: &pretrained {model.encoder.weights: ./pretrained-fmri-encoder.pth}}
       - {}
-  mindshot: &mindshot {title: MindShot, config: [mindshot], options: *pretrained}
+  # The ablations share no validation score, so all of them, and the full model, are taken at their last step.
+  mindshot: &mindshot {title: MindShot, config: [mindshot], options: {<<: *pretrained, model.monitor: last}}
 
   mindvideo-sbp:
     <<: *mindvideo

@@ -9,8 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from fmri_decode.errors import UserError
 from fmri_decode.evaluation.figures.saving import STYLE, WIDTH_INCHES, Drawn
 from fmri_decode.io.text import natural_order
+
+DEFAULT_SCORES = ("train/total", "val/score")
 
 
 @matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
@@ -19,6 +22,7 @@ def draw(fits: Mapping[str, Sequence[Sequence[Path]]], scores: Sequence[str]) ->
 
     ``fits`` has for each method and seed the folders of its folds and subjects, which are averaged.
     """
+    scores = scores or DEFAULT_SCORES
     logs = {method: [_mean([_logged(fit) for fit in seed]) for seed in seeds] for method, seeds in fits.items()}
     panels: dict[str, dict[str, pd.DataFrame]] = {}
     for score in scores:
@@ -27,6 +31,9 @@ def draw(fits: Mapping[str, Sequence[Sequence[Path]]], scores: Sequence[str]) ->
                 panels.setdefault(score, {})[method] = pd.concat(own, axis=1).dropna()
     if not panels:
         return None
+    if lacking := [score for score in scores if score not in panels and score not in DEFAULT_SCORES]:
+        logged = sorted({tag for seeds in logs.values() for seed in seeds for tag in seed})
+        raise UserError(f"no fit has logged {lacking[0]}. Choose among {', '.join(logged)}.")
     figure = Figure((WIDTH_INCHES, 2.4), layout="constrained")
     lines = {}
     for axes, (score, methods) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):

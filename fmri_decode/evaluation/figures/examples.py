@@ -196,7 +196,8 @@ def _draw_row(axes: Axes, row: _Row, is_film: bool) -> None:
             )
             if shot.onset > start:
                 axes.plot([onset, onset], [0.03, top], color="black" if row.label == TRUE else "firebrick", linewidth=1)
-        if shot.caption and (n_letters := int((end - onset) * inches_per_unit / LETTER_INCHES)) > 6:
+        n_letters = int((end - onset) * inches_per_unit / LETTER_INCHES)
+        if shot.caption and n_letters >= min(7, len(shot.caption)):
             text = textwrap.fill(shot.caption, n_letters, max_lines=CAPTION_LINES, placeholder="…")
             style: dict = {} if shot.is_supported else {"color": "0.45", "style": "italic"}
             axes.text((onset + end) / 2, CAPTION_INCHES - 0.035, text, ha="center", va="top", size=5.2, **style)

@@ -93,11 +93,13 @@ def compare(
         having = {method: seeds for method, seeds in having.items() if seeds}
         bases = {method: [one.basis(name) for one in seeds.values()] for method, seeds in having.items()}
         firsts = [own[0] for own in bases.values()]
-        usual = max(firsts, key=firsts.count, default=None)
+        # Of equally common ones, that with the most predictions.
+        usual = max(firsts, key=lambda basis: (firsts.count(basis), len(basis[-1])), default=None)
+        first = next((method for method, own in bases.items() if own[0] == usual), "")
         by_score[name] = {}
         for method, seeds in having.items():
             entry = by_score[name][method] = _summary(seeds, name) | {"is_comparable": bases[method][0] == usual}
-            baseline = baselines.get(method, method) if baselines else next(iter(having))
+            baseline = baselines.get(method, method) if baselines else first
             are_alike = baseline in having and all(b == bases[method][0] for b in bases[method] + bases[baseline])
             if baseline != method and are_alike:
                 entry |= {"baseline": baseline} | _test(seeds, having[baseline], name)
@@ -106,6 +108,7 @@ def compare(
         "scores": by_score,
         "not_computed": {n: why for r in all_results for n, why in r["not_computed"].items() if n in (scores or ())},
         "papers": None,
+        "of_validation": any(results.get("split") == "val" for results in all_results),
         "simulated": any(results["simulated"] for results in all_results),
     }
 

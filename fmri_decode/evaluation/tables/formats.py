@@ -4,12 +4,13 @@ import csv
 import io
 import re
 import textwrap
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from fmri_decode.evaluation.tables.layout import Best, Table
 from fmri_decode.io.text import escape_markdown
 
-HEADER_WIDTH = 16
+HEADER_WIDTH, MAX_LETTERS = 12, 75
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -21,7 +22,11 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
     "†": r"$^\dagger$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
 }
+GREEK = {letter: unicodedata.name(letter).split()[-1].lower() for letter in "αβγδεζηθικμνξπρστυφχψω"} | {"λ": "lambda"}
+LATEX |= {letter: f"$\\{name}$" for letter, name in GREEK.items()}
 
 
 def markdown(table: Table, title: str = "") -> str:
@@ -57,10 +62,12 @@ def latex(table: Table, title: str = "", label: str = "") -> str:
         return r"\shortstack[r]{" + r"\\".join(f"{{{_escaped(part)}}}" for part in lines) + "}"
 
     columns = "l" * table.n_labels + "r" * (len(table.header) - table.n_labels)
+    n_letters = max(sum(max(len(text), HEADER_WIDTH // 2) for text in row) for group in table.groups for row in group)
+    size = "footnotesize" if n_letters <= MAX_LETTERS else "tiny"
     return "\n".join(
         [
             r"\begin{table}",
-            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            rf"\centering\{size}\setlength{{\tabcolsep}}{{3pt}}",
             *[rf"\caption{{{_escaped(title)}}}"] * bool(title),
             *[rf"\label{{tab:{re.sub(r'[^A-Za-z0-9]+', '-', label)}}}"] * bool(title and label),
             rf"\begin{{tabular}}{{{columns}}}",

@@ -70,24 +70,34 @@ class Layout:
 
     def tidy(self) -> tuple[list[str], list[list[Any]]]:
         """Give a header, and a row of plain numbers for each data set, score, method and subject."""
-        keys = ["value", "sd", "n_seeds", "floor", "baseline", "difference", "p", "p_holm"]
+        keys = ["value", "sd", "n_seeds", "floor"]
+        tests = ["baseline", "difference", "p", "p_holm"]
         rows = [
-            [data, method, subject, name, *map(score.get, keys)]
+            [
+                data,
+                method,
+                subject,
+                name,
+                *map(score.get, keys),
+                *(score[k] if "baseline" in score else None for k in tests),
+            ]
             for data, one in self.comparisons.items()
             for name in self.titles
             for method, entry in one["scores"].get(name, {}).items()
             for subject, score in by_subject({"overall": entry, "subjects": entry["subjects"]}).items()
         ]
-        return ["data", "method", "subject", "score", *keys], rows
+        return ["data", "method", "subject", "score", *keys, *tests], rows
 
     def _rows(self, comparison: Comparison) -> Iterator[list[str]]:
         columns = [comparison["scores"].get(name, {}) for name in self.titles]
         entries = (entry for column in columns for entry in column.values())
         subjects = list(dict.fromkeys(s for entry in entries for s in entry["subjects"])) if self.by_subject else []
         for method in comparison["methods"]:
+            control = next((column[method]["control"] for column in columns if method in column), None)
+            mark = f" ({control} control)" * bool(control and "control" not in method)
             for subject in [*subjects, None] if len(subjects) != 1 else subjects:
                 cells = [self._cell(column, method, subject) for column in columns]
-                yield [method, *[subject or "all"] * self.by_subject, *cells]
+                yield [method + mark, *[subject or "all"] * self.by_subject, *cells]
         blank = [""] * self.by_subject
         yield ["Floor", *blank, *(_number(_hardest_floor(column)) for column in columns)]
         for name, row in comparison["papers"]["rows"].items() if comparison["papers"] else ():
@@ -116,6 +126,7 @@ class Layout:
             yield from (f"{method} has only {n_seeds}." for method, n_seeds in fewer)
         if self.intervals and any(entry["interval"] for _, entry in entries):
             yield "Brackets hold 95% intervals over units."
+        yield from (f"No method has the score {name}." for name in self.titles if not self._entries(name))
         yield "The floor is the best score reached without brain data."
         if not all(entry["is_comparable"] for _, entry in entries):
             yield f"{OTHER_PROTOCOL} Of other test items, or by another protocol or judge, than the rest of its column."
@@ -125,7 +136,8 @@ class Layout:
                 yield from [f"Published rows: {papers['source']}."] * bool(papers["rows"]) + papers["notes"]
 
     def _marks(self) -> list[str]:
-        return ["SIMULATED data."] * any(one["simulated"] for one in self.comparisons.values())
+        marks = {"simulated": "SIMULATED data.", "of_validation": "These are VALIDATION scores, and no test."}
+        return [mark for key, mark in marks.items() if any(one[key] for one in self.comparisons.values())]
 
     def _entries(self, name: str) -> list[tuple[str, Entry]]:
         return [item for one in self.comparisons.values() for item in one["scores"].get(name, {}).items()]
@@ -145,7 +157,8 @@ def tables_of(comparison: Comparison, each_subject: bool = False) -> list[Table]
 
 def _hardest_floor(column: Mapping[str, Entry]) -> float | None:
     """Give the best of the methods' floors, which differ where they shuffle the method's own outputs."""
-    entries = [entry for entry in column.values() if entry["is_comparable"] and entry["floor"] is not None]
+    # Shuffling a control's outputs can restore the true pairs.
+    entries = [e for e in column.values() if e["is_comparable"] and not e["control"] and e["floor"] is not None]
     best_of = min if entries and entries[0]["lower_is_better"] else max
     return best_of((entry["floor"] for entry in entries), default=None)
 

@@ -82,7 +82,10 @@ def experiment(
         with located(file):
             plan = _plan(given, home, out, rehearse, set(chosen_data))
         cells = [cell for cell in plan.cells if cell.data in chosen_data and cell.method in chosen_methods]
-        left, in_queue, survey = waves(cells), cluster.queued(out), overview.Overview(plan, cells)
+        if left := waves(cells):
+            with located(file):
+                overview.check_names(plan, cells)
+        in_queue, survey = cluster.queued(out), overview.Overview(plan, cells)
         log.info("%s", "\n".join([*[REHEARSAL] * rehearse, *survey.lines(), *in_queue]))
         if status or in_queue:
             return ExperimentResults(out, overview.failures_of(cells))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat
 
 from fmri_decode import configs
 from fmri_decode.configs.metrics import LIGHT_METRICS
@@ -45,6 +45,8 @@ class Layer(_Section):
     def _leaves_ours(cls, options: Options) -> Options:
         if taken := [name for name, _ in configs.flattened(options) if name in SET_HERE]:
             raise ValueError(f"the experiment sets {taken[0]} itself")
+        if whole := [name for name in configs.SECTIONS if not isinstance(options.get(name, {}), dict)]:
+            raise ValueError(f"{whole[0]} is a group of options. Name one of them, as in trainer.max_steps")
         return options
 
 
@@ -62,12 +64,18 @@ class Data(Layer):
         return {"store": given} if isinstance(given, str) else given
 
 
+class Stage(Layer):
+    """This is one fit of a method. From one that is ``per_subject`` on, each subject has a model of their own."""
+
+    per_subject: bool = False
+
+
 class Method(Layer):
     """This is a row of the tables: how it is fitted, how its fit is chosen, and how that decodes."""
 
     title: str | None = None
     data: Names | None = None
-    stages: Annotated[list[Layer], Field(min_length=1)] = [Layer()]
+    stages: Annotated[list[Stage], Field(min_length=1)] = [Stage()]
     per_subject: bool = False
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     choose_by: str | None = None
@@ -82,7 +90,7 @@ class Method(Layer):
         return self
 
 
-class Table(_Section):
+class TableChoice(_Section):
     """This chooses a table's rows and columns. ``scores`` may map each to its column's name."""
 
     title: str = ""
@@ -95,7 +103,7 @@ class Table(_Section):
     published: Names = []
 
 
-class Figure(_Section):
+class FigureChoice(_Section):
     """This chooses what a figure shows. ``items`` is a number to draw at random, or their names."""
 
     kind: Literal["examples", "curves"] = "examples"
@@ -104,7 +112,7 @@ class Figure(_Section):
     items: Annotated[int, Field(ge=1, le=50)] | Annotated[list[str], Field(min_length=1, max_length=50)] | None = None
     subject: str | None = None
     seconds: PositiveFloat = 60
-    scores: Annotated[Names, Field(min_length=1)] = ["train/total", "val/score"]
+    scores: Names = []
 
 
 class Experiment(_Section):
@@ -117,9 +125,8 @@ class Experiment(_Section):
     options: Options = {}
     plugins: Names = []
     slurm: Options = {}
-    max_requeues: PositiveInt = 20
-    tables: dict[str, Table] = {"main": Table()}
-    figures: dict[str, Figure] | None = None
+    tables: dict[str, TableChoice] = {"main": TableChoice()}
+    figures: dict[str, FigureChoice] | None = None
 
     def methods_on(self, data: str) -> list[str]:
         """Name the methods that run on a data set."""

@@ -18,6 +18,7 @@ from subprocess import PIPE
 from typing import Any
 
 import joblib
+from filelock import FileLock
 
 from fmri_decode.distributed import failures
 from fmri_decode.distributed.launch import is_first
@@ -134,9 +135,11 @@ def serve() -> None:
         while True:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which then stops this
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            job = pickle.load(sys.stdin.buffer)
+            step, home, plug_ins = pickle.load(sys.stdin.buffer)
             try:
-                attempt(*job)
+                # The worker of a command that was killed may still be at this step.
+                with FileLock(step.folder / ".working"):
+                    attempt(step, home, plug_ins)
             except UserError:
                 pass
             except Exception:

@@ -9,7 +9,7 @@ from typing import Any
 from fmri_decode.errors import UserError, located
 from fmri_decode.io.files import atomic, safe_name, write_json
 from fmri_decode.predictions import METRICS_FILE, by_subject
-from fmri_decode.workflows.experiment.file import Figure, Table
+from fmri_decode.workflows.experiment.file import FigureChoice, TableChoice
 from fmri_decode.workflows.experiment.plan import Cell, Plan
 from fmri_decode.workflows.experiment.steps import LOG_FILE, TunedScoring, key_of
 
@@ -92,13 +92,12 @@ class _Writer:
     def _grids(self) -> Iterator[list[Any]]:
         for (data, method), cell in {(cell.data, cell.method): cell for cell in self._done}.items():
             if isinstance(step := cell.step, TunedScoring):
-                sign = -1 if self._scored[cell].results["overall"].get(step.choose_by, {}).get("lower_is_better") else 1
                 for number, (fold, winner) in enumerate(zip(step.folds, step.winners(), strict=True), 1):
                     for point in fold:
-                        value = sign * point.merit(step.choose_by)
+                        value = point.value(step.choose_by)
                         yield [data, method, number, json.dumps(point.options), step.choose_by, value, point is winner]
 
-    def _write_table(self, name: str, table: Table) -> None:
+    def _write_table(self, name: str, table: TableChoice) -> None:
         from fmri_decode.evaluation.tables import formats
         from fmri_decode.evaluation.tables.comparison import correct_for_their_number
         from fmri_decode.evaluation.tables.layout import Layout
@@ -123,7 +122,7 @@ class _Writer:
                 self._write_text(f"{stem}{suffix}.tex", formats.latex(laid_out, heading, name + suffix) + "\n")
         self._write_csv(f"{stem}.csv", *layout.tidy())
 
-    def _titles(self, table: Table, cells: Sequence[Cell]) -> dict[str, str]:
+    def _titles(self, table: TableChoice, cells: Sequence[Cell]) -> dict[str, str]:
         """Name the columns. By default they are the scores that lead the cells' reports."""
         if isinstance(table.scores, dict):
             return table.scores
@@ -131,7 +130,7 @@ class _Writer:
         leading = (name for cell in cells for name in (cell.step.record or {})["leading"])
         return {name: known.get(name, name) for name in table.scores or leading}
 
-    def _comparison(self, table: Table, data: str, scores: list[str]) -> dict[str, Any]:
+    def _comparison(self, table: TableChoice, data: str, scores: list[str]) -> dict[str, Any]:
         from fmri_decode.evaluation.tables.comparison import compare
         from fmri_decode.evaluation.tables.published import is_of, published_rows
 
@@ -149,13 +148,15 @@ class _Writer:
             comparison["papers"] = {"source": None, "rows": {}, "notes": [note]}
         return comparison
 
-    def _figures(self) -> Mapping[str, Figure]:
+    def _figures(self) -> Mapping[str, FigureChoice]:
         if self._experiment.figures is not None:
             return self._experiment.figures
         kinds: list[Any] = ["examples", "curves"]
-        return {f"{kind}-{data}": Figure(kind=kind, data=data) for data in self._experiment.data for kind in kinds}
+        return {
+            f"{kind}-{data}": FigureChoice(kind=kind, data=data) for data in self._experiment.data for kind in kinds
+        }
 
-    def _write_figure(self, name: str, figure: Figure) -> None:
+    def _write_figure(self, name: str, figure: FigureChoice) -> None:
         from fmri_decode.evaluation.figures import curves, examples, saving
         from fmri_decode.store import Store
 
@@ -171,7 +172,7 @@ class _Writer:
             logs = {title: [[fit.folder for fit in seed.needs] for seed in seeds] for title, seeds in scorings.items()}
             drawn = curves.draw(logs, figure.scores)
             if not drawn and self._experiment.figures is not None:
-                raise UserError(f"no fit has logged {', '.join(figure.scores)} at two steps or more.")
+                raise UserError("no fit has logged these scores at two steps or more, or `fits` has been deleted.")
         else:
             first = next(iter(scorings.values()))[0]
             folders = {title: seeds[0].folder for title, seeds in scorings.items()}

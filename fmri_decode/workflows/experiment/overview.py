@@ -1,15 +1,18 @@
 """Say what an experiment has done, what is left, and what that needs."""
 
+import contextlib
+import io
 import itertools
 import math
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import joblib
 
+from fmri_decode import configs
 from fmri_decode.errors import UserError
 from fmri_decode.io.memory import ram_limit, size
 from fmri_decode.workflows.experiment.plan import Cell, Plan, waves
@@ -74,6 +77,27 @@ class Overview:
         return max(1, min(len(gpus) or joblib.cpu_count(only_physical_cores=True), ram_limit() // each))
 
 
+def check_names(plan: Plan, cells: Sequence[Cell]) -> None:
+    """Refuse metrics, scores and options of `predict` that would fail, or do nothing, only after the fits."""
+    from fmri_decode import registry
+    from fmri_decode.evaluation.pair import RETRIEVED
+    from fmri_decode.evaluation.scoring import complete_metrics
+    from fmri_decode.inference.model import TRAINING_OPTIONS
+
+    given = plan.experiment
+    known = [name for spec in complete_metrics(given.metrics) for name in registry.build("metric", spec).definitions]
+    named = {f"tables.{name}.scores": table.scores or () for name, table in given.tables.items()}
+    named |= {f"methods.{name}.choose_by": [m.choose_by] for name, m in given.methods.items() if m.choose_by}
+    for key, scores in named.items():
+        if unknown := [score for score in scores if score.removeprefix(RETRIEVED) not in known]:
+            raise UserError(
+                f"{key} names {unknown[0]!r}, which none of the metrics gives. They give {', '.join(known)}."
+            )
+    for cell in cells:
+        if cell.scoring and (idle := cell.scoring.parts[0].decoding["model"].keys() & TRAINING_OPTIONS):
+            raise UserError(f"methods.{cell.method}.predict sets model.{min(idle)}, which only a fit reads. Move it.")
+
+
 def visible_gpus() -> list[str]:
     """Name the CUDA devices as CUDA_VISIBLE_DEVICES would."""
     import torch
@@ -112,8 +136,12 @@ def _needs_of(fit: Fit) -> Needs:
     from fmri_decode.inference.model_config import complete_plug_ins
     from fmri_decode.lightning_modules.memory import BYTES_PER_WEIGHT, START_UP_BYTES, closed_form_bytes
     from fmri_decode.pretrained.survey import ModelSurvey
+    from fmri_decode.workflows.fit import FitCommand
+    from fmri_decode.workflows.training import lightning_cli
 
     try:
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(SystemExit):  # which checks every option
+            lightning_cli.run(FitCommand, replace(configs.arguments_of((), fit.config), others=["--print_config"]))
         model, options = complete_plug_ins(fit.config["model"]), fit.config["data"]
         (models := ModelSurvey(model)).check()
         data = StoreDataModule(str(fit.store), options.get("subjects"), options.get("prefer", "runs"))

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ from fmri_decode.store.views import write_view
 from fmri_decode.workflows.experiment.file import Data, Experiment, Layer, Method
 from fmri_decode.workflows.experiment.steps import Candidate, Config, Fit, Part, Scoring, Step, TunedScoring, key_of
 
+OF_PREDICT = "predict."
 FOLDS_SEED = 0
 """All seeds of a method share their folds, so that any two cells are tested on the same items."""
 
@@ -118,29 +120,31 @@ class Planner:
         def parts(fold: Path, point: dict[str, Any], seed: int) -> list[Part]:
             stages = [self._config(data, method, stage, point, store) for stage in method.stages]
             found = []
-            for subject in self._subjects(fold, kind, stages[-1]) if method.per_subject else [None]:
+            are_apart = list(itertools.accumulate((s.per_subject or method.per_subject for s in method.stages), max))
+            for tested in self._subjects(fold, kind, stages[-1]) if are_apart[-1] else [None]:
                 fit = None
                 for number, config in enumerate(stages, 1):
+                    subject = tested if are_apart[number - 1] else None
                     own = {"seed_everything": seed} | ({"data": {"subjects": [subject]}} if subject else {})
                     details = scheme and fold.stem, subject, stages[1:] and f"stage {number}", point
                     fit = Fit(
                         name=f"fit {name(seed, *details)}",
                         config=configs.merge(self._setting.config(config), own),
                         store=fold,
-                        data=self._content_of(fold, self._setting.config(config)["data"].get("captions")),
+                        data_key=self._content_of(fold, self._setting.config(config)["data"].get("captions")),
                         parent=fit,
                         spares_validation=bool(point) and number == len(stages),
                         **common,
                     )
                     fit = self._fits.setdefault(fit.key, fit)
                 assert fit is not None
-                found.append(Part(fit, subject, self._decoding(method, stages[-1], seed)))
+                found.append(Part(fit, tested, self._decoding(data, method, point, stages[-1], seed)))
             return found
 
         # A method's own captions are only its training targets. All methods are scored against the data set's.
         of_data = configs.arguments_of(data.config, self._experiment.options | data.options).merged().get("data", {})
         captions = self._setting.config({"model": {}, "data": of_data})["data"].get("captions")
-        truth: dict[str, Any] = {"store": store, "captions": captions, "truth": self._content_of(store, captions)}
+        truth: dict[str, Any] = {"store": store, "captions": captions, "truth_key": self._content_of(store, captions)}
         scoring = functools.partial(Scoring, scheme=scheme, metrics=self._metrics, **truth, **common)
         steps: list[Scoring | TunedScoring]
         if method.choose_by:
@@ -165,7 +169,8 @@ class Planner:
         files = [name for name in (*method.config, *stage.config, *data.config) if self._read(name)[1] != "decoding"]
         files.sort(key=lambda name: self._read(name)[1] == "data_variant")
         given = configs.arguments_of(files, self._experiment.options)
-        for options in (data.options, method.options, stage.options, point):
+        of_fit = {name: value for name, value in point.items() if not name.startswith(OF_PREDICT)}
+        for options in (data.options, method.options, stage.options, of_fit):
             given = given.with_options(options)
         defaults: Config = {"data": {"cache_dir": str(self._out / "cache")}, "trainer": {"enable_model_summary": False}}
         if "encoder" not in given.merged().get("model", {}):
@@ -174,10 +179,12 @@ class Planner:
             defaults["data"]["name"] = given.data_name
         return configs.merge(defaults, given.merged(registry.data_settings(given.data_name)))
 
-    def _decoding(self, method: Method, fitted: Config, seed: int) -> Config:
+    def _decoding(self, data: Data, method: Method, point: Mapping[str, Any], fitted: Config, seed: int) -> Config:
         """Give the options of `predict`."""
-        files = [*(name for name in method.config if self._read(name)[1] == "decoding"), *method.predict.config]
-        own = configs.arguments_of(files, method.predict.options).merged()
+        named = (name for layer in (method, *method.stages, data) for name in layer.config)
+        files = [*(name for name in named if self._read(name)[1] == "decoding"), *method.predict.config]
+        chosen = {name.removeprefix(OF_PREDICT): value for name, value in point.items() if name.startswith(OF_PREDICT)}
+        own = configs.arguments_of(files, method.predict.options | chosen).merged()
         model = self._setting.config(configs.merge(fitted, own))["model"]
         stated = {"renderer": model.get("renderer"), "decoding_seed": model.get("decoding_seed", seed)}
         return own | {"model": own.get("model", {}) | stated}
@@ -205,8 +212,9 @@ class Planner:
         if not n_folds and fold_by == "auto":
             return None, [path]
         store = self._open(path)
-        # A view names its store by its path, so a store that has moved needs new ones.
-        listing = self._out / "folds" / key_of(store.fingerprint, str(path), kind, n_folds, fold_by) / "folds.json"
+        # A view names its store by a relative path, so new ones are needed when either has moved.
+        place = os.path.relpath(path, self._out)
+        listing = self._out / "folds" / key_of(store.fingerprint, place, kind, n_folds, fold_by) / "folds.json"
         if not listing.exists():
             from fmri_decode.splitting import planner
             from fmri_decode.splitting.catalogue import Catalogue

@@ -1,9 +1,9 @@
 """Submit an experiment's steps to Slurm with submitit, as job arrays that wait for each other."""
 
+import contextlib
 import json
 import logging
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -16,6 +16,7 @@ from typing import Any
 from fmri_decode.distributed import failures
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.io.files import write_json
+from fmri_decode.io.progress import SAVED_WORK
 from fmri_decode.workflows.experiment.local import attempt
 from fmri_decode.workflows.experiment.plan import Plan
 from fmri_decode.workflows.experiment.steps import Step
@@ -24,12 +25,14 @@ log = logging.getLogger(__name__)
 
 FOLDER, JOBS_FILE = "slurm", "jobs.json"
 DEFAULTS = {"job_name": "fmri-decode", "time": 24 * 60, "signal_delay_s": 600, "stderr_to_stdout": True}
-# After the warning of its time limit, a task that did not finish is requeued, and goes on from what it saved.
-REQUEUE = """\
+# After the warning of its time limit, a job that has saved some work but not finished is requeued, and goes on.
+SETUP = f'export {SAVED_WORK}="$(mktemp -d)/saved"'
+REQUEUE = f"""\
 status=$?
-if rm {folder}/"$SLURM_JOB_ID".warned 2>/dev/null && ((status && ${{SLURM_RESTART_COUNT:-0}} < {max_requeues})); then
+if [[ -e ${SAVED_WORK}.warned && -e ${SAVED_WORK} ]] && ((status)); then
     scontrol requeue "${{SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}}${{SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}}"
 fi
+rm -r "${{{SAVED_WORK}%/saved}}"
 exit $status"""
 
 
@@ -37,7 +40,6 @@ def submit(plan: Plan, waves: Sequence[Sequence[Step]], finish: Callable[[], Any
     """Submit each wave as one array for each set of resources, and last a job that calls ``finish``."""
     folder, jobs = plan.out / FOLDER, dict[str, str]()
     folder.mkdir(exist_ok=True)
-    teardown = REQUEUE.format(folder=shlex.quote(str(folder)), max_requeues=plan.experiment.max_requeues)
     before: list[str] = []
     for wave in waves:
         by_resources = defaultdict(list)
@@ -45,8 +47,8 @@ def submit(plan: Plan, waves: Sequence[Sequence[Step]], finish: Callable[[], Any
             by_resources[json.dumps(step.slurm, sort_keys=True)].append(step)
         arrays = []
         for steps in by_resources.values():
-            tasks = [partial(_task, step, plan.home, plan.plug_ins, folder) for step in steps]
-            ids = _submit(folder, steps[0].slurm | {"teardown": [teardown]}, tasks, before)
+            tasks = [partial(_task, step, plan.home, plan.plug_ins) for step in steps]
+            ids = _submit(folder, steps[0].slurm, tasks, before)
             jobs |= dict(zip(ids, (step.name for step in steps), strict=True))
             write_json(folder / JOBS_FILE, jobs)
             arrays.append(ids[0].partition("_")[0])
@@ -79,6 +81,7 @@ def _submit(folder: Path, resources: dict[str, Any], tasks: Sequence[Callable[[]
     import submitit
 
     parameters: dict[str, Any] = DEFAULTS | resources
+    parameters |= {"setup": [*resources.get("setup", ()), SETUP], "teardown": [REQUEUE]}
     parameters["srun_args"] = ["--kill-on-bad-exit=1", *resources.get("srun_args", ())]
     parameters["additional_parameters"] = {"requeue": True} | resources.get("additional_parameters", {})
     # Not `afterok`: a step that fails stops only those that need it, and they see that for themselves.
@@ -94,11 +97,12 @@ def _submit(folder: Path, resources: dict[str, Any], tasks: Sequence[Callable[[]
         raise UserError(f"Slurm took no job ({first_line(error)}). Check the experiment's `slurm` options.") from error
 
 
-def _task(step: Step, home: Path, plug_ins: Sequence[Any], folder: Path) -> None:
+def _task(step: Step, home: Path, plug_ins: Sequence[Any]) -> None:
     """Run in every process of a job. submitit's own answer to the warning would requeue without a checkpoint."""
 
     def warn(*_: object) -> None:
-        (folder / f"{os.environ['SLURM_JOB_ID']}.warned").touch()
+        with contextlib.suppress(OSError):  # the folder is on the first node alone
+            Path(f"{os.environ[SAVED_WORK]}.warned").touch()
         signal.raise_signal(signal.SIGUSR1)
 
     signal.signal(signal.SIGUSR2, warn)

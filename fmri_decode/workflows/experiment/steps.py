@@ -97,14 +97,14 @@ class Step:
 
 @dataclass(eq=False, kw_only=True)
 class Fit(Step):
-    """This fits a ``config`` on a ``store``, whose content the key ``data`` stands for, from any ``parent``'s weights.
+    """This fits a ``config`` on a ``store``, whose content ``data_key`` stands for, from any ``parent``'s weights.
 
     A fit that ``spares_validation`` can be judged on that split, which a recipe would otherwise learn from.
     """
 
     config: Config
     store: Path
-    data: str
+    data_key: str
     parent: "Fit | None" = None
     spares_validation: bool = False
 
@@ -118,16 +118,12 @@ class Fit(Step):
         decisive = {name: value for name, value in options if not name.startswith(configs.NO_BEARING_ON_WEIGHTS)}
         trained = self.config | {"model": self.config["model"] | {"renderer": None}}
         return key_of(
-            decisive, what_it_names(trained), self.data, self.parent and self.parent.key, self.spares_validation
+            decisive, what_it_names(trained), self.data_key, self.parent and self.parent.key, self.spares_validation
         )
 
     @property
     def folder(self) -> Path:
         return self.out / "fits" / self.key
-
-    def final(self) -> "Fit":
-        """Give the fit that meets the test once this one has won: itself, unless it left validation data unused."""
-        return replace(self, spares_validation=False) if (self.record or {}).get("spared_validation") else self
 
     def _work(self) -> dict[str, Any]:
         from fmri_decode.inference.model_config import complete_plug_ins
@@ -166,7 +162,7 @@ class Scoring(Step):
     """This decodes a ``split`` with the models of all ``parts``, and scores the predictions as one.
 
     ``store`` is the data set's own, of which the folds of this ``scheme`` are views. ``captions`` names the set
-    that is true, and the key ``truth`` stands for it.
+    that is true, and ``truth_key`` stands for it.
     """
 
     parts: Sequence[Part]
@@ -174,7 +170,7 @@ class Scoring(Step):
     scheme: str | None
     metrics: list[Any]
     captions: str | None
-    truth: str
+    truth_key: str
     split: str = "test"
 
     @property
@@ -183,7 +179,7 @@ class Scoring(Step):
 
     @cached_property
     def key(self) -> str:
-        return key_of(self.folder.name, self.truth, self.metrics, what_it_names(self.metrics))
+        return key_of(self.folder.name, self.truth_key, self.metrics, what_it_names(self.metrics))
 
     @cached_property
     def folder(self) -> Path:
@@ -207,8 +203,13 @@ class Scoring(Step):
         join_folds(self.folder, files, store, self.scheme, "All voxels")
         results = evaluate(self.folder, store, self.metrics).metrics
         leading = sort_scores(results["overall"], results["tested"]).leading
-        signed = {name: s["value"] * (-1 if s["lower_is_better"] else 1) for name, s in results["overall"].items()}
-        return {"leading": [score.key for score in leading], "higher_is_better": signed}
+        return {
+            "leading": [score.key for score in leading],
+            "scores": {name: score["value"] for name, score in results["overall"].items()},
+            "lower_is_better": [name for name, score in results["overall"].items() if score["lower_is_better"]],
+            # Kept here too, so that a winner's cell stays done when the fits are deleted.
+            "spared_validation": [(part.fit.record or {}).get("spared_validation") for part in self.parts],
+        }
 
     def _predict(self, part: Part, out: Path) -> None:
         from fmri_decode.workflows.predict import PredictCommand
@@ -230,9 +231,9 @@ class Candidate:
     options: dict[str, Any]
     validations: dict[int, Scoring]
 
-    def merit(self, score: str) -> float:
-        """Average a validation score over the seeds, with its sign turned if lower is better."""
-        found = [(validation.record or {})["higher_is_better"] for validation in self.validations.values()]
+    def value(self, score: str) -> float:
+        """Average a validation score over the seeds."""
+        found = [(validation.record or {})["scores"] for validation in self.validations.values()]
         if not all(score in scores for scores in found):
             raise UserError(
                 f"choose_by is {score!r}, but validation gave only {', '.join(found[0])}. Name one of those."
@@ -258,14 +259,22 @@ class TunedScoring(Step):
 
     def winners(self) -> list[Candidate]:
         """Give each fold's best candidate. Of equals, the first wins."""
-        return [max(fold, key=lambda candidate: candidate.merit(self.choose_by)) for fold in self.folds]
+        best_of = min if self.choose_by in (self.needs[0].record or {})["lower_is_better"] else max
+        return [best_of(fold, key=lambda candidate: candidate.value(self.choose_by)) for fold in self.folds]
 
     @property
     def test(self) -> Scoring | None:
         """Give the scoring of the winners on the test, once all candidates have the score to choose by."""
-        if not self._test and all(self.choose_by in (s.record or {}).get("higher_is_better", ()) for s in self.needs):
+        if not self._test and all(self.choose_by in (s.record or {}).get("scores", ()) for s in self.needs):
             won = [winner.validations[self.seed] for winner in self.winners()]
-            parts = [replace(part, fit=part.fit.final()) for validation in won for part in validation.parts]
+            # A fit that left validation data unused is done again with it. Any other meets the test as it is.
+            parts = [
+                replace(part, fit=replace(part.fit, spares_validation=False)) if has_spared else part
+                for validation in won
+                for part, has_spared in zip(
+                    validation.parts, (validation.record or {})["spared_validation"], strict=True
+                )
+            ]
             self._test = replace(won[0], parts=parts, split="test")
         return self._test
 
