@@ -46,7 +46,7 @@ class Watch(Callback):
         self._batch_ended = time.perf_counter()
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
-        if (trainer.global_step + 1) % max(1, trainer.log_every_n_steps):
+        if (trainer.global_step + 1) % max(1, trainer.log_every_n_steps):  # type: ignore[attr-defined]
             return
         if isinstance(optimizer, FusedAdamW):
             norm = optimizer.gradient_norm()

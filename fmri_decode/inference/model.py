@@ -17,7 +17,7 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.inference.decoding import decode, pooled_features
 from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.inference.task_decoder import MissingData, TaskDecoder
-from fmri_decode.models.adapters import add_adapters, select_adapter
+from fmri_decode.models.adapters import Group, add_adapters, select_adapter
 from fmri_decode.models.onednn import use_onednn
 from fmri_decode.predictions import Decoded, SpaceWeight
 from fmri_decode.pretrained import hub
@@ -65,7 +65,7 @@ class DecodingModel(nn.Module):
         merge_repeats: bool = False,
         decoding_seed: int = 0,
         compile_blocks: bool = False,
-        adapted: list[dict[str, Any]] | None = None,
+        adapted: list[Group] | None = None,
     ) -> None:
         super().__init__()
         plug_ins = {"encoder": encoder, "tasks": tasks, "targets": targets, "renderer": renderer}

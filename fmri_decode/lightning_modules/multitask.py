@@ -35,6 +35,7 @@ from fmri_decode.lightning_modules.ridge_start import RidgeStart
 from fmri_decode.lightning_modules.starts import Fresh, Loaded, Start
 from fmri_decode.lightning_modules.task import FitsValidation, Task, labels_of, training_features
 from fmri_decode.lightning_modules.true_shots import as_decoded
+from fmri_decode.models.adapters import Group
 from fmri_decode.models.encoders import MlpEncoder
 from fmri_decode.models.mappers import Residual
 from fmri_decode.models.optimiser import parameter_groups
@@ -109,7 +110,7 @@ class MultiTask(DecodingModel, FusedClipping):
         decoding_seed: int = 0,
         shard_optimizer: bool = False,
         compile_blocks: bool = False,
-        adapted: list[dict[str, Any]] | None = None,
+        adapted: list[Group] | None = None,
         optimizer: str | dict[str, Any] = "adamw",
         learning_rates: dict[str, Any] | None = None,
         ridge_start: bool = False,
@@ -218,7 +219,9 @@ class MultiTask(DecodingModel, FusedClipping):
         super()._build_tasks(info)
         classes = {label: registry.lookup("task", spec["name"]) for label, spec in self.specs["tasks"].items()}
         known_losses = {f"{label}/{loss}" for label, task_class in classes.items() for loss in task_class.loss_names}
-        if unknown := sorted(self.loss_weights.keys() - known_losses):
+        # A preset's weights stay behind when one of its tasks is set to null.
+        removed = tuple(f"{name}/" for name in registry.entries("task") if name not in classes)
+        if unknown := sorted(name for name in self.loss_weights.keys() - known_losses if not name.startswith(removed)):
             raise UserError(f"model.loss_weights names {unknown[0]!r}. The losses are {sorted(known_losses)}.")
         owners = {f"{label}/{loss}": task for label, task in self.named_tasks().items() for loss in task.loss_names}
         self.weights = LossWeights(

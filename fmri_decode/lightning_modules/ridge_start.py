@@ -54,9 +54,13 @@ class RidgeStart(nn.Module):
 
     @torch.no_grad()
     def set_subjects(self, data: StoreDataModule, layers: SubjectLinear, subjects: Sequence[str]) -> None:
-        """Make each subject's layer the ridge regression of the codes. Units that no code fills stay as they are."""
-        for subject in steps(subjects, "ridge to start from, subject"):
+        """Make each subject's layer the ridge regression of the codes.
+
+        Units that no code fills start at zero, so that the shared layers get the same from every subject.
+        """
+        for subject in steps(subjects, "ridge to start from, subject") if self.codes else ():
             layer = layers.of(subject)
+            layer.weight.zero_(), layer.bias.zero_()
             for name in (name for name in self.codes if name in data.targets_of("train")):
                 code = self.codes[name]
                 with suppress(NoTarget):

@@ -2,14 +2,21 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 from torch import Tensor, nn
 
 from fmri_decode.models.encoders import SubjectLinear
 
 
-def add_adapters(model: nn.Module, groups: Sequence[Mapping[str, Any]]) -> None:
+class Group(TypedDict):
+    """These subjects were added at one time. Their names are typed, so that a config's parser leaves `01` as text."""
+
+    subjects: list[str]
+    lora_rank: int
+
+
+def add_adapters(model: nn.Module, groups: Sequence[Group]) -> None:
     """Give each group of `subjects` its own LoRA of `lora_rank` on the shared linear layers.
 
     Only the last group's adapters and input layers are left to train.
@@ -33,7 +40,7 @@ def add_adapters(model: nn.Module, groups: Sequence[Mapping[str, Any]]) -> None:
     select_adapter(model, groups, groups[-1]["subjects"][0])
 
 
-def select_adapter(model: nn.Module, groups: Sequence[Mapping[str, Any]], subject: str) -> None:
+def select_adapter(model: nn.Module, groups: Sequence[Group], subject: str) -> None:
     """Switch on the adapters of the subject's group alone, or none."""
     names = [_name(number) for number, group in enumerate(groups) if subject in group["subjects"]]
     for module in model.modules():

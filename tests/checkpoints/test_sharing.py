@@ -141,7 +141,7 @@ def test_an_export_has_a_card_and_no_path_of_the_study(study, trained, runs, tmp
     cli("export", "--ckpt_path", trained, "--out", tmp_path / "neural")
     with safe_open(tmp_path / "neural/model.safetensors", "pt") as file:
         for name, value in Checkpoint.read(trained).weights.items():
-            assert torch.equal(file.get_tensor(name), value)
+            assert name.endswith("_extra_state") or torch.equal(file.get_tensor(name), value)
     a, b = (
         lab.read_lines(predict(model, runs, tmp_path / n)) for n, model in (("a", trained), ("b", tmp_path / "neural"))
     )

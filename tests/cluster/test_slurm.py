@@ -126,6 +126,19 @@ def test_a_requeued_job_ends_with_the_weights_of_an_unbroken_one(slurm, tiny, ru
         torch.testing.assert_close(found["state_dict"], expected["state_dict"], atol=0, rtol=0)
 
 
+def test_a_job_that_saved_no_work_is_not_requeued(slurm, tmp_path, monkeypatch):
+    (stuck := tmp_path / "decode-cli").write_text("#!/bin/sh\ntouch started\nexec sleep 600\n")
+    stuck.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    options = ["--parsable", "--chdir", tmp_path, "--output", log := tmp_path / "log", *TWO_CPU_NODES]
+    job = call("sbatch", *options, PRESETS / "cluster/job.sbatch")
+    wait_until((tmp_path / "started").exists, log)
+    call("scancel", "--batch", "--signal=USR1", job)
+    wait_until(lambda: not call("squeue", "-h", "-j", job), log)
+    assert "Restarts=0" in call("scontrol", "show", "job", job)
+    assert "not requeued" in log.read_text()
+
+
 def test_an_experiment_survives_a_requeue_and_a_killed_cell(slurm, tiny, runs, tmp_path):
     options = {"model.tasks.caption": None, "model.renderer": "none", "data.samples_per_epoch": 2400}
     network = {"config": list(map(str, tiny.mindshot)), "options": options}

@@ -147,6 +147,13 @@ def test_repeating_runs_only_what_changed(study, tmp_path):
     assert "holds real results" in refused(*command, "--rehearse")
 
 
+def test_finished_cells_need_no_fits_and_no_cache(study, tmp_path):
+    file, out, _ = study
+    copy = shutil.copytree(out, tmp_path / "out", ignore=shutil.ignore_patterns("fits", "cache"))
+    assert n_steps(call(["experiment", file, "--out", copy, "--only", "net", "idea"])[2]) == 0
+    assert (copy / "results.csv").read_text() == (out / "results.csv").read_text()
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

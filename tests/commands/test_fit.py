@@ -31,12 +31,12 @@ def logs(run):
 
 
 def weights(path):
-    return Checkpoint.read(path).weights
+    return {name: value for name, value in Checkpoint.read(path).weights.items() if torch.is_tensor(value)}
 
 
 def test_the_logs_hold_losses_weights_and_sample_captions(trained):
     events = logs(trained.parents[1])
-    for loss in ("boundary/bce", "caption/nll", "align/contrastive"):
+    for loss in ("boundary/bce", "caption/nll"):  # alignment starts from ridge, which solves these runs
         values = [event.value for event in events.Scalars(f"train/{loss}")]
         assert sum(values[-5:]) < sum(values[:5])
     assert {event.value for event in events.Scalars("weight/boundary/bce")} == {1}
@@ -102,6 +102,43 @@ def test_a_task_trains_under_a_plain_trainer(tiny, runs, name):
     assert name == "ridge" or not any(map(torch.equal, before, encoder.parameters()))
 
 
+def test_a_fit_can_be_watched(tiny, trials, tmp_path):
+    options = ["--trainer.max_steps", 2, "--trainer.log_every_n_steps", 1]
+    events = logs(fit(["synmind-small", tiny.mindshot[1]], trials, tmp_path, *options).parents[1])
+    for name in ("learning_rate", "gradient_norm", "samples_per_second", "share_waiting_for_data", "ram_gb"):
+        assert events.Scalars(f"watch/{name}")[-1].value > 0
+    assert events.Scalars("val_loss/visual/latent")[-1].value > 0
+    assert events.Images("val/true_above_decoded/pixels")[-1].height == 2 * 48
+    assert b"model.learning_rate" in events.SummaryMetadata("_hparams_/session_start_info").plugin_data.content
+
+
+def test_a_task_with_loss_weights_can_be_left_out_but_a_mistyped_weight_cannot(tiny, trials, tmp_path):
+    options = ["--model.tasks.visual", "null", "--model.renderer", "none", "--trainer.max_steps", 1]
+    best = fit(presets := ["synmind-small", tiny.mindshot[1]], trials, tmp_path / "a", *options)
+    assert cli("validate", "--ckpt_path", best, "--data.store", trials)
+    mistyped = ["--model.loss_weights", "{semantics/mse: 1}"]
+    assert "'semantics/mse'" in refused(*fit_command(presets, trials, tmp_path / "b", *options, *mistyped))
+
+
+def test_monitor_chooses_the_checkpoint(tiny, runs, tmp_path):
+    def fitted(name, monitor):
+        options = ["--trainer.max_epochs", 3, "--model.tasks.caption", "null", f"--model.monitor={monitor}"]
+        return fit_command(tiny.mindshot, runs, tmp_path / name, *options)
+
+    for name, monitor in {"lowest": "-boundary/auc", "last": "last"}.items():
+        cli(*fitted(name, monitor))
+    aucs = logs(tmp_path / "lowest").Scalars("val/boundary/auc")
+    steps = {name: torch.load(tmp_path / name / "checkpoints/best.ckpt")["global_step"] for name in ("lowest", "last")}
+    assert steps == {"lowest": min(aucs, key=lambda event: event.value).step + 1, "last": 12}
+    assert steps["lowest"] < 12
+    assert "boundary/auc" in refused(*fitted("unknown", "auc"))
+
+
+@pytest.mark.parametrize("preset", ["mindshot", "glfa"])
+def test_forgetting_the_published_weights_is_refused(runs, tmp_path, preset):
+    assert "--model.encoder.weights" in refused(*fit_command([preset], runs, tmp_path))
+
+
 def test_bf16_on_a_cpu(tiny, runs, tmp_path):
     precision = ["--trainer.precision", "bf16-mixed", "--trainer.accelerator", "cpu"]
     best = fit(tiny.mindshot, runs, tmp_path / "run", *precision)
@@ -115,7 +152,7 @@ def test_the_seed_decides_the_weights_and_workers_do_not(tiny, runs, tmp_path):
         for index, options in enumerate([[], ["--data.num_workers", 2], ["--seed_everything", 1]])
     )
     torch.testing.assert_close(workers, plain, rtol=0, atol=0)
-    assert not any(torch.equal(other[key], plain[key]) for key in plain if plain[key].ndim)
+    assert not any(torch.equal(other[key], plain[key]) for key in plain if plain[key].ndim > 1)
 
 
 def test_each_epoch_has_new_samples(tiny, runs, tmp_path, monkeypatch):
@@ -186,7 +223,7 @@ def test_a_trial_run_saves_nothing(tiny, runs, tmp_path):
 
 
 def test_init_from_takes_only_the_weights(tiny, trained, runs, tmp_path):
-    best = fit(tiny.mindshot, runs, tmp_path, "--init_from", trained, "--model.learning_rate", 1e-9)
+    best = fit(tiny.mindshot, runs, tmp_path, "--init_from", trained, "--model", "{learning_rate: 1e-9, ridge_rate: 0}")
     torch.testing.assert_close(weights(best), weights(trained), atol=1e-6, rtol=0)
     assert torch.load(best, weights_only=True)["global_step"] == 4
 

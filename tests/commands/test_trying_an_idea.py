@@ -38,7 +38,7 @@ def test_each_part_has_its_own_rate_under_any_optimizer(tiny, runs, tmp_path):
     def weights(name, *options):
         saved = torch.load(fit(tiny.mindshot, runs, tmp_path / name, *SHORT, "--model.optimizer", "sgd", *options))
         assert "momentum" in saved["optimizer_states"][0]["param_groups"][0]
-        return saved["state_dict"]
+        return {name: value for name, value in saved["state_dict"].items() if torch.is_tensor(value)}
 
     still = ["--model.learning_rates", "{encoder: 0}"]
     slow, fast = weights("a", *still), weights("b", *still, "--model.learning_rates.tasks.boundary", "1e-1")

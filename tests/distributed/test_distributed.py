@@ -19,6 +19,9 @@ from PIL import Image
 from processes import CLIPPING, ENGINES, gradients, items, no_dropout, record, succeed
 
 from fmri_decode.checkpoints.checkpoint import Checkpoint
+from fmri_decode.distributed.strategies import placement
+from fmri_decode.errors import UserError
+from fmri_decode.lightning_modules import memory
 from fmri_decode.models.optimiser import FusedAdamW
 from fmri_decode.store import Store
 
@@ -208,3 +211,31 @@ def test_annotation_is_shared_out(painters, trials, tmp_path):
     succeed(["annotate", stores[1], *options], hook, ranks=2)
     assert Store(stores[1], "keyframe").stimuli == Store(stores[0], "keyframe").stimuli
     assert [sum(map(torch.load, (tmp_path / "calls").glob(f"{rank}-*"))) for rank in "01"] == [16, 14]
+
+
+def test_a_task_that_sees_only_its_own_gpu_takes_that_one(monkeypatch):
+    step = {
+        "STEP_NUM_TASKS": 8,
+        "NTASKS": 8,
+        "NTASKS_PER_NODE": 4,
+        "STEP_NUM_NODES": 2,
+        "PROCID": 6,
+        "LOCALID": 2,
+        "NODEID": 1,
+    }
+    for name, value in step.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # as under --gpus-per-task=1
+    options = placement()
+    (environment,) = options["plugins"]
+    assert (options["devices"], options["num_nodes"]) == (1, 8)
+    assert (environment.local_rank(), environment.global_rank(), environment.world_size()) == (0, 6, 8)
+
+
+def test_a_sharded_layer_must_fit_while_it_is_gathered(monkeypatch):
+    model = torch.nn.Sequential(torch.nn.Linear(1000, 1000, bias=False))
+    model.always_run = lambda: [model[0]]
+    monkeypatch.setattr(memory, "ram_limit", lambda: 15e6)
+    memory.check_training_memory(model, torch.device("cpu"), n_shards=8)
+    with pytest.raises(UserError, match="more or larger devices"):
+        memory.check_training_memory(model, torch.device("cpu"), n_shards=4)

@@ -11,7 +11,7 @@ import pytest
 from commands import fit_command, predict_command
 from processes import raise_at, signal_at, stuck_at
 
-from fmri_decode.distributed import failures
+from fmri_decode.distributed import failures, strategies
 
 CPU = ["--trainer.accelerator", "cpu"]
 STEP = "fmri_decode.lightning_modules.multitask:MultiTask.training_step"
@@ -51,6 +51,17 @@ def test_a_stop_signal_to_one_process_in_caching_or_predict_is_the_status_of_all
     for command, target in ((fit, CACHING), (predict_command(trained, runs, tmp_path / "out"), DECODING)):
         statuses, printed = run(command, hurry, signal_at(target, 1, number, rank=1), stuck_at(target, 0))
         assert statuses == [128 + number] * 2, printed
+
+
+def wait_briefly_for_a_third():
+    os.environ.update(WORLD_SIZE="3", LOCAL_WORLD_SIZE="3")
+    strategies.CONNECT_SECONDS = 2
+
+
+def test_a_process_that_meets_no_other_gives_up(tiny, runs, tmp_path):
+    statuses, printed = run(fit_command(tiny.mindshot, runs, tmp_path), wait_briefly_for_a_third)
+    assert statuses == [1, 1]
+    assert "did not meet in 2 s" in printed
 
 
 def swallow_a_signal(target):

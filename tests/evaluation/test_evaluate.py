@@ -29,7 +29,7 @@ def write(folder, shots, repeat=1, **keys):
 
 def test_the_truth_scores_1_and_every_floor_is_lower(store, tiny, tmp_path):
     scores = evaluate(write(tmp_path, TRUE), store, tiny.text)["overall"]
-    assert len(scores) == 9
+    assert len(scores) == 10
     for score in scores.values():
         assert score["value"] == pytest.approx(1, abs=1e-6)
         assert score["floor"] < 0.9

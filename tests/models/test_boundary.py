@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 from fmri_decode.batch import Batch, DataInfo, Labels
@@ -35,6 +36,15 @@ def test_each_scan_is_described_by_its_cosines_with_its_neighbours(n_scans):
     ]
     described = NeighbourSimilarities(5, reach=3, n_content=0)(scans[:, None])[:, 0]
     np.testing.assert_allclose(described / SIMILARITY_GAIN, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_levels", [1, 4, 1000])
+def test_the_score_is_the_auc_of_cuts_so_a_constant_answer_is_at_chance(n_levels):
+    info = DataInfo("runs", {"a": 5}, 8, {}, None)
+    probabilities, is_cut = torch.randint(n_levels, (60,)) / n_levels, torch.rand(60) < 0.3
+    columns = {"counts": torch.ones(1, 3), "probabilities": probabilities, "is_cut": is_cut}
+    score = BoundaryTask(info, MlpEncoder(info, width=4)).summarise(columns)["score"]
+    assert score == pytest.approx(roc_auc_score(is_cut, probabilities))
 
 
 def test_without_content_the_cuts_do_not_depend_on_what_was_shown():

@@ -52,8 +52,9 @@ def test_equation_2(case):
     assert task.losses(*case)["bce"].item() == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("share", [0, 1])
-def test_equations_3_to_6(case, share):
+@pytest.mark.parametrize(("share", "progress", "n_blended"), [(0, 0, 1), (1, 0.3, 2), (1, 0.4, 1)])
+def test_equations_3_to_6(case, share, progress, n_blended):
+    case[1].progress = progress
     task = SemanticTask(INFO, MlpEncoder(INFO, width=7), prior=PRIOR, temperature=0.1, mixco=share)
     mlp, prior = outputs_of(task.mlp), outputs_of(task.prior)
     found = task.losses(*case)
@@ -61,7 +62,7 @@ def test_equations_3_to_6(case, share):
     # Eq. 4: recover each row's blend from what the MLP was given.
     alpha = np.linalg.lstsq(case[0].pooled.numpy().T, mixed.T)[0].T
     np.testing.assert_allclose(alpha.sum(axis=1), 1, atol=1e-4)
-    assert ((alpha > 1e-4).sum(axis=1).max(), alpha.min() > -1e-4) == (1 + share, True)
+    assert ((alpha > 1e-4).sum(axis=1).max(), alpha.min() > -1e-4) == (n_blended, True)
     t = case[2].targets["text"].values.numpy()
     soft = alpha @ softmax(unit(t) @ unit(t).T / 0.1, axis=1)
     blended = np.tensordot(alpha, t, 1)
@@ -69,7 +70,7 @@ def test_equations_3_to_6(case, share):
     expected = {
         "softclip": -(soft * log_softmax(unit(tokens) @ unit(t).T / 0.1, axis=1)).sum(axis=1).mean(),
         "mse": ((blended - condition) ** 2).mean(),
-        "prior": ((blended - denoised) ** 2).mean(),
+        "prior": ((t - denoised) ** 2).mean(),
     }
     assert {name: loss.item() for name, loss in found.items()} == pytest.approx(expected, abs=1e-3)
 

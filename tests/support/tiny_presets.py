@@ -19,6 +19,7 @@ def feature_spaces(tiny):
     image = {"name": "image", "model": tiny.image}
     return {
         "text": {"model": tiny.text},
+        "meaning": {"name": "text", "model": tiny.text},
         "clip_text": {"name": "text", "model": tiny.text},
         "image": {"model": tiny.image},
         "layout": image | {"layer": 1, "size": 28},
@@ -35,6 +36,8 @@ def video_options(names, tiny, painters):
         if is_glfa
         else {"patch": 1024}
     )
+    if model["encoder"].get("weights") == "required":
+        own["weights"] = "random"
     tasks = {
         "caption": {"model": tiny.qwen},
         "noise": {"model": painters.video},
