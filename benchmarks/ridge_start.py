@@ -13,6 +13,7 @@ import itertools
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import coco_sim
 import numpy as np
@@ -35,7 +36,11 @@ class Curve:
     """This keeps (CPU seconds, top-1) pairs, and stops its clock while it scores."""
 
     def __init__(self, true: Tensor) -> None:
-        self.true, self.points, self._started = true, [], time.process_time()
+        self.true, self.points = true, []
+        self.start()
+
+    def start(self) -> None:
+        self._started = time.process_time()
 
     @torch.no_grad()
     def score(self, model: torch.nn.Module, decode: Callable[[], Tensor]) -> None:
@@ -78,7 +83,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--subject", default=coco_sim.SUBJECT)
+    parser.add_argument("--subject", default="sim-2", help="the presets were tuned on sim-1")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
@@ -119,7 +124,13 @@ def main() -> None:
     model, data = fresh()
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     trainer = Trainer(**config["trainer"], **quiet, accelerator="cpu", limit_val_batches=0, callbacks=[Scoring()])
-    ours = Curve(validation[1])
+    ours, start_from_ridge = Curve(validation[1]), model.start_from_ridge
+
+    def timed_start(*arguments: Any, **options: Any) -> None:
+        ours.start()  # the peer too was given an open store and its targets
+        start_from_ridge(*arguments, **options)
+
+    model.start_from_ridge = timed_start
     trainer.fit(model, data)
     peer = max(peers.values(), key=lambda curve: curve.best)
     ratio = ours.seconds_to(peer.best) / peer.seconds_to(peer.best)
