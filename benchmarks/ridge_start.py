@@ -93,7 +93,7 @@ def main() -> None:
 
     def fresh() -> tuple[MultiTask, StoreDataModule]:
         seed_everything(options.seed, verbose=False)
-        return MultiTask(**config["model"]), StoreDataModule(str(store), **config["data"])
+        return MultiTask(**config["model"]), StoreDataModule(str(store), **config["data"], seed=options.seed)
 
     model, data = fresh()
     data.setup("fit")

@@ -52,7 +52,8 @@ class Watch(Callback):
             norm = optimizer.gradient_norm()
         else:
             norm = torch.nn.utils.get_total_norm([p.grad for p in pl_module.parameters() if p.grad is not None])
-        values = {"learning_rate": optimizer.param_groups[0]["lr"], "gradient_norm": float(norm)}
+        rates = [group["lr"] for group in optimizer.param_groups if group["params"]]
+        values = {"learning_rate": max(rates), "lowest_learning_rate": min(rates), "gradient_norm": float(norm)}
         seconds = time.perf_counter() - self._started
         values["samples_per_second"] = self._n_samples / seconds
         values["share_waiting_for_data"] = self._seconds_waiting / seconds

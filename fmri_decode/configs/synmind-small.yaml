@@ -35,6 +35,7 @@ model:
   weighting: fixed
   loss_weights: {labels/bce: 0.05, semantic/softclip: 0.1, semantic/prior: 0.5, visual/softclip: 0.1, visual/latent: 50, visual/features: 0.033}
   learning_rate: 0.002
+  ridge_rate: 7.5
   weight_decay: 0.1
 data:
   prefer: trials

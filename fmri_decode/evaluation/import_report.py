@@ -9,13 +9,14 @@ import nibabel as nib
 import numpy as np
 
 from fmri_decode.errors import UserError
+from fmri_decode.evaluation.import_timing import check_lag
 from fmri_decode.evaluation.pages import data_url, render_page
 from fmri_decode.preprocessing.confounds import MAX_DISPLACEMENT_MM
 from fmri_decode.store import BLANK, RunLog, Store, summary
 
 N_STIMULI_SHOWN, THUMBNAIL_SIDE = 24, 128
 N_RUNS_OPEN, N_SLICES = 12, 6
-MASK_STYLE = {"cmap": "autumn", "vmax": 2, "alpha": 0.45, "colorbar": False, "black_bg": True, "dim": 0}
+SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 MARK = "<!-- fmri-decode import report -->"
 
 
@@ -24,11 +25,11 @@ def write_import_report(store: Store, path: Path | None) -> Path:
     path = path or store.path.with_name(f"{store.path.name}.html")
     if path.is_dir() or (path.exists() and MARK.encode() not in _head(path)):
         raise UserError(f"{path} exists, and is no such page. Give another name after --report.")
-    facts, runs = summary.summarise(store), defaultdict(list)
+    facts, logs = summary.summarise(store), defaultdict(list)
     for log in store.run_logs() or _logs_of_recordings(store):
-        runs[log.subject].append(_run(log))
+        logs[log.subject].append(log)
     subjects = [
-        {"name": name, **subject, "mask": _mask_picture(store, name), "runs": runs[name]}
+        {"name": name, **subject, "mask": _mask_picture(store, name), **_runs(store, name, logs[name])}
         for name, subject in facts["subjects"].items()
     ]
     values = {"name": store.path.name, "facts": facts, "subjects": subjects, "stimuli": _stimuli(store)}
@@ -52,6 +53,20 @@ def _logs_of_recordings(store: Store) -> list[RunLog]:
     return logs
 
 
+def _runs(store: Store, subject: str, logs: list[RunLog]) -> dict[str, Any]:
+    """Lay out a subject's runs with their stored signal, and the mean response with the lag."""
+    runs, stored = list(store.recordings(kind="runs", subject=subject)), defaultdict(list)
+    signals = [store.scans(subject, run.start, run.n_scans).mean(axis=1) for run in runs]
+    reach = max((np.abs(signal).max() for signal in signals), default=0) or 1
+    for run, signal in zip(runs, signals, strict=True):
+        times = (np.arange(run.n_scans) + 0.5) * (run.tr or 0)
+        line = 0.5 - signal / (2 * reach)
+        stored[run.source_run or run.name].append(_points(times + run.source_offset * (run.tr or 0), line))
+    check = check_lag(runs, signals, store.settings.get("lag") or 0)
+    response = check and _points(check.seconds - check.seconds[0], _from_top(check.response))
+    return {"runs": [_run(log) | {"stored": stored[log.run]} for log in logs], "lag": check, "response": response}
+
+
 def _run(log: RunLog) -> dict[str, Any]:
     """Lay a run out for drawing. Places along it are seconds, and heights go from 0 at the top to 1."""
     times = log.start_time + log.tr * (np.arange(len(log.mean_signal)) + 0.5)
@@ -60,13 +75,18 @@ def _run(log: RunLog) -> dict[str, Any]:
     return {
         "log": log,
         "seconds": len(times) * log.tr,
-        "signal": _points(times, (signal.max() - signal) / np.ptp(signal)) if np.ptp(signal) else "",
+        "signal": _points(times, _from_top(signal)) if np.ptp(signal) else "",
         "motion": _points(times, 1 - displacement / highest_displacement) if len(displacement) else "",
         "motion_limit": 1 - MAX_DISPLACEMENT_MM / highest_displacement,
         "mean_displacement": displacement.mean() if len(displacement) else None,
         "n_moved": int((displacement > MAX_DISPLACEMENT_MM).sum()),
+        "splits": [name for split, name in SPLIT_NAMES.items() if any(event[3] == split for event in log.events)],
         "n_stored": sum(split is not None for *_, split in log.events),
     }
+
+
+def _from_top(values: np.ndarray) -> np.ndarray:
+    return (values.max() - values) / (np.ptp(values) or 1)
 
 
 def _points(times: np.ndarray, heights: np.ndarray) -> str:
@@ -79,17 +99,25 @@ def _mask_picture(store: Store, subject: str) -> str | None:
     if layout.affine is None or len(layout.grid) != 3:
         return None
     from matplotlib.figure import Figure
-    from nilearn.plotting import plot_roi
 
     mask = np.zeros(layout.grid, np.uint8)
     mask.flat[layout.indices] = 1
-    scan = nib.Nifti1Image(mask if background is None else background, layout.affine)
-    places = nib.affines.apply_affine(layout.affine, np.argwhere(mask))
-    figure = Figure(figsize=(11, 4.4), facecolor="black")
-    for row, (axis, name) in enumerate([(2, "z"), (0, "x")]):
-        cuts = np.unique(np.quantile(places[:, axis], np.linspace(0.05, 0.95, N_SLICES), method="nearest")).tolist()
-        where = {"figure": figure, "axes": figure.add_axes((0, 0.5 - row / 2, 1, 0.5)), "display_mode": name}
-        plot_roi(nib.Nifti1Image(mask, layout.affine), scan, cuts, **where, **MASK_STYLE)
+    volumes = (mask, mask if background is None else np.nan_to_num(background))
+    upright = [nib.as_closest_canonical(nib.Nifti1Image(volume, layout.affine)) for volume in volumes]
+    (mask, scan), sizes = (np.asarray(image.dataobj) for image in upright), nib.affines.voxel_sizes(upright[0].affine)
+    # A slice is seen only from its face.
+    axes = [axis for axis in (2, 0, 1) if min(np.delete(mask.shape, axis)) > 1][:2] or [2]
+    n_panels = min(N_SLICES, max(mask.shape[axis] for axis in axes))
+    figure = Figure(figsize=(max(4, 1.8 * n_panels), 2.2 * len(axes)), facecolor="black", layout="constrained")
+    for axis, panels in zip(axes, figure.subplots(len(axes), n_panels, squeeze=False), strict=True):
+        cuts = np.quantile(np.nonzero(mask)[axis], np.linspace(0.05, 0.95, n_panels), method="nearest")
+        width, height = np.delete(sizes, axis)
+        style = {"origin": "lower", "aspect": height / width, "interpolation": "nearest"}
+        for panel, cut in zip(panels, np.unique(cuts), strict=False):
+            panel.imshow(scan.take(cut, axis).T, "gray", vmin=scan.min(), vmax=scan.max(), **style)
+            panel.imshow(np.ma.masked_equal(mask.take(cut, axis).T, 0), "autumn", vmin=1, vmax=2, alpha=0.45, **style)
+        for panel in panels:
+            panel.set_axis_off()
     figure.savefig(file := io.BytesIO(), format="png", dpi=90)
     return data_url("png", file)
 

@@ -25,6 +25,11 @@ class RunsImporter(Importer):
 
         prepare_runs(**options)
 
+    def dry_run(self, **options: Any) -> list[str]:
+        from fmri_decode.importers.manifest.runs import prepare_runs
+
+        return prepare_runs(out=None, **options)
+
 
 class BidsImporter(Importer):
     """Import a BIDS study, with its runs from fMRIPrep."""
@@ -43,6 +48,11 @@ class BidsImporter(Importer):
 
         prepare_bids(**options)
 
+    def dry_run(self, **options: Any) -> list[str]:
+        from fmri_decode.importers.bids.prepare import prepare_bids
+
+        return prepare_bids(out=None, **options)
+
 
 class TrialsImporter(Importer):
     """Import one response pattern per trial."""
@@ -57,6 +67,11 @@ class TrialsImporter(Importer):
         from fmri_decode.importers.manifest.trials import prepare_trials
 
         prepare_trials(**options)
+
+    def dry_run(self, **options: Any) -> list[str]:
+        from fmri_decode.importers.manifest.trials import prepare_trials
+
+        return prepare_trials(out=None, **options)
 
 
 class NsdImporter(Importer):

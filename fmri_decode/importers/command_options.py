@@ -18,6 +18,9 @@ def add_run_options(parser: argparse.ArgumentParser) -> dict[str, str]:
             "--caption_column", metavar="NAME", help="says what was shown (default caption, or trial_type)"
         ),
         group.add_argument("--stimuli", type=Path, metavar="DIR", help="their files (default: the study's `stimuli`)"),
+        group.add_argument(
+            "--blank", nargs="+", action="extend", metavar="VALUE", help="names or captions that mean nothing shown"
+        ),
         group.add_argument("--keep", **conditions, help="use only these rows of the events"),
         group.add_argument("--test", **conditions, help="test on these events or, in BIDS, this session, task or run"),
         group.add_argument("--confounds", metavar="STRATEGY", help=strategies),

@@ -24,5 +24,8 @@ class Importer:
     prepare: Callable[..., None]
     """This method writes the store. It is given ``out`` and the other options that the user set, all as keywords."""
 
+    dry_run: Callable[..., list[str]] | None = None
+    """This method, if there is one, takes those options but ``out``, and says how the tables would be read."""
+
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         """Add this importer's options. The ``parser`` already has --out, --seed and --overwrite."""

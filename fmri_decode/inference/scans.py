@@ -52,13 +52,13 @@ def read_run(
 
 def read_trials(provenance: Provenance, scans: Any, subject: str, session: str, average: bool) -> Viewer:
     """Normalise trials with the statistics of their scan session in training or, if it is new, with their own."""
-    is_image = isinstance(scans, str | Path) or hasattr(scans, "dataobj")
-    if is_image and registry.trait("importer", provenance.importer, "estimates_trials"):
+    path, file = open_given(scans)
+    if (path or file.image) and registry.trait("importer", provenance.importer, "estimates_trials"):
         raise UserError(
             "this model reads trials that `prepare` estimated from runs and their events. Import the run in the same "
             "way and use `predict`, or give that store's trials as an array."
         )
-    rows = _rows(provenance, subject, *open_given(scans))
+    rows = _rows(provenance, subject, path, file)
     betas = torch.from_numpy(rows)
     sessions = provenance.statistics[subject] or of_new_trials(betas[:1] if average else betas)
     # The mean of one stimulus's repeats is its response, and no baseline.

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 DESCRIPTION = "dataset_description.json"
-RUN_ENTITIES = ("subject", "session", "task", "acquisition", "ceagent", "reconstruction", "direction", "run")
+RUN_ENTITIES = ("subject", "session", "task", "acquisition", "ceagent", "reconstruction", "direction", "run", "chunk")
 """These tell one run from another. The other entities tell one run's files apart."""
 CONFOUND_ENDINGS = ("_desc-confounds_timeseries.tsv", "_desc-confounds_regressors.tsv", "_bold_confounds.tsv")
 

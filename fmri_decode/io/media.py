@@ -174,6 +174,8 @@ def _in_eight_bits(image: Image.Image, white: float | None) -> Image.Image:
     white = white or next((usual for usual in whites if values.max() <= 1.1 * usual), None)
     if white is None or values.min() < -0.1 * max(values.max(), 1):
         raise ValueError(f"its values from {values.min():g} to {values.max():g} do not say what is black and white")
+    if np.ptp(values) and values.max() < white / 16:  # as 12 bits in a file of 16
+        raise ValueError(f"it would be black, as its values end at {values.max():g} of {white:g}; rescale it to 8 bits")
     greys = Image.fromarray((values * (256 / white)).clip(0, 255).astype(np.uint8))
     if "transparency" in image.info:
         greys.putalpha(Image.fromarray(values != image.info["transparency"]).convert("L"))

@@ -87,14 +87,17 @@ class Row:
         )
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str], allow_empty: bool = False) -> list[Row]:
+def read_table(
+    path: Path, required: Sequence[str], optional: Sequence[str], allow_empty: bool = False, allow_alike: bool = False
+) -> list[Row]:
     """Read the rows under the first line that names all ``required`` columns, and skip the empty ones.
 
-    The required cells must be filled, unless ``allow_empty`` is set.
+    The required cells must be filled, unless ``allow_empty`` is set. A column that is spelt like an absent one is
+    refused, unless ``allow_alike`` is.
     """
     lines = io.StringIO(read_text(path), newline=None).readlines()
     start, delimiter, header = _find_header(path, lines, required)
-    _check_header(path, header, [*required, *optional])
+    _check_header(path, header, [*required, *optional], allow_alike)
     known = {column: header.index(column) for column in (*required, *optional) if column in header}
     ignored = {name: index for index, name in enumerate(header) if name and name not in known}
     width = max(index for index, name in enumerate(header) if name) + 1
@@ -224,8 +227,8 @@ def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple
     )
 
 
-def _check_header(path: Path, header: list[str], known: list[str]) -> None:
-    absent = [column for column in known if column not in header]
+def _check_header(path: Path, header: list[str], known: list[str], allow_alike: bool) -> None:
+    absent = [column for column in known if column not in header and not allow_alike]
     for name in header:
         if name in known and header.count(name) > 1:
             raise UserError(f"{path} has two columns named {name}. Delete or rename one.")

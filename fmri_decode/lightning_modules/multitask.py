@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -31,13 +30,12 @@ from fmri_decode.io.memory import ram_limit
 from fmri_decode.lightning_modules.clipping import FusedClipping
 from fmri_decode.lightning_modules.closed_form import one_empty_step
 from fmri_decode.lightning_modules.memory import check_closed_form_memory, check_training_memory
-from fmri_decode.lightning_modules.ridge_start import RidgeStart
+from fmri_decode.lightning_modules.ridge_start import Heads, RidgeStart, residuals
 from fmri_decode.lightning_modules.starts import Fresh, Loaded, Start
 from fmri_decode.lightning_modules.task import FitsValidation, Task, labels_of, training_features
 from fmri_decode.lightning_modules.true_shots import as_decoded
 from fmri_decode.models.adapters import Group
 from fmri_decode.models.encoders import MlpEncoder
-from fmri_decode.models.mappers import Residual
 from fmri_decode.models.optimiser import parameter_groups
 from fmri_decode.models.weighting import LossWeights
 from fmri_decode.predictions import Decoded, ModelSummary
@@ -50,7 +48,6 @@ log = logging.getLogger(__name__)
 
 STEPS_PER_CHECK = 20
 N_BATCHES_FOR_LOSSES = 4
-STIMULI_FOR_HALF_RATE = 1000
 LAST = "last"
 
 
@@ -74,9 +71,9 @@ class MultiTask(DecodingModel, FusedClipping):
         weight_decay: The optimiser's, on matrices only.
         warmup: Proportion of the steps spent reaching the peak rate.
         ridge_start: Whether the subjects' layers and the tasks' linear heads start as ridge regression, and the
-            residual blocks at zero. It needs the encoder `mlp`. Those layers' rate is then `ridge_rate`.
-        ridge_rate: Their peak rate, as a share of their weights' root mean square. It is halved at 1,000 training
-            stimuli, and shrinks in proportion with fewer.
+            residual blocks at zero. It needs the encoder `mlp`.
+        ridge_rate: Those layers' rate is `learning_rate` times this, times their weights' root mean square. It is
+            halved at 1,000 training stimuli, and shrinks in proportion with fewer.
         monitor: What chooses best.ckpt: the mean of these validation metrics, such as `boundary/f1`, each with a minus
             sign in front if lower is better. `last` takes the last step. By default, the mean of the tasks' scores.
         merge_repeats: Whether decoding joins neighbouring shots that get the same caption.
@@ -114,7 +111,7 @@ class MultiTask(DecodingModel, FusedClipping):
         optimizer: str | dict[str, Any] = "adamw",
         learning_rates: dict[str, Any] | None = None,
         ridge_start: bool = False,
-        ridge_rate: float = 0.015,
+        ridge_rate: float = 5,
         monitor: list[str] | str | None = None,
     ) -> None:
         super().__init__(
@@ -148,6 +145,8 @@ class MultiTask(DecodingModel, FusedClipping):
         self.shard_optimizer = shard_optimizer
         self.ridge = RidgeStart() if ridge_start else None
         self.ridge_rate, self.monitor = ridge_rate, [monitor] if isinstance(monitor, str) else monitor
+        if LAST in (self.monitor or ()) and len(self.monitor or ()) > 1:
+            raise UserError(f"model.monitor has `{LAST}` beside a metric. Give one or the other.")
         self._start: Start = Fresh()
         self._ridge_rates: dict[str, float] = {}
         self._unchecked_losses: dict[str, Tensor] = {}
@@ -172,39 +171,27 @@ class MultiTask(DecodingModel, FusedClipping):
         if not is_built_by_caller:
             self._start.prepare(self, data)
         self._start = self._start.once_prepared()
-        if stage == "fit":  # before any weights are divided among the devices
-            self._ridge_rates = self._rates_of_ridge_layers(data)
+        # This comes before any weights are divided among the devices.
+        if stage == "fit" and self.ridge and self.ridge.codes and isinstance(self.encoder, MlpEncoder):
+            n_stimuli, layers = len(data.store.shown("train", data.kind)), self.encoder.subjects
+            multiples = self.ridge.relative_rates(self, layers, self._linear_heads(), n_stimuli, self.ridge_rate)
+            self._ridge_rates = {name: multiple * self.learning_rate for name, multiple in multiples.items()}
 
     def start_from_ridge(self, data: StoreDataModule, subjects: Sequence[str], heads_too: bool) -> None:
         """Give the ``subjects`` their layers from ridge regression and, with ``heads_too``, set all else to match."""
-        if self.ridge is None or not isinstance(self.encoder, MlpEncoder):
+        if self.ridge is None or self.is_closed_form:
             return
-        heads = defaultdict(list)
-        for name, head in (item for task in self.named_tasks().values() for item in task.linear_heads().items()):
-            heads[name].append(head)
-        if heads_too and heads:
-            self.ridge.set_heads(data, heads, self.encoder.width)
-            for module in (module for module in self.modules() if isinstance(module, Residual)):
+        if not (isinstance(self.encoder, MlpEncoder) and (self._linear_heads() if heads_too else self.ridge.codes)):
+            log.info("Nothing starts from ridge, which needs the encoder mlp, a linear head and a parent that did.")
+            return
+        if heads_too:
+            self.ridge.set_heads(data, self._linear_heads(), self.encoder.width)
+            for module in residuals(self):
                 module.zero_blocks()
         self.ridge.set_subjects(data, self.encoder.subjects, subjects)
 
-    def _rates_of_ridge_layers(self, data: StoreDataModule) -> dict[str, float]:
-        """Give, by name, the peak rate of each trained layer that started as ridge or at zero.
-
-        Adam moves every weight by about the rate, so that of ridge's layers follows their size. With few stimuli, any
-        further training only learns them by heart, so all rates shrink with those.
-        """
-        if not (self.ridge and self.ridge.codes and isinstance(self.encoder, MlpEncoder)):
-            return {}
-        heads = (head for task in self.named_tasks().values() for head in task.linear_heads().values())
-        started: list[Any] = [*self.encoder.subjects.layers.values(), *heads]
-        rates = {layer: self.ridge_rate * float(layer.weight.detach().square().mean().sqrt()) for layer in started}
-        blocks = (layer for module in self.modules() if isinstance(module, Residual) for layer in module.last_layers())
-        rates |= dict.fromkeys(blocks, self.learning_rate)
-        n_stimuli = len(data.store.shown("train", data.kind))
-        share = n_stimuli / (n_stimuli + STIMULI_FOR_HALF_RATE)
-        trained = ((name, layer) for name, layer in self.named_modules() if has_trained_weights(layer))
-        return {name: share * rates[layer] for name, layer in trained if layer in rates}
+    def _linear_heads(self) -> Heads:
+        return [item for task in self.named_tasks().values() for item in task.linear_heads().items()]
 
     def _needed(self, embedders: dict[str, Embedder], data: StoreDataModule) -> dict[str, Embedder]:
         """Keep the embedders that a built model has or, before it is built, those that some task needs."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 
@@ -12,6 +12,7 @@ from fmri_decode.checkpoints.checkpoint import Checkpoint
 from fmri_decode.datamodules.provenance import Provenance
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.errors import UserError
+from fmri_decode.lightning_modules.ridge_start import residuals
 from fmri_decode.lightning_modules.task import AddsSubjects
 from fmri_decode.models.adapters import weights_that_fit
 from fmri_decode.models.published_weights import RANDOM, REQUIRED, file_of
@@ -90,11 +91,13 @@ class Initialised(Fresh):
                     f"{path}: {key} has shape {tuple(value.shape)}, but this model needs "
                     f"{tuple(state[key].shape)}. Use the same layer sizes and, for a subject, the same mask."
                 )
+        if model.ridge and "ridge._extra_state" in offered:
+            model.ridge.set_extra_state(cast(dict, offered["ridge._extra_state"]))
+            for module in residuals(model):  # so that those which the parent lacks change nothing at first
+                module.zero_blocks()
         model.load_state_dict(shared, strict=False)
         log.info("Took %d of this model's %d tensors from %s.", len(shared), len(state), path)
-        if model.ridge:
-            model.ridge.codes = offered.get("ridge._extra_state", {})  # type: ignore[assignment]
-            new = [subject for subject in data.provenance.n_voxels if subject not in self.parent.info.n_voxels]
+        if new := [subject for subject in data.provenance.n_voxels if subject not in self.parent.info.n_voxels]:
             model.start_from_ridge(data, new, heads_too=False)
         data.provenance.inherit(self.parent.provenance)
 

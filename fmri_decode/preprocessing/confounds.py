@@ -63,6 +63,8 @@ def read_confounds(path: Path, strategy: str, n_scans: int) -> Confounds:
             )
         name, _, with_global = strategy.partition("+")
         regressors = _regressors(table, name) | (table.columns("global_signal") if with_global else {})
+        if empty := [column for column, values in regressors.items() if not np.isfinite(values).any()]:
+            raise UserError(f"its column {empty[0]} has no number. Choose another strategy with --confounds.")
         unsteady = [table.values(column) > 0 for column in table.matching(r"non_?steady_?state_?outlier_?\d+")]
         left_out = {"not in a steady state": np.any([np.zeros(n_scans, bool), *unsteady], axis=0)}
         if name == "scrubbing":
@@ -166,4 +168,4 @@ def _scrubbed(table: _ConfoundTable) -> np.ndarray:
 def _filled(values: np.ndarray) -> np.ndarray:
     """Fill gaps from the neighbouring scans. A difference has none for the first."""
     known = np.flatnonzero(np.isfinite(values))
-    return np.interp(np.arange(len(values)), known, values[known]) if len(known) else np.zeros(len(values))
+    return np.interp(np.arange(len(values)), known, values[known])

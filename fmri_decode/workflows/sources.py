@@ -29,7 +29,8 @@ FOR_ALL = add_split_options(argparse.ArgumentParser()) | {"captions": "--caption
 FOR_RUNS, FOR_BIDS = add_run_options(argparse.ArgumentParser()), add_bids_options(argparse.ArgumentParser())
 IMPORT_OPTIONS = FOR_ALL | FOR_RUNS | FOR_BIDS
 """This has each option's spelling on the command line, by its name in Python."""
-PATHS, LISTS = ("captions", "stimuli", "derivatives", "mask", "video"), ("keep", "test", "task", "subjects", "sessions")
+PATHS = ("captions", "stimuli", "derivatives", "mask", "video")
+LISTS = ("blank", "keep", "test", "task", "subjects", "sessions")
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Source:
         for name in others.keys() & IMPORT_OPTIONS.keys():
             if (value := others.pop(name)) is not None and value is not False:
                 value = Path(value).expanduser() if name in PATHS else value
-                own[name] = [value] if name in LISTS and isinstance(value, str) else value
+                own[name] = [value] if name in LISTS and isinstance(value, str | int) else value
         return cls(Path(data).expanduser() if isinstance(data, str | os.PathLike) else data, own), others
 
     def open(self, imported: Path, seed: int, for_folds: bool, overwrite: bool = True) -> Store:

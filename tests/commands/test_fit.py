@@ -223,7 +223,7 @@ def test_a_trial_run_saves_nothing(tiny, runs, tmp_path):
 
 
 def test_init_from_takes_only_the_weights(tiny, trained, runs, tmp_path):
-    best = fit(tiny.mindshot, runs, tmp_path, "--init_from", trained, "--model", "{learning_rate: 1e-9, ridge_rate: 0}")
+    best = fit(tiny.mindshot, runs, tmp_path, "--init_from", trained, "--model.learning_rate", 1e-9)
     torch.testing.assert_close(weights(best), weights(trained), atol=1e-6, rtol=0)
     assert torch.load(best, weights_only=True)["global_step"] == 4
 

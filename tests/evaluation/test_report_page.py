@@ -234,3 +234,20 @@ def test_the_page_of_an_import_fits_too(browser, import_page):
     browser.open(import_page)
     assert browser.find("h1").text == "Import of runs.h5"
     browser.check_page()
+
+
+@pytest.mark.parametrize(("lag", "says"), [(4, "With the lag of 4 s"), (15, "The lag of 15 s looks wrong")])
+def test_the_page_of_an_import_shows_a_wrong_lag(browser, tmp_path, lag, says):
+    onsets, rows = np.arange(10, 200, 31), []
+    lab.write_table(tmp_path / "events.tsv", [{"onset": t, "duration": 12, "trial_type": "face"} for t in onsets])
+    is_shown = ((np.arange(220)[:, None] - 4 - onsets) // 12 == 0).any(axis=1)
+    for run in range(3):
+        np.save(tmp_path / f"{run}.npy", is_shown[:, None] + np.random.default_rng(run).normal(100, size=(220, 9)))
+        rows.append({"subject": "a", "run": run, "bold": f"{run}.npy", "events": "events.tsv", "tr": 1})
+    cli("prepare", "runs", lab.write_table(tmp_path / "runs.tsv", rows), "--lag", lag, "--out", tmp_path / "s.h5")
+    cli("inspect", tmp_path / "s.h5", "--report")
+    browser.open(tmp_path / "s.h5.html")
+    assert says in (said := browser.find("#lag-1").text)
+    assert ("--lag 4" in said) == (lag == 15)
+    assert f"scans lost to the lag: {3 * lag}" in browser.find("ul").text
+    browser.check_page()

@@ -67,7 +67,7 @@ def write_film(path, n_shots=4, seconds=4):
         (f"{TYPES}|-9 4 welcome|4 8 kettle|20 8 otter|90 3 goodbye", TWO),
         (f"{TYPES} location trial_time|4 8 kettle left 1|20 8 otter right 2", TWO),
         (f"{TYPES}|4 8 kettle|4 1 kettle|6 1 kettle|20 8 otter", TWO),
-        (f"{TYPES} weight|4 8 task 1|20 8 rest 1", [("task", 2, 4), ("rest", 10, 4)]),
+        (f"{TYPES} weight|4 8 task 1|20 8 rest 1", [("task", 2, 4)]),
         (f"{TYPES}|4 0.3 key|8 0.3 cypress|12 0.3 cat", [("key", 2, 1), ("cypress", 4, 1), ("cat", 6, 1)]),
         (f"{TYPES}|4 1.5 cat|6 1.5 cat|8 1.5 cat|10 1.5 cat", [("cat", 2, 4)]),
         (f"{TYPES}|4 0 kettle|21.9 n/a otter|22.5 0 button", [("kettle", 2, 1), ("otter", 10, 1)]),
@@ -90,7 +90,7 @@ def test_columns_and_rows_are_chosen(tmp_path):
     arguments = command(
         tmp_path, "onset duration Kind Seen level|0 4 rest n/a 1|4 8 stim kettle 1|20 8 stim otter 2.0|22 1 cue dot 1"
     )
-    assert "onset, duration, kind, seen, level" in refused(*arguments)
+    assert "seen: 3 different, such as kettle" in refused(*arguments)
     assert "--keep" in refused(*arguments, "--caption_column", "seen")
     assert "the columns are" in refused(*arguments, "--stimulus_column", "shown")
     for option in ("--caption_column", "--stimulus_column"):

@@ -77,15 +77,14 @@ def test_a_short_unlabelled_stretch_is_not_guessed_at(tmp_path):
     assert "a column named voxels" in refused(*command(tmp_path, row))
     assert "voxels is 49" in refused(*command(tmp_path, row | {"voxels": 49}))
     np.save(tmp_path / "mask.npy", np.ones(N_VOXELS))
-    for evidence in ({"voxels": N_VOXELS}, {"mask": "mask.npy"}, {"stop": 150}):
+    for evidence in ({"voxels": N_VOXELS}, {"mask": "mask.npy"}, {"stop": 200}):
         assert prepare(tmp_path, row | evidence).subjects["a"].n_voxels == N_VOXELS
 
 
-@pytest.mark.parametrize("other", [{"run": 2}, {"subject": "b"}])
-def test_other_files_of_the_subject_or_of_the_run_settle_it(tmp_path, other):
+def test_other_files_of_the_subject_settle_it(tmp_path):
     save(tmp_path / "v5.mat", rdata=BOLD.T)
     save(tmp_path / "other.npy", rdata=2 * BOLD)
-    known = {"bold": "other.npy", "stop": 290} | other
+    known = {"bold": "other.npy", "stop": 290, "run": 2}
     assert prepare(tmp_path, {"bold": "v5.mat", "stop": 60}, known).subjects["a"].n_voxels == N_VOXELS
 
 

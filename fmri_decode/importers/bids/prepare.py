@@ -26,7 +26,7 @@ PREFIXES = {"subject": "sub-", "session": "ses-", "task": "task-"}
 
 def prepare_bids(
     root: Path,
-    out: Path,
+    out: Path | None,
     *,
     task: Sequence[str] = (),
     subjects: Sequence[str] = (),
@@ -37,8 +37,8 @@ def prepare_bids(
     video: Path | None = None,
     video_onset: float | None = None,
     **options: Any,
-) -> None:
-    """Import the study at ``root``. docs/bids.md describes the options; the further ones are those of `RunOptions`."""
+) -> list[str]:
+    """Import the study at ``root`` as `import_runs` does. docs/bids.md describes the options, with `RunOptions`'s."""
     run_options = RunOptions(**options)
     root = Path(os.path.abspath(root))
     if not any(root.glob("sub-*")) and not (root / "derivatives").is_dir():
@@ -49,9 +49,8 @@ def prepare_bids(
     present = [folder.name[4:] for folder in sorted(derivatives.glob("sub-*")) if folder.is_dir()]
     is_aroma = (run_options.confounds or "").startswith("ica_aroma")
     if not (files := bids.bold_files(derivatives, _chosen("subject", subjects, present), is_aroma)):
-        raise UserError(
-            f"{derivatives} has no BOLD runs{' from ICA-AROMA' * is_aroma} in sub-*/func. Check --derivatives."
-        )
+        remedy = bids.passed_over(derivatives) or " Check --derivatives."
+        raise UserError(f"{derivatives} has no BOLD runs{' from ICA-AROMA' * is_aroma}.{remedy}")
     for entity, wanted in (("session", sessions), ("task", task)):
         labels = [parse_name(file.name).entities.get(entity, "") for file in files]
         chosen = _chosen(entity, wanted, labels)
@@ -61,20 +60,21 @@ def prepare_bids(
     if not task:
         _check_one_experiment(runs, run_options)
     needed = [run.confounds for run in runs if run_options.confounds != "none"] + [r.mask for r in runs if not mask]
-    require_content([*(file for run in runs for file in hemisphere_files(run.bold)), *filter(None, needed)])
+    if out:
+        require_content([*(file for run in runs for file in hemisphere_files(run.bold)), *filter(None, needed)])
 
     asked = {"subject": subjects, "session": sessions, "task": task}
     _check_all_found(runs, asked, space_name)
     notes += _unprocessed_notes(root, runs, asked)
-    if other_spaces and not space:
+    if other_spaces:
         notes.append(f"the runs were read in {space_name}; --space can choose {', '.join(other_spaces)}")
     if derivatives == root and not any(run["desc"] or run["space"] for run in runs):
         notes.append("this is the raw BOLD, which is not corrected for motion or aligned between runs")
-    masks = _masks(runs, mask, notes) if not run_options.flat_map else {}
+    masks = _masks(runs, mask, notes) if out and not run_options.flat_map else {}
     rows, run_options = _rows(runs, run_options, video, video_onset)
     settings = {"importer": "bids", "study": root.name, "derivatives": derivatives.name, "space": space_name}
     settings_with_tasks = settings | {"tasks": sorted({run["task"] for run in runs})}
-    import_runs(Study(rows, settings_with_tasks, notes, masks), out, run_options)
+    return import_runs(Study(rows, settings_with_tasks, notes, masks), out, run_options)
 
 
 def _chosen(entity: str, wanted: Sequence[str], labels: Sequence[str]) -> list[str]:

@@ -43,10 +43,19 @@ def find_derivatives(root: Path) -> Path:
         raise UserError(f"{root} has several outputs of fMRIPrep: {some_of(named)}. Choose one with --derivatives.")
     if (top / "fmriprep").is_dir() and not any((top / "fmriprep").iterdir()):
         raise UserError(f"{top / 'fmriprep'} is empty. If it is a DataLad subdataset, fetch it with `datalad get`.")
-    others = f" Other preprocessed runs are in {some_of(with_runs)}." * bool(with_runs)
+    others = f" Other preprocessed runs are in {some_of(with_runs)}." if with_runs else passed_over(top)
     raise UserError(
         f"{root} has no runs in derivatives/fmriprep.{others} Give the folder of the preprocessed runs with "
         f"--derivatives. To use the raw BOLD, which is not corrected for motion, pass --derivatives {root}"
+    )
+
+
+def passed_over(folder: Path) -> str:
+    """Name, for a refusal, the files below a folder that may be runs under names that BIDS does not give them."""
+    files = [file.name for file in sorted(folder.rglob("*bold*")) if file.name.endswith(BOLD_ENDINGS)]
+    return bool(files) * (
+        f" These were passed over: {some_of(files)}. A preprocessed run lies in its subject's folder, and is named "
+        "like sub-01_task-x_desc-preproc_bold.nii.gz. List other files in a manifest, for `prepare runs`."
     )
 
 
@@ -57,7 +66,13 @@ def bold_files(derivatives: Path, subjects: Sequence[str] | None, is_aroma: bool
     for file in _functional_files(derivatives, subjects):
         if _is_bold(file, description):
             name = parse_name(file.name)
-            files.setdefault((name.run, space_of(file), name.entities.get("echo")), file)
+            first = files.setdefault((name.run, space_of(file), name.entities.get("echo")), file)
+            differing = {key for key, _ in name.entities.items() ^ parse_name(first.name).entities.items()}
+            if differing - {"hemi", "desc", "part"}:
+                raise UserError(
+                    f"{first} and {file.name} are versions of one run. Move one away, or list those that you want in a "
+                    "manifest, for `prepare runs`."
+                )
     combined = {run for run, _, echo in files if not echo}
     if echoes := [file for (run, _, echo), file in files.items() if echo and run not in combined]:
         raise UserError(f"{echoes[0]} is one of several echoes. Combine them first, as fMRIPrep and tedana do.")
@@ -78,7 +93,7 @@ def space_of(file: Path) -> str:
 
 
 def in_one_space(files: Sequence[Path], space: str | None) -> tuple[str, list[Path], list[str]]:
-    """Choose the space, and give it, its files and the other spaces. By default it is one whose files are here."""
+    """Choose the space, and give it, its files and the others that would do. By default, its files are here."""
     by_space = defaultdict(list)
     for file in files:
         by_space[space_of(file)].append(file)
@@ -92,7 +107,7 @@ def in_one_space(files: Sequence[Path], space: str | None) -> tuple[str, list[Pa
         return -sum(not is_placeholder(file) for file in by_space[name]), rank, name
 
     chosen = min(spaces, key=order)
-    return chosen, by_space[chosen], sorted(by_space.keys() - {chosen})
+    return chosen, by_space[chosen], sorted(set(spaces) - {chosen})
 
 
 def with_companions(files: Sequence[Path], root: Path, derivatives: Path) -> list[BidsRun]:
@@ -104,13 +119,23 @@ def with_companions(files: Sequence[Path], root: Path, derivatives: Path) -> lis
                 by_run[parse_name(other.name).run].append(other)
     runs = []
     for file in files:
-        name, raw = parse_name(file.name), root / file.relative_to(derivatives)
+        name, raw = parse_name(file.name), _raw_place(file, root, derivatives)
         events = inherited_files(raw, "events.tsv") or inherited_files(file, "events.tsv")
         masks = [other for other in by_run[name.run] if _is_brain_mask(other) and space_of(other) == space_of(file)]
         mask = masks[0] if masks and is_volume(file) else None
         confounds = confounds_among(by_run[name.run], name)
         runs.append(BidsRun(name, file, raw, events[-1] if events else None, confounds, mask))
     return runs
+
+
+def _raw_place(file: Path, root: Path, derivatives: Path) -> Path:
+    """Give where a run's raw file would lie. Derivatives may leave out `func`, and a subject's only session."""
+    subject, session = file.relative_to(derivatives).parts[0], parse_name(file.name).entities.get("session")
+    sessions = [f"ses-{session}"] if session else [folder.name for folder in root.glob(f"{subject}/ses-*/")]
+    if len(sessions) != 1:
+        return root / subject / "func" / file.name
+    name = file.name if session else file.name.replace(f"{subject}_", f"{subject}_{sessions[0]}_", 1)
+    return root / subject / sessions[0] / "func" / name
 
 
 def _pipelines(top: Path, depth: str) -> list[Path]:
@@ -127,8 +152,8 @@ def _functional_files(folder: Path, subjects: Sequence[str] | None = None) -> li
     return [
         file
         for subject_folder in subject_folders
-        for where in ("func", "ses-*/func")
-        for file in sorted(subject_folder.glob(f"{where}/sub-*"))
+        for where in ("", "func/", "ses-*/", "ses-*/func/")
+        for file in sorted(subject_folder.glob(f"{where}sub-*"))
     ]
 
 

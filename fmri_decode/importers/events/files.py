@@ -3,25 +3,29 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fmri_decode.errors import UserError, located
-from fmri_decode.importers.events.roles import Markers, check_trial_types, file_columns, is_description
+from fmri_decode.errors import UserError, located, some_of
+from fmri_decode.importers.events import reading
+from fmri_decode.importers.events.markers import Markers, is_description
 from fmri_decode.importers.events.row_filter import RowFilter
 from fmri_decode.importers.events.timeline import Event, is_rest
+from fmri_decode.io.progress import progress
 from fmri_decode.io.table import Row, column_name, read_table
+from fmri_decode.splitting.audit.viewings import MAX_CLASSES
 
 
 @dataclass(frozen=True)
 class EventOptions:
-    """This holds `--stimulus_column`, `--caption_column`, `--keep`, `--test`, and whether `--captions` is set."""
+    """This holds the options that name the events' columns and rows, and whether `--captions` is set."""
 
     stimulus_column: str | None = None
     caption_column: str | None = None
     keep: RowFilter = field(default_factory=RowFilter)
     test: RowFilter = field(default_factory=RowFilter)
     has_caption_file: bool = False
+    blank: Sequence[str] = ()
 
 
 class EventFiles:
@@ -31,19 +35,32 @@ class EventFiles:
         self.options = options
         self.stimulus_column = column_name(options.stimulus_column or "stim_file")
         self.caption_column = column_name(options.caption_column or "caption")
+        self._blank = RowFilter.parse("--blank", [f"name={value}" for value in options.blank])
+        self._tables: dict[tuple[Path, bool], list[Row]] = {}
         self._events: dict[tuple[Path, bool], list[Event]] = {}
         self._skipped: dict[str, Counter[str]] = {}
+        self._blanks = Counter[str]()
         self._unused_columns: dict[str, None] = {}
         self._unused_types: dict[str, None] = {}
-        self._any_names_stimuli, self._named_otherwise = False, ""
 
-    def of(self, run: Row) -> list[Event]:
-        """Give the events of a manifest's row in order of onset, with those that `--keep` rejects marked."""
-        if not run["events"]:
-            return []
-        if (key := (run.path("events"), bool(run["video"]))) not in self._events:
+    def of(self, runs: Sequence[Row]) -> list[list[Event]]:
+        """Give the events of each row of a manifest in order of onset, with those that `--keep` rejects marked."""
+        keys = [(run.path("events"), bool(run["video"])) if run["events"] else None for run in runs]
+        for key in progress(list(filter(None, dict.fromkeys(keys))), "Reading events", "run"):
             self._events[key] = self._read(*key)
-        return self._events[key]
+        self._check_settled()
+        return [self._events[key] if key else [] for key in keys]
+
+    def reading(self, has_stimulus_files: bool) -> list[str]:
+        """Say what names a stimulus, how many there are, whether they are classes, and what counts as blank."""
+        lines = []
+        for column, names in self._names([e for events in self._events.values() for e in events]).items():
+            are_single = column == self.stimulus_column and (has_stimulus_files or len(names) > MAX_CLASSES)
+            lines.append(reading.described(column, names, are_single))
+        if any(has_video for _, has_video in self._events):
+            lines.append("in a run with a video, each event or detected shot is a stimulus of its own")
+        rows = f", and {self._blanks.total()} rows ({some_of(list(self._blanks))})" * bool(self._blanks)
+        return [*lines, f"blank: the time that no event covers{rows}"] if self._events else []
 
     def notes(self) -> list[str]:
         """Return the notes that tell the user which rows and columns of the events were not used."""
@@ -60,17 +77,14 @@ class EventFiles:
 
     def _read(self, path: Path, has_video: bool) -> list[Event]:
         known = list(dict.fromkeys([self.caption_column, "trial_type", self.stimulus_column]))
-        rows = read_table(path, ["onset", "duration"], known, allow_empty=True)
+        is_asked = bool(self.options.stimulus_column or self.options.caption_column)
+        rows = read_table(path, ["onset", "duration"], known, allow_empty=True, allow_alike=is_asked)
         if not rows:
             return []
-        names_stimuli = any(row[self.stimulus_column] for row in rows)
-        is_described = self.options.caption_column or any(row[self.caption_column] for row in rows)
+        self._tables[path, has_video] = rows
         with located(path):
             self._check_columns(rows[0])
-            if not (names_stimuli or has_video or is_described):
-                check_trial_types(rows, self.options.has_caption_file)
-            self._check_like_others(path, names_stimuli, file_columns(rows))
-        events = []
+        names_stimuli, events = any(row[self.stimulus_column] for row in rows), []
         for row in rows:
             with located(row):
                 if event := self._event(row, names_stimuli, has_video):
@@ -88,20 +102,52 @@ class EventFiles:
             raise UserError(f"the duration is {duration:g}. It cannot be negative.")
         # pandas writes the id 17 as 17.0 in a file where that column has a gap.
         stimulus = re.sub(r"^(\d+)\.0$", r"\1", row[self.stimulus_column])
-        if stimulus and (is_rest(trial_type) or is_rest(Path(stimulus).stem)):
-            self._skip("rows of the events that show a fixation or a rest, read as blank", stimulus)
-            return None
         description = row.caption(self.caption_column)
         stands_in = not self.options.caption_column and (not names_stimuli or is_description(trial_type))
         caption = description or (trial_type if stands_in else "")
-        if not (stimulus or caption or (has_video and not names_stimuli)):
-            self._skip("rows of the events that name no stimulus, read as blank", trial_type)
+        event = Event(onset, onset + duration, stimulus, caption, bool(description), row)
+        if self._is_blank(event) or not (event.name or (has_video and not names_stimuli)):
+            self._blanks[event.name or trial_type or "no name"] += 1
             return None
         if not (is_kept := self.options.keep.matches(row.all_cells)):
             self._skip(f"rows of the events left out by {self.options.keep}", trial_type)
         elif stimulus and trial_type not in ("", stimulus) and not caption:
             self._unused_types[trial_type] = None
-        return Event(onset, onset + duration, stimulus, caption, bool(description), row, is_kept)
+        return replace(event, is_kept=is_kept)
+
+    def _is_blank(self, event: Event) -> bool:
+        """Say whether `--blank` names what an event shows, or it is a rest that `--keep` does not ask for by name."""
+        if self._blank and self._blank.matches({"name": event.name}):
+            return True
+        names = [Path(event.stimulus).stem, event.row["trial_type"]] if event.stimulus else [event.caption]
+        asked = {value for values in self.options.keep.values.values() for value in values}
+        return any(is_rest(name) and name.casefold() not in asked for name in names)
+
+    def _names(self, events: Sequence[Event]) -> dict[str, Counter[str]]:
+        """Count the kept events' names, by the column that they are from."""
+        names: dict[str, Counter[str]] = {}
+        for event in (event for event in events if event.is_kept and event.name):
+            of_caption = self.caption_column if event.is_described else "trial_type"
+            names.setdefault(self.stimulus_column if event.stimulus else of_caption, Counter())[event.name] += 1
+        return names
+
+    def _check_settled(self) -> None:
+        """Stop if neither the options nor the tables say what was shown. A run's video says it."""
+        tables = {key: rows for key, rows in self._tables.items() if not key[1]}
+        shown = {key: [event for event in self._events[key] if event.is_kept] for key in tables}
+        unnamed = {
+            key: rows
+            for key, rows in tables.items()
+            if not any(row[self.stimulus_column] or row[self.caption_column] for row in rows)
+        }
+        if unnamed and not (self.options.caption_column or self.options.stimulus_column):
+            rows = [row for rows in unnamed.values() for row in rows]
+            if reason := reading.why_trial_types_do_not_do([shown[k] for k in unnamed], self.options.has_caption_file):
+                raise reading.unsettled(reason, rows)
+        for column, names in self._names([event for events in shown.values() for event in events]).items():
+            if (name := reading.filler(names)) and not (self._blank or column in self.options.keep.values):
+                reason = f"{column} is {name} in {names[name]} of {names.total()} rows, which may mean nothing shown"
+                raise reading.unsettled(reason, [row for rows in tables.values() for row in rows])
 
     def _without_markers(self, events: Sequence[Event]) -> list[Event]:
         markers, kept = Markers(events), []
@@ -121,17 +167,6 @@ class EventFiles:
                 raise UserError(f"{option} is {column!r}, but the columns are {', '.join(row.all_cells)}.")
         filtered = {*self.options.keep.values, *self.options.test.values}
         self._unused_columns |= {column: None for column in row.ignored if column not in filtered}
-
-    def _check_like_others(self, path: Path, names_stimuli: bool, unused_file_columns: Sequence[str]) -> None:
-        """Refuse a study in which some files have the stimulus column and others name their pictures in another."""
-        self._any_names_stimuli |= names_stimuli
-        if unused_file_columns and not names_stimuli:
-            self._named_otherwise = f"{path.name} has them in {unused_file_columns[0]}"
-        if self._any_names_stimuli and self._named_otherwise:
-            raise UserError(
-                f"some events name their stimuli in {self.stimulus_column}, but {self._named_otherwise}. Give that "
-                "column one name in all the files."
-            )
 
     def _skip(self, what: str, name: str) -> None:
         self._skipped.setdefault(what, Counter())[name] += 1

@@ -31,7 +31,7 @@ class EventStimuli:
     ) -> None:
         self.writer = writer
         self._files, self._caption_file, self._stimulus_column = files, caption_file, stimulus_column
-        shown = [[event for event in run if event.is_kept and not event.is_rest] for run in events]
+        shown = [[event for event in run if event.is_kept] for run in events]
         self._films = self._find_films(shown)
         named = {self._file_of(event): event.row for run in events for event in run if event.is_kept}
         self._pictures = StimulusFiles(writer, {p: row for p, row in named.items() if p and p not in self._films})
@@ -93,10 +93,7 @@ class EventStimuli:
         notes = []
         if self._n_bare_names:
             captions = "" if self._caption_file or self._described else ". Their names stand in for captions"
-            kind = "classes, which may be in every split" if self._n_bare_names <= MAX_CLASSES else "stimuli"
-            notes.append(
-                f"no files were found for the {self._n_bare_names} {kind}{captions}; see --stimuli and --captions"
-            )
+            notes.append(f"no files were found for what was shown{captions}; see --stimuli and --captions")
         if self._caption_file:
             stand_ins = set(range(len(self.writer.stimuli))) - self._described
             notes += add_captions(self.writer, self._caption_file, self._namings, stand_ins)

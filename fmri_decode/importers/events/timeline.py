@@ -53,11 +53,6 @@ class Event:
         """Return the name of the event's stimulus or, if it has none, its caption."""
         return self.stimulus or self.caption
 
-    @property
-    def is_rest(self) -> bool:
-        """Say whether the event shows only a rest or a fixation."""
-        return is_rest(self.name)
-
 
 def is_rest(name: str) -> bool:
     """Say whether a name means that nothing was shown, as `rest`, `fixation` and `blank` do."""
@@ -79,19 +74,28 @@ def within_run(events: Sequence[Event], run_seconds: float, counts: Counter[str]
     return inside
 
 
-def check_apart(events: Sequence[Event], allow_same_onset: bool = True) -> None:
-    """Refuse events in order of onset if two of them are on the screen at once."""
-    latest = None
+def one_at_a_time(events: Sequence[Event], counts: Counter[str], allow_same_onset: bool = True) -> list[Event]:
+    """End each of the events, in order of onset, where the next begins. Two that are shown at once are refused.
+
+    Studies publish nominal durations beside measured onsets, so an event may give up as much as its second half.
+    """
+    apart: list[Event] = []
     for event in events:
-        if latest and (
-            event.onset < latest.end - JITTER_SECONDS or (event.onset == latest.onset and not allow_same_onset)
-        ):
-            raise UserError(
-                f"{event.row}: the event at {event.onset:g} s overlaps the one on line {latest.row.line}, "
-                f"which lasts until {latest.end:g} s. Choose the rows for what was on screen, one at a time, with "
-                "--keep COLUMN=VALUE."
-            )
-        latest = event if latest is None or event.end > latest.end else latest
+        if apart:
+            earlier = apart[-1]
+            overlap = earlier.end - event.onset
+            is_at_once = overlap > JITTER_SECONDS and (overlap > earlier.duration / 2 or event.end <= earlier.end)
+            if is_at_once or (event.onset == earlier.onset and not allow_same_onset):
+                raise UserError(
+                    f"{event.row}: the event at {event.onset:g} s overlaps the one on line {earlier.row.line}, "
+                    f"which lasts until {earlier.end:g} s. Choose the rows for what was on screen, one at a time, "
+                    "with --keep COLUMN=VALUE."
+                )
+            if overlap > JITTER_SECONDS:
+                apart[-1] = replace(earlier, end=event.onset)
+                counts["events that overlapped the next, ended at its onset"] += 1
+        apart.append(event)
+    return apart
 
 
 def without_repeated_rows(events: Sequence[Event]) -> list[Event]:

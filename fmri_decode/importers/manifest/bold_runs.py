@@ -10,6 +10,7 @@ import numpy as np
 
 from fmri_decode.errors import UserError, located
 from fmri_decode.importers.manifest.orientation import ArrayFile, array_file
+from fmri_decode.importers.manifest.plausible import check_columns
 from fmri_decode.importers.manifest.run_options import RunOptions
 from fmri_decode.io.bids_names import confounds_beside
 from fmri_decode.io.hashing import part_key
@@ -142,6 +143,8 @@ class BoldRuns:
         is_lone_hemisphere = path.suffix == ".gii" and len(files) == 1
         self.counts["GIFTI runs with one file, and no other hemisphere beside it"] += is_lone_hemisphere
         values = self.writer.work.once(files, step, lambda: {"bold": series.read()})["bold"]
+        if series.is_plain_array:
+            check_columns(values, path)
         signal, hashes = content_key(values), [content_key(scan) for scan in values]
         means = [float(f"{scan[np.isfinite(scan)].sum(dtype=float) / len(scan):.6g}") for scan in values]
         keys = _distinct_scan_keys(signal, hashes)
@@ -195,12 +198,11 @@ class BoldRuns:
             if self.strategy == "none":
                 self.counts["runs whose confounds lie beside them unused (pass --confounds motion)"] += bool(beside)
                 return None
-            if self._options.confounds and not beside:
+            if not beside:
                 raise UserError(
                     f"--confounds is {self.strategy}, but this run has no confounds. Name them in a manifest's column "
-                    "`confounds`, or put fMRIPrep's table beside the run."
+                    "`confounds`, put fMRIPrep's table beside the run, or clean all runs alike with --confounds none."
                 )
-            self.counts["runs that have no confounds, of which only drift was removed"] += not beside
             return beside
 
     def _nuisance(self, row: Row, bold: _RawScans, timing: Timing) -> Nuisance:

@@ -49,6 +49,7 @@ def add_continuous_runs(
                 n_scans = n_scans_after_lag(run.n_scans, tr, options.lag)
             if (key := (row["subject"], run.file, tr, row["events"], row["video"], row["video_onset"])) not in labels:
                 labels[key] = shots.read(run, events[index], n_scans)
+                bolds.counts["scans lost to the lag"] += run.n_scans - n_scans
             fields = declarations(row, declared[index], options.cross_decode) | {"acquisition": acquisitions[index]}
             labelled.append(_labelled(run, labels[key], n_scans, options.lag, fields))
             stretches += without_scans(_stretch_of(index, labelled[-1]), labelled[-1].is_cut)

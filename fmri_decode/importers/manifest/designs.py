@@ -52,7 +52,7 @@ def _reason_for_trials(runs: Sequence[BoldRun], events: Sequence[Sequence[Event]
     shots, gaps = [], []
     for run, run_events in zip(runs, events, strict=True):
         tr = run.timing.tr
-        blocks = joined_blocks([event for event in run_events if event.is_kept and not event.is_rest], tr)
+        blocks = joined_blocks([event for event in run_events if event.is_kept], tr)
         shots += blocks
         gaps += [later.onset - earlier.end for earlier, later in itertools.pairwise(blocks)]
     if len(shots) < MIN_TRIALS or not gaps:

@@ -84,9 +84,9 @@ def _trial_run(
     split: Split | None,
     options: RunOptions,
 ) -> _TrialRun:
-    events = [event for event in timeline.within_run(events, run.seconds, bolds.counts) if not event.is_rest]
+    events = timeline.within_run(events, run.seconds, bolds.counts)
     kept = timeline.without_repeated_rows([event for event in events if event.is_kept])
-    timeline.check_apart(kept, allow_same_onset=False)
+    kept = timeline.one_at_a_time(kept, bolds.counts, allow_same_onset=False)
     # Another row at a trial's own onset could not be told from that trial.
     onsets = {event.onset for event in kept}
     events = kept + [event for event in events if not event.is_kept and event.onset not in onsets]

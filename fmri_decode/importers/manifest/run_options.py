@@ -23,6 +23,7 @@ class RunOptions:
     stimuli: Path | None = None
     stimulus_column: str | None = None
     caption_column: str | None = None
+    blank: Sequence[str] = ()
     keep: Sequence[str] = ()
     test: Sequence[str] = ()
     confounds: str | None = None
@@ -45,11 +46,11 @@ class RunOptions:
     def events(self) -> EventOptions:
         """Gather the options that say how events files are read."""
         keep, test = RowFilter.parse("--keep", self.keep), RowFilter.parse("--test", self.test)
-        return EventOptions(self.stimulus_column, self.caption_column, keep, test, bool(self.captions))
+        return EventOptions(self.stimulus_column, self.caption_column, keep, test, bool(self.captions), self.blank)
 
     @property
     def settings(self) -> dict[str, Any]:
         """Return the options that the store records."""
-        optional = ("stimulus_column", "caption_column", "keep", "test", "true_repeats", "cross_decode")
+        optional = ("stimulus_column", "caption_column", "blank", "keep", "test", "true_repeats", "cross_decode")
         given = {name: getattr(self, name) for name in optional if getattr(self, name)}
         return {"lag": self.lag, "flat_map": self.flat_map, "split_seed": self.seed} | given

@@ -92,7 +92,7 @@ class RunShots:
 
     def _shown(self, events: Sequence[Event], run: BoldRun) -> list[Event]:
         shown = timeline.without_repeated_rows([event for event in events if event.is_kept])
-        timeline.check_apart(shown)
+        shown = timeline.one_at_a_time(shown, self.counts)
         blocks = timeline.joined_blocks(shown, run.timing.tr)
         self.counts["brief events that were joined to the one before them, in blocks"] += len(shown) - len(blocks)
         return blocks
@@ -131,11 +131,10 @@ class RunShots:
 def _film_start(row: Row, events: Sequence[Event], video_seconds: float) -> tuple[float, Event | None]:
     """Give the second at which the row's video starts, and the event that stands for all of it, if one does."""
     given = row.number("video_onset") if row["video_onset"] else None
-    shown = [event for event in events if not event.is_rest]
-    if not (film := _main_event(shown, video_seconds)):
+    if not (film := _main_event(events, video_seconds)):
         return given or 0.0, None
     # The video is the event itself, or also has what the events before it mark, or also the whole lead-in.
-    inferred = min((film.onset, shown[0].onset, 0.0), key=lambda start: abs(film.end - start - video_seconds))
+    inferred = min((film.onset, events[0].onset, 0.0), key=lambda start: abs(film.end - start - video_seconds))
     ends_with_event = abs(film.end - inferred - video_seconds) <= FILM_LENGTH_TOLERANCE
     if ends_with_event and film.duration >= video_seconds / 2:
         return inferred if given is None else given, film

@@ -10,6 +10,7 @@ from typing import Any
 from fmri_decode.errors import located
 from fmri_decode.importers.events.files import EventFiles
 from fmri_decode.importers.events.stimuli import EventStimuli
+from fmri_decode.importers.events.timeline import Event
 from fmri_decode.importers.manifest.bold_runs import BoldRun, BoldRuns
 from fmri_decode.importers.manifest.continuous import add_continuous_runs
 from fmri_decode.importers.manifest.designs import choose_kind
@@ -40,24 +41,32 @@ class Study:
     masks: Mapping[str, Mask] = field(default_factory=dict)
 
 
-def prepare_runs(manifest: Path, out: Path, **options: Any) -> None:
-    """Import a manifest of runs. The ``options`` are those of `RunOptions`."""
+def prepare_runs(manifest: Path, out: Path | None, **options: Any) -> list[str]:
+    """Import a manifest of runs as `import_runs` does. The ``options`` are those of `RunOptions`."""
     run_options = RunOptions(**options)
     optional = ["events", "video", "video_onset", "confounds", "tr", "start", "stop"]
     rows = [_with_session(row) for row in read_manifest(manifest, ["run", "bold"], optional)]
     settings = {"importer": "runs", "manifest": manifest.name}
-    import_runs(Study(rows, settings, ignored_column_notes(rows)), out, run_options)
+    return import_runs(Study(rows, settings, ignored_column_notes(rows)), out, run_options)
 
 
-def import_runs(study: Study, out: Path, options: RunOptions) -> None:
-    """Write the store ``out``. All that can be checked without the scans is checked before the first is read."""
+def import_runs(study: Study, out: Path | None, options: RunOptions) -> list[str]:
+    """Write the store ``out``, if one is named, and say how the events were read.
+
+    All that can be checked without the scans is checked before the first is read.
+    """
     rows = study.rows
-    check_rows(rows)
+    if out:
+        check_rows(rows)
     declared = declared_splits(rows, options.for_folds)
     caption_file = read_caption_file(options.captions) if options.captions else None
     event_files = EventFiles(options.events)
-    events = [event_files.of(row) for row in progress(rows, "Reading events", "run")]
+    events = event_files.of(rows)
     named_files = find_stimulus_files(list(zip(rows, events, strict=True)), options)
+    reading = event_files.reading(bool(named_files))
+    if out is None:
+        n_subjects = len({row["subject"] for row in rows})
+        return [f"runs: {len(rows)}, subjects: {n_subjects}", *reading, *study.notes, *event_files.notes()]
     transposed, counts = transposed_runs(rows, events), Counter[str]()
     with create_store(out, study.settings | options.settings, overwrite=options.overwrite) as writer:
         writer.work.add_sources(*{row.file for row in rows})
@@ -80,8 +89,12 @@ def import_runs(study: Study, out: Path, options: RunOptions) -> None:
         of_stimuli = stimuli.finish()
         notes[:0] = add_hold_out(writer, whole, options.seed, options.cross_decode, options.for_folds)
         _log_splits(runs, writer.recordings)
-        writer.notes[:0] = study.notes + transposition_notes(transposed, "time") + notes + event_files.notes()
+        if kind == "runs":
+            _log_rejected(runs, events)
+        notes = study.notes + transposition_notes(transposed, "time") + notes + event_files.notes()
+        writer.notes[:0] = reading + notes
         writer.notes += [f"{what}: {count}" for what, count in counts.items() if count] + of_stimuli
+    return reading
 
 
 def _log_splits(runs: Sequence[BoldRun], recordings: Sequence[Recording]) -> None:
@@ -95,6 +108,12 @@ def _log_splits(runs: Sequence[BoldRun], recordings: Sequence[Recording]) -> Non
             start = r.presentation.onset if r.presentation else r.source_offset * run.timing.tr
             splits |= {round(start + shot.onset, 3): r.split for shot in r.shots if shot.n_scans}
         run.log.events = [(on, end, name, splits.get(round(on, 3), split)) for on, end, name, split in run.log.events]
+
+
+def _log_rejected(runs: Sequence[BoldRun], events: Sequence[Sequence[Event]]) -> None:
+    """Add to the runs' logs, with no split, the events that `--keep` rejected. Stretches of a file share one log."""
+    for run, own in {id(run.log): (run, own) for run, own in zip(runs, events, strict=True)}.values():
+        run.log.events += [(event.onset, event.end, event.name, None) for event in own if not event.is_kept]
 
 
 def _with_session(row: Row) -> Row:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fmri_decode.errors import UserError, located
+from fmri_decode.importers.events.reading import described
+from fmri_decode.importers.manifest import plausible
 from fmri_decode.importers.manifest.hold_out import add_hold_out
 from fmri_decode.importers.manifest.orientation import array_file, transposed_trials, transposition_notes
 from fmri_decode.importers.manifest.rows import declarations, declared_split, ignored_column_notes, read_manifest
@@ -34,7 +36,7 @@ AFNI_STATISTIC = re.compile(r"_(Fstat|Tstat|R\^2)$")
 
 def prepare_trials(
     manifest: Path,
-    out: Path,
+    out: Path | None,
     *,
     captions: Path | None = None,
     flat_map: bool = False,
@@ -43,13 +45,17 @@ def prepare_trials(
     seed: int = 0,
     overwrite: bool = False,
     for_folds: bool = False,
-) -> None:
-    """Import a manifest of trials, with their values as they are. ``seed`` draws the splits.
+) -> list[str]:
+    """Import a manifest of trials with their values as they are, if ``out`` is named, and say how it was read.
 
-    ``captions`` is a file of further captions for the stimuli. A store that is only ``for_folds`` gets no hold-out.
+    ``seed`` draws the splits. ``captions`` is a file of further captions for the stimuli.
+    A store that is only ``for_folds`` gets no hold-out.
     """
     rows = read_manifest(manifest, ["betas", "row"], ["image", "caption", "labels", "stimulus", "run", "session"])
     caption_file = read_caption_file(captions) if captions else None
+    reading = _reading(rows)
+    if out is None:
+        return [*reading, *ignored_column_notes(rows)]
     settings = {"importer": "trials", "manifest": manifest.name, "flat_map": flat_map, "split_seed": seed}
     settings |= {
         name: True for name, is_set in (("true_repeats", true_repeats), ("cross_decode", cross_decode)) if is_set
@@ -61,7 +67,9 @@ def prepare_trials(
         stimuli = _add_stimuli(writer, rows)
         if caption_file:
             writer.notes += add_captions(writer, caption_file, _namings(rows, stimuli))
-        placed = _with_keys_of_originals(list(_add_betas(writer, rows, flat_map)))
+        stored = list(_add_betas(writer, rows, flat_map))
+        _check_sizes(stored)
+        placed = _with_keys_of_originals(stored)
         trials = []
         for row in rows:
             name, (start, signal) = _stimulus_name(row), placed[row.line]
@@ -77,7 +85,25 @@ def prepare_trials(
         trials = with_runs(trials, writer.stimuli, writer.gather)
         if trials[0].order is not None and not rows[0]["run"]:
             writer.notes.append("neighbouring trials are alike, so they are held out together (see the column `run`)")
-        writer.notes[:0] = add_hold_out(writer, trials, seed, cross_decode, for_folds)
+        writer.notes[:0] = reading + add_hold_out(writer, trials, seed, cross_decode, for_folds)
+    return reading
+
+
+def _reading(rows: list[Row]) -> list[str]:
+    """Say which column names what the trials show. The first that a row fills does."""
+    names: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in rows:
+        if column := next((column for column in ("stimulus", "image", "caption", "labels") if row[column]), None):
+            names[column][row[column]] += 1
+    return [described(column, own, are_single=column in ("stimulus", "image")) for column, own in names.items()]
+
+
+def _check_sizes(trials: list["_Trial"]) -> None:
+    sessions = defaultdict(list)
+    for trial in trials:
+        sessions[trial.row["subject"], trial.row["session"]].append(trial)
+    for own in sessions.values():
+        plausible.check_sizes([trial.row for trial in own], np.array([trial.sample for trial in own]))
 
 
 def _stimulus_name(row: Row) -> str:
@@ -138,12 +164,13 @@ def _add_stimuli(writer: StoreWriter, rows: list[Row]) -> dict[str, int]:
 
 
 class _Trial(NamedTuple):
-    """A row's pattern is at ``start`` in the store, has the content ``key``, and the `pattern_sketches` ``sketch``."""
+    """A row's pattern is at ``start`` in the store. It has a content ``key``, a ``sketch`` and a ``sample``."""
 
     row: Row
     start: int
     key: int
     sketch: np.ndarray
+    sample: np.ndarray
 
 
 def _with_keys_of_originals(trials: list[_Trial]) -> dict[int, tuple[int, int]]:
@@ -184,13 +211,18 @@ def _add_betas(writer: StoreWriter, rows: list[Row], flat_map: bool) -> Iterator
         for indices, betas in _parts(writer, series, sorted(wanted), [array, is_transposed]):
             betas[~np.isfinite(betas)] = np.nan
             n_missing += int(np.isnan(betas).sum())
+            if series.is_plain_array:
+                plausible.check_columns(betas, series.path)
+            samples = plausible.sample_of(betas)
             start, sketches = writer.add_scans(first["subject"], betas), pattern_sketches(betas)
             for position, (index, pattern) in enumerate(zip(indices, betas, strict=True)):
                 if not np.nan_to_num(pattern).any():
                     raise UserError(
                         f"{wanted[index]}: row {index} of {series.path} is all NaN or 0. Delete this trial."
                     )
-                yield _Trial(wanted[index], start + position, content_key(pattern), sketches[position])
+                yield _Trial(
+                    wanted[index], start + position, content_key(pattern), sketches[position], samples[position]
+                )
     if n_missing:
         writer.notes.append(f"NaN or infinite values, which are read as the voxel's training mean: {n_missing}")
 

@@ -30,7 +30,7 @@ def find_stimulus_files(runs: Sequence[tuple[Row, Sequence[Event]]], options: Ru
                     path = finder.find(event.stimulus, event.row.file.parent, run.file.parent)
                 if path:
                     files[place] = path
-                elif not event.is_rest:
+                else:
                     missing[place] = event
     require_content(files.values())
     _check_distinct(files)
@@ -40,7 +40,8 @@ def find_stimulus_files(runs: Sequence[tuple[Row, Sequence[Event]]], options: Ru
     is_described = options.captions or all(event.is_described for event in lacking)
     are_file_names = any(StimulusName.of(event.stimulus).suffix for event in lacking)
     # A `stim_file` beside captions has always had to exist, and a mistyped folder should not pass for none.
-    may_lack = (options.stimulus_column or options.captions) and (is_described or not are_file_names)
+    is_asked = options.stimulus_column or options.caption_column or options.captions
+    may_lack = is_asked and (is_described or not are_file_names)
     if may_lack and not (files or options.stimuli):
         return {}
     names = list(dict.fromkeys(event.stimulus for event in lacking))

@@ -10,12 +10,15 @@ import h5py
 import numpy as np
 import scipy
 
-from fmri_decode.errors import UserError
+from fmri_decode.errors import UserError, some_of
 from fmri_decode.io.table import Row
 
 SUFFIXES = (".mat", ".h5", ".hdf5")
 GLMSINGLE_NAMES = ("betasmd", "modelmd")
 """These are GLMsingle's names for its betas, in Python and in MATLAB."""
+BDPY_METADATA = {"dataset": "metadata", "dataSet": "metaData"}
+"""These are bdpy's names for its matrix, now and formerly, each with that of the table which describes its columns."""
+BDPY_VOXELS = ("VoxelData", "voxel_data", "VertexData")
 NUMERIC_CLASSES = re.compile(r"double|single|logical|u?int\d+")
 
 
@@ -35,6 +38,7 @@ class Matrix:
     """This reads an array of a .mat or HDF5 file, the way round that the program which wrote it shows it.
 
     Without a ``name`` it is GLMsingle's betas, or else the file's one matrix or, if there is none, its one array.
+    Of a file from bdpy, only the ``voxel_columns`` are read: all voxels, or the region that ``name`` gives.
     """
 
     def __init__(self, path: Path, name: str = "") -> None:
@@ -43,11 +47,47 @@ class Matrix:
             # MATLAB writes columns first, so HDF5 lists the axes of a version 7.3 file in reverse.
             self._is_reversed = self._is_hdf5 and file.read(6) == b"MATLAB"
         shapes = self._hdf5_shapes() if self._is_hdf5 else self._matlab_shapes()
-        self.name = _choose(path, shapes, name.lstrip("/"))
+        bdpy_name = next((own for own in BDPY_METADATA if own in shapes), "")
+        self.voxel_columns = self._bdpy_columns(bdpy_name, name.lstrip("/")) if bdpy_name else None
+        self.name = _choose(path, shapes, name.lstrip("/")) if self.voxel_columns is None else bdpy_name
         self.shape = shapes[self.name]
+        if self.voxel_columns is not None:
+            self.shape = self.shape[0], len(self.voxel_columns)
 
     def __getitem__(self, index: Any) -> np.ndarray:
         """Read a slice, or a tuple with a slice for every axis."""
+        if self.voxel_columns is None:
+            return self._read(index)
+        rows, columns = index if isinstance(index, tuple) else (index, slice(None))
+        return self._read(rows)[:, self.voxel_columns[columns]]
+
+    def _bdpy_columns(self, array: str, key: str) -> np.ndarray | None:
+        """Give the columns that bdpy's metadata marks with ``key``, or None if the file has no such metadata."""
+        if self._is_hdf5:
+            with h5py.File(self._path, "r", locking=False) as file:
+                if not {"key", "value"} <= set(found := file.get(BDPY_METADATA[array], ())):
+                    return None
+                keys, marks = found["key"][()].ravel(), found["value"][()]
+                if self._is_reversed:  # MATLAB keeps each name apart, as 16-bit characters
+                    keys, marks = [file[name][()].tobytes().decode("utf-16-le") for name in keys], marks.T
+        else:
+            variables = scipy.io.loadmat(self._path, variable_names=[BDPY_METADATA[array]], simplify_cells=True)
+            if not isinstance(found := variables.get(BDPY_METADATA[array]), dict) or not {"key", "value"} <= set(found):
+                return None
+            keys, marks = np.atleast_1d(found["key"]), np.atleast_2d(found["value"])
+        names = [(name.decode() if isinstance(name, bytes) else name).strip() for name in keys]
+        marked = {
+            name: np.flatnonzero(row == 1) for name, row in zip(names, marks, strict=True) if (row == 1).sum() > 1
+        }
+        wanted = [name for name in (BDPY_VOXELS if key in ("", array) else [key]) if name in marked]
+        if not wanted:
+            raise UserError(
+                f"{self._path} is from bdpy, and marks no columns as {key or BDPY_VOXELS[0]}. It has "
+                f"{some_of(list(marked))}. Name the voxels meant, as in {self._path.name}:ROI_V1."
+            )
+        return marked[wanted[0]]
+
+    def _read(self, index: Any) -> np.ndarray:
         if not self._is_hdf5:
             return self._matlab_values[index]
         slices = index if isinstance(index, tuple) else (index, *[slice(None)] * (len(self.shape) - 1))

@@ -65,6 +65,11 @@ class Series:
                 self.flat_map = cifti_map(self._brain_models())
             self.voxels = self.flat_map.layout
 
+    @property
+    def is_plain_array(self) -> bool:
+        """Say whether the file is a matrix that does not itself say what its columns are."""
+        return not (self._is_volume or self.file.vertices)
+
     def cortex(self) -> np.ndarray:
         """Return the indices of the columns of a CIFTI that lie on the cortical surface."""
         with located(self.path):
@@ -114,7 +119,7 @@ class Series:
 
 
 def open_given(scans: Any) -> tuple[Path | None, ScanFile]:
-    """Open a file, a nibabel image or an array, and give the path that it comes from, if any.
+    """Open a file, a nibabel image, a list of volumes or an array, and give the path that it comes from, if any.
 
     ``file.mat:name`` chooses one of several arrays.
     """
@@ -126,6 +131,12 @@ def open_given(scans: Any) -> tuple[Path | None, ScanFile]:
         return path, open_scans(path, array)
     if isinstance(scans, nib.GiftiImage):
         raise UserError("a GIFTI image holds one hemisphere. Give its file's path, by which the other is found.")
+    if isinstance(scans, list | tuple) and any(isinstance(one, str | Path) or hasattr(one, "dataobj") for one in scans):
+        try:
+            images = [nib.load(Path(one).expanduser()) if isinstance(one, str | Path) else one for one in scans]
+            return None, open_image(nib.concat_images(images))
+        except (OSError, ValueError, AttributeError, nib.filebasedimages.ImageFileError) as error:
+            raise UserError(f"the list is not of 3-D images on one grid ({error}). Give one 4-D image.") from error
     if not hasattr(scans, "dataobj"):
         return None, ScanFile(np.asarray(scans))
     name = scans.get_filename()

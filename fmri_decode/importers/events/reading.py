@@ -1,0 +1,98 @@
+"""This module says how a study's events were read, or stops with the choices where its tables do not settle that."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+from fmri_decode.errors import UserError, some_of
+from fmri_decode.importers.events.markers import is_description, names_response
+from fmri_decode.importers.events.timeline import Event
+from fmri_decode.io.table import Row
+from fmri_decode.splitting.audit.viewings import MAX_CLASSES
+
+MEDIA_NAME = re.compile(r".+\.(jpe?g|png|bmp|tiff?|gif|webp|mp4|mov|avi|mkv|webm)", re.IGNORECASE)
+MEASUREMENT = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*")
+N_EXAMPLES = 3
+
+
+def why_trial_types_do_not_do(runs: Sequence[Sequence[Event]], has_caption_file: bool) -> str | None:
+    """Say why `trial_type` cannot be taken unasked for the classes that these events show, or give None."""
+    events = [event for run in runs for event in run]
+    names = {event.caption for event in events}
+    if not names:
+        return "no column says what was shown"
+    showings_in_a_run = len(events) / sum(len({event.caption for event in run}) for run in runs)
+    if len(names) > MAX_CLASSES and showings_in_a_run <= 2 and not all(map(is_description, names)):
+        return f"trial_type has {len(names)} names that are each rare, so they may be single stimuli or classes"
+    if has_caption_file:
+        return None
+    if codes := sorted(filter(_is_code, names)):
+        return f"trial_type has codes ({some_of(codes)}), which do not say what was shown"
+    for column, values in _candidates([event.row for event in events]).items():
+        n_texts = sum(any(map(str.isalpha, value)) for value in values)
+        says_more = len(names) == 1 or n_texts > max(len(names), 2) or any(map(MEDIA_NAME.fullmatch, values))
+        if says_more and column != "trial_type":
+            return f"{column} says more than trial_type, so either may name what was shown"
+    return None
+
+
+def filler(counts: Counter[str]) -> str | None:
+    """Give the value that fills far more rows than any other, as one for `nothing shown` does."""
+    if len(counts) < 2:
+        return None
+    (commonest, n_rows), (_, n_of_next) = counts.most_common(2)
+    return commonest if n_rows > 3 * n_of_next and 3 * n_rows > counts.total() else None
+
+
+def unsettled(reason: str, rows: Sequence[Row]) -> UserError:
+    """Show the events' columns, and the options for each way to read them."""
+    lines = [f"{rows[0].file}: {reason}. The columns of the events are:"]
+    for column, values in _columns(rows).items():
+        examples = ", ".join(value[:40] for value, _ in values.most_common(N_EXAMPLES))
+        lines.append(f"  {column}: {len(values)} different" + f", such as {examples}" * bool(values))
+    lines.append("Add the options of the reading that you mean:")
+    for column, values in _candidates(rows).items():
+        blank = [f"--blank={value}"] if (value := filler(values)) else []
+        are_single = len(values) > MAX_CLASSES or any(map(MEDIA_NAME.fullmatch, values))
+        if are_single:
+            options = shlex.join(["--stimulus_column", column, *blank])
+            lines.append(f"  {options}    single stimuli, of which none is in two splits")
+        if not are_single or column == "trial_type" or any(map(is_description, values)):
+            options = shlex.join(["--caption_column", column, *blank])
+            lines.append(f"  {options}    classes or captions, which may be in every split")
+        if blank:
+            lines.append(f"    or, if {value} was shown, {shlex.join(['--keep', f'{column}=*'])} in place of --blank")
+    lines.append("--blank names values that mean nothing shown, and --keep COLUMN=VALUE chooses rows.")
+    return UserError("\n".join(lines))
+
+
+def described(column: str, names: Counter[str], are_single: bool) -> str:
+    """Say what a column's ``names`` were taken for."""
+    kind = "single stimuli, of which none is in two splits" if are_single else "classes or captions, in any split"
+    examples = ", ".join(name[:40] for name, _ in names.most_common(N_EXAMPLES))
+    return f"{column} names what was shown: {len(names)} {kind} ({examples}), in {names.total()} rows"
+
+
+def _is_code(name: str) -> bool:
+    """Say whether a name has no word in it, as `-1`, `B` and `Image_16` have none."""
+    return not any(len(word.encode()) > 1 and re.fullmatch(r"\D*[^\W\d_]\D*", word) for word in name.split())
+
+
+def _columns(rows: Sequence[Row]) -> dict[str, Counter[str]]:
+    columns: dict[str, Counter[str]] = {}
+    for row in rows:
+        for column, cell in row.all_cells.items():
+            if column not in ("onset", "duration"):
+                columns.setdefault(column, Counter()).update([cell] if cell else [])
+    return columns
+
+
+def _candidates(rows: Sequence[Row]) -> dict[str, Counter[str]]:
+    """Keep the columns that could name what was shown: not a constant, a measurement or the person's response."""
+    return {
+        column: values
+        for column, values in _columns(rows).items()
+        if len(values) > (column != "trial_type")
+        and not (names_response(column) or any(map(MEASUREMENT.fullmatch, values)))
+    }

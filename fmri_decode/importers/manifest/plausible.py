@@ -1,0 +1,44 @@
+"""This module refuses values that cannot be a brain's responses, before they are stored."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fmri_decode.errors import UserError, some_of
+from fmri_decode.io.table import Row
+
+MIN_ROWS = 10
+N_SAMPLED_VOXELS = 500
+MAX_SIZE_RATIO = 10
+
+
+def check_columns(values: np.ndarray, path: Path) -> None:
+    """Refuse an array's (n_rows, n_columns) ``values`` if a few columns count or label, among others that measure."""
+    if len(values) < MIN_ROWS:
+        return
+    is_whole = (values[:MIN_ROWS] == values[:MIN_ROWS].round()).all(axis=0)
+    suspects = np.flatnonzero(is_whole & (is_whole.mean() < 0.5))
+    if labels := [int(c) for c in suspects if np.ptp(values[:, c]) > 0 and not (values[:, c] % 1).any()]:
+        raise UserError(
+            f"{path} has whole numbers in the columns {some_of(labels)}, counted from 0, and fractions in the others. "
+            "Those are labels or run numbers, and no voxels. Remove them, or give a mask that leaves them out."
+        )
+
+
+def sample_of(patterns: np.ndarray) -> np.ndarray:
+    """Keep enough of (n_trials, n_voxels) patterns for `check_sizes`."""
+    return patterns[:, :: 1 + patterns.shape[1] // N_SAMPLED_VOXELS].copy()
+
+
+def check_sizes(rows: Sequence[Row], samples: np.ndarray) -> None:
+    """Refuse the trials of one scan session that lie many times further from its usual pattern than the others do."""
+    samples = np.nan_to_num(samples.astype(float))
+    sizes = np.linalg.norm(samples - np.median(samples, axis=0), axis=1)
+    usual = np.quantile(sizes, 0.9, method="lower")
+    if len(rows) >= MIN_ROWS and usual and (wild := np.flatnonzero(sizes > MAX_SIZE_RATIO * usual).tolist()):
+        raise UserError(
+            f"{rows[wild[0]]}: this trial is {sizes[wild[0]] / usual:.0f} times as large as the others, as after a "
+            f"failed fit. Delete the lines of such trials ({some_of([rows[index].line for index in wild])}) or, if "
+            "they are in other units, give them a `session` of their own."
+        )
