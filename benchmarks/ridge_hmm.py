@@ -1,10 +1,14 @@
 """A plug-in with a stronger baseline for runs than `ridge`: the same regression, cut by a hidden Markov model."""
 
+from collections.abc import Sequence
+from typing import Annotated
+
 import torch
 from torch import Tensor
 
 from fmri_decode.lightning_modules.ridge import RidgeTask
 from fmri_decode.models.losses import similarities
+from fmri_decode.registry import TargetName
 
 
 class HmmTask(RidgeTask):
@@ -14,11 +18,18 @@ class HmmTask(RidgeTask):
 
     Args:
         sharpness: The cosines' weight against the transitions' log probabilities.
+        targets: As for `ridge`.
     """
 
-    def __init__(self, info, encoder, *, sharpness: float = 5.0) -> None:
-        super().__init__(info, encoder, targets=["text"])
+    def __init__(
+        self, info, encoder, *, sharpness: float = 5.0, targets: Annotated[Sequence[str], TargetName()] = ("text",)
+    ) -> None:
+        super().__init__(info, encoder, targets=targets, max_rank=None)
         self.sharpness, self.counts = sharpness, torch.zeros(8)
+
+    @classmethod
+    def memory_needed(cls, options, sizes, widths) -> int:
+        return super().memory_needed(options | {"max_rank": None}, sizes, widths)
 
     def get_extra_state(self) -> dict:
         return super().get_extra_state() | {"counts": self.counts}

@@ -80,10 +80,8 @@ class RidgeStart(nn.Module):
         """
         for subject in steps(subjects, "ridge to start from, subject") if self.codes else ():
             layer = layers.of(subject)
-            maps, is_solved = (
-                torch.zeros(layer.out_features, layer.in_features + 1),
-                torch.zeros(layer.out_features) > 0,
-            )
+            maps = torch.zeros(layer.out_features, layer.in_features + 1)
+            is_solved = torch.zeros(len(maps), dtype=torch.bool)
             for name, code in self.codes.items():
                 if (solved := _solved(data, name, subject, code, layer.in_features)) is not None:
                     maps[_units(code)], is_solved[_units(code)] = solved, True
