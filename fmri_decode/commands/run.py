@@ -1,17 +1,25 @@
 """`decode-cli run` goes from a study or a store to a report, cross-validated if asked."""
 
+import re
 from pathlib import Path
 
 from fmri_decode.commands.common.parser import Parser
 from fmri_decode.configs import read_arguments
 from fmri_decode.configs.metrics import LIGHT_METRICS, METRICS_HELP
 from fmri_decode.distributed.launch import is_first
+from fmri_decode.errors import UserError
 from fmri_decode.importers.command_options import CAPTIONS_HELP, add_bids_options, add_run_options, add_split_options
+
+OPTIONS_OF_FIT = ("model", "data", "trainer", "ckpt_path", "init_from", "checkpoint_minutes", "seed_everything")
+"""With these, a mistyped option is refused before torch is imported."""
 
 
 def main(arguments: list[str]) -> None:
     """Import, fit, decode and score in one go."""
     options, config_arguments = _parser().parse_known_args(arguments)
+    for name in (re.split("[.=+]", text)[0] for text in config_arguments if text.startswith("--")):
+        if name[2:] not in (*OPTIONS_OF_FIT, "config", "overwrite"):
+            raise UserError(f"`run` has no option {name}. See `decode-cli run --help`.")
 
     from fmri_decode.evaluation.report.terminal import describe
     from fmri_decode.workflows.run import REGIONS_FILE, SET_HERE, run

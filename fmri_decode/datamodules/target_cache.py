@@ -3,7 +3,9 @@
 import logging
 import math
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -106,3 +108,37 @@ class CachedRows:
 
     def _damaged(self) -> UserError:
         return UserError(f"{self._folder} is damaged. Delete it, and it will be computed again.")
+
+
+class EarlierRows:
+    """This finds what one embedder has cached for other tables, so that another fold or split embeds nothing again.
+
+    A finished table lists its items' hashes in a file named after the embedder's ``identity``.
+    """
+
+    def __init__(self, cache: Path, identity: str) -> None:
+        self._cache, self._file_name = cache, f"{identity}.items"
+
+    def find(self, item: int) -> np.ndarray | None:
+        """Give the row of the item with this hash, or None."""
+        table, row = self._places.get(item, (None, 0))
+        return table.read(np.array([row]))[0] if table else None
+
+    def add(self, table: Path, items: Sequence[int]) -> None:
+        """List a finished table's items. A cache that can only be read does without."""
+        if not (table / self._file_name).exists():
+            with suppress(OSError, UserError), atomic(table / self._file_name) as scratch:
+                np.array(items, "<u8").tofile(scratch)
+
+    @cached_property
+    def _places(self) -> dict[int, tuple[CachedRows, int]]:
+        def incomplete(_: range) -> np.ndarray:
+            raise UserError("a part was deleted")
+
+        places: dict[int, tuple[CachedRows, int]] = {}
+        for listing in sorted(self._cache.glob(f"*/{self._file_name}")):
+            with suppress(OSError, UserError):
+                items = np.fromfile(listing, "<u8").tolist()
+                table = CachedRows(listing.parent, len(items), incomplete, "")
+                places |= {item: (table, row) for row, item in enumerate(items)}
+        return places

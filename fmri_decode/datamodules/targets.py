@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from fmri_decode.batch import Target
-from fmri_decode.datamodules.target_cache import BATCH_SIZE, CachedRows
+from fmri_decode.datamodules.target_cache import BATCH_SIZE, CachedRows, EarlierRows
 from fmri_decode.errors import UserError
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.store import BLANK, Store
@@ -81,8 +81,11 @@ def _in_order(items: Iterable[Embeddable]) -> list[Embeddable]:
 
 
 def _table_name(contents: Contents, items: Sequence[Embeddable], embedder: Embedder) -> str:
-    names = list(map(contents.name, items))
-    return hashlib.sha256(json.dumps([embedder.identity(), names], sort_keys=True).encode()).hexdigest()[:32]
+    return _digest([embedder.identity(), list(map(contents.name, items))])
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _stored_type(n_values: int) -> np.dtype:
@@ -125,9 +128,7 @@ class TargetTable:
             self.rows = {}
             return
         if cached:
-            folder = (folder or default_cache(store.path)) / _table_name(contents, self._items, embedder)
-            self._cache = CachedRows(folder, len(self._items), self._embed, f"{embedder.modality}s")
-            self._embedder = None
+            self._cache, self._embedder = self._cached(embedder, folder or default_cache(store.path)), None
         self.shape: tuple[int, ...] = self._cache.shape if self._cache else self._embed([0]).shape[1:]
         if embedder.modality == "text" and (n_truncated := embedder.n_truncated(self._items)):
             name, n_all = type(embedder).__name__, len(self._items)
@@ -189,6 +190,22 @@ class TargetTable:
         distinct, order = np.unique(np.array(numbers, int), return_inverse=True)
         parts = [self._embed(distinct[i : i + BATCH_SIZE].tolist()) for i in range(0, len(distinct), BATCH_SIZE)]
         return torch.from_numpy(np.concatenate([np.zeros((0, *self.shape), np.float32), *parts]))[order]
+
+    def _cached(self, embedder: Embedder, cache: Path) -> CachedRows:
+        """Open the table's cache. What it lacks is copied from the embedder's other tables, or else embedded."""
+        earlier = EarlierRows(cache, _digest(embedder.identity()))
+        hashes = [int(_digest(self._contents.name(item))[:16], 16) for item in self._items]
+
+        def compute(numbers: range) -> np.ndarray:
+            rows = {number: row for number in numbers if (row := earlier.find(hashes[number])) is not None}
+            if new := [number for number in numbers if number not in rows]:
+                rows |= zip(new, self._embed(new), strict=True)
+            return np.stack([rows[number] for number in numbers])
+
+        folder = cache / _table_name(self._contents, self._items, embedder)
+        table = CachedRows(folder, len(self._items), compute, f"{embedder.modality}s")
+        earlier.add(folder, hashes)
+        return table
 
     def _embed(self, numbers: Sequence[int]) -> np.ndarray:
         assert self._embedder is not None

@@ -13,7 +13,8 @@ from fmri_decode.store import BLANK, Recording
 
 EARLIEST, LATEST = -10.0, 30.0
 """The response is drawn between these seconds after an onset."""
-PLAUSIBLE_LAGS = np.arange(0, 12.5, 0.5)
+TRIED_LAGS = np.arange(-10, 12.5, 0.5)
+"""A lag below 0 is that of onsets which are late, as when the first scans were removed after they were timed."""
 # Slow noise alone correlates up to about this much, and a sluggish response follows the events over several seconds.
 MIN_CORRELATION, MIN_GAIN, MIN_SHIFT = 0.25, 0.15, 2.5
 
@@ -57,5 +58,5 @@ def check_lag(runs: Sequence[Recording], signals: Sequence[np.ndarray], lag: flo
     if not responses:
         return None
     is_measured = np.isfinite(responses).any(axis=0)
-    response, best_lag = np.nanmean(np.array(responses)[:, is_measured], axis=0), max(PLAUSIBLE_LAGS, key=correlation)
+    response, best_lag = np.nanmean(np.array(responses)[:, is_measured], axis=0), max(TRIED_LAGS, key=correlation)
     return LagCheck(seconds[is_measured], response, lag, correlation(lag), best_lag, correlation(best_lag))

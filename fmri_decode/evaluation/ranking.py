@@ -1,5 +1,8 @@
 """Find where the true stimulus ranks among the others, for decoded scans as they are and moved in time."""
 
+from functools import lru_cache
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
@@ -8,7 +11,8 @@ from fmri_decode.evaluation.chance import N_NULL_DRAWS
 from fmri_decode.models.onednn import linear
 from fmri_decode.models.ranking import Standing
 
-CANDIDATES_PER_PASS = SPANS_PER_PASS = 512
+SUMS_PER_PASS = 1 << 23
+SPANS_PER_PASS = 512
 TIE = 1e-6
 
 
@@ -36,25 +40,33 @@ def rival_counts(decoded: Tensor, starts: Tensor, lengths: Tensor, candidates: T
     """
     directions = normalize(candidates)
     decoded = decoded / decoded.norm(dim=1).mean().clamp(min=1e-12)
-    passes = torch.arange(len(candidates)).split(CANDIDATES_PER_PASS)
+    passes = torch.arange(len(candidates)).split(max(1, SUMS_PER_PASS // len(decoded)))
 
-    def running_sums(columns: Tensor) -> Tensor:
+    @lru_cache(1)
+    def running_sums(number: int) -> Tensor:
         """Sum the rows' scores twice around the circle, so that any span is a difference of two sums."""
-        scores = linear(decoded, directions[columns]).double()
+        scores = linear(decoded, directions[passes[number]]).double()
         return pad(scores.repeat(2, 1).cumsum(dim=0), (0, 0, 1, 0))
 
     true = torch.zeros(starts.shape, dtype=torch.float64)
-    for columns in passes:
-        sums, spans = running_sums(columns), torch.isin(answers, columns)
+    for number, columns in enumerate(passes):
+        sums, spans = running_sums(number), torch.isin(answers, columns)
         column, first = answers[spans] - columns[0], starts[:, spans]
         true[:, spans] = sums[first + lengths[spans], column] - sums[first, column]
-    counts = torch.zeros(3, *starts.shape)
-    for columns in passes:
-        sums, is_rival = running_sums(columns), answers[:, None] != columns
-        for draw, first in enumerate(starts):
-            margins = true[draw, :, None] - (sums[first + lengths] - sums[first])
-            counts[:, draw] += torch.stack(Standing.of(margins, is_rival, TIE))
-    return Standing(*counts)
+
+    # The draws meet the same rows again and again, so each window's scores are sorted once, and then searched.
+    windows, window_of = (starts * (len(decoded) + 1) + lengths).flatten().unique(return_inverse=True)
+    firsts, sizes, order = windows // (len(decoded) + 1), windows % (len(decoded) + 1), window_of.argsort()
+    bounds = true.flatten()[order].numpy() + np.array([[TIE], [-TIE]])
+    edges, n_above = [0, *window_of.bincount().cumsum(0).tolist()], np.zeros(bounds.shape, np.float32)
+    for number in range(len(passes)):
+        totals = running_sums(number).numpy()
+        for window, (first, size) in enumerate(zip(firsts.tolist(), sizes.tolist(), strict=True)):
+            scores, asked = np.sort(totals[first + size] - totals[first]), slice(edges[window], edges[window + 1])
+            n_above[:, asked] += len(scores) - scores.searchsorted(bounds[:, asked])
+    better, not_worse = torch.from_numpy(n_above)[:, order.argsort()].view(2, *starts.shape)
+    # The answer ties with itself.
+    return Standing(better, not_worse - better - 1, torch.full_like(better, len(candidates) - 1))
 
 
 def likeliest(decoded: Tensor, firsts: Tensor, lengths: Tensor, candidates: Tensor, count: int) -> Tensor:

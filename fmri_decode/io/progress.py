@@ -1,11 +1,12 @@
 """Show that a long command is at work, and on what."""
 
 import logging
+import math
 import os
 import sys
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
@@ -13,10 +14,11 @@ from typing import Any, TextIO, TypeVar
 T = TypeVar("T")
 # A call into BLAS may hold the line back for a few seconds more.
 MAX_SILENCE_SECONDS = 6
+MAX_SECONDS_BETWEEN_LOG_LINES = 60
 
 SAVED_WORK = "FMRI_DECODE_SAVED_WORK"
 
-_stages: dict[object, str] = {}
+_stages: dict[object, Callable[[], str]] = {}
 
 
 def log_to_stderr() -> None:
@@ -43,9 +45,9 @@ def progress(items: Iterable[Any], what: str, unit: str) -> Iterable[Any]:
 
 
 @contextmanager
-def stage(what: str) -> Iterator[None]:
+def stage(what: str | Callable[[], str]) -> Iterator[None]:
     """Name the work in hand, for `never_silent` to show if it takes long. Stages nest."""
-    _stages[key := object()] = what
+    _stages[key := object()] = what if callable(what) else lambda: what
     try:
         yield
     finally:
@@ -53,10 +55,17 @@ def stage(what: str) -> Iterator[None]:
 
 
 def steps(items: Collection[T], what: str) -> Iterator[T]:
-    """Yield each of the ``items`` in a `stage` such as "fold 2 of 6"."""
-    for number, item in enumerate(items, 1):
-        with stage(f"{what} {number} of {len(items)}"):
+    """Yield each of the ``items`` in a `stage` such as "fold 2 of 6 (about 3 min left)"."""
+    began = time.monotonic()
+    for n_done, item in enumerate(items):
+        with stage(f"{what} {n_done + 1} of {len(items)}{time_left(began, n_done, len(items))}"):
             yield item
+
+
+def time_left(began: float, n_done: int, n_all: float) -> str:
+    """Estimate the minutes to go, from the `time.monotonic` at which the work ``began``. Under one, it says nothing."""
+    minutes = (time.monotonic() - began) / 60 * (n_all - n_done) / n_done if n_done else 0
+    return f" (about {minutes:.0f} min left)" if 1 <= minutes < math.inf else ""
 
 
 @contextmanager
@@ -81,6 +90,7 @@ class _Heartbeat(threading.Thread):
         self._command, self._stream = command, stream
         self._began = self._last_output = time.monotonic()
         self._is_drawn = self._is_mid_line = False
+        self._patience: float = MAX_SILENCE_SECONDS
         self.done = threading.Event()
 
     def note_output(self, text: str) -> None:
@@ -90,15 +100,17 @@ class _Heartbeat(threading.Thread):
             self._stream.flush()
         if text:
             self._last_output, self._is_mid_line = time.monotonic(), not text.endswith("\n")
+            self._patience = MAX_SILENCE_SECONDS
 
     def run(self) -> None:
         while not self.done.wait(MAX_SILENCE_SECONDS / 8):
-            if time.monotonic() - self._last_output >= MAX_SILENCE_SECONDS:
+            if time.monotonic() - self._last_output >= self._patience:
                 self._show()
 
     def _show(self) -> None:
         minutes, seconds = divmod(round(time.monotonic() - self._began), 60)
-        line = f"[{minutes}:{seconds:02d}] {self._command}: {', '.join([*_stages.values()]) or 'still at work'}"
+        stages = ", ".join(filter(None, (describe() for describe in [*_stages.values()])))
+        line = f"[{minutes}:{seconds:02d}] {self._command}: {stages or 'still at work'}"
         opening, self._is_mid_line = "\n" * self._is_mid_line, False
         if self._stream.isatty():
             # Wrapping is off meanwhile, because a line that wrapped could not be drawn over.
@@ -106,7 +118,8 @@ class _Heartbeat(threading.Thread):
             self._is_drawn = True
         else:
             self._stream.write(f"{opening}{line}\n")
-            self._last_output = time.monotonic()
+            # A log keeps every line, so they come ever more rarely.
+            self._last_output, self._patience = time.monotonic(), min(2 * self._patience, MAX_SECONDS_BETWEEN_LOG_LINES)
         self._stream.flush()
 
 

@@ -4,6 +4,7 @@ A spec is a name, or a mapping of ``name`` and the class's keyword-only construc
 checkpoints hold specs, never import paths, so they can only ever name a registered class.
 """
 
+import ast
 import functools
 import importlib.util
 import inspect
@@ -112,6 +113,13 @@ class PlugIn:
     kind: str
 
 
+def _unimported_docstring(entry: metadata.EntryPoint) -> str | None:
+    """Read a built-in class's docstring from its source, since importing them all takes seconds."""
+    source = Path(__file__).parents[2].joinpath(*entry.module.split(".")).with_suffix(".py")
+    classes = (node for node in ast.parse(source.read_bytes()).body if isinstance(node, ast.ClassDef))
+    return next((ast.get_docstring(node) for node in classes if node.name == entry.attr), None)
+
+
 @dataclass(frozen=True)
 class TargetName:
     """This marks a task's option as naming one or more of `model.targets`, which are then computed for it."""
@@ -202,7 +210,8 @@ def trait(kind: str, name: object, attribute: str) -> bool:
 
 def summary(kind: str, name: str) -> str:
     """Give the first line of a plug-in's docstring or, if it has none, its import path."""
-    description = lookup(kind, name).__doc__ or entries(kind)[name].value
+    entry = entries(kind)[name]
+    description = (name in BUILT_IN[kind] and _unimported_docstring(entry)) or lookup(kind, name).__doc__ or entry.value
     return description.strip().splitlines()[0]
 
 

@@ -28,6 +28,7 @@ from fmri_decode.evaluation.tables.formats import markdown
 from fmri_decode.evaluation.tables.layout import tables_of
 from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.io.files import safe_name
+from fmri_decode.io.progress import steps
 from fmri_decode.predictions import FILE_NAME, POOLED
 from fmri_decode.splitting.catalogue import Catalogue
 from fmri_decode.splitting.planner import NO_FOLDS_ACROSS_TASKS, Plan, Planner
@@ -98,7 +99,7 @@ def run(
             fits = list(itertools.product([None, *analysis.regions], range(len(analysis.plan.folds))))
             own_fits = collectives.dealt(fits)
             with working_alone():
-                for region, fold in own_fits:
+                for region, fold in steps(own_fits, "fit" if analysis.regions else "fold"):
                     analysis.decode_fold(region, fold)
             collectives.barrier()
             results = collectives.on_first(lambda: analysis.report(specs))

@@ -93,6 +93,27 @@ def test_many_rare_names_are_not_taken_for_classes(tmp_path, name):
     assert not set(store.shown("test")) & set(store.shown("train"))
 
 
+@pytest.mark.parametrize(
+    ("types", "seen", "options"),
+    [
+        (["target", "catch"], ["face", "face", "house"], ["--caption_column", "seen"]),
+        (["grating"], [0, 22.5, 45], ["--caption_column", "seen"]),
+        (["face", "off", "house", "off"], [1], ["--caption_column", "trial_type", "--blank=off"]),
+        (["rest"] * 4 + [1, 1, 1, 2], [1], ["--caption_column", "trial_type", "--blank=1"]),
+    ],
+)
+def test_every_reading_that_is_offered_is_then_accepted(tmp_path, types, seen, options):
+    rows = [
+        {"onset": 8 * n, "duration": 6, "trial_type": types[n % len(types)], "seen": seen[n % len(seen)]}
+        for n in range(24)
+    ]
+    command = [*write_study(tmp_path, lambda run: rows)[:3], "--dry_run"]
+    offered = readings(refused(*command))
+    assert options in [own[: len(options)] for own in offered]
+    assert all("names what was shown" in cli(*command, *own) for own in offered)
+    assert "matches no" in refused(*command, *options[:2], "--blank", "O")
+
+
 def test_a_fixation_is_no_class_unless_it_is_kept_by_name(tmp_path):
     command = write_study(tmp_path, lambda run: [*BLOCKS, {"onset": 71, "duration": 10, "trial_type": "Fixation"}])
     assert captions_of_shots(prepare(*command)) == CLASSES * 3
@@ -178,12 +199,17 @@ def test_a_column_of_labels_is_no_voxel(tmp_path):
     assert prepare(*trials_command(tmp_path, "b.npy")).subjects["01"].n_voxels == 12
 
 
-@pytest.mark.parametrize("baseline", [0, 1000])
-def test_a_wild_trial_is_refused_by_its_line(tmp_path, baseline):
+@pytest.mark.parametrize(("baseline", "wild"), [(0, np.s_[7]), (1000, np.s_[7]), (0, np.s_[7:16])])
+def test_a_wild_trial_is_refused_by_its_line(tmp_path, baseline, wild):
     betas = np.random.default_rng(0).normal(size=(40, 12))
-    betas[7] *= 50
-    np.save(tmp_path / "b.npy", baseline + betas)
+    betas[wild] *= 50
+    np.save(tmp_path / "b.npy", baseline * np.arange(12) + betas)
     assert re.search(r"line 9: this trial is \d\d times", refused(*trials_command(tmp_path, "b.npy")))
+
+
+def test_an_array_whose_columns_the_trials_fill_is_asked_about(tmp_path):
+    np.save(tmp_path / "b.npy", np.random.default_rng(0).normal(size=(50, 40)))
+    assert "a column named voxels" in refused(*trials_command(tmp_path, "b.npy"))
 
 
 def test_a_picture_that_would_come_out_black_is_refused(tmp_path):

@@ -91,3 +91,10 @@ def test_a_silent_command_says_what_it_is_doing_and_a_talkative_one_is_left_alon
                 print("no line end", end="", file=sys.stderr)
                 time.sleep(0.8 * (subject == "b"))
     assert re.fullmatch(r"(no line end)+\n(\[0:0\d\] fit: subject 2 of 2, reading\n)+", capsys.readouterr().err)
+
+
+def test_a_log_gets_each_validation_and_no_bar(tiny, runs, tmp_path):
+    _, out, err = call(fit_command(tiny.mindshot, runs, tmp_path, "--model.tasks.caption", "null"))
+    assert re.search(r"Step 4: val/score [\d.]+", err)
+    assert "\r" not in out
+    assert progress.time_left(time.monotonic() - 120, 2, 7) == " (about 5 min left)"

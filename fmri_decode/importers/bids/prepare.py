@@ -19,7 +19,7 @@ from fmri_decode.io.datalad import require_content
 from fmri_decode.io.progress import progress
 from fmri_decode.io.scans.masks import Mask, intersection
 from fmri_decode.io.scans.surfaces import hemisphere_files
-from fmri_decode.io.table import Row, column_name, has_columns, read_text
+from fmri_decode.io.table import Row, column_name, read_table, read_text
 
 PREFIXES = {"subject": "sub-", "session": "ses-", "task": "task-"}
 
@@ -110,9 +110,12 @@ def _check_one_experiment(runs: Sequence[BidsRun], options: RunOptions) -> None:
     """Refuse to mix tasks unasked, as a localiser with the main task, unless all name their stimuli."""
     run_of_task = {run["task"]: run for run in runs}
     column = column_name(options.stimulus_column or "stim_file")
-    if len(run_of_task) > 1 and not all(
-        run.events and has_columns(run.events, [column]) for run in run_of_task.values()
-    ):
+
+    def names_stimuli(events: Path | None) -> bool:
+        rows = read_table(events, ["onset"], [column], allow_empty=True, allow_alike=True) if events else []
+        return any(row[column] for row in rows)
+
+    if len(run_of_task) > 1 and not all(names_stimuli(run.events) for run in run_of_task.values()):
         raise UserError(f"the study has the tasks {', '.join(sorted(run_of_task))}. Choose one or more with --task.")
 
 

@@ -119,7 +119,7 @@ class EventFiles:
         """Say whether `--blank` names what an event shows, or it is a rest that `--keep` does not ask for by name."""
         if self._blank and self._blank.matches({"name": event.name}):
             return True
-        names = [Path(event.stimulus).stem, event.row["trial_type"]] if event.stimulus else [event.caption]
+        names = [Path(event.stimulus).stem or event.caption, event.row["trial_type"]]
         asked = {value for values in self.options.keep.values.values() for value in values}
         return any(is_rest(name) and name.casefold() not in asked for name in names)
 
@@ -143,11 +143,16 @@ class EventFiles:
         if unnamed and not (self.options.caption_column or self.options.stimulus_column):
             rows = [row for rows in unnamed.values() for row in rows]
             if reason := reading.why_trial_types_do_not_do([shown[k] for k in unnamed], self.options.has_caption_file):
-                raise reading.unsettled(reason, rows)
-        for column, names in self._names([event for events in shown.values() for event in events]).items():
+                raise reading.unsettled(reason, rows, [event for key in unnamed for event in shown[key]])
+        if self._blank and not any(self._blank.matches({"name": name}) for name in self._blanks):
+            raise UserError(
+                f"--blank {' '.join(self.options.blank)} matches no stimulus or caption. Check the spelling."
+            )
+        all_shown = [event for events in shown.values() for event in events]
+        for column, names in self._names(all_shown).items():
             if (name := reading.filler(names)) and not (self._blank or column in self.options.keep.values):
                 reason = f"{column} is {name} in {names[name]} of {names.total()} rows, which may mean nothing shown"
-                raise reading.unsettled(reason, [row for rows in tables.values() for row in rows])
+                raise reading.unsettled(reason, [row for rows in tables.values() for row in rows], all_shown)
 
     def _without_markers(self, events: Sequence[Event]) -> list[Event]:
         markers, kept = Markers(events), []

@@ -12,7 +12,13 @@ from fmri_decode.io.table import Row
 from fmri_decode.splitting.audit.viewings import MAX_CLASSES
 
 MEDIA_NAME = re.compile(r".+\.(jpe?g|png|bmp|tiff?|gif|webp|mp4|mov|avi|mkv|webm)", re.IGNORECASE)
-MEASUREMENT = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*")
+ROLE = re.compile(
+    r"(exp(eriment(al)?)?|stim(ulus|uli)?|train(ing)?|test(ing)?|catch|oddball|trial|task|image|picture|video|study"
+    r"|old|new|target|lure|repeat|novel|filler)s?",
+    re.IGNORECASE,
+)
+TIMING_OR_OUTCOME = re.compile(r"onset|offset|duration|time|accuracy|correct")
+MIN_ROWS_OF_FILLER = 8
 N_EXAMPLES = 3
 
 
@@ -29,11 +35,12 @@ def why_trial_types_do_not_do(runs: Sequence[Sequence[Event]], has_caption_file:
         return None
     if codes := sorted(filter(_is_code, names)):
         return f"trial_type has codes ({some_of(codes)}), which do not say what was shown"
+    says_little = len(names) == 1 or all(map(ROLE.fullmatch, names))
     for column, values in _candidates([event.row for event in events]).items():
         n_texts = sum(any(map(str.isalpha, value)) for value in values)
-        says_more = len(names) == 1 or n_texts > max(len(names), 2) or any(map(MEDIA_NAME.fullmatch, values))
+        says_more = says_little or n_texts > max(len(names), 2) or any(map(MEDIA_NAME.fullmatch, values))
         if says_more and column != "trial_type":
-            return f"{column} says more than trial_type, so either may name what was shown"
+            return f"{column} may say more than trial_type, so either may name what was shown"
     return None
 
 
@@ -42,27 +49,29 @@ def filler(counts: Counter[str]) -> str | None:
     if len(counts) < 2:
         return None
     (commonest, n_rows), (_, n_of_next) = counts.most_common(2)
-    return commonest if n_rows > 3 * n_of_next and 3 * n_rows > counts.total() else None
+    stands_out = n_rows > 1.75 * n_of_next and n_rows - n_of_next >= counts.total() / 5
+    return commonest if stands_out and n_rows >= MIN_ROWS_OF_FILLER else None
 
 
-def unsettled(reason: str, rows: Sequence[Row]) -> UserError:
-    """Show the events' columns, and the options for each way to read them."""
+def unsettled(reason: str, rows: Sequence[Row], shown: Sequence[Event]) -> UserError:
+    """Show the columns of all ``rows``, and the options for each way to read those that show something."""
     lines = [f"{rows[0].file}: {reason}. The columns of the events are:"]
     for column, values in _columns(rows).items():
         examples = ", ".join(value[:40] for value, _ in values.most_common(N_EXAMPLES))
         lines.append(f"  {column}: {len(values)} different" + f", such as {examples}" * bool(values))
     lines.append("Add the options of the reading that you mean:")
-    for column, values in _candidates(rows).items():
+    for column, values in _candidates([event.row for event in shown] or rows).items():
         blank = [f"--blank={value}"] if (value := filler(values)) else []
-        are_single = len(values) > MAX_CLASSES or any(map(MEDIA_NAME.fullmatch, values))
-        if are_single:
+        are_files = any(map(MEDIA_NAME.fullmatch, values))
+        if are_files or len(values) > MAX_CLASSES:
             options = shlex.join(["--stimulus_column", column, *blank])
             lines.append(f"  {options}    single stimuli, of which none is in two splits")
-        if not are_single or column == "trial_type" or any(map(is_description, values)):
+        if not are_files:
             options = shlex.join(["--caption_column", column, *blank])
             lines.append(f"  {options}    classes or captions, which may be in every split")
         if blank:
             lines.append(f"    or, if {value} was shown, {shlex.join(['--keep', f'{column}=*'])} in place of --blank")
+    lines.append("Stimuli that are files need --stimuli DIR or --captions FILE, unless they lie in `stimuli`.")
     lines.append("--blank names values that mean nothing shown, and --keep COLUMN=VALUE chooses rows.")
     return UserError("\n".join(lines))
 
@@ -70,7 +79,7 @@ def unsettled(reason: str, rows: Sequence[Row]) -> UserError:
 def described(column: str, names: Counter[str], are_single: bool) -> str:
     """Say what a column's ``names`` were taken for."""
     kind = "single stimuli, of which none is in two splits" if are_single else "classes or captions, in any split"
-    examples = ", ".join(name[:40] for name, _ in names.most_common(N_EXAMPLES))
+    examples = ", ".join(name[:40] for name, _ in names.most_common(N_EXAMPLES if len(names) > MAX_CLASSES else None))
     return f"{column} names what was shown: {len(names)} {kind} ({examples}), in {names.total()} rows"
 
 
@@ -89,10 +98,9 @@ def _columns(rows: Sequence[Row]) -> dict[str, Counter[str]]:
 
 
 def _candidates(rows: Sequence[Row]) -> dict[str, Counter[str]]:
-    """Keep the columns that could name what was shown: not a constant, a measurement or the person's response."""
+    """Keep the columns that could name what was shown: not a constant, a time or the person's response."""
     return {
         column: values
         for column, values in _columns(rows).items()
-        if len(values) > (column != "trial_type")
-        and not (names_response(column) or any(map(MEASUREMENT.fullmatch, values)))
+        if len(values) > (column != "trial_type") and not (names_response(column) or TIMING_OR_OUTCOME.search(column))
     }

@@ -104,4 +104,4 @@ def _n_voxels(rows: Sequence[Row], shape: tuple[int, ...], extent: Extent) -> tu
     for time, voxels in ((0, 1), (1, 0)):
         if shares[time] >= 0.9 and shares[voxels] < 0.5:
             return {shape[voxels]}, True
-    return set(shape), not shares[0] < 0.5 <= shares[1]
+    return set(shape), not any(shares[0] < enough <= shares[1] for enough in (0.5, 0.9))

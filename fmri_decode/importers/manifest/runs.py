@@ -10,7 +10,7 @@ from typing import Any
 from fmri_decode.errors import located
 from fmri_decode.importers.events.files import EventFiles
 from fmri_decode.importers.events.stimuli import EventStimuli
-from fmri_decode.importers.events.timeline import Event
+from fmri_decode.importers.events.timeline import Event, one_at_a_time, without_repeated_rows
 from fmri_decode.importers.manifest.bold_runs import BoldRun, BoldRuns
 from fmri_decode.importers.manifest.continuous import add_continuous_runs
 from fmri_decode.importers.manifest.designs import choose_kind
@@ -65,6 +65,8 @@ def import_runs(study: Study, out: Path | None, options: RunOptions) -> list[str
     named_files = find_stimulus_files(list(zip(rows, events, strict=True)), options)
     reading = event_files.reading(bool(named_files))
     if out is None:
+        for own in (own for row, own in zip(rows, events, strict=True) if not row["video"]):
+            one_at_a_time(without_repeated_rows([event for event in own if event.is_kept]), Counter())
         n_subjects = len({row["subject"] for row in rows})
         return [f"runs: {len(rows)}, subjects: {n_subjects}", *reading, *study.notes, *event_files.notes()]
     transposed, counts = transposed_runs(rows, events), Counter[str]()

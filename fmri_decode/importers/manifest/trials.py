@@ -103,7 +103,9 @@ def _check_sizes(trials: list["_Trial"]) -> None:
     for trial in trials:
         sessions[trial.row["subject"], trial.row["session"]].append(trial)
     for own in sessions.values():
-        plausible.check_sizes([trial.row for trial in own], np.array([trial.sample for trial in own]))
+        plausible.check_sizes(
+            [trial.row for trial in own], np.array([trial.sample for trial in own]), [trial.spread for trial in own]
+        )
 
 
 def _stimulus_name(row: Row) -> str:
@@ -164,13 +166,14 @@ def _add_stimuli(writer: StoreWriter, rows: list[Row]) -> dict[str, int]:
 
 
 class _Trial(NamedTuple):
-    """A row's pattern is at ``start`` in the store. It has a content ``key``, a ``sketch`` and a ``sample``."""
+    """A row's pattern is stored at ``start``. It has a ``key``, a ``sketch``, a ``sample`` and a ``spread``."""
 
     row: Row
     start: int
     key: int
     sketch: np.ndarray
     sample: np.ndarray
+    spread: float
 
 
 def _with_keys_of_originals(trials: list[_Trial]) -> dict[int, tuple[int, int]]:
@@ -221,7 +224,12 @@ def _add_betas(writer: StoreWriter, rows: list[Row], flat_map: bool) -> Iterator
                         f"{wanted[index]}: row {index} of {series.path} is all NaN or 0. Delete this trial."
                     )
                 yield _Trial(
-                    wanted[index], start + position, content_key(pattern), sketches[position], samples[position]
+                    wanted[index],
+                    start + position,
+                    content_key(pattern),
+                    sketches[position],
+                    samples[position],
+                    float(np.nanstd(pattern, dtype=float)),
                 )
     if n_missing:
         writer.notes.append(f"NaN or infinite values, which are read as the voxel's training mean: {n_missing}")
@@ -251,7 +259,7 @@ def _rows_by_index(rows: list[Row], series: Series) -> dict[int, Row]:
             if not index.is_integer() or not 0 <= index < series.n_rows:
                 raise UserError(
                     f"row is {row['row']}, but {series.path} has trials 0 to {series.n_rows - 1}. "
-                    "Count from 0; arrays are trials x voxels."
+                    "Count from 0. For an array of voxels x trials, give its number of voxels in a column named voxels."
                 )
             if index < len(labels) and AFNI_STATISTIC.search(labels[int(index)]):
                 raise UserError(

@@ -81,7 +81,7 @@ class CrossValidation:
             with stage("choosing the penalty"):
                 penalties, known = self._search(sorted(penalties))
         predicted = torch.zeros(len(penalties), *self.regressands.shape)
-        for fold in steps(folds, "fold"):
+        for fold in steps(folds, "inner fold"):
             predicted[:, self._rows_of(fold)] = known[fold] if fold in known else self._predict(fold, list(penalties))
         best = int(torch.stack([self._quality(rows, self._folds >= 0) for rows in predicted]).argmax())
         # About one mean for all folds: the mean of the others leans away from each fold's own stimuli.

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -72,8 +71,7 @@ class LightningCommand(LightningCLI):
         trainer = self.config.trainer
         if trainer.enable_progress_bar is False or trainer.callbacks:
             return []
-        # Redrawn rarely where it goes to a job's log file.
-        return [NetworkProgressBar(refresh_rate=1 if sys.stdout.isatty() else 50)]
+        return [NetworkProgressBar()]
 
     @property
     def is_sharded(self) -> bool:
