@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fmri_decode.workflows.predict import predict
     from fmri_decode.workflows.run import run
 
+__version__ = "0.1.0"
 __all__ = ["Decoder", "add_plugin", "evaluate", "experiment", "fit", "predict", "run"]
 
 

@@ -275,7 +275,7 @@ class ModelSummary(pydantic.BaseModel, allow_inf_nan=False):
     """This holds what `evaluate` needs of the model that decoded, so that it needs no checkpoint.
 
     ``loss_weights`` are as configured and as learned. ``layouts`` say by their keys which voxels were weighed.
-    ``has_classes`` says whether the fit took the content for a few classes.
+    ``has_classes`` says whether the fit took the content for a few classes, and ``method`` names the model's parts.
     """
 
     targets: dict[str, dict[str, Any]] = {}
@@ -284,6 +284,7 @@ class ModelSummary(pydantic.BaseModel, allow_inf_nan=False):
     voxel_weights: dict[str, list[pydantic.NonNegativeFloat]] = {}
     layouts: dict[str, int | None] = {}
     has_classes: bool | None = None
+    method: str | None = None
 
     def write(self, folder: Path) -> None:
         """Write the summary to `MODEL_FILE` in ``folder``."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from fmri_decode import registry
+from fmri_decode import __version__, registry
 from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation.audit import near_duplicates
 from fmri_decode.evaluation.ceiling import noise_ceiling
@@ -22,6 +22,7 @@ from fmri_decode.evaluation.scoring import Fold, Scores, complete_metrics, score
 from fmri_decode.evaluation.seen_shots import parted
 from fmri_decode.evaluation.tallies import confusion, rank_distribution
 from fmri_decode.evaluation.tested import describe_test
+from fmri_decode.io.text import natural_order
 from fmri_decode.predictions import (
     FILE_NAME,
     SYNTHETIC,
@@ -110,7 +111,10 @@ def score_folder(
     example = part_matches[0].prediction
     truths = [[pair.key, [[s.unit, s.n_scans, s.references] for s in pair.shots]] for pair in pairs]
     tested = describe_test(folds, matches, scores.rankings.values())
+    runs = [sorted({m.truth.parts[0][0].run or m.prediction.name for m in own}, key=natural_order) for own in by_part]
+    tested_runs = [own if validation and validation.scheme == "run" else [] for own in runs]
     results = {
+        "version": __version__,
         "store": {"name": store.path.name, "fingerprint": store.fingerprint},
         "simulated": store.simulated,
         "test_set": _test_set(store, example),
@@ -133,7 +137,9 @@ def score_folder(
         "overall": scores.overall,
         "subjects": scores.subjects,
         "seen_in_training": _scored_apart(seen_folds, specs),
-        "folds": {"by": validation.scheme, "scores": scores.folds} if validation and len(stores) > 1 else None,
+        "folds": {"by": validation.scheme, "scores": scores.folds, "runs": tested_runs}
+        if validation and len(stores) > 1
+        else None,
         "not_computed": scores.not_computed,
         "not_applicable": scores.not_applicable,
         "by_confidence": reliability(pairs, scores.of_pairs.get("pixcorr", {}), scores.rankings),

@@ -399,6 +399,7 @@ class MultiTask(DecodingModel, FusedClipping):
             voxel_weights=voxels,
             layouts=provenance.layouts,
             has_classes=provenance.has_classes,
+            method=f"encoder: {self.specs['encoder']['name']}; tasks: {', '.join(self.named_tasks())}",
         )
 
     def named_tasks(self) -> Mapping[str, Task]:

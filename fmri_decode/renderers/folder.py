@@ -65,15 +65,17 @@ def earlier_evaluation(folder: Path, subjects: Sequence[str] = ()) -> list[Path]
         results = json.loads((folder / METRICS_FILE).read_bytes())
         subjects, is_evaluated = [*subjects, *results["subjects"]], "fingerprint" in results["store"]
     except (FileNotFoundError, ValueError, KeyError, TypeError):
-        is_evaluated = False
+        results, is_evaluated = {}, False
     maps = [
         f"importance-{safe_name(s)}.{suffix}" for s in subjects for suffix in ("npy", "nii.gz", "dscalar.nii", "json")
     ]
-    names = [*dict.fromkeys(maps), "report.html", "grid.png", UNITS_FILE, METRICS_FILE]
+    names = [*dict.fromkeys(maps), "report.html", "grid.png", "scores.csv", UNITS_FILE, METRICS_FILE]
     files = [*folder.glob("side-by-side-[0-9]*.mp4"), *filter(Path.exists, map(folder.joinpath, names))]
-    if files and not is_evaluated:
+    # An evaluation that recorded no version wrote no table, so one beside it is the user's.
+    foreign = [file for file in files if not is_evaluated or (file.suffix == ".csv" and "version" not in results)]
+    if foreign:
         raise UserError(
-            f"{files[-1]} is not from `decode-cli evaluate`, which writes a file of that name. Move it away."
+            f"{foreign[-1]} is not from `decode-cli evaluate`, which writes a file of that name. Move it away."
         )
     return files
 

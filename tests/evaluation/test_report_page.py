@@ -1,7 +1,13 @@
 """The report and the page of an import, from `file://`, in each browser on each screen."""
 
+import base64
+import csv
+import functools
+import http.server
 import json
 import shutil
+import subprocess
+import threading
 
 import cinema
 import lab
@@ -9,8 +15,9 @@ import nibabel as nib
 import numpy as np
 import pytest
 import reports
-from browsers import HOSTILE
+from browsers import HOSTILE, need
 from commands import cli, evaluate, fit, predict
+from PIL import Image
 from reports import N_SHOTS, WRONG, decoded_caption, true_caption
 from selenium.webdriver import ActionChains, Keys
 
@@ -104,7 +111,7 @@ def test_classes_get_a_confusion_matrix_and_the_weights_a_brain(browser, classes
     browser.open(classes / "report.html")
     header, *rows = browser.run(TABLE, ".matrix tr")
     assert header[1:] == [row[0] for row in rows] == ["cat", "face", "house", "(blank)"]
-    counts = np.array([[int(cell or 0) for cell in row[1:]] for row in rows])
+    counts = np.array([[int(cell) for cell in row[1:]] for row in rows])
     assert counts.trace() / counts.sum() == pytest.approx(results(classes)["overall"]["caption_accuracy"]["value"])
     assert browser.run("return document.querySelector('.brain').naturalWidth") > 500
     weights = nib.load(classes / "importance-01.nii.gz").get_fdata()
@@ -125,6 +132,49 @@ def test_the_video_and_the_timeline_follow_each_other(browser, classes):
     browser.wait_for(lambda: browser.find(".when").text != shot)
     assert video.get_property("currentTime") > 60
     assert not browser.find(".video-missing").is_displayed()
+
+
+def test_a_plain_servers_video_follows_the_timeline_too(browser, classes):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=classes)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        browser.open(classes / "report.html")
+        browser.driver.get(f"http://127.0.0.1:{server.server_port}/report.html")
+        browser.wait_for("(video => video.seekable.length && video.seekable.end(0))(document.querySelector('video'))")
+        click_on(browser, ".overview", 0.5)
+        browser.wait_for("!document.querySelector('video').seeking")
+        assert browser.find("video").get_property("currentTime") == pytest.approx(60, abs=1)
+        assert "Shot 1 of" not in browser.find(".when").text
+        server.shutdown()
+
+
+@pytest.mark.parametrize("kind", ["classes", "film", "pictures"])
+def test_a_printed_report_has_its_text_its_folded_scores_and_its_bars(browser, kind, request, tmp_path):
+    if browser.screen == "phone":
+        pytest.skip("paper has one size")
+    browser.open((folder := request.getfixturevalue(kind)) / "report.html")
+    (pdf := tmp_path / "report.pdf").write_bytes(base64.b64decode(browser.driver.print_page()))
+    text = subprocess.check_output([need(shutil.which("pdftotext"), "poppler-utils"), pdf, "-"], text=True)
+    assert all(page.strip() for page in text.split("\f")[:-1])
+    assert browser.find("h1").text in text
+    assert "imported from" in " ".join(text.split())
+    assert f"{results(folder)['overall']['top5_accuracy']['value']:.3f}" in text
+    subprocess.run(["pdftoppm", "-r", "40", "-png", pdf, tmp_path / "page"], check=True)
+    pixels = np.concatenate([np.array(Image.open(page)).reshape(-1, 3) for page in tmp_path.glob("page*.png")])
+    red, green, blue = pixels.astype(int).T
+    assert ((blue > red + 40) & (green > red + 15)).sum() > 1000, "bars and shading are in tints of the accent"
+
+
+def test_tables_are_copied_with_their_rows_and_columns(browser, classes):
+    browser.open(classes / "report.html")
+    copy = "getSelection().selectAllChildren(document.querySelector(arguments[0])); return getSelection().toString()"
+    rows = [line.split() for line in browser.run(copy, ".matrix tbody").strip().splitlines()]
+    assert [len(row) for row in rows] == [5] * 4
+    accuracy = results(classes)["overall"]["stimulus_accuracy"]
+    assert f"{accuracy['value']:.3f} ({accuracy['interval'][0]:.3f} to" in browser.run(copy, "[data-score]")
+    with (classes / "scores.csv").open() as file:
+        row = next(row for row in csv.DictReader(file) if row["score"] == "stimulus_accuracy")
+    assert [float(row[name]) for name in ("value", "low", "high")] == [accuracy["value"], *accuracy["interval"]]
 
 
 def test_a_missing_video_is_explained_and_the_timeline_still_works(browser, classes, tmp_path):

@@ -150,7 +150,12 @@ def test_careless_participants_are_left_out(study, key, tmp_path):
     n_first = sum(answer["chosen"] == "left" for sent in responses[2:] for answer in sent["answers"][:N_TRIALS])
     assert result["first_preferred"] == pytest.approx(n_first / 410)
     assert 0.5 < result["interval"][0] < 0.7 < result["interval"][1]
-    assert "one participant" in refused("study", "score", study, tmp_path, tmp_path / "3.json")
+    (tmp_path / "later").mkdir()
+    (tmp_path / "later/copy.json").write_bytes((tmp_path / "3.json").read_bytes())
+    (tmp_path / "4.json").rename(tmp_path / "later/4.json")
+    assert json.loads(cli("study", "score", study, tmp_path))["n_trials"] == 410
+    (tmp_path / "later/copy.json").write_text(json.dumps(responses[3] | {"answers": responses[3]["answers"][:5]}))
+    assert "one participant" in refused("study", "score", study, tmp_path)
 
 
 def test_interrupted_trials_count_for_neither_method(study, key, tmp_path):

@@ -39,11 +39,13 @@ ARROWS = {"left": Keys.ARROW_LEFT, "right": Keys.ARROW_RIGHT}
 class Study:
     """A study made by the command, with its key."""
 
-    def __init__(self, folder, n_items, n_trials):
+    def __init__(self, folder, n_items, n_trials, copies_truth=False):
         for number, method in enumerate(("true", "ours", "theirs")):
             (folder / method).mkdir()
             for index in range(n_items):
-                Image.new("RGB", (24, 20), (5 * index, 90 * number, 140)).save(folder / method / f"{index}.png")
+                Image.new("RGB", (24, 20), (5 * index, 90 * (number - (copies_truth and number == 1)), 140)).save(
+                    folder / method / f"{index}.png"
+                )
         self.folder, self.page = folder / "study", folder / "study/page/index.html"
         sources = folder / "ours", folder / "theirs", "--true", folder / "true"
         cli("study", "make", *sources, "--trials", n_trials, "--out", self.folder)
@@ -429,3 +431,15 @@ def test_answers_outlast_the_browser(name, short_study, tmp_path):
         assert len(visit.seen) == len(set(visit.seen)) == 4
         result = short_study.score(visit.save())
     assert (result["first_preferred"], result["n_trials"], result["n_interrupted"]) == (0.5, 2, 1)
+
+
+def test_a_catch_trial_never_offers_the_true_picture_twice(browser, tmp_path):
+    study = Study(tmp_path, 3, 1, copies_truth=True)
+    visit = Visit(browser, study)
+    assert "If more than 2 rounds are skipped" in browser.find("#welcome").text
+    for _ in range(4):
+        browser.run("document.querySelector('#start').dispatchEvent(new MouseEvent('click', {detail: 2}))")
+        assert visit.screen == "welcome", "half of a double click starts nothing"
+        browser.run("document.querySelector('#start').click()")
+        assert [set(sides) for sides in visit.finish()] == [{"first", "second"}, {"true", "second"}]
+        visit.reload()

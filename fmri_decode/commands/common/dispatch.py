@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
+from fmri_decode import __version__
 from fmri_decode.commands.common.parser import Parser
 from fmri_decode.distributed import failures
 from fmri_decode.distributed.launch import is_first, launch
@@ -65,6 +66,7 @@ def _without_plugins(arguments: Sequence[str]) -> list[str]:
 
 def _overview(commands: Mapping[str, Command]) -> Parser:
     parser = Parser(prog="decode-cli", description="Decode what a person saw from fMRI.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"fmri-decode {__version__}")
     parser.add_argument(DEBUG, action="store_true", help="with any command, show the traceback of an error")
     parser.add_argument(PLUGIN, metavar="FILE.py", help="after any command, register this file's plug-ins")
     choices = parser.add_subparsers(required=True, metavar="COMMAND")

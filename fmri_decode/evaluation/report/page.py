@@ -15,6 +15,7 @@ from fmri_decode.evaluation.report.brain import draw_weights
 from fmri_decode.evaluation.report.comparisons import Axis, comparable_scores, comparisons
 from fmri_decode.evaluation.report.confusion import lay_out
 from fmri_decode.evaluation.report.examples import Examples, choose_examples
+from fmri_decode.evaluation.report.methods import methods, scores_as_csv
 from fmri_decode.evaluation.report.scores import number, sort_scores
 from fmri_decode.evaluation.report.timeline import OUTCOMES, Judge, timeline_of
 from fmri_decode.evaluation.report.true_beside_decoded import write_grid
@@ -58,12 +59,14 @@ def write_report(
     pictured = [match for match in examples.at_random if match.media and results["kind"] == "trials"]
     if pictured:
         write_grid(pictured, folder / "grid.png")
+    (folder / "scores.csv").write_text(scores_as_csv(results), encoding="utf-8")
     render_page(
         "report/page.html.jinja",
         folder / "report.html",
         **HELPERS,
         with_support=_with_support,
         results=results,
+        methods=methods(store, model, results),
         scores=scores,
         seen_scores=seen and sort_scores(seen["overall"], results["tested"]),
         answer=answer(results, scores, pooled),

@@ -17,7 +17,11 @@ Rule = Literal["classes", "ranks", "words"]
 
 MIN_RIGHT_RANK_ACCURACY, CHANCE_RANK_ACCURACY = 0.9, 0.5
 OUTCOMES: dict[Rule, dict[Outcome, str]] = {
-    "classes": {"right": "Right: the true class was decoded.", "wrong": "Wrong: another class was decoded."},
+    "classes": {
+        "right": "Right: the true class was decoded.",
+        "near": "Nearly: the shot was decoded rightly, and its edge is one scan off.",
+        "wrong": "Wrong: another class was decoded.",
+    },
     "ranks": {
         "right": "Good: the true stimulus ranks in the best tenth.",
         "near": "Fair: the true stimulus ranks in the better half.",
@@ -87,9 +91,12 @@ def timeline_of(match: Match, judge: Judge) -> Timeline:
     placed = list(zip(firsts, pair.shots, strict=False))
 
     def outcomes() -> Iterator[Bar[Outcome]]:
-        # By scan, as `caption_accuracy` is: a shot that was noticed late is wrong at its start.
+        # By scan, as `caption_accuracy` is: a shot that was noticed over a scan late is wrong at its start.
         for first, shot in placed:
             by_scan = [judge.outcome(shot, caption) for caption in pair.captions[first : first + shot.n_scans]]
+            for edge, inner in ((0, 1), (-1, -2)) if judge.rule == "classes" and len(by_scan) > 1 else ():
+                if (by_scan[edge], by_scan[inner]) == ("wrong", "right"):
+                    by_scan[edge] = "near"
             for outcome, scans in itertools.groupby(enumerate(by_scan, first), key=lambda scan: scan[1]):
                 numbers = [number for number, _ in scans]
                 if outcome:

@@ -7,12 +7,14 @@ import math
 import random
 import secrets
 from pathlib import Path
+from typing import Any
 
 from PIL import Image, ImageOps
 
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.pages import render_page
 from fmri_decode.evaluation.study.formats import EXPOSURE_SECONDS, KEY_FILE, Key, KeyItem
+from fmri_decode.evaluation.study.scoring import n_allowed_interruptions
 from fmri_decode.evaluation.study.sources import Comparison, find_comparisons
 from fmri_decode.io.files import write_json
 from fmri_decode.io.folders import require_empty, whole_folder
@@ -85,9 +87,16 @@ def _square(picture: Image.Image) -> Image.Image:
 
 def _write_page(key: Key, path: Path) -> None:
     """Write the page, which knows each item's true picture but not which option is whose, nor any name."""
+
+    def shown(item: KeyItem) -> dict[str, Any]:
+        options, pictures = sorted([item.first, item.second]), path.with_name("pictures")
+        others = [name for name in options if not filecmp.cmp(pictures / name, pictures / item.true, shallow=False)]
+        return {"truth": item.true, "options": options, "distractors": others}
+
     study = key.model_dump(include={"study", "trials", "sentinel_every"}) | {
         "seconds": EXPOSURE_SECONDS,
-        "items": [{"truth": item.true, "options": sorted([item.first, item.second])} for item in key.items],
+        "items": list(map(shown, key.items)),
     }
     minutes = math.ceil((key.trials + key.n_sentinels) * (EXPOSURE_SECONDS + SECONDS_TO_CHOOSE) / 60)
-    render_page("study/page.html.jinja", path, study=study, minutes=minutes, picture_side=PICTURE_SIDE)
+    values = {"minutes": minutes, "picture_side": PICTURE_SIDE, "n_interruptions": n_allowed_interruptions(key)}
+    render_page("study/page.html.jinja", path, study=study, **values)

@@ -9,7 +9,6 @@ import numpy as np
 
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation import statistics
-from fmri_decode.evaluation.loose_files import list_files
 from fmri_decode.evaluation.study.formats import EXPOSURE_SECONDS, KEY_FILE, AnswerFile, Key, read_answers, read_key
 
 # A participant may interrupt one round for every ten trials, and two in any study. With no limit, they could pick
@@ -56,30 +55,38 @@ def score_study(study: Path, responses: Sequence[Path]) -> dict[str, Any]:
     }
 
 
+def n_allowed_interruptions(key: Key) -> int:
+    """Count the rounds that a participant may interrupt, and still be scored."""
+    return max(MIN_ALLOWED_INTERRUPTIONS, key.trials // TRIALS_PER_INTERRUPTION)
+
+
 def _find_files(responses: Sequence[Path], study: Path) -> list[Path]:
-    """List the files that were named, and the JSON files in the folders that were. The study's key is passed over."""
+    """List the files that were named, and the JSON files below the folders that were, but not the study's key."""
     files: list[Path] = []
     for path in responses:
         if not path.exists():
             raise UserError(f"{path}: no such file or folder. Give the participants' files, or a folder of them.")
-        files += list_files(path, [".json"]).values() if path.is_dir() else [path]
+        within = (file for file in sorted(path.rglob("[!.]*")) if file.suffix.lower() == ".json")
+        files += within if path.is_dir() else [path]
     files = [file for file in files if file.resolve() != (study / KEY_FILE).resolve()]
     if not files:
         raise UserError(
             f"there is no answer file in {', '.join(map(str, responses))}. "
-            "Give the answers-*.json files that participants saved, or the folder that holds them directly."
+            "Give the answers-*.json files that participants saved, or a folder that holds them."
         )
     return files
 
 
 def _read_participants(files: Sequence[Path], key: Key) -> dict[Path, AnswerFile]:
-    """Read each file, and refuse to count a participant twice."""
+    """Read each file. A participant's answers that were saved twice count once, and differing ones are refused."""
     answer_files: dict[Path, AnswerFile] = {}
     file_of: dict[str, Path] = {}
     for file in files:
         response = read_answers(file, key)
         if response.participant in file_of:
-            raise UserError(f"{file} and {file_of[response.participant]} are from one participant. Remove one.")
+            if response == answer_files[file_of[response.participant]]:
+                continue
+            raise UserError(f"{file} and {file_of[response.participant]} differ, from one participant. Remove one.")
         file_of[response.participant] = file
         answer_files[file] = response
     return answer_files
@@ -97,8 +104,7 @@ def _exclusion(response: AnswerFile, key: Key) -> str | None:
         return "incomplete"
     if any(answer.chosen_picture != key.items[answer.item].true for answer in sentinels):
         return "failed a sentinel"
-    n_allowed = max(MIN_ALLOWED_INTERRUPTIONS, key.trials // TRIALS_PER_INTERRUPTION)
-    if len(response.interrupted) > n_allowed or not n_answered:
+    if len(response.interrupted) > n_allowed_interruptions(key) or not n_answered:
         return "interrupted too often"
     return None
 

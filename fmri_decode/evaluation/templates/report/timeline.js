@@ -75,7 +75,14 @@ class Timeline {
     };
     video.addEventListener("error", explain);
     if (video.error) explain();
-    video.addEventListener("timeupdate", () => this.show(video.currentTime));
+    // A server that cannot send part of a file leaves the video unable to seek, unless it is loaded whole.
+    const loadWhole = async () => {
+      if (location.protocol === "file:" || video.src.startsWith("blob:") || this.canSeek()) return;
+      video.src = URL.createObjectURL(await (await fetch(video.src)).blob());
+    };
+    video.addEventListener("loadedmetadata", loadWhole);
+    if (video.readyState) loadWhole();
+    video.addEventListener("timeupdate", () => video.currentTime && this.show(video.currentTime, this.isInView()));
     // A screen reader would otherwise talk over the whole film.
     video.addEventListener("play", () => this.find(".readout").setAttribute("aria-live", "off"));
     video.addEventListener("pause", () => this.find(".readout").setAttribute("aria-live", "polite"));
@@ -111,11 +118,20 @@ class Timeline {
 
   seek(time) {
     this.show(time);
-    if (this.video && !this.video.error) this.video.currentTime = this.time;
+    if (this.canSeek()) this.video.currentTime = this.time;
   }
 
-  /** Move the playhead, and put the shots that lie under it into the readout. */
-  show(time) {
+  canSeek() {
+    return this.video?.seekable.length > 0 && this.video.seekable.end(0) > 0;
+  }
+
+  isInView() {
+    const place = this.playheadPixels() - this.viewport.scrollLeft;
+    return place >= 0 && place <= this.viewport.clientWidth;
+  }
+
+  /** Move the playhead, and put the shots that lie under it into the readout. The view `follows` unless told not to. */
+  show(time, follows = true) {
     this.time = clamp(time, 0, this.seconds - 0.02);
     this.find(".playhead").style.left = `${100 * this.time / this.seconds}%`;
     for (const [name, bars] of Object.entries(this.bars)) {
@@ -135,8 +151,7 @@ class Timeline {
     if (this.find(".when").textContent !== when) this.find(".when").textContent = when;
     this.viewport.setAttribute("aria-valuenow", number);
     this.viewport.setAttribute("aria-valuetext", when);
-    const inView = this.playheadPixels() - this.viewport.scrollLeft;
-    if (inView < 0 || inView > this.viewport.clientWidth) this.centre();
+    if (follows && !this.isInView()) this.centre();
   }
 
   playheadPixels() {
@@ -171,3 +186,11 @@ function middleOf(bar) {
 }
 
 document.querySelectorAll(".run").forEach(run => new Timeline(run));
+
+// Paper cannot be unfolded.
+let folded = [];
+addEventListener("beforeprint", () => {
+  folded = [...document.querySelectorAll(":not(.run) > details.more:not([open])")];
+  folded.forEach(details => details.open = true);
+});
+addEventListener("afterprint", () => folded.forEach(details => details.open = false));

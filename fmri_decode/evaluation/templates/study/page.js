@@ -1,6 +1,6 @@
 // This file shows the screens, runs the rounds and takes the participant's input.
 
-const FIXATION_SECONDS = 0.5;
+const FIXATION_SECONDS = 0.5, MAX_LOADING_SECONDS = 20;
 const SIDE_OF_KEY = {ArrowLeft: "left", ArrowRight: "right"};
 
 const element = id => document.getElementById(id);
@@ -119,8 +119,10 @@ function loadPictures(round) {
 
 function loadPicture(picture, file) {
   return new Promise((resolve, reject) => {
-    picture.onload = resolve;
+    const timer = setTimeout(() => picture.onerror(), 1000 * MAX_LOADING_SECONDS);
+    picture.onload = () => resolve(clearTimeout(timer));
     picture.onerror = () => {
+      clearTimeout(timer);
       // Firefox remembers an address that failed, so the next try needs a new one.
       retryQuery = `?retry=${randomId()}`;
       reject(new Stop("missing-picture"));
@@ -155,7 +157,9 @@ function onClick(selector, handler) {
   for (const button of document.querySelectorAll(selector)) button.addEventListener("click", handler);
 }
 
-onClick("#start", () => {
+onClick("#start", event => {
+  // The second half of a double click on the screen before would skip the instructions.
+  if (event.detail > 1) return;
   session = newSession();
   runRounds();
 });

@@ -41,7 +41,7 @@ function newSession() {
 function sentinelItem(session) {
   const barred = new Set([...session.waiting, ...session.interrupted.map(round => round.item)]);
   const timesShown = item => session.answers.filter(round => round.item === item).length;
-  const allowed = shuffled(study.items.keys()).filter(item => !barred.has(item));
+  const allowed = shuffled(study.items.keys()).filter(item => !barred.has(item) && study.items[item].distractors.length);
   return allowed.sort((a, b) => timesShown(a) - timesShown(b))[0];
 }
 
@@ -55,8 +55,8 @@ function nextRound(session) {
     session.waiting.shift();
     return nextRound(session);
   }
-  const {truth, options} = study.items[item];
-  const [left, right] = shuffled(isSentinel ? [truth, options[randomBelow(2)]] : options);
+  const {truth, options, distractors} = study.items[item];
+  const [left, right] = shuffled(isSentinel ? [truth, shuffled(distractors)[0]] : options);
   return {item, left, right};
 }
 
