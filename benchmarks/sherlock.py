@@ -129,15 +129,10 @@ def scene_f1(divisions: list[tuple[np.ndarray, np.ndarray]]) -> str:
     return f"F1 {2 * n_matched / (n_predicted + n_true):.2f} ({n_matched} of {n_true} found with {n_predicted} cuts)"
 
 
-def scenes(study: Study, preset: str = "video-small") -> None:
+def scenes(study: Study) -> None:
     manifest = write_manifest(study.kit, study.out / "manifests" / "scenes", study.viewers)
     write_table(manifest.with_name("events.tsv"), scene_events(study.kit))
-    # Only the cuts are scored, so the language model, which takes most of the time, is left out.
-    options = ["--model.tasks.caption", "null"] * (preset == "mindshot-small")
-    folder, rng = (
-        study.run(f"scenes-{preset}", manifest, "--config", preset, "--folds", 5, *options),
-        np.random.default_rng(0),
-    )
+    folder, rng = study.run("scenes", manifest, "--config", "video-small", "--folds", 5), np.random.default_rng(0)
     divisions: dict[str, list] = {
         name: [] for name in ("alone", "pooled", "pooled, told how many", "least squares", "random cuts")
     }
@@ -163,7 +158,7 @@ def scenes(study: Study, preset: str = "video-small") -> None:
             peaks = find_peaks(probabilities, distance=2 * SCENE_TOLERANCE)[0]
             highest = peaks[np.argsort(-probabilities[peaks])[: len(true[line.name])]]
             divisions["pooled, told how many"].append((np.sort(highest) + 1, true[line.name]))
-    print(f"scenes, {preset}: {'; '.join(f'{name} {scene_f1(each)}' for name, each in divisions.items())}", flush=True)
+    print(f"scenes: {'; '.join(f'{name} {scene_f1(each)}' for name, each in divisions.items())}", flush=True)
 
 
 def adapt(study: Study) -> None:
@@ -247,7 +242,6 @@ PARTS = {
     "scenes": scenes,
     "adapt": adapt,
     "controls": controls,
-    "mindshot": lambda study: scenes(study, "mindshot-small"),
 }
 
 
