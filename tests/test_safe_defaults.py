@@ -111,7 +111,7 @@ def test_subjects_names_stay_text(tmp_path, tiny, runs):
 
 
 def test_a_model_that_could_render_nothing_is_refused_before_it_trains(runs, tmp_path):
-    presets = ["mindshot", "ablations/no-caption", "ablations/no-align"]
+    presets = ["mindshot", "ablations/no-caption", "ablations/no-align", "ablations/no-noise"]
     assert "no task decodes" in refused(*fit_command(presets, runs, tmp_path, "--model.encoder.weights", "random"))
 
 

@@ -37,6 +37,7 @@ class AlignTask(Task):
         mixco_beta: The blend is drawn from Beta(mixco_beta, mixco_beta).
     """
 
+    may_caption = False
     loss_names = ("contrastive",)
     gathers = True
 

@@ -31,6 +31,7 @@ class BoundaryTask(Task):
             where the training cuts are from the noise. With false, another task has to train the encoder.
     """
 
+    may_caption = False
     loss_names = ("bce",)
     anchored = scores_cuts = True
 

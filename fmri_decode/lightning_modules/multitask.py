@@ -270,6 +270,7 @@ class MultiTask(DecodingModel, FusedClipping):
                 f"the renderer {spec['name']} needs the target {min(lacking)!r}, which no task decodes. Keep a task "
                 "that does, or pass --model.renderer none."
             )
+        renderer.check_tasks(spec, [registry.lookup("task", task["name"]) for task in self.specs["tasks"].values()])
         if renderer.needs_training_pictures and not self.trainer.datamodule.provenance.picture_size:  # type: ignore[attr-defined]
             return  # it will draw nothing, and load nothing
         try:

@@ -31,6 +31,7 @@ class NoiseTask(Task):
         lora_layers: They go on the layers whose names hold one of these.
     """
 
+    may_caption = False
     loss_names = ("mse",)
     has_video_generator = True  # which the renderer `video` then uses in place of its own
 

@@ -55,6 +55,8 @@ class Task(TaskDecoder, FusedClipping):
     `registry.TargetName` name the targets it needs.
     """
 
+    may_caption: ClassVar[bool] = True
+    """Whether decoding may give captions. By this, a fit refuses a renderer that would have none."""
     loss_names: tuple[str, ...] = ()
     anchored: ClassVar[bool] = False
     """Whether its losses keep their fixed weight when the others are learned."""

@@ -123,6 +123,17 @@ class VideoRenderer(FilmRenderer):
         return [options["tokens"]] if options["tokens"] and options["conditioning"] != "text" else []
 
     @classmethod
+    def check_tasks(cls, options: Mapping[str, Any], tasks: Sequence[Any]) -> None:
+        has_tokens = options["tokens"] or any(getattr(task, "has_video_generator", False) for task in tasks)
+        has_text = any(task.may_caption for task in tasks)
+        needs = {"text": has_text, "fmri": has_tokens, "both": has_text and has_tokens, "auto": has_text or has_tokens}
+        if not needs[options["conditioning"]]:
+            raise UserError(
+                f"the renderer video has the conditioning {options['conditioning']}, for which no task decodes the "
+                "captions or tokens. Keep a task that does, or pass --model.renderer none."
+            )
+
+    @classmethod
     def needed_models(cls, options: Options, config: Options) -> list[PretrainedModel]:
         if named := named_in(options):
             return named

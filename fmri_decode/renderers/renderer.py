@@ -61,6 +61,10 @@ class Renderer:
         """Name the targets that some task must decode for it to render with these ``options``. A fit checks first."""
         return []
 
+    @classmethod
+    def check_tasks(cls, options: Mapping[str, Any], tasks: Sequence[Any]) -> None:
+        """Refuse, before a fit, a model whose classes of ``tasks`` decode nothing else that it needs."""
+
     def render(self, samples: Sequence[Decoded], paths: Sequence[Path]) -> None:
         """Write up to `batch_size` runs as MP4 or trials as PNG. What a shot's ``notes`` gain is published too."""
         raise NotImplementedError

@@ -97,7 +97,7 @@ def test_a_model_of_one_fold_has_met_the_other_folds_only(tmp_path):
 
 def test_a_localiser_in_one_fixed_order_is_divided_by_run(tmp_path):
     rows = [row | {"events": "blocks.tsv"} for row in write_viewings(tmp_path, n_scans=[80] * 6)]
-    lab.write_table(tmp_path / "blocks.tsv", [{"onset": 15 * i, "duration": 9, "trial_type": i} for i in range(8)])
+    lab.write_table(tmp_path / "blocks.tsv", [{"onset": 15 * i, "duration": 9, "caption": i} for i in range(8)])
     store = whole_store(tmp_path, rows)
     folds = fold_stores(store, tmp_path, 3, "run")
     assert_each_is_tested_once(store, folds)
