@@ -32,4 +32,4 @@ class ClosedFormTask(Task):
 
 def one_empty_step(trainer: Trainer, data: StoreDataModule) -> None:
     """Shorten a fit to the one step after which Lightning validates and saves."""
-    data.samples_per_epoch, trainer.fit_loop.max_epochs = 1, 1
+    data.samples_per_epoch, data.num_workers, trainer.fit_loop.max_epochs = 1, 0, 1

@@ -4,11 +4,11 @@ A spec is a name, or a mapping of ``name`` and the class's keyword-only construc
 checkpoints hold specs, never import paths, so they can only ever name a registered class.
 """
 
-import ast
 import functools
 import importlib.util
 import inspect
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -114,10 +114,10 @@ class PlugIn:
 
 
 def _unimported_docstring(entry: metadata.EntryPoint) -> str | None:
-    """Read a built-in class's docstring from its source, since importing them all takes seconds."""
+    """Read the first line of a built-in class's docstring from its source, since importing them all takes seconds."""
     source = Path(__file__).parents[2].joinpath(*entry.module.split(".")).with_suffix(".py")
-    classes = (node for node in ast.parse(source.read_bytes()).body if isinstance(node, ast.ClassDef))
-    return next((ast.get_docstring(node) for node in classes if node.name == entry.attr), None)
+    found = re.search(rf'^class {entry.attr}\b[^:]*:\s+"""(.+?)(?:"""|$)', source.read_text("utf-8"), re.MULTILINE)
+    return found[1] if found else None
 
 
 @dataclass(frozen=True)

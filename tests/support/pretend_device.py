@@ -237,7 +237,9 @@ _DRIVERS = {
         "torch.mps.manual_seed": _returns(),
         HAS_MPS: _returns(True),
     },
-    "cuda": {HAS_MPS: _returns(False), "torch.backends.cudnn.is_acceptable": _returns(False)}
+    # A loader's thread for pinning memory would ask the driver, and would not see the pretence.
+    "cuda": {"torch.accelerator.is_available": _returns(False)}
+    | {HAS_MPS: _returns(False), "torch.backends.cudnn.is_acceptable": _returns(False)}
     | {
         f"torch.cuda.{name}": _returns(value)
         for name, value in {

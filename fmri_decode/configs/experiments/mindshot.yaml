@@ -43,7 +43,7 @@ methods:
     <<: *mindshot
     title: No noise prediction
     config: [mindshot, ablations/no-noise]
-    predict: {options: {model.renderer: none}}
+    options: {<<: *pretrained, model.monitor: last, model.renderer: none}
     data: [webvid-syn]
   caption-alone:
     <<: *captions-only
