@@ -119,7 +119,7 @@ def test_regions_are_decoded_apart_and_compared(tiny, tmp_path):
     assert results(cortex)["overall"]["rank_accuracy"]["value"] > 0.8
     assert results(skull)["overall"]["rank_accuracy"]["p"] > 0.05
     assert "Region ../&lt;b&gt;skull" in (out / "report.html").read_text()
-    assert r"| rank_accuracy | ../\<b\>skull | -0." in (out / "regions.md").read_text()
+    assert r"| rank_accuracy | ../\<b\>skull | (all voxels) | -0." in (out / "regions.md").read_text()
 
 
 @pytest.mark.slow

@@ -105,7 +105,7 @@ def test_two_processes_score_and_write_each_of_seven_trials_once(tiny, odd, tmp_
         for printed in (cli(*test), succeed(test, ranks=2))
     )
     assert both == alone
-    assert len(alone) == 8
+    assert len(alone) == 11
     one, two = predict(best, odd, tmp_path / "one", *options), tmp_path / "two"
     hook = record("fmri_decode.renderers.direct:DirectRenderer.pictures", tmp_path / "drawn", items)
     succeed(predict_command(best, odd, two, *options), hook, ranks=2)

@@ -219,7 +219,7 @@ def test_synthetic_clips_are_decoded_and_scored_against_their_parts(webvid, tiny
     (out / "predictions.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
     results = evaluate(out, webvid.path, tiny.text)
     assert (results["unit"], results["n_scored"]) == ("clips", 9)
-    assert [score["value"] for score in results["overall"].values()] == pytest.approx([1] * 9)
+    assert [score["value"] for score in results["overall"].values()] == pytest.approx([1] * 10)
 
 
 @pytest.mark.parametrize("clip", [2, 6])
