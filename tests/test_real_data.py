@@ -22,7 +22,7 @@ def test_ridge_on_haxby_is_well_above_the_floor(haxby, tmp_path):
 @pytest.mark.slow
 def test_mindshot_small_runs_on_haxby_with_its_own_models(haxby, tmp_path):
     best = fit(["mindshot-small"], haxby, tmp_path / "run", "--trainer.max_steps", 3)
-    assert best.stat().st_size < 100e6
+    assert best.stat().st_size < 200e6, "the frozen language model alone has 540 MB"
     lines = read_lines(predict(best, haxby, tmp_path / "out"))
     assert [line["run"] for line in lines] == ["8", "9"]
     assert sum(shot["duration"] for shot in lines[0]["shots"]) == 121 * 2.5

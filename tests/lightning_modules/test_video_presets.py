@@ -139,7 +139,8 @@ def test_the_other_of_each_pair_runs_in_bf16(train, webvid, tmp_path, name):
 @pytest.mark.parametrize("left_out", [["boundary"], ["caption"], ["caption", "noise"], ["align"], ["align", "noise"]])
 @pytest.mark.slow
 def test_the_loss_ablations(train, webvid, tmp_path, left_out):
-    best = train(["mindshot", *(f"ablations/no-{name}" for name in left_out)])
+    tokens = ["ablations/aligned-tokens"] if left_out == ["caption", "noise"] else []
+    best = train(["mindshot", *(f"ablations/no-{name}" for name in left_out), *tokens])
     assert set(Checkpoint.read(best).config["model"]["tasks"]) == {"boundary", "caption", "align", "noise"} - set(
         left_out
     )

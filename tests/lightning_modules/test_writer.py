@@ -151,18 +151,19 @@ def test_further_text_makes_a_writer_of_few_trials_and_never_brings_in_a_test_ca
 
 @pytest.mark.slow
 def test_a_caption_that_recurs_among_new_sentences_stays_as_it_is(embedder, tmp_path):
-    rng, cross = np.random.default_rng(0), "Fixation cross"
-    captions = [caption for pair in zip(CAPTIONS[:160], CAPTIONS[160:320], strict=True) for caption in (*pair, cross)]
+    rng, card = np.random.default_rng(0), "Title card"
+    captions = [caption for pair in zip(CAPTIONS[:160], CAPTIONS[160:320], strict=True) for caption in (*pair, card)]
     events = [{"onset": 4 * number, "duration": 4, "caption": caption} for number, caption in enumerate(captions)]
     lab.write_table(tmp_path / "events.tsv", events)
     meanings = registry.build("embedder", {"name": "text", "model": embedder}).embed(captions).repeat(2, axis=0)
     signal = zscore(meanings @ rng.normal(size=(meanings.shape[1], 80)))
     np.save(tmp_path / "a.npy", 100 + signal + 0.3 * rng.normal(size=signal.shape))
     manifest = cinema.write_manifest(tmp_path / "runs.tsv", "a", {"train": (0, 840), "test": (858, 960)})
-    cli("run", manifest, "--lag", 0, "--out", tmp_path / "run", "--config", f"{embedder}.yaml", "--metrics", "shots")
+    options = ["--lag", 0, "--keep", "caption=*", "--config", f"{embedder}.yaml", "--metrics", "shots"]
+    cli("run", manifest, "--out", tmp_path / "run", *options)
     (line,) = lab.read_lines(tmp_path / "run")
     by_scan = [shot for shot in line["shots"] for _ in range(round(shot["duration"] / cinema.TR))]
-    assert np.mean([shot["caption"] == cross for shot in by_scan[4::6]]) > 0.8
+    assert np.mean([shot["caption"] == card for shot in by_scan[4::6]]) > 0.8
     assert np.mean([shot["caption_origin"] == "written" for shot in by_scan[1::6]]) > 0.6
 
 
