@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fmri_decode.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from fmri_decode.api import Decoder
     from fmri_decode.registry.files import add_plugin
@@ -12,7 +14,6 @@ if TYPE_CHECKING:
     from fmri_decode.workflows.predict import predict
     from fmri_decode.workflows.run import run
 
-__version__ = "0.1.0"
 __all__ = ["Decoder", "add_plugin", "evaluate", "experiment", "fit", "predict", "run"]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from fmri_decode import __version__, registry
+from fmri_decode import registry
 from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation.audit import near_duplicates
 from fmri_decode.evaluation.ceiling import noise_ceiling
@@ -34,6 +34,7 @@ from fmri_decode.predictions import (
 )
 from fmri_decode.splitting.overlap import own_overlap
 from fmri_decode.store import Kind, Store, content_key
+from fmri_decode.version import __version__
 
 
 @dataclass

@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from fmri_decode import __version__
 from fmri_decode.commands.common.parser import Parser
 from fmri_decode.distributed import failures
 from fmri_decode.distributed.launch import is_first, launch
 from fmri_decode.errors import UserError
 from fmri_decode.io.progress import log_to_stderr, never_silent
 from fmri_decode.registry.files import add_plugin, forgetting_files
+from fmri_decode.version import __version__
 
 DEBUG, PLUGIN = "--debug", "--plugin"
 EXPECTED_ENDS = (UserError, OSError, SystemExit, KeyboardInterrupt)
