@@ -9,7 +9,7 @@ import nibabel as nib
 import numpy as np
 
 from fmri_decode.errors import UserError
-from fmri_decode.evaluation.import_timing import check_lag
+from fmri_decode.evaluation.import_timing import compare_with_events
 from fmri_decode.evaluation.pages import data_url, render_page
 from fmri_decode.preprocessing.confounds import MAX_DISPLACEMENT_MM
 from fmri_decode.store import BLANK, RunLog, Store, summary
@@ -62,7 +62,7 @@ def _runs(store: Store, subject: str, logs: list[RunLog]) -> dict[str, Any]:
         times = (np.arange(run.n_scans) + 0.5) * (run.tr or 0)
         line = 0.5 - signal / (2 * reach)
         stored[run.source_run or run.name].append(_points(times + run.source_offset * (run.tr or 0), line))
-    check = check_lag(runs, signals, store.settings.get("lag") or 0)
+    check = compare_with_events(runs, signals, store.settings.get("lag") or 0)
     response = check and _points(check.seconds - check.seconds[0], _from_top(check.response))
     return {"runs": [_run(log) | {"stored": stored[log.run]} for log in logs], "lag": check, "response": response}
 

@@ -40,7 +40,7 @@ class LagCheck:
         return is_better and abs(self.best_lag - self.lag) >= MIN_SHIFT
 
 
-def check_lag(runs: Sequence[Recording], signals: Sequence[np.ndarray], lag: float) -> LagCheck | None:
+def compare_with_events(runs: Sequence[Recording], signals: Sequence[np.ndarray], lag: float) -> LagCheck | None:
     """Compare the runs' (n_scans,) mean ``signals`` with their events. Without blanks there is nothing to compare."""
     seconds, responses, pairs = np.arange(EARLIEST, max(LATEST, lag + 5) + 1), [], []
     for run, signal in zip(runs, signals, strict=True):

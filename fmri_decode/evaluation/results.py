@@ -112,8 +112,8 @@ def score_folder(
     example = part_matches[0].prediction
     truths = [[pair.key, [[s.unit, s.n_scans, s.references] for s in pair.shots]] for pair in pairs]
     tested = describe_test(folds, matches, scores.rankings.values())
-    runs = [sorted({m.truth.parts[0][0].run or m.prediction.name for m in own}, key=natural_order) for own in by_part]
-    tested_runs = [own if validation and validation.scheme == "run" else [] for own in runs]
+    is_by_run = validation is not None and validation.scheme == "run"
+    tested_runs = [_run_names(of_fold) if is_by_run else [] for of_fold in by_part]
     results = {
         "version": __version__,
         "store": {"name": store.path.name, "fingerprint": store.fingerprint},
@@ -153,6 +153,11 @@ def score_folder(
         "truths_digest": content_key(json.dumps(truths).encode()),
     }
     return Evaluation(results, matches, pairs, scores)
+
+
+def _run_names(matches: Sequence[Match]) -> list[str]:
+    """Name the runs that these predictions are of or, for trials, were scanned in."""
+    return sorted({item.truth.parts[0][0].run or item.prediction.name for item in matches}, key=natural_order)
 
 
 def _add_ceiling(scores: Scores, stores: Sequence[Store], kind: Kind) -> None:

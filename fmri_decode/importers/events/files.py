@@ -142,7 +142,7 @@ class EventFiles:
         }
         if unnamed and not (self.options.caption_column or self.options.stimulus_column):
             rows = [row for rows in unnamed.values() for row in rows]
-            if reason := reading.why_trial_types_do_not_do([shown[k] for k in unnamed], self.options.has_caption_file):
+            if reason := reading.doubt_about_trial_types([shown[k] for k in unnamed], self.options.has_caption_file):
                 raise reading.unsettled(reason, rows, [event for key in unnamed for event in shown[key]])
         if self._blank and not any(self._blank.matches({"name": name}) for name in self._blanks):
             raise UserError(
@@ -150,7 +150,7 @@ class EventFiles:
             )
         all_shown = [event for events in shown.values() for event in events]
         for column, names in self._names(all_shown).items():
-            if (name := reading.filler(names)) and not (self._blank or column in self.options.keep.values):
+            if (name := reading.dominant_value(names)) and not (self._blank or column in self.options.keep.values):
                 reason = f"{column} is {name} in {names[name]} of {names.total()} rows, which may mean nothing shown"
                 raise reading.unsettled(reason, [row for rows in tables.values() for row in rows], all_shown)
 

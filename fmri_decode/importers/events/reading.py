@@ -18,11 +18,11 @@ ROLE = re.compile(
     re.IGNORECASE,
 )
 TIMING_OR_OUTCOME = re.compile(r"onset|offset|duration|time|accuracy|correct")
-MIN_ROWS_OF_FILLER = 8
+MIN_ROWS_TO_DOMINATE = 8
 N_EXAMPLES = 3
 
 
-def why_trial_types_do_not_do(runs: Sequence[Sequence[Event]], has_caption_file: bool) -> str | None:
+def doubt_about_trial_types(runs: Sequence[Sequence[Event]], has_caption_file: bool) -> str | None:
     """Say why `trial_type` cannot be taken unasked for the classes that these events show, or give None."""
     events = [event for run in runs for event in run]
     names = {event.caption for event in events}
@@ -44,24 +44,24 @@ def why_trial_types_do_not_do(runs: Sequence[Sequence[Event]], has_caption_file:
     return None
 
 
-def filler(counts: Counter[str]) -> str | None:
+def dominant_value(counts: Counter[str]) -> str | None:
     """Give the value that fills far more rows than any other, as one for `nothing shown` does."""
     if len(counts) < 2:
         return None
     (commonest, n_rows), (_, n_of_next) = counts.most_common(2)
     stands_out = n_rows > 1.75 * n_of_next and n_rows - n_of_next >= counts.total() / 5
-    return commonest if stands_out and n_rows >= MIN_ROWS_OF_FILLER else None
+    return commonest if stands_out and n_rows >= MIN_ROWS_TO_DOMINATE else None
 
 
 def unsettled(reason: str, rows: Sequence[Row], shown: Sequence[Event]) -> UserError:
     """Show the columns of all ``rows``, and the options for each way to read those that show something."""
     lines = [f"{rows[0].file}: {reason}. The columns of the events are:"]
     for column, values in _columns(rows).items():
-        examples = ", ".join(value[:40] for value, _ in values.most_common(N_EXAMPLES))
+        examples = _commonest(values, N_EXAMPLES)
         lines.append(f"  {column}: {len(values)} different" + f", such as {examples}" * bool(values))
     lines.append("Add the options of the reading that you mean:")
     for column, values in _candidates([event.row for event in shown] or rows).items():
-        blank = [f"--blank={value}"] if (value := filler(values)) else []
+        blank = [f"--blank={value}"] if (value := dominant_value(values)) else []
         are_files = any(map(MEDIA_NAME.fullmatch, values))
         if are_files or len(values) > MAX_CLASSES:
             options = shlex.join(["--stimulus_column", column, *blank])
@@ -79,8 +79,12 @@ def unsettled(reason: str, rows: Sequence[Row], shown: Sequence[Event]) -> UserE
 def described(column: str, names: Counter[str], are_single: bool) -> str:
     """Say what a column's ``names`` were taken for."""
     kind = "single stimuli, of which none is in two splits" if are_single else "classes or captions, in any split"
-    examples = ", ".join(name[:40] for name, _ in names.most_common(N_EXAMPLES if len(names) > MAX_CLASSES else None))
+    examples = _commonest(names, N_EXAMPLES if len(names) > MAX_CLASSES else len(names))
     return f"{column} names what was shown: {len(names)} {kind} ({examples}), in {names.total()} rows"
+
+
+def _commonest(values: Counter[str], count: int) -> str:
+    return ", ".join(value[:40] for value, _ in values.most_common(count))
 
 
 def _is_code(name: str) -> bool:
@@ -102,5 +106,6 @@ def _candidates(rows: Sequence[Row]) -> dict[str, Counter[str]]:
     return {
         column: values
         for column, values in _columns(rows).items()
-        if len(values) > (column != "trial_type") and not (names_response(column) or TIMING_OR_OUTCOME.search(column))
+        if len(values) >= (1 if column == "trial_type" else 2)
+        and not (names_response(column) or TIMING_OR_OUTCOME.search(column))
     }

@@ -10,7 +10,7 @@ import numpy as np
 
 from fmri_decode.errors import UserError, located
 from fmri_decode.importers.manifest.orientation import ArrayFile, array_file
-from fmri_decode.importers.manifest.plausible import check_columns, check_scans
+from fmri_decode.importers.manifest.plausible import check_columns, check_scan_sizes
 from fmri_decode.importers.manifest.run_options import RunOptions
 from fmri_decode.io.bids_names import confounds_beside
 from fmri_decode.io.hashing import part_key
@@ -145,7 +145,7 @@ class BoldRuns:
         values = self.writer.work.once(files, step, lambda: {"bold": series.read()})["bold"]
         if series.is_plain_array:
             check_columns(values, path)
-        check_scans(values, path)
+        check_scan_sizes(values, path)
         signal, hashes = content_key(values), [content_key(scan) for scan in values]
         means = [float(f"{scan[np.isfinite(scan)].sum(dtype=float) / len(scan):.6g}") for scan in values]
         keys = _distinct_scan_keys(signal, hashes)

@@ -27,11 +27,11 @@ def check_columns(values: np.ndarray, path: Path) -> None:
 
 
 def sample_of(patterns: np.ndarray) -> np.ndarray:
-    """Keep enough of (n_trials, n_voxels) patterns for `check_sizes`."""
+    """Keep enough of (n_trials, n_voxels) patterns for `check_trial_sizes`."""
     return patterns[:, :: 1 + patterns.shape[1] // N_SAMPLED_VOXELS].copy()
 
 
-def check_sizes(rows: Sequence[Row], samples: np.ndarray, spreads: Sequence[float]) -> None:
+def check_trial_sizes(rows: Sequence[Row], samples: np.ndarray, spreads: Sequence[float]) -> None:
     """Refuse the trials of one scan session that are many times as large as the others.
 
     Their ``spreads`` over all voxels show that, unless a baseline hides it. The ``samples`` show it beside a baseline.
@@ -48,7 +48,7 @@ def check_sizes(rows: Sequence[Row], samples: np.ndarray, spreads: Sequence[floa
             )
 
 
-def check_scans(values: np.ndarray, path: Path) -> None:
+def check_scan_sizes(values: np.ndarray, path: Path) -> None:
     """Refuse a run's (n_scans, n_voxels) ``values`` if a scan is many times as large as the others."""
     finite = (scan[np.isfinite(scan)] for scan in values)
     if wild := _wild(np.array([scan.std(dtype=float) if len(scan) else 0 for scan in finite]), 0.9):

@@ -68,7 +68,7 @@ def prepare_trials(
         if caption_file:
             writer.notes += add_captions(writer, caption_file, _namings(rows, stimuli))
         stored = list(_add_betas(writer, rows, flat_map))
-        _check_sizes(stored)
+        _check_trial_sizes(stored)
         placed = _with_keys_of_originals(stored)
         trials = []
         for row in rows:
@@ -98,12 +98,12 @@ def _reading(rows: list[Row]) -> list[str]:
     return [described(column, own, are_single=column in ("stimulus", "image")) for column, own in names.items()]
 
 
-def _check_sizes(trials: list["_Trial"]) -> None:
+def _check_trial_sizes(trials: list["_Trial"]) -> None:
     sessions = defaultdict(list)
     for trial in trials:
         sessions[trial.row["subject"], trial.row["session"]].append(trial)
     for own in sessions.values():
-        plausible.check_sizes(
+        plausible.check_trial_sizes(
             [trial.row for trial in own], np.array([trial.sample for trial in own]), [trial.spread for trial in own]
         )
 
@@ -166,7 +166,11 @@ def _add_stimuli(writer: StoreWriter, rows: list[Row]) -> dict[str, int]:
 
 
 class _Trial(NamedTuple):
-    """A row's pattern is stored at ``start``. It has a ``key``, a ``sketch``, a ``sample`` and a ``spread``."""
+    """A row's pattern is stored at ``start``.
+
+    Copies are found by its hash, ``key``, and its `pattern_sketches` ``sketch``. A wild trial is found by a ``sample``
+    of its voxels, and by their standard deviation, ``spread``.
+    """
 
     row: Row
     start: int
