@@ -203,3 +203,9 @@ def test_codes_are_refused_where_another_column_has_the_pictures(tmp_path, types
 def test_one_id_written_in_two_ways_is_one_stimulus(tmp_path):
     tables = (f"onset duration id|4 8 {name}" for name in ("137", "137.0"))
     assert len(prepare(*command(tmp_path, *tables), "--stimulus_column", "id").stimuli) == 1
+
+
+def test_pictures_under_another_column_in_one_run_are_refused(tmp_path):
+    write_pictures(tmp_path, 1)
+    tables = (f"onset duration caption {column}|4 8 a_cat p0.png" for column in ("stim_file", "picture"))
+    assert "1.tsv has them in picture" in refused(*command(tmp_path, *tables))

@@ -144,6 +144,8 @@ class EventFiles:
             rows = [row for rows in unnamed.values() for row in rows]
             if reason := reading.doubt_about_trial_types([shown[k] for k in unnamed], self.options.has_caption_file):
                 raise reading.unsettled(reason, rows, [event for key in unnamed for event in shown[key]])
+        if not (self.options.caption_column or self.options.stimulus_column):
+            self._check_one_stimulus_column()
         if self._blank and not any(self._blank.matches({"name": name}) for name in self._blanks):
             raise UserError(
                 f"--blank {' '.join(self.options.blank)} matches no stimulus or caption. Check the spelling."
@@ -153,6 +155,18 @@ class EventFiles:
             if (name := reading.dominant_value(names)) and not (self._blank or column in self.options.keep.values):
                 reason = f"{column} is {name} in {names[name]} of {names.total()} rows, which may mean nothing shown"
                 raise reading.unsettled(reason, [row for rows in tables.values() for row in rows], all_shown)
+
+    def _check_one_stimulus_column(self) -> None:
+        """Refuse pictures in another column than the other files use, since they could then be in two splits."""
+        others = [rows for rows in self._tables.values() if not any(row[self.stimulus_column] for row in rows)]
+        if len(others) == len(self._tables):
+            return
+        for row in (row for rows in others for row in rows):
+            if column := next((name for name, cell in row.ignored.items() if reading.MEDIA_NAME.fullmatch(cell)), None):
+                raise UserError(
+                    f"some events name their stimuli in {self.stimulus_column}, but {row.file.name} has them in "
+                    f"{column}. Give that column one name in all the files."
+                )
 
     def _without_markers(self, events: Sequence[Event]) -> list[Event]:
         markers, kept = Markers(events), []
