@@ -7,14 +7,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import race, report, seconds_of, stepper
+from common import race, seconds_of, stepper
 from speed_steps import NSD_VOXELS
 
 from fmri_decode.configs import read_config
 from fmri_decode.datamodules.store_data import StoreDataModule
 from fmri_decode.lightning_modules.multitask import MultiTask
 from fmri_decode.store import Recording, Stimulus, Store, StoredShot, VoxelLayout, create_store
-from fmri_decode.store.rows import READS_BEFORE_MAPPING
 
 N_TRIALS, BATCH_SIZE = 30_000, 48
 EPOCH = """
@@ -67,10 +66,8 @@ def store_reads(folder: Path) -> None:
         for rows in batches:
             store.gather("1", rows)
 
-    report("random batches, first epoch (ours verifies checksums)", seconds_of(plain), seconds_of(ours), 0.5)
     np.testing.assert_array_equal(store.gather("1", batches[0]), mapped[batches[0]])
-    race(f"random batches, epochs 2 to {READS_BEFORE_MAPPING}", plain, ours, 0.8, READS_BEFORE_MAPPING - 1)
-    race("random batches, later epochs", plain, ours, 0.8)
+    print(f"an epoch of random batches: a memmap {seconds_of(plain):.2f} s, ours {seconds_of(ours):.2f} s", flush=True)
 
     data = StoreDataModule(str(store.path), average_repeats=False, batch_size=BATCH_SIZE)
     model = MultiTask(encoder=read_config("synmind-semantic")["model"]["encoder"], tasks={"labels": {}})

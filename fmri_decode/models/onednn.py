@@ -6,11 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
-AVAILABLE = (
-    torch.backends.mkldnn.is_available()
-    and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-)
+AVAILABLE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Below this many multiplications, setting the kernel up costs more than it saves.
 MIN_WORK = 1 << 20
 
@@ -25,9 +21,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def _is_transformed(*tensors: Tensor) -> bool:
     """Say whether a compiler, `torch.func` or forward-mode differentiation is at work, which all need torch's own."""
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
-        return True
-    return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)
+    return torch.compiler.is_compiling() or any(
+        torch.func.debug_unwrap(tensor) is not tensor or forward_ad.unpack_dual(tensor).tangent is not None
+        for tensor in tensors
+    )
 
 
 class OneDnnLinear(nn.Linear):
@@ -45,10 +42,16 @@ def use_onednn(network: nn.Module) -> None:
 
 
 class _Linear(torch.autograd.Function):
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        context.save_for_backward(x if context.needs_input_grad[1] else None, weight)
+    def forward(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return _product(x, weight, bias)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        x, weight, _ = inputs
+        context.save_for_backward(x if weight.requires_grad else None, weight)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -63,6 +66,10 @@ class _Linear(torch.autograd.Function):
 
 
 def _product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Compute ``a @ b.T + bias``. The kernel reads ``b`` in either order, but not with gaps."""
-    b = b if b.is_contiguous() or b.T.is_contiguous() else b.contiguous()
-    return torch.ops.mkldnn._linear_pointwise(a.contiguous(), b, bias, "none", [], "")
+    """Compute ``a @ b.T + bias``. torch hands a product to oneDNN if ``a`` is in that library's layout."""
+    a = a.contiguous().to_mkldnn()
+    if b.is_contiguous() or not b.T.is_contiguous():
+        return nn.functional.linear(a, b, bias if bias is None else bias.contiguous()).to_dense()
+    # `linear` would copy a transposed matrix, which its own backward pass multiplies by as it lies.
+    product = torch.ops.aten.mkldnn_linear_backward_input([len(a), len(b)], a, b.T).to_dense()
+    return product if bias is None else product.add_(bias)

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -23,7 +24,6 @@ from fmri_decode.store.index import Index
 from fmri_decode.store.migration import details_of_format_1
 from fmri_decode.store.pictures import decode_motion
 from fmri_decode.store.records import BLANK, SPLITS, Kind, Recording, Split, Stimulus, Subject
-from fmri_decode.store.rows import RowReader
 from fmri_decode.store.run_log import RunLog
 
 OWN_CAPTIONS = "own"
@@ -265,9 +265,11 @@ class Store:
         self._index = Index(file["recordings"], names, details)
         self._table, self._shots, self._names = self._index.table, self._index.shots, self._index.names
         faults = self._index.faults(np.array([len(group["scans"]) for group in groups]), len(self.stimuli))
-        faults += ["motions"] * any(s.motion is not None and s.motion >= len(self.motion_keys) for s in self.stimuli)
+        if any(s.motion is not None and s.motion >= len(self.motion_keys) for s in self.stimuli):
+            faults.append("motions")
         n_pictures = max((s.picture + 1 for s in self.stimuli if s.picture is not None), default=0)
-        faults += ["pictures"] * (not n_pictures <= len(self.picture_keys) == len(origin["pictures/png"]))
+        if not n_pictures <= len(self.picture_keys) == len(origin["pictures/png"]):
+            faults.append("pictures")
         if faults:
             raise ValueError(f"its index does not match its {' and '.join(faults)}")
 
@@ -281,10 +283,15 @@ class Store:
 
     def _open_scans(self, subject: str) -> None:
         number, columns = self._subject_names.index(subject), self.columns.get(subject)
-        reader = RowReader(self._dataset(f"subjects/{number}/scans"))
+        scans = self._dataset(f"subjects/{number}/scans")
+        descriptor, n_bytes = scans.file.id.get_vfd_handle(), scans.file.id.get_filesize()
 
         def read(rows: np.ndarray) -> np.ndarray:
-            return reader.read(rows) if columns is None else reader.read(rows).take(columns, axis=1)
+            values = _read_rows(scans, rows)
+            # Past the end of a file that is being overwritten, HDF5 reads zeros, whose checksum is right.
+            if os.fstat(descriptor).st_size < n_bytes:
+                raise OSError("it was cut short while in use")
+            return values if columns is None else values.take(columns, axis=1)
 
         runs = np.flatnonzero((self._table["subject"] == number) & (self._table["tr"] > 0))
         self._readers[subject] = CutStretches(read, map(self.recording, runs.tolist()))
@@ -316,6 +323,19 @@ class Store:
                 f"{self.path} has store format {file.attrs['version']}, and this release reads up to format "
                 f"{layout.VERSION}. Upgrade fmri-decode."
             )
+
+
+def _read_rows(scans: h5py.Dataset, rows: np.ndarray) -> np.ndarray:
+    """Read ``rows`` in any order as float32, with one call for each consecutive stretch. HDF5 verifies checksums."""
+    values = np.empty((len(rows), scans.shape[1]), np.float32)
+    if not len(rows):
+        return values
+    if rows.min() < 0 or rows.max() >= len(scans):
+        raise IndexError(f"rows {rows.min()} to {rows.max()} were asked for, of {len(scans)} scans")
+    jumps = (np.flatnonzero(np.diff(rows) != 1) + 1).tolist()
+    for start, stop in itertools.pairwise([0, *jumps, len(rows)]):
+        scans.read_direct(values[start:stop], np.s_[rows[start] : rows[start] + stop - start])
+    return values
 
 
 def _layout(group: h5py.Group, columns: np.ndarray | None) -> VoxelLayout:

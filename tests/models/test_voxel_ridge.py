@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import scipy.signal
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,7 +11,6 @@ from sklearn.linear_model import Ridge
 from fmri_decode.batch import shot_means
 from fmri_decode.models import gram
 from fmri_decode.models.linear import cross_validation
-from fmri_decode.models.linear.boundaries import find_peaks
 from fmri_decode.models.linear.codes import principal_axes
 from fmri_decode.models.linear.cross_validation import CrossValidation
 from fmri_decode.models.linear.examples import Examples
@@ -147,10 +145,3 @@ def test_span_evidence_and_changes_are_those_of_a_loop_over_spans(seed, has_blan
     torch.testing.assert_close(spans.log_evidence, expected, atol=1e-4, rtol=1e-5)
     changes = starting.sum(dim=1) - (ending * starting).sum(dim=1) / starting.sum(dim=1)
     torch.testing.assert_close(spans.change_probabilities(posterior), changes[1:-1].clamp(0, 1), atol=1e-4, rtol=0)
-
-
-@given(st.lists(st.integers(0, 5), min_size=1, max_size=40), st.integers(-1, 5), st.integers(1, 6))
-def test_peaks_are_scipys(values, height, distance):
-    values = np.array(values, np.float32)
-    expected, _ = scipy.signal.find_peaks(values, height, distance=distance)
-    np.testing.assert_array_equal(find_peaks(values, height, distance), expected)

@@ -87,23 +87,8 @@ class BoundaryDetector:
         return self._peaks(scores), scores[1:].clamp(0, 1)
 
     def _peaks(self, scores: Tensor) -> Tensor:
-        return torch.from_numpy(find_peaks(scores.numpy(), self.threshold, self.distance))
-
-
-def find_peaks(values: np.ndarray, height: float, distance: int) -> np.ndarray:
-    """Find the indices of the peaks that reach ``height`` and have no higher one kept within ``distance``.
-
-    A flat top counts at its middle. This does as `scipy.signal.find_peaks`, whose import takes longer than a decoding.
-    """
-    starts = np.flatnonzero(np.diff(values, prepend=np.nan))
-    ends, levels = np.append(starts[1:], len(values)) - 1, values[starts].astype(float)
-    is_peak = (levels[1:-1] > levels[:-2]) & (levels[1:-1] > levels[2:]) & (levels[1:-1] >= height)
-    peaks, heights = ((starts + ends) // 2)[1:-1][is_peak], levels[1:-1][is_peak]
-    is_kept, is_near_higher = np.zeros((2, len(values)), bool)
-    for peak in peaks[np.argsort(heights)[::-1]]:
-        if not is_near_higher[peak]:
-            is_kept[peak] = is_near_higher[max(0, peak - distance + 1) : peak + distance] = True
-    return np.flatnonzero(is_kept)
+        peaks, _ = scipy.signal.find_peaks(scores.numpy(), self.threshold, distance=self.distance)
+        return torch.from_numpy(peaks)
 
 
 def boundary_features(signals: Signals) -> Tensor:
