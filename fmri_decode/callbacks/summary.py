@@ -14,8 +14,6 @@ from fmri_decode.io import progress
 
 log = logging.getLogger(__name__)
 
-log = logging.getLogger(__name__)
-
 
 class FitSummary(ModelSummary):
     """This prints a network's layers at the start or, for a closed-form model, its scores at the end."""

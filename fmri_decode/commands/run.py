@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from fmri_decode.commands.common.importing import importing
 from fmri_decode.commands.common.parser import Parser
 from fmri_decode.configs import read_arguments
 from fmri_decode.configs.metrics import LIGHT_METRICS, METRICS_HELP
@@ -21,8 +22,9 @@ def main(arguments: list[str]) -> None:
         if name[2:] not in (*OPTIONS_OF_FIT, "config", "overwrite"):
             raise UserError(f"`run` has no option {name}. See `decode-cli run --help`.")
 
-    from fmri_decode.evaluation.report.terminal import describe
-    from fmri_decode.workflows.run import REGIONS_FILE, SET_HERE, run
+    with importing():
+        from fmri_decode.evaluation.report.terminal import describe
+        from fmri_decode.workflows.run import REGIONS_FILE, SET_HERE, run
 
     given = {name: value for name, value in vars(options).items() if name not in ("source", "out")}
     # `run` refuses these by name.

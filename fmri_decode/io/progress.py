@@ -2,19 +2,20 @@
 
 import logging
 import math
+import operator
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 # A call into BLAS may hold the line back for a few seconds more.
 MAX_SILENCE_SECONDS = 6
-MAX_SECONDS_BETWEEN_LOG_LINES = 60
+MAX_SECONDS_BETWEEN_LINES = 30
 
 SAVED_WORK = "FMRI_DECODE_SAVED_WORK"
 
@@ -37,11 +38,20 @@ def note_saved_work() -> None:
 
 
 def progress(items: Iterable[Any], what: str, unit: str) -> Iterable[Any]:
-    """Show a bar on a terminal, and a line every few seconds in a job's log."""
+    """Yield the ``items`` in a `stage` that counts them, with a bar unless the package's messages go to a job's log."""
     from tqdm import tqdm
 
-    with stage(what[0].lower() + what[1:]):
-        yield from tqdm(items, desc=what, unit=unit, mininterval=0.1 if sys.stderr.isatty() else 5, delay=1)
+    is_logged = bool(logging.getLogger("fmri_decode").handlers) and not sys.stderr.isatty()
+    n_done, n_all, began = 0, operator.length_hint(items), time.monotonic()
+
+    def describe() -> str:
+        place = f", {unit} {n_done + 1} of {n_all}{time_left(began, n_done, n_all)}" if n_all > 1 else ""
+        return what[0].lower() + what[1:] + place
+
+    with stage(describe):
+        for item in tqdm(items, desc=what, unit=unit, delay=1, disable=is_logged):
+            yield item
+            n_done += 1
 
 
 @contextmanager
@@ -70,68 +80,43 @@ def time_left(began: float, n_done: int, n_all: float) -> str:
 
 @contextmanager
 def never_silent(command: str) -> Iterator[None]:
-    """Print the present stages whenever nothing has been printed for `MAX_SILENCE_SECONDS`."""
-    heartbeat = _Heartbeat(command, sys.stderr)
-    heartbeat.start()
+    """Print the present stages once no message has been logged for `MAX_SILENCE_SECONDS`, and then ever more rarely."""
+    heartbeat, logger = _Heartbeat(command), logging.getLogger("fmri_decode")
+    thread = threading.Thread(target=heartbeat.beat, name="heartbeat", daemon=True)
+    logger.addHandler(heartbeat)
+    thread.start()
     try:
-        with redirect_stdout(_Watched(sys.stdout, heartbeat)), redirect_stderr(_Watched(sys.stderr, heartbeat)):  # type: ignore[type-var]
-            yield
+        yield
     finally:
+        logger.removeHandler(heartbeat)
         heartbeat.done.set()
-        heartbeat.join()
-        heartbeat.note_output("")
+        thread.join()
 
 
-class _Heartbeat(threading.Thread):
-    """This writes its line to a log, or draws it over itself on a terminal, where the next output erases it."""
+class _Heartbeat(logging.Handler):
+    """This is given each logged message, only to note its time."""
 
-    def __init__(self, command: str, stream: TextIO) -> None:
-        super().__init__(name="heartbeat", daemon=True)
-        self._command, self._stream = command, stream
-        self._began = self._last_output = time.monotonic()
-        self._is_drawn = self._is_mid_line = False
+    def __init__(self, command: str) -> None:
+        super().__init__()
+        self._command, self._began = command, time.monotonic()
+        self._last_line = self._began
         self._patience: float = MAX_SILENCE_SECONDS
         self.done = threading.Event()
 
-    def note_output(self, text: str) -> None:
-        if self._is_drawn:
-            self._is_drawn = False
-            self._stream.write("\r\x1b[K")
-            self._stream.flush()
-        if text:
-            self._last_output, self._is_mid_line = time.monotonic(), not text.endswith("\n")
-            self._patience = MAX_SILENCE_SECONDS
+    def emit(self, record: logging.LogRecord) -> None:
+        self._last_line = time.monotonic()
 
-    def run(self) -> None:
+    def beat(self) -> None:
         while not self.done.wait(MAX_SILENCE_SECONDS / 8):
-            if time.monotonic() - self._last_output >= self._patience:
+            if time.monotonic() - self._last_line >= self._patience:
                 self._show()
+                self._last_line = time.monotonic()
+                self._patience = min(2 * self._patience, MAX_SECONDS_BETWEEN_LINES)
 
     def _show(self) -> None:
+        from tqdm import tqdm
+
         minutes, seconds = divmod(round(time.monotonic() - self._began), 60)
         stages = ", ".join(filter(None, (describe() for describe in [*_stages.values()])))
-        line = f"[{minutes}:{seconds:02d}] {self._command}: {stages or 'still at work'}"
-        opening, self._is_mid_line = "\n" * self._is_mid_line, False
-        if self._stream.isatty():
-            # Wrapping is off meanwhile, because a line that wrapped could not be drawn over.
-            self._stream.write(f"{opening}\r\x1b[K\x1b[?7l{line}\x1b[?7h")
-            self._is_drawn = True
-        else:
-            self._stream.write(f"{opening}{line}\n")
-            # A log keeps every line, so they come ever more rarely.
-            self._last_output, self._patience = time.monotonic(), min(2 * self._patience, MAX_SECONDS_BETWEEN_LOG_LINES)
-        self._stream.flush()
-
-
-class _Watched:
-    """This stands in for a ``stream``, and tells the heartbeat of all that is written to it."""
-
-    def __init__(self, stream: TextIO, heartbeat: _Heartbeat) -> None:
-        self._stream, self._heartbeat = stream, heartbeat
-
-    def write(self, text: str) -> int:
-        self._heartbeat.note_output(text)
-        return self._stream.write(text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+        # This puts the line above any bar.
+        tqdm.write(f"[{minutes}:{seconds:02d}] {self._command}: {stages or 'still at work'}", file=sys.stderr)

@@ -1,7 +1,7 @@
 """What a closed-form fit says, holds and writes when it is large. Small data stands in, under lowered limits."""
 
+import logging
 import re
-import sys
 import time
 
 import numpy as np
@@ -81,16 +81,16 @@ def test_the_gram_matrices_go_to_a_gpu_and_give_the_cpus_result(tiny, tmp_path, 
 
 def test_a_silent_command_says_what_it_is_doing_and_a_talkative_one_is_left_alone(capsys, monkeypatch):
     monkeypatch.setattr(progress, "MAX_SILENCE_SECONDS", 0.5)
+    progress.log_to_stderr()
     with progress.never_silent("fit"):
         for _ in range(8):
-            print("a line")
+            logging.getLogger("fmri_decode.test").info("a line")
             time.sleep(0.1)
-        assert not capsys.readouterr().err
+        assert capsys.readouterr().err == 8 * "a line\n"
         for subject in progress.steps("ab", "subject"):
-            with progress.stage("reading"):
-                print("no line end", end="", file=sys.stderr)
-                time.sleep(0.8 * (subject == "b"))
-    assert re.fullmatch(r"(no line end)+\n(\[0:0\d\] fit: subject 2 of 2, reading\n)+", capsys.readouterr().err)
+            for run in progress.progress([1, 2, 3], "Reading", "run"):
+                time.sleep(1.2 * ((subject, run) == ("b", 2)))
+    assert re.fullmatch(r"(\[0:0\d\] fit: subject 2 of 2, reading, run 2 of 3\n)+", capsys.readouterr().err)
 
 
 def test_a_log_gets_each_validation_and_no_bar(tiny, runs, tmp_path):

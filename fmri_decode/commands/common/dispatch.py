@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
+from fmri_decode.commands.common.importing import importing
 from fmri_decode.commands.common.parser import Parser
 from fmri_decode.distributed import failures
 from fmri_decode.distributed.launch import is_first, launch
@@ -38,12 +39,14 @@ def run_command_line(commands: Mapping[str, Command], argv: Sequence[str] | None
     name = arguments[0] if arguments else ""
     failures.exit_on_stop_signals()
     try:
+        log_to_stderr()
         with never_silent(name) if is_first() else nullcontext(), forgetting_files():
-            log_to_stderr()
             if name not in commands:
                 _overview(commands).parse_args(arguments[:1])  # which prints the help, or refuses the name
             if commands[name].in_every_process or not launch().rank:
-                importlib.import_module(f"fmri_decode.commands.{name}").main(_without_plugins(arguments[1:]))
+                with importing():
+                    command = importlib.import_module(f"fmri_decode.commands.{name}")
+                command.main(_without_plugins(arguments[1:]))
     except BaseException as error:
         failures.announce(error)
         if not (isinstance(error, EXPECTED_ENDS) or failures.is_one_of_several()):

@@ -29,7 +29,7 @@ class StimulusFiles:
         self._real_paths = {path: path.resolve() for path in paths}
         distinct = list({real: path for path, real in self._real_paths.items()}.values())
         self._known: dict[Path, tuple[int, int]] = {}
-        for start in progress(range(0, len(distinct), FILES_PER_STEP), "Reading stimuli", f"{FILES_PER_STEP} files"):
+        for start in progress(range(0, len(distinct), FILES_PER_STEP), "Reading stimuli", "batch"):
             files = distinct[start : start + FILES_PER_STEP]
             encoded = writer.work.once(files, ["pictures"], partial(_encoded, {file: paths[file] for file in files}))
             for file, picture, key in zip(files, writer.add_pictures(encoded), encoded["file_keys"], strict=True):
