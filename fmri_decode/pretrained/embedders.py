@@ -44,14 +44,22 @@ class Embedder:
 
 
 class Remembering:
-    """This runs an ``embedder`` in batches, and only once on each caption or picture."""
+    """This runs an ``embedder`` in batches, and only once on each caption or picture.
 
-    def __init__(self, embedder: Embedder) -> None:
-        self.embedder = embedder
+    ``look_up`` gives the embeddings of those among some keys that were computed elsewhere.
+    """
+
+    def __init__(
+        self, embedder: Embedder, look_up: Callable[[Sequence[Hashable]], dict[Hashable, np.ndarray]] | None = None
+    ) -> None:
+        self.embedder, self._look_up = embedder, look_up
         self._known: dict[Hashable, np.ndarray] = {}
 
     def __call__(self, keys: Sequence[Any], content_of: Callable[[Any], Any] = str) -> np.ndarray:
         """Give the (len(keys), n_values) embeddings of what the ``keys`` stand for. By default they are captions."""
+        if self._look_up:
+            found = self._look_up([key for key in keys if key not in self._known])
+            self._known |= {key: row.reshape(-1) for key, row in found.items()}
         new = [key for key in dict.fromkeys(keys) if key not in self._known]
         new.sort(key=lambda key: len(str(key)))  # captions of like length need little padding
         for batch in (new[start : start + BATCH_SIZE] for start in range(0, len(new), BATCH_SIZE)):

@@ -119,7 +119,17 @@ class ImageEmbedder(_TransformersEmbedder):
         size: PositiveInt | None = None,
     ) -> None:
         super().__init__(model, revision, output=output, grid=grid, layer=layer, size=size)
-        self._output, self._grid, self._layer, self.size = output, grid, layer, size
+        self._output, self._grid, self._layer, self._size = output, grid, layer, size
+
+    @cached_property
+    def _network(self) -> Any:
+        network = super()._network
+        if self._layer is not None:
+            # Later layers would run for nothing. One stays, as transformers reports the last one's states normalised.
+            for stack in network.modules():
+                if isinstance(stack, torch.nn.ModuleList) and len(stack) == _n_layers(network.config):
+                    del stack[self._layer + 1 :]
+        return network
 
     @cached_property
     def _processor(self) -> Any:
@@ -129,19 +139,16 @@ class ImageEmbedder(_TransformersEmbedder):
 
     @torch.no_grad()
     def embed(self, items: Sequence[Image.Image]) -> np.ndarray:
-        if self.size:
-            return self.of_pixels(pixels_of(items, self.size, Image.Resampling.BICUBIC)).cpu().numpy()
-        return self._embedded(self._processor(list(items), return_tensors="pt")).cpu().numpy()
-
-    def of_pixels(self, pixels: Tensor) -> Tensor:
-        """Embed (n, 3, size, size) values from 0 to 1, so that gradients reach them."""
+        if not self._size:
+            return self._embedded(self._processor(list(items), return_tensors="pt")).cpu().numpy()
+        pixels = pixels_of(items, self._size, Image.Resampling.BICUBIC)
         mean, deviation = (
             pixels.new_tensor(x).view(-1, 1, 1) for x in (self._processor.image_mean, self._processor.image_std)
         )
         try:
-            return self._embedded({"pixel_values": (pixels - mean) / deviation})
+            return self._embedded({"pixel_values": (pixels - mean) / deviation}).cpu().numpy()
         except ValueError as error:
-            raise UserError(f"{self.model} takes no pictures of {self.size} pixels. Set its `size` to null.") from error
+            raise UserError(f"{self.model} takes no pictures of {self._size} pixels. Set `size` to null.") from error
 
     def _embedded(self, inputs: Mapping[str, Tensor]) -> Tensor:
         states, pooled = self._run(inputs, self._layer)
@@ -150,6 +157,12 @@ class ImageEmbedder(_TransformersEmbedder):
         if pooled is None:
             pooled = states[:, 0] if states.ndim == 3 else states.mean(dim=(2, 3))
         return normalize(pooled)
+
+
+def _n_layers(config: Any) -> int | None:
+    """Count a vision transformer's layers. A network of stages, which each have a stack of their own, gives None."""
+    config = getattr(config, "vision_config", config)
+    return None if hasattr(config, "depths") else getattr(config, "num_hidden_layers", None)
 
 
 def count_longer(tokenizer: Any, texts: Sequence[str], n_tokens: int) -> int:

@@ -1,55 +1,79 @@
 """Go past the nearest picture, by letting parts of the next nearest show through where that fits the decoded features.
 
-As in Shen et al. (2019), the picture is optimised until a network sees in it what was decoded. Only a coarse mask over
-a few real pictures is free: given every pixel, the optimiser makes a noise that convinces that network and no other.
+As in Shen et al. (2019), the picture is optimised until its features are those that were decoded. Only a coarse mask
+over a few real pictures is free: given every pixel, the optimiser makes a noise that convinces one network alone.
+
+No network is run. A collage is taken to have at each place the features that the piece which shows there has.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from fmri_decode.pretrained.embedders import pictures_of, pixels_of
-from fmri_decode.pretrained.transformers_embedders import ImageEmbedder
 
 MASK_SIDE = 4
+# The mask is enlarged to this side, and from there averaged over each of a target's places.
+SAMPLED_SIDE = 24
 # The nearest picture starts with this much more log weight than each other one.
 HEAD_START = 1.5
-N_STEPS = 4
+N_STEPS = 20
 STEP_SIZE = 0.6
 
 
-def collages(
-    pieces: Sequence[Sequence[Image.Image]], decoded: Tensor, centre: Tensor, embedder: ImageEmbedder
-) -> list[Image.Image]:
-    """Make one picture of each shot's ``pieces``, the nearest first, at that one's size.
+def by_place(features: Tensor, shape: Sequence[int]) -> Tensor:
+    """Arrange the (..., n_values) ``features`` of a target with this ``shape`` as (..., side x side, width).
 
-    It is brought near to the shot's row of ``decoded``, which are the ``embedder``'s, by the cosine about ``centre``.
+    A target is a square of patch tokens or a (width, side, side) map. Any other has the whole picture as its one place.
     """
-    assert embedder.size is not None
+    if len(shape) == 3 and shape[1] == shape[2]:
+        return features.unflatten(-1, (shape[0], -1)).transpose(-1, -2)
+    is_square_of_tokens = len(shape) == 2 and math.isqrt(shape[0]) ** 2 == shape[0]
+    return features.unflatten(-1, (shape[0] if is_square_of_tokens else 1, -1))
+
+
+def fit_masks(pieces: Sequence[Tensor], decoded: Sequence[Tensor]) -> Tensor:
+    """Find the (n, n_pieces, MASK_SIDE, MASK_SIDE) log weights under which the collage is nearest by the cosine.
+
+    Each target gives centred (n, n_pieces, n_places, width) ``pieces``, the nearest first, and (n, n_places, width)
+    ``decoded`` features. Lengths are mixed, and not vectors, whose mean is shorter and would reward a double exposure.
+    """
     with torch.inference_mode(False), torch.enable_grad():
-        small = torch.stack([pixels_of(own, embedder.size, Image.Resampling.BICUBIC) for own in pieces])
-        wanted, centre = decoded.flatten(1) - centre, centre.clone()
-        masks = torch.zeros(*small.shape[:2], MASK_SIDE, MASK_SIDE)
+        agreements = [(own * wanted[:, None]).sum(dim=3) for own, wanted in zip(pieces, decoded, strict=True)]
+        powers = [own.square().sum(dim=3) for own in pieces]
+        masks = torch.zeros(*pieces[0].shape[:2], MASK_SIDE, MASK_SIDE)
         masks[:, 0] = HEAD_START
         optimiser = torch.optim.Adam([masks.requires_grad_()], STEP_SIZE)
         for _ in range(N_STEPS):
-            features = embedder.of_pixels(_joined(small, masks)).flatten(1).cpu() - centre
+            shares = _shares(masks, SAMPLED_SIDE)
+            cosines = _mixed(agreements, shares) / _mixed(powers, shares).clamp(min=1e-12).sqrt()
             optimiser.zero_grad()
-            torch.cosine_similarity(features, wanted).sum().neg().backward()
+            cosines.sum().neg().backward()
             optimiser.step()
-    return [_at_full_size(own, mask) for own, mask in zip(pieces, masks.detach(), strict=True)]
+    return masks.detach()
 
 
-def _joined(pieces: Tensor, masks: Tensor) -> Tensor:
-    """Mix (n, n_pieces, 3, height, width) ``pieces`` by the softmax of their enlarged (n, n_pieces, k, k) ``masks``."""
-    shares = interpolate(masks, pieces.shape[-2:], mode="bicubic").softmax(dim=1)
-    return (shares[:, :, None] * pieces).sum(dim=1)
+def _mixed(by_target: Sequence[Tensor], shares: Tensor) -> Tensor:
+    """Sum each target's (n, n_pieces, n_places) values to (n,), weighed by the pieces' shares of those places."""
+    total = torch.zeros(len(shares))
+    for values in by_target:
+        at_places = adaptive_avg_pool2d(shares, math.isqrt(values.shape[2])).flatten(2)
+        total = total + (at_places * values).sum(dim=(1, 2))
+    return total
 
 
-def _at_full_size(pieces: Sequence[Image.Image], mask: Tensor) -> Image.Image:
+def collage(pieces: Sequence[Image.Image], mask: Tensor) -> Image.Image:
+    """Mix the ``pieces`` by one of the masks that `fit_masks` gives, at the first one's size."""
     size = pieces[0].size
-    joined = _joined(pixels_of(pieces, max(size), Image.Resampling.BICUBIC)[None], mask[None])
-    return pictures_of(joined)[0].resize(size, Image.Resampling.BICUBIC)
+    shares = _shares(mask[None], max(size))[0]
+    mixed = (shares[:, None] * pixels_of(pieces, max(size), Image.Resampling.BICUBIC)).sum(dim=0)
+    return pictures_of(mixed[None])[0].resize(size, Image.Resampling.BICUBIC)
+
+
+def _shares(masks: Tensor, side: int) -> Tensor:
+    """Enlarge log weights to each piece's (n, n_pieces, side, side) share, which sum to 1 at each place."""
+    return interpolate(masks, (side, side), mode="bicubic").softmax(dim=1)

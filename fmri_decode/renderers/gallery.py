@@ -1,6 +1,7 @@
 """Show the known picture or clip that is nearest to what was decoded, where no generator is at hand."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -22,8 +23,8 @@ from fmri_decode.io.media import read_picture
 from fmri_decode.predictions import DecodedShot, embeddings_of
 from fmri_decode.pretrained.declarations import Options, PretrainedModel, models_of, used_targets
 from fmri_decode.pretrained.embedders import Embedder
-from fmri_decode.pretrained.transformers_embedders import ImageEmbedder, TextEmbedder
-from fmri_decode.renderers.collage import collages
+from fmri_decode.pretrained.transformers_embedders import TextEmbedder
+from fmri_decode.renderers.collage import by_place, collage, fit_masks
 from fmri_decode.renderers.renderer import RenderContext, StillRenderer
 from fmri_decode.store import BLANK, Split, Store
 
@@ -59,6 +60,8 @@ class GalleryRenderer(StillRenderer):
         super().__init__(context)
         self._context, self._space = context, context.picture_space()
         self._n_pieces = collage if context.provenance.kind == "trials" else 1
+        self._features: Tensor | None = None
+        """These are the known pictures' centred embeddings, if they are retrieved by those."""
         self._known: list[_Known] = []
         self._frames_of: dict[str, Callable[[], list[Image.Image]]] = {}
         self._own_gallery = context.gallery.name if context.gallery and has_own_gallery(context) else None
@@ -77,9 +80,9 @@ class GalleryRenderer(StillRenderer):
     def pictures(self, shots: Sequence[DecodedShot]) -> Sequence[Image.Image | None]:
         if not self._known or (scores := self._scores(shots)) is None:
             return [None] * len(shots)
-        guide = self._guide()
-        n_pieces = min(self._n_pieces if guide else 1, len(self._known))
-        nearest = [[self._known[index] for index in row] for row in scores.topk(n_pieces).indices.tolist()]
+        n_pieces = min(self._n_pieces if self._tells_places_apart(shots[0]) else 1, len(self._known))
+        indices = scores.topk(n_pieces).indices
+        nearest = [[self._known[index] for index in row] for row in indices.tolist()]
         for shot, (first, *others) in zip(shots, nearest, strict=True):
             shot.notes |= {"retrieved": first.name} | ({"joined_with": [one.name for one in others]} if others else {})
             if self._own_gallery:  # the confidence holds only for the pictures that it was calibrated on
@@ -87,23 +90,30 @@ class GalleryRenderer(StillRenderer):
                 shot.picture_confidences.pop("retrieved", None)
             self._frames_of[first.name] = first.frames
         pieces = [[one.picture() for one in row] for row in nearest]
-        if not guide or n_pieces == 1:
+        if self._features is None or n_pieces == 1:
             return [first for first, *_ in pieces]
-        name, embedder = guide
-        return collages(pieces, torch.from_numpy(embeddings_of(shots, name)), self._context.centres[name], embedder)
+        known, decoded = (
+            self._by_place(joined, shots[0]) for joined in (self._features[indices], self._decoded(shots))
+        )
+        return list(map(collage, pieces, fit_masks(known, decoded)))
 
     def clip(self, shot: DecodedShot) -> list[Image.Image]:
         return self._frames_of[shot.notes["retrieved"]]()
 
-    def _guide(self) -> tuple[str, ImageEmbedder] | None:
-        """Find the target with the most weight among those whose gradients can guide a collage."""
-        weights = self._context.spaces
-        usable = [
-            (name, embedder)
-            for name, embedder in self._context.embedders.items()
-            if isinstance(embedder, ImageEmbedder) and embedder.size and name in weights and weights[name].share
-        ]
-        return max(usable, key=lambda target: weights[target[0]].share, default=None)
+    def _decoded(self, shots: Sequence[DecodedShot]) -> Tensor:
+        """Give the shots' (n, width) centred embeddings in the space of pictures."""
+        assert self._space is not None
+        return self._space.join(partial(embeddings_of, shots)) - self._space.centre(self._context.centres)
+
+    def _by_place(self, joined: Tensor, shot: DecodedShot) -> list[Tensor]:
+        """Part (..., width) embeddings into each target's (..., n_places, width), by the shapes that a ``shot`` has."""
+        assert self._space is not None
+        shapes = [shot.embeddings[name].shape for name in self._space.scales]
+        return list(map(by_place, joined.split(list(map(math.prod, shapes)), dim=-1), shapes))
+
+    def _tells_places_apart(self, shot: DecodedShot) -> bool:
+        """Say whether any target can place a collage's pieces."""
+        return self._features is not None and any(len(part) > 1 for part in self._by_place(self._features[0], shot))
 
     def _of_files(self, path: Path) -> Callable[[Sequence[DecodedShot]], Tensor | None]:
         """Offer the pictures in a folder or a list, and give the function that scores them for shots."""
@@ -152,11 +162,10 @@ class GalleryRenderer(StillRenderer):
         return self._by_caption(functools.cache(lambda embedder: normalize(embedded(embedder))))
 
     def _by_features(self, embeddings: Tensor) -> Callable[[Sequence[DecodedShot]], Tensor]:
-        space = self._space
-        assert space is not None
-        centre = space.centre(self._context.centres)
-        directions = normalize(embeddings.sub_(centre))
-        return lambda shots: (space.join(partial(embeddings_of, shots)) - centre) @ directions.T
+        assert self._space is not None
+        self._features = features = embeddings.sub_(self._space.centre(self._context.centres))
+        lengths = features.norm(dim=1).clamp(min=1e-12)
+        return lambda shots: self._decoded(shots) @ features.T / lengths
 
     def _by_caption(
         self, directions_in: Callable[[Embedder], Tensor]

@@ -173,4 +173,5 @@ def save_picture(picture: Image.Image, path: Path, simulated: bool, how: str = "
     """Save a PNG whose metadata says ``how`` it came from fMRI, and whether that was simulated."""
     text = PngImagePlugin.PngInfo()
     text.add_text("Description", description(simulated, how))
-    picture.save(path, "PNG", pnginfo=text)
+    # The default level takes three times as long, for a sixth less space.
+    picture.save(path, "PNG", pnginfo=text, compress_level=1)

@@ -6,6 +6,8 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import transformers
+from PIL import Image
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from fmri_decode.datamodules.store_data import StoreDataModule
@@ -188,3 +190,18 @@ def test_frozen_weights_become_bf16_under_autocast_and_adapters_do_not(tiny, mon
     assert halved.network.get_input_embeddings().weight.dtype == torch.bfloat16
     assert {p.grad.dtype for p in halved.lora.values()} == {torch.float32}
     assert len(halved.generate(prefix, 3)) == 2  # outside of autocast, as at the end of a validation
+
+
+@pytest.mark.parametrize("layer", [1, 2, 4])
+def test_an_inner_layer_is_that_of_the_whole_network(tiny, tmp_path, layer):
+    config = transformers.AutoConfig.from_pretrained(
+        tiny.image, num_hidden_layers=4, out_features=None, out_indices=None
+    )
+    (whole := transformers.AutoModel.from_config(config).eval()).save_pretrained(tmp_path)
+    (processor := transformers.AutoImageProcessor.from_pretrained(tiny.image)).save_pretrained(tmp_path)
+    pictures = [Image.effect_noise((40, 40), 50).convert("RGB")]
+    with torch.no_grad():
+        states = whole(**processor(pictures, return_tensors="pt"), output_hidden_states=True).hidden_states[layer]
+    expected = torch.nn.functional.layer_norm(states, states.shape[-1:])[:, 1:]
+    embedder = ImageEmbedder(model=str(tmp_path), output="tokens", layer=layer)
+    np.testing.assert_allclose(embedder.embed(pictures), expected, atol=1e-5)
