@@ -1,4 +1,5 @@
 import os
+import uuid
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +20,17 @@ collect_ignore = ["cluster"]  # it needs root; `make test-cluster` names it
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _state_of_the_session(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True)
+def _state_of_the_test(tmp_path_factory, monkeypatch):
+    """A test finds no embeddings in the caches of other tests, or in the user's."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state" / uuid.uuid4().hex))
 
 
 @pytest.fixture(scope="session")

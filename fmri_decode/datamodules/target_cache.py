@@ -9,30 +9,38 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import platformdirs
 from filelock import FileLock, Timeout
 
 from fmri_decode.distributed import collectives
 from fmri_decode.errors import UserError, first_line
 from fmri_decode.io.files import atomic, remove_partial
+from fmri_decode.io.hashing import content_key
+from fmri_decode.io.memory import size
 from fmri_decode.io.progress import note_saved_work, progress
 
 log = logging.getLogger(__name__)
 
 BATCH_SIZE = 16
-MIN_PART_ROWS, MAX_PARTS = 64, 256
+MIN_PART_ROWS = 64
+MAX_PARTS = 256
+MIN_ANNOUNCED_BYTES = 10**8
 
 
 class CachedRows:
     """This caches ``n_rows`` rows in ``folder``, of which ``compute`` gives any range.
 
-    Missing parts are computed on construction. A killed job loses one part at most.
+    Missing parts are computed on construction, and a killed job loses one at most. With no ``compute``, it only reads.
     """
 
-    def __init__(self, folder: Path, n_rows: int, compute: Callable[[range], np.ndarray], what: str) -> None:
+    def __init__(
+        self, folder: Path, n_rows: int, compute: Callable[[range], np.ndarray] | None = None, what: str = ""
+    ) -> None:
         self._folder, self._n_rows = folder, n_rows
         self._part_rows = max(MIN_PART_ROWS, BATCH_SIZE * math.ceil(n_rows / MAX_PARTS / BATCH_SIZE))
         try:
-            self._fill(compute, what)
+            if compute:
+                self._fill(compute, what)
         except OSError as error:
             raise UserError(
                 f"the target cache {folder.parent} cannot be written ({first_line(error)}). Free some space, name "
@@ -50,14 +58,13 @@ class CachedRows:
         parts, places = np.divmod(rows, self._part_rows)
         for part in np.unique(parts).tolist():
             with self._path(part).open("rb", buffering=0) as file:
-                n_after = len(self._rows_of(part))
+                # The last two of the first ten bytes of a .npy file give the length of the rest of its header.
+                first_byte = 10 + int.from_bytes(file.read(10)[8:], "little")
                 for index in np.flatnonzero(parts == part).tolist():
                     row = values[index].reshape(-1)
-                    try:
-                        file.seek((int(places[index]) - n_after) * row.nbytes, 2)
-                    except OSError as error:
-                        raise self._damaged() from error
-                    file.readinto(row.data)
+                    file.seek(first_byte + int(places[index]) * row.nbytes)
+                    if file.readinto(row.data) != row.nbytes:
+                        raise self._damaged()
         return values
 
     def _fill(self, compute: Callable[[range], np.ndarray], what: str) -> None:
@@ -80,25 +87,16 @@ class CachedRows:
                     continue
 
     def _write(self, part: int, compute: Callable[[range], np.ndarray]) -> None:
-        rows = self._rows_of(part)
         remove_partial(self._path(part), older_than=3600)
+        values = compute(self._rows_of(part))
         with atomic(self._path(part)) as scratch, scratch.open("wb") as file:
-            for start in range(0, len(rows), BATCH_SIZE):
-                values = compute(rows[start : start + BATCH_SIZE])
-                if start == 0:
-                    header = {
-                        "descr": values.dtype.str,
-                        "fortran_order": False,
-                        "shape": (len(rows), *values.shape[1:]),
-                    }
-                    np.lib.format.write_array_header_1_0(file, header)
-                file.write(values.tobytes())
+            np.lib.format.write_array(file, np.ascontiguousarray(values), version=(1, 0))
 
     def _check_space(self, n_bytes: int, what: str) -> None:
-        size = f"{n_bytes / 1e9:.1f} GB" if n_bytes > 1e9 else f"{n_bytes / 1e6:.1f} MB"
         if n_bytes > shutil.disk_usage(self._folder).free:
-            raise OSError(f"the targets of {self._n_rows} {what} need {size} more")
-        log.info("Caching %s of targets for %d %s in %s.", size, self._n_rows, what, self._folder.parent)
+            raise OSError(f"the targets of {self._n_rows} {what} need {size(n_bytes)} more")
+        if n_bytes >= MIN_ANNOUNCED_BYTES:
+            log.info("Caching %s of targets for %d %s in %s.", size(n_bytes), self._n_rows, what, self._folder.parent)
 
     def _path(self, part: int) -> Path:
         return self._folder / f"{part}.npy"
@@ -111,34 +109,53 @@ class CachedRows:
 
 
 class EarlierRows:
-    """This finds what one embedder has cached for other tables, so that another fold or split embeds nothing again.
+    """This finds what one embedder has cached for other tables, so that another fold or analysis embeds nothing again.
 
-    A finished table lists its items' hashes in a file named after the embedder's ``identity``.
+    A finished table lists its items' hashes in a file named after the embedder's ``identity``. It looks in the
+    ``cache`` and, if it ``is_shared``, in all that this user has filled. The user's state folder holds a link to each
+    of those, and no embedding, so a cache that is deleted is gone.
     """
 
-    def __init__(self, cache: Path, identity: str) -> None:
+    def __init__(self, cache: Path | None, identity: str, is_shared: bool) -> None:
         self._cache, self._file_name = cache, f"{identity}.items"
+        self._links = platformdirs.user_state_path("fmri-decode") / "caches" if is_shared else None
 
-    def find(self, item: int) -> np.ndarray | None:
-        """Give the row of the item with this hash, or None."""
-        table, row = self._places.get(item, (None, 0))
-        return table.read(np.array([row]))[0] if table else None
+    def find(self, items: Sequence[int]) -> dict[int, np.ndarray]:
+        """Give the rows that it has of the items with these hashes, by each one's index in ``items``."""
+        rows: dict[int, np.ndarray] = {}
+        wanted = np.array(items, "<u8")
+        for folder, listed, order in self._tables:
+            places = order[np.searchsorted(listed, wanted, sorter=order).clip(max=len(order) - 1)]
+            if new := [index for index in np.flatnonzero(listed[places] == wanted).tolist() if index not in rows]:
+                with suppress(OSError, UserError):  # another analysis's cache may be deleted at any time
+                    rows |= zip(new, CachedRows(folder, len(listed)).read(places[new]), strict=True)
+        return rows
 
     def add(self, table: Path, items: Sequence[int]) -> None:
-        """List a finished table's items. A cache that can only be read does without."""
-        if not (table / self._file_name).exists():
-            with suppress(OSError, UserError), atomic(table / self._file_name) as scratch:
-                np.array(items, "<u8").tofile(scratch)
+        """List a finished table's items, and link to its cache. Where nothing can be written, it does without."""
+        with suppress(OSError):
+            if not (table / self._file_name).exists():
+                with atomic(table / self._file_name) as scratch:
+                    np.array(items, "<u8").tofile(scratch)
+            if self._links:
+                self._links.mkdir(parents=True, exist_ok=True)
+                cache = table.parent.resolve()
+                (self._links / f"{content_key(bytes(cache)) % 2**64:016x}").symlink_to(cache)
+                for link in self._links.iterdir():
+                    if not link.exists():
+                        link.unlink()
 
     @cached_property
-    def _places(self) -> dict[int, tuple[CachedRows, int]]:
-        def incomplete(_: range) -> np.ndarray:
-            raise UserError("a part was deleted")
-
-        places: dict[int, tuple[CachedRows, int]] = {}
-        for listing in sorted(self._cache.glob(f"*/{self._file_name}")):
-            with suppress(OSError, UserError):
-                items = np.fromfile(listing, "<u8").tolist()
-                table = CachedRows(listing.parent, len(items), incomplete, "")
-                places |= {item: (table, row) for row, item in enumerate(items)}
-        return places
+    def _tables(self) -> list[tuple[Path, np.ndarray, np.ndarray]]:
+        """List each table's folder, its items' hashes, and the order that sorts those."""
+        caches = [self._cache] if self._cache else []
+        with suppress(OSError):
+            caches += sorted(self._links.iterdir()) if self._links else []
+        tables: dict[str, tuple[Path, np.ndarray, np.ndarray]] = {}
+        for cache in caches:
+            with suppress(OSError):
+                for listing in sorted(cache.glob(f"*/{self._file_name}")):
+                    # Tables of one name have the same items.
+                    if listing.parent.name not in tables and len(listed := np.fromfile(listing, "<u8")):
+                        tables[listing.parent.name] = listing.parent, listed, listed.argsort()
+        return list(tables.values())

@@ -1,10 +1,11 @@
 """Provide an embedder's output for a store's stimuli, cached or computed as it is needed."""
 
+import functools
 import hashlib
 import json
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,28 @@ def bytes_to_cache(
     n_values = math.prod(shape)
     parts = (folder / _table_name(contents, items, embedder)).glob("*.npy")
     return max(0, len(items) * n_values * _stored_type(n_values).itemsize - sum(part.stat().st_size for part in parts))
+
+
+def look_up_in_caches(embedder: Embedder) -> Callable[[Sequence[Hashable]], dict[Hashable, np.ndarray]]:
+    """Make a function that gives what the user's caches hold, unrounded, of some captions or pictures' keys."""
+    earlier = functools.cache(lambda: _earlier_rows(embedder, None))
+
+    def look_up(names: Sequence[Hashable]) -> dict[Hashable, np.ndarray]:
+        names = [name for name in names if isinstance(name, str | int)]
+        found = earlier().find(list(map(_item_hash, names))) if names else {}
+        return {names[index]: row for index, row in found.items() if row.dtype == np.float32}
+
+    return look_up
+
+
+def _earlier_rows(embedder: Embedder, cache: Path | None) -> EarlierRows:
+    # A plug-in's code may be edited while its identity stays, and then a new cache must be a new start.
+    is_built_in = type(embedder).__module__.startswith("fmri_decode.pretrained.")
+    return EarlierRows(cache, _digest(embedder.identity()), is_shared=is_built_in)
+
+
+def _item_hash(name: Hashable) -> int:
+    return int(_digest(name)[:16], 16)
 
 
 def _in_order(items: Iterable[Embeddable]) -> list[Embeddable]:
@@ -188,16 +211,17 @@ class TargetTable:
             values = torch.from_numpy(self._cache.read(np.array(numbers, int)))
             return values if as_stored else values.float()
         distinct, order = np.unique(np.array(numbers, int), return_inverse=True)
-        parts = [self._embed(distinct[i : i + BATCH_SIZE].tolist()) for i in range(0, len(distinct), BATCH_SIZE)]
-        return torch.from_numpy(np.concatenate([np.zeros((0, *self.shape), np.float32), *parts]))[order]
+        embedded = self._embed(distinct.tolist()) if len(distinct) else np.zeros((0, *self.shape))
+        return torch.from_numpy(embedded).float()[order]
 
     def _cached(self, embedder: Embedder, cache: Path) -> CachedRows:
         """Open the table's cache. What it lacks is copied from the embedder's other tables, or else embedded."""
-        earlier = EarlierRows(cache, _digest(embedder.identity()))
-        hashes = [int(_digest(self._contents.name(item))[:16], 16) for item in self._items]
+        earlier = _earlier_rows(embedder, cache)
+        hashes = [_item_hash(self._contents.name(item)) for item in self._items]
 
         def compute(numbers: range) -> np.ndarray:
-            rows = {number: row for number in numbers if (row := earlier.find(hashes[number])) is not None}
+            found = earlier.find([hashes[number] for number in numbers])
+            rows = {numbers[index]: row for index, row in found.items()}
             if new := [number for number in numbers if number not in rows]:
                 rows |= zip(new, self._embed(new), strict=True)
             return np.stack([rows[number] for number in numbers])
@@ -209,8 +233,12 @@ class TargetTable:
 
     def _embed(self, numbers: Sequence[int]) -> np.ndarray:
         assert self._embedder is not None
-        values = self._embedder.embed([self._contents.load(self._items[number]) for number in numbers])
-        values = values.astype(_stored_type(values[0].size))
+        parts = []
+        for start in range(0, len(numbers), BATCH_SIZE):
+            items = [self._contents.load(self._items[number]) for number in numbers[start : start + BATCH_SIZE]]
+            part = self._embedder.embed(items)
+            parts.append(part.astype(_stored_type(part[0].size)))
+        values = np.concatenate(parts)
         if not np.isfinite(values).all():
             raise UserError(f"{self._embedder.source()} gives values that are not finite. Check that model.")
         return values

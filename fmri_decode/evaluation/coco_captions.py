@@ -3,10 +3,11 @@
 Each score takes tokenised captions, and for each caption its tokenised references.
 """
 
+import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,6 +15,9 @@ Tokens = tuple[str, ...]
 MAX_N = 4
 ROUGE_BETA = 1.2
 CIDER_SIGMA = 6.0
+SIZES = range(1, MAX_N + 1)
+# A floor scores the same sentences in many pairings, so what is computed of each is kept for a while.
+N_KEPT = 4096
 # As the Penn Treebank tokeniser does: contractions come apart, while hyphenated words and numbers stay whole.
 TOKEN = re.compile(r"\w+?(?=n't\b)|n't\b|'(?:s|re|ve|ll|d|m)\b|\d+(?:[.,:]\d+)+|\w+(?:[-/]\w+)*|[&%$#@+=*/]")
 
@@ -31,11 +35,8 @@ def bleu_counts(caption: Tokens, references: Sequence[Tokens]) -> list[int]:
     """
     _, closest_length = min((abs(len(reference) - len(caption)), len(reference)) for reference in references)
     counts = [len(caption), closest_length]
-    for n in range(1, MAX_N + 1):
-        max_reference_counts: Counter[Tokens] = Counter()
-        for reference in references:
-            max_reference_counts |= _grams(reference, n)
-        counts += [(_grams(caption, n) & max_reference_counts).total(), _grams(caption, n).total()]
+    for own, most in zip(_most_grams((caption,)), _most_grams(tuple(references)), strict=True):
+        counts += [(own & most).total(), own.total()]
     return counts
 
 
@@ -55,7 +56,7 @@ def rouge_l(caption: Tokens, references: Sequence[Tokens]) -> float:
 
     F = (1 + beta^2) P R / (R + beta^2 P), where precision P and recall R are each the best over the references.
     """
-    common = [_common_length(caption, reference) for reference in references]
+    common = _common_lengths(caption, references)
     if not max(common):
         return 0.0
     precision = max(common) / len(caption)
@@ -69,36 +70,67 @@ def cider(captions: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) ->
     The cosine is multiplied by exp(-d^2 / (2 sigma^2)) for a difference of d tokens in length, averaged over references
     and n-gram sizes, and multiplied by 10. Word rarity comes from these references, so a subset scores differently.
     """
-    sizes = range(1, MAX_N + 1)
-    frequency: Counter[Tokens] = Counter()  # of how many captions the references hold each n-gram
-    for its_references in references:
-        frequency.update({gram for reference in its_references for n in sizes for gram in _grams(reference, n)})
+    weighted = _weighting(tuple(sorted(map(tuple, references))))
 
-    def weighted(tokens: Tokens, n: int) -> dict[Tokens, float]:
-        return {g: count * math.log(len(references) / max(1, frequency[g])) for g, count in _grams(tokens, n).items()}
-
-    def similarity(caption: Tokens, reference: Tokens, n: int) -> float:
-        a, b = weighted(caption, n), weighted(reference, n)
-        overlap = sum(min(a[gram], b[gram]) * b[gram] for gram in a.keys() & b.keys())
-        penalty = math.exp(-((len(caption) - len(reference)) ** 2) / (2 * CIDER_SIGMA**2))
-        return penalty * overlap / (math.hypot(*a.values()) * math.hypot(*b.values()) or 1)
+    def similarity(caption: Tokens, reference: Tokens) -> float:
+        cosines = (
+            sum(min(a[gram], b[gram]) * b[gram] for gram in shared) / (a_length * b_length or 1)
+            for (a, a_length), (b, b_length) in zip(weighted(caption), weighted(reference), strict=True)
+            if (shared := a.keys() & b.keys())
+        )
+        return sum(cosines) / MAX_N * math.exp(-((len(caption) - len(reference)) ** 2) / (2 * CIDER_SIGMA**2))
 
     return [
-        10
-        * sum(similarity(caption, reference, n) for reference in its_references for n in sizes)
-        / (MAX_N * len(its_references))
+        10 * sum(similarity(caption, reference) for reference in its_references) / len(its_references)
         for caption, its_references in zip(captions, references, strict=True)
     ]
+
+
+@functools.lru_cache(1)
+def _weighting(corpus: tuple[tuple[Tokens, ...], ...]) -> Callable[[Tokens], list[tuple[dict[Tokens, float], float]]]:
+    """Make the function that gives a sentence's tf-idf vector and that vector's length, for each n-gram size."""
+    # Of how many captions the references hold each n-gram.
+    frequency = Counter(gram for references in corpus for grams in _most_grams(references) for gram in grams)
+
+    @functools.lru_cache(N_KEPT)
+    def weighted(tokens: Tokens) -> list[tuple[dict[Tokens, float], float]]:
+        vectors = [
+            {gram: count * math.log(len(corpus) / max(1, frequency[gram])) for gram, count in _grams(tokens, n).items()}
+            for n in SIZES
+        ]
+        return [(vector, math.hypot(*vector.values())) for vector in vectors]
+
+    return weighted
+
+
+@functools.lru_cache(N_KEPT)
+def _most_grams(sentences: tuple[Tokens, ...]) -> list[Counter[Tokens]]:
+    """Count, for each n-gram size, the most times that any one of the ``sentences`` holds each n-gram."""
+    most = [Counter[Tokens]() for _ in SIZES]
+    for n, counts in zip(SIZES, most, strict=True):
+        for sentence in sentences:
+            for gram, count in _grams(sentence, n).items():
+                counts[gram] = max(count, counts.get(gram, 0))
+    return most
 
 
 def _grams(tokens: Tokens, n: int) -> Counter[Tokens]:
     return Counter(tokens[start : start + n] for start in range(len(tokens) - n + 1))
 
 
-def _common_length(a: Tokens, b: Tokens) -> int:
-    row = [0] * (len(b) + 1)
-    for word in a:
-        above, row = row, [0]
-        for index, other in enumerate(b):
-            row.append(above[index] + 1 if word == other else max(above[index + 1], row[index]))
-    return row[-1]
+def _common_lengths(caption: Tokens, references: Sequence[Tokens]) -> list[int]:
+    """Give the length of the longest subsequence that the caption shares with each reference.
+
+    A row of the usual table is held in the bits of one integer, with a 0 wherever the row rises (Hyyrö, 2004).
+    """
+    places: dict[str, int] = {}
+    for index, word in enumerate(caption):
+        places[word] = places.get(word, 0) | 1 << index
+    lengths, ones = [], (1 << len(caption)) - 1
+    for reference in references:
+        row = ones
+        for word in reference:
+            matches = row & places.get(word, 0)
+            row = ((row + matches) | (row - matches)) & ones
+        lengths.append(len(caption) - row.bit_count())
+    return lengths

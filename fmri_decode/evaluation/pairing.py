@@ -196,7 +196,7 @@ def _pair(prediction: Prediction, truth: Truth, folder: Path, given: _Given, of_
             caption=texts[covering],
             picture=partial(_picture, prediction, media) if given.media and not truth.tr else None,
             true_picture=None if picture is None else partial(store.picture, picture),
-            truth=picture,
+            truth=None if picture is None else int(store.picture_keys[picture]),
             confidence=decoded[covering].confidence,
             supported=decoded[covering].supported,
             word_support=decoded[covering].word_support,

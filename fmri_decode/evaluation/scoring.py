@@ -1,6 +1,5 @@
 """Run metrics over pairs. This is the one path behind `test`, `evaluate` and `score`."""
 
-import gc
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -160,8 +159,7 @@ def _score(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded: Col
             fold_scores |= metric.scores_of(keys) if is_cross_validated else overall
         for name in overall:
             _keep_details(scores, metric, name, owners, excluded)
-        del metric
-        gc.collect()  # a torchmetrics metric refers to itself
+        vars(metric).clear()  # a torchmetrics metric refers to itself, so its models would wait for the collector
     return scores
 
 

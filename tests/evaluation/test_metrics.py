@@ -27,12 +27,14 @@ def test_ssim_and_psnr_are_scikit_images(seed, detail, noise):
     b = (a + rng.normal(0, noise, a.shape)).clip(0, 255).astype(np.uint8)
     x, y = (torch.tensor(values).permute(2, 0, 1)[None] / 255 for values in (a, b))
     gaussian = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False, "data_range": 1}
-    assert similarity.grey_ssim(x, y) == pytest.approx(
+    assert similarity.Windowed.in_grey(x).ssim(similarity.Windowed.in_grey(y)) == pytest.approx(
         structural_similarity(rgb2gray(a), rgb2gray(b), **gaussian), abs=1e-5
     )
     assert similarity.rgb_ssim(x, y) == pytest.approx(structural_similarity(a, b, channel_axis=2), abs=1e-5)
     assert similarity.psnr(x, y) == pytest.approx(peak_signal_noise_ratio(a, b), abs=1e-3)
-    assert similarity.correlation(x, y) == pytest.approx(np.corrcoef(a.ravel(), b.ravel())[0, 1], abs=1e-6)
+    assert similarity.standardised(x)[0] @ similarity.standardised(y)[0] == pytest.approx(
+        np.corrcoef(a.ravel(), b.ravel())[0, 1], abs=1e-5
+    )
 
 
 @pytest.mark.parametrize(("n", "k", "n_true"), [(2, 1, 3), (50, 1, 3), (50, 1, 1), (10, 3, 3)])

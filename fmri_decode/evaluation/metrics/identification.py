@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Any, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from fmri_decode import registry
+from fmri_decode.datamodules.targets import look_up_in_caches
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.chance import N_NULL_DRAWS, exchanges
 from fmri_decode.evaluation.metric import Measure, Metric, NotComputed, Ranking, Rate, obtaining
@@ -20,7 +21,7 @@ from fmri_decode.evaluation.ranking import circularly_shifted, likeliest, rival_
 from fmri_decode.inference.joined_space import JoinedSpace
 from fmri_decode.io.media import read_picture
 from fmri_decode.models.ranking import Standing
-from fmri_decode.pretrained.embedders import Embedder, Remembering
+from fmri_decode.pretrained.embedders import BATCH_SIZE, Embedder, Remembering
 
 MAX_VALUES = 1 << 28
 MIN_STRETCHES = 4
@@ -130,7 +131,7 @@ class IdentificationMetrics(Metric):
             if name in centres and name not in self._embedders:
                 self._embedders[name] = registry.build("embedder", spec)
                 self._embedders[name].device = self.device
-                self._embedded[name] = Remembering(self._embedders[name])
+                self._embedded[name] = Remembering(self._embedders[name], look_up_in_caches(self._embedders[name]))
         usable = [name for name, e in self._embedders.items() if name in centres and e.modality != "video"]
         if self._target and self._target not in usable:
             raise UserError(f"identification has no target {self._target!r}. The model decodes {usable}.")
@@ -168,7 +169,10 @@ class IdentificationMetrics(Metric):
             return
         centre = space.centre(centres)
         shots, by_shot = cast(_Spans, self._shots(pairs, space, centre)), torch.zeros(len(shown), len(centre))
-        by_shot[[bool(shot.retrieved) for shot in shown]] = self._embed(space, files, read_picture) - centre
+        # Batch by batch, so that each file is read once for all the targets.
+        batches = (files[start : start + BATCH_SIZE] for start in range(0, len(files), BATCH_SIZE))
+        embedded = torch.cat([self._embed(space, batch, cache(read_picture)) for batch in batches])
+        by_shot[[bool(shot.retrieved) for shot in shown]] = embedded - centre
         by_scan = by_shot.repeat_interleave(torch.tensor([shot.n_scans for shot in shown]), 0)
         yield from self._measures(RETRIEVED, space, _rivals(by_scan, shots), shots, ())
 

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +14,7 @@ from torch import Tensor
 from fmri_decode.evaluation.metric import Definition, Measure, Metric
 from fmri_decode.evaluation.pair import MAX_CLIP_FRAMES, Pair, Reference, evenly, partners, pictured
 from fmri_decode.io.progress import progress
-from fmri_decode.models.similarity import correlation, grey_ssim, psnr, rgb_ssim
+from fmri_decode.models.similarity import Windowed, psnr, rgb_ssim, standardised
 from fmri_decode.pretrained.embedders import as_in_mindeye2, pixels_of
 
 SIDE = 425
@@ -25,6 +27,21 @@ TITLES = {
     "frame_ssim": "Structural similarity of the frames (SSIM)",
     "frame_psnr": "Peak signal-to-noise ratio of the frames",
 }
+
+
+class _Prepared(NamedTuple):
+    """This is one picture, ready to be compared with several."""
+
+    standardised: Tensor
+    windowed: Windowed
+
+    @classmethod
+    def of(cls, picture: Tensor) -> "_Prepared":
+        return cls(standardised(picture)[0], Windowed.in_grey(picture))
+
+    def scores(self, other: "_Prepared") -> tuple[float, float]:
+        """Give the pixels' correlation and SSIM."""
+        return float(self.standardised @ other.standardised), float(self.windowed.ssim(other.windowed))
 
 
 class PixelMetrics(Metric):
@@ -47,32 +64,37 @@ class PixelMetrics(Metric):
             {name: Definition(text, baseline="flat grey", title=TITLES[name]) for name, text in protocols.items()}
         )
         self._mindeye2 = mindeye2
-        self._constant: Tensor | None = None
+        self._constant: _Prepared | None = None
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
         if not (cases := pictured(pairs)):
             return
         constant, others = self._constant_answer(reference), partners(len(cases), SHUFFLE_BUDGET)
+        # Each case's partners are those that follow it in one cycle. Along that, each picture is read only once.
+        cycle = [0]
+        while len(cycle) < len(cases):
+            cycle.append(int(others[0, cycle[-1]]))
+        answer = lru_cache(1 + len(others))(lambda index: _Prepared.of(self._resized(cases[index][1]())))
         rows = np.zeros((2, 2 + len(others), len(cases)))
-        for index, (_, picture, true_picture) in enumerate(progress(cases, "Comparing pixels", "picture")):
-            drawn = [self._resized(cases[other][1]()) for other in others[:, index].tolist()]
-            answers = torch.cat([self._resized(picture()), constant, *drawn])
-            true = self._resized(true_picture())
-            rows[..., index] = torch.stack([correlation(answers, true), grey_ssim(answers, true)])
+        for index in progress(cycle, "Comparing pixels", "picture"):
+            true = _Prepared.of(self._resized(cases[index][2]()))
+            answers = [answer(index), constant, *map(answer, others[:, index].tolist())]
+            rows[..., index] = np.transpose([true.scores(one) for one in answers])
         for name, (values, baseline, *shuffled) in zip(self.definitions, rows, strict=True):
             yield Measure(name, [case[0] for case in cases], values, shuffled, baseline)
 
-    def _constant_answer(self, reference: Reference) -> Tensor:
+    def _constant_answer(self, reference: Reference) -> _Prepared:
         """Give the picture that needs no brain data: the mean training picture, or else flat grey."""
         if self._constant is None:
-            self._constant = torch.full((1, 3, SIDE, SIDE), 0.5)
+            mean = torch.full((1, 3, SIDE, SIDE), 0.5)
             step = 1 + len(reference.training_pictures) // MAX_TRAINING_PICTURES
             if sample := reference.training_pictures[::step]:
-                self._constant = sum((self._resized(picture()) for picture in sample), torch.zeros(())) / len(sample)
+                mean = sum((self._resized(picture()) for picture in sample), torch.zeros(())) / len(sample)
                 baseline = "the mean training picture"
                 self.definitions = {
                     name: replace(definition, baseline=baseline) for name, definition in self.definitions.items()
                 }
+            self._constant = _Prepared.of(mean)
         return self._constant
 
     def _resized(self, picture: Image.Image) -> Tensor:
