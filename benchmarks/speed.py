@@ -10,6 +10,7 @@ from pathlib import Path
 
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as `decode-cli` does; the plain versions gain from it too
 
+import speed_analysis
 import speed_closed_form
 import speed_data
 import speed_decoding
@@ -18,6 +19,10 @@ import speed_peers
 import speed_steps
 
 CASES = {
+    "actions": speed_analysis.actions,
+    "haxby": speed_analysis.haxby,
+    "commands": speed_analysis.commands,
+    "evaluate": speed_analysis.evaluating,
     "caption": speed_steps.caption_step,
     "decode": speed_steps.caption_decoding,
     "semantic": speed_steps.semantic_step,

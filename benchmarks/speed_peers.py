@@ -135,7 +135,12 @@ def _race_shared_space(folder: Path, n_voxels: int) -> None:
     space, maps = ours()
     seconds, n_components = median(seconds_of(ours) for _ in range(3)), space.responses.shape[1]
     projected = np.stack([x @ m.weight.numpy() + m.bias.numpy() for x, m in zip(held_out, maps, strict=True)])
-    recovery = f"ours {_recovery(space.responses.numpy(), projected, planted)}"
+    # SRM's shared response is its viewers' pooled projections. Ours is unshrunk, while each viewer's map shrinks.
+    pooled = np.mean([x @ m.weight.numpy() + m.bias.numpy() for x, m in zip(training, maps, strict=True)], axis=0)
+    recovery = (
+        f"ours {_recovery(space.responses.numpy(), projected, planted)}; "
+        f"ours by its pooled projections {_recovery(pooled, projected, planted)}"
+    )
     what = f"shared space, {N_VIEWERS} x {N_TRAINING_SCANS:,} x {n_voxels:,}, {n_components} components"
     if python := os.environ.get("BRAINIAK_PYTHON"):
         np.save(folder / "training.npy", training)

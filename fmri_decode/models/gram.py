@@ -40,7 +40,8 @@ def device_for(n_rows: int, n_columns: int, offered: torch.device) -> torch.devi
 def add_products(gram: Tensor, rows: Tensor, sign: int = 1) -> None:
     """Add ``sign`` times ``rows @ rows.T`` to the lower triangle of ``gram``, on its device and in its dtype."""
     rows = rows.to(gram)
-    if not gram.is_cpu:
+    # SciPy's threads and torch's keep each other waiting, which a small regression, in float64, does not make up for.
+    if not gram.is_cpu or gram.dtype == torch.float64:
         gram.addmm_(rows, rows.T, alpha=sign)
     elif rows.numel():
         # torch has no symmetric product. BLAS reads in Fortran's order, in which our lower triangle is the upper.

@@ -17,6 +17,7 @@ from fmri_decode.configs.metrics import LIGHT_METRICS, metric_specs
 from fmri_decode.datamodules.pooling import NothingToPool
 from fmri_decode.datamodules.provenance import NO_NEWCOMERS, UnknownSubject
 from fmri_decode.distributed import collectives
+from fmri_decode.distributed.cores import side_by_side
 from fmri_decode.distributed.launch import working_alone
 from fmri_decode.distributed.strategies import connect_for_separate_work
 from fmri_decode.errors import UserError
@@ -28,7 +29,7 @@ from fmri_decode.evaluation.tables.formats import markdown
 from fmri_decode.evaluation.tables.layout import tables_of
 from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.io.files import safe_name
-from fmri_decode.io.progress import steps
+from fmri_decode.lightning_modules.closed_form import ClosedFormTask
 from fmri_decode.predictions import FILE_NAME, POOLED
 from fmri_decode.splitting.catalogue import Catalogue
 from fmri_decode.splitting.planner import NO_FOLDS_ACROSS_TASKS, Plan, Planner
@@ -64,7 +65,7 @@ def run(
 ) -> Results:
     """Import, fit, decode and evaluate, as `decode-cli run` does. The same call goes on after the folds that are done.
 
-    Under a launcher, the fits are dealt to its processes.
+    Closed-form fits share the machine's cores. Under a launcher, all fits are dealt to its processes.
 
     Args:
         source: A BIDS folder, a store, or a manifest as a file or a DataFrame.
@@ -97,10 +98,7 @@ def run(
                 lambda: _Analysis.begin(data, out, arguments, folds, fold_by == "subject", atlases, seed)
             )
             fits = list(itertools.product([None, *analysis.regions], range(len(analysis.plan.folds))))
-            own_fits = collectives.dealt(fits)
-            with working_alone():
-                for region, fold in steps(own_fits, "fit" if analysis.regions else "fold"):
-                    analysis.decode_fold(region, fold)
+            analysis.decode_folds(collectives.dealt(fits))
             collectives.barrier()
             results = collectives.on_first(lambda: analysis.report(specs))
     results.model = analysis.final_model
@@ -154,7 +152,16 @@ class _Analysis:
         arguments = replace(arguments, methods=[*arguments_of((), defaults).overlays, *arguments.methods])
         return cls(out, store, kind, plan, arguments.with_options({"seed_everything": seed}), regions, seed)
 
-    def decode_fold(self, region: str | None, fold: int) -> None:
+    @working_alone()
+    def decode_folds(self, fits: Sequence[tuple[str | None, int]]) -> None:
+        """Fit and decode each (region, fold). A network uses all the cores by itself, and shows its own progress."""
+        tasks = complete_plug_ins(self.arguments.merged()["model"])["tasks"].values()
+        is_closed_form = all(issubclass(registry.lookup("task", task["name"]), ClosedFormTask) for task in tasks)
+        # A fit that is still to do goes first, since the first shows how much memory each needs.
+        fits = sorted(fits, key=lambda fit: (self._files(*fit)[0].predictions.parent / FITTED).exists())
+        side_by_side(lambda fit: self._decode_fold(*fit), fits, "fit" if self.regions else "fold", is_closed_form)
+
+    def _decode_fold(self, region: str | None, fold: int) -> None:
         """Fit and decode one fold from a region's voxels or from all, unless that is done already."""
         (alone, pooled), recordings = self._files(region, fold), self.plan.folds[fold]
         folder, scheme = alone.predictions.parent, self.plan.scheme
@@ -186,7 +193,8 @@ class _Analysis:
     @working_alone()
     def report(self, metrics: Sequence[registry.Spec]) -> Results:
         """Join and score the folds of each region, and then those of all voxels, whose report shows the others."""
-        regions = {region: self._scored(region, metrics) for region in self.regions}
+        of_regions = side_by_side(lambda region: self._scored(region, metrics), list(self.regions), "region")
+        regions = dict(zip(self.regions, of_regions, strict=True))
         results = self._scored(None, metrics)
         results.regions = regions
         if regions:

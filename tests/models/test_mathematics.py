@@ -13,6 +13,7 @@ from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
 from fmri_decode.evaluation.metrics.shots import partition_scores
 from fmri_decode.lightning_modules.boundary import BoundaryTask
 from fmri_decode.models import losses, onednn
+from fmri_decode.models.captioning.corpus import Corpus
 from fmri_decode.models.encoders import MlpEncoder
 from fmri_decode.models.pooling import AveragePool2d, average_pool
 from fmri_decode.models.ridge import RidgePath
@@ -175,3 +176,9 @@ def test_pooling_by_a_product_equals_torchs_adaptive_pooling(height, width, side
     torch.testing.assert_close(AveragePool2d(side)(maps), torch.nn.functional.adaptive_avg_pool2d(maps, side))
     rows = torch.nn.functional.adaptive_avg_pool2d(maps, (side, width))
     torch.testing.assert_close(average_pool(maps, side, dim=2), rows)
+
+
+def test_a_corpus_is_the_same_whichever_way_its_axes_point():
+    meanings, axes = draw(0, 30, 8), draw(1, 8, 4)
+    first, second = (Corpus.of([], meanings, axes * signs, []) for signs in (1, torch.tensor([1, -1, -1, 1])))
+    torch.testing.assert_close(first.features, second.features)

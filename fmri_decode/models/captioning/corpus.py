@@ -28,7 +28,10 @@ class Corpus:
     @classmethod
     def of(cls, captions: list[list[str]], meanings: Tensor, axes: Tensor, classes: list[str]) -> "Corpus":
         """Project the stimuli's centred (n_stimuli, n_meanings) ``meanings`` on the ``axes``, which are rescaled."""
-        axes = axes * FEATURE_LENGTH / (meanings @ axes).square().sum(dim=1).mean().sqrt()
+        features = meanings @ axes
+        # Rounding decides a principal axis's sign, and with another sign the writer would learn other captions.
+        signs = torch.where(features.pow(3).sum(dim=0) < 0, -1, 1)
+        axes = axes * signs * FEATURE_LENGTH / features.square().sum(dim=1).mean().sqrt()
         return cls(captions, axes, meanings @ axes, classes)
 
     @cached_property
