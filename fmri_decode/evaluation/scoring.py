@@ -1,5 +1,6 @@
 """Run metrics over pairs. This is the one path behind `test`, `evaluate` and `score`."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -153,7 +154,8 @@ def _score(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded: Col
             scores.changed_protocols += list(overall)
         scores.rankings = metric.rankings | scores.rankings
         for subject, subject_pairs in subjects.items():
-            scores.subjects[subject] |= metric.scores_of([pair.key for pair in subject_pairs])
+            keys = [pair.key for pair in subject_pairs]
+            scores.subjects[subject] |= metric.scores_of(keys) if len(subjects) > 1 else copy.deepcopy(overall)
         metric.null_widening = 1
         for keys, fold_scores in zip(keys_of_fold.values(), scores.folds, strict=True):
             fold_scores |= metric.scores_of(keys) if is_cross_validated else overall

@@ -5,14 +5,15 @@ Only the lower triangle of a Gram matrix is computed or read, until it is `mirro
 
 from collections.abc import Callable
 
-import scipy
 import torch
 from torch import Tensor
 
 from fmri_decode.errors import UserError
+from fmri_decode.models.onednn import linear
 
 BLOCK = 1024
 """How many scans or voxels are copied at a time."""
+STRIP = 256
 # Larger systems are solved in fp32, which is twice as fast and ample beside any penalty that helps.
 MAX_DOUBLE = 2048
 MAX_DOUBLE_WORK = 2e9
@@ -39,15 +40,11 @@ def device_for(n_rows: int, n_columns: int, offered: torch.device) -> torch.devi
 
 def add_products(gram: Tensor, rows: Tensor, sign: int = 1) -> None:
     """Add ``sign`` times ``rows @ rows.T`` to the lower triangle of ``gram``, on its device and in its dtype."""
-    rows = rows.to(gram)
-    # SciPy's threads and torch's keep each other waiting, which a small regression, in float64, does not make up for.
-    if not gram.is_cpu or gram.dtype == torch.float64:
-        gram.addmm_(rows, rows.T, alpha=sign)
-    elif rows.numel():
-        # torch has no symmetric product. BLAS reads in Fortran's order, in which our lower triangle is the upper.
-        syrk, is_transposed = scipy.linalg.blas.get_blas_funcs("syrk", [gram.numpy()]), rows.is_contiguous()
-        given = (rows.T if is_transposed else rows).numpy()
-        syrk(sign, given, beta=1, c=gram.T.numpy(), trans=is_transposed, overwrite_c=True)
+    rows = rows.to(gram).contiguous()
+    # torch has no symmetric product, so it goes by strips that end at the diagonal.
+    for start in range(0, len(rows) if rows.numel() else 0, STRIP):
+        stop = start + STRIP
+        gram[start:stop, :stop].add_(linear(rows[start:stop], rows[:stop]), alpha=sign)
 
 
 def row_products(matrix: Tensor, weights: Tensor | None, dtype: torch.dtype, device: torch.device = CPU) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 from fmri_decode.batch import shot_means
 from fmri_decode.models.linear.codes import principal_axes
 from fmri_decode.models.linear.examples import Examples
+from fmri_decode.models.onednn import linear
 
 N_AXES, MAX_ROWS, N_NULLS = 32, 1000, 2000
 # The first principal component of each band but the first. What lies beyond the last edge is one more band.
@@ -55,7 +56,7 @@ class Spectrum:
 
     def _measure(self, scans: Tensor) -> tuple[Tensor, Tensor]:
         """Give the (n_scans, n_bands) log shares of power and the (n_scans,) autocorrelation in each scan's window."""
-        scores, total = scans @ self.axes.T, _powers(scans)[:, None]
+        scores, total = linear(self.axes, scans).T, _powers(scans)[:, None]
         edges = [edge for edge in BAND_EDGES if edge < len(self.axes)]
         bands = torch.stack([band.square().sum(dim=1) for band in scores.tensor_split(edges, dim=1)], dim=1)
         powers = window_means(torch.cat([bands, total - bands.sum(dim=1, keepdim=True)], dim=1))
@@ -140,7 +141,7 @@ def _power_shares(scans: Tensor, lengths: Tensor, without_global_signal: bool) -
     totals = shot_means(powers, lengths).clamp(min=1e-12)
 
     def shares_along(axes: Tensor) -> Tensor:
-        scores = (scans @ axes.T).addr_(means, axes.sum(dim=1), alpha=-1)
+        scores = linear(axes, scans).T.addr_(means, axes.sum(dim=1), alpha=-1)
         return shot_means(scores.square().sum(dim=1), lengths) / totals
 
     return shares_along

@@ -13,6 +13,7 @@ from torch import Tensor
 from fmri_decode.io.progress import stage
 from fmri_decode.models.gram import BLOCK, add_products, device_for, dtype_for, row_products, solve_penalised
 from fmri_decode.models.linear.temporal import shift_sources, shifted
+from fmri_decode.models.onednn import linear
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class ShiftedScans:
             earlier, later, share = shift_sources(self.sizes, self.shift)
             on_sources = torch.zeros_like(weights).index_add_(0, earlier, weights, alpha=1 - share)
             weights = on_sources.index_add_(0, later, weights, alpha=share)
-        return weights.T @ self.scans.to(weights.dtype)
+        return linear(weights.T, self.scans.to(weights.dtype).T)
 
 
 class DualRidge:
