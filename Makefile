@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-pages test-slow test-cluster test-cuda bench lint install
+.PHONY: demo test test-pages test-slow test-cluster test-cuda bench lint docs install
 
 demo: $(READY)
 	$(BIN)/decode-cli demo
@@ -35,6 +35,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# Any warning, such as that of a broken link, fails the build.
+docs: $(READY)
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet --conf-dir docs --doctree-dir build/doctrees . site
 
 install: $(READY)
 

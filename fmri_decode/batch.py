@@ -208,7 +208,7 @@ class Features:
         return self._mapped(lambda values: shot_means(values[order], counts))
 
     def shots(self, shot_lengths: Tensor) -> Tensor:
-        """Give the shots' (n_shots, *encoder.shot_shape) tokens, which are computed once however many tasks ask."""
+        """Give the shots' `(n_shots, *encoder.shot_shape)` tokens, which are computed once however many tasks ask."""
         if (key := tuple(shot_lengths.tolist())) not in self._shots:
             inputs = self.tokens if self._shot_inputs is None else self._shot_inputs
             self._shots[key] = self._to_shots(inputs, shot_lengths)

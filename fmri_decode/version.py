@@ -1,3 +1,3 @@
 """The package's version, which its build and all that it writes read from here."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -10,7 +10,16 @@ from pathlib import Path
 from fmri_decode.errors import UserError
 from fmri_decode.io.files import exclusive, safe_name
 from fmri_decode.io.folders import SCRATCH
-from fmri_decode.predictions import CENTRES_FILE, FILE_NAME, METRICS_FILE, MODEL_FILE, UNITS_FILE, read_predictions
+from fmri_decode.predictions import (
+    CENTRES_FILE,
+    CHART_CREATOR,
+    CHART_FILE,
+    FILE_NAME,
+    METRICS_FILE,
+    MODEL_FILE,
+    UNITS_FILE,
+    read_predictions,
+)
 
 EVALUATION_LOCK = ".evaluating"
 
@@ -77,7 +86,9 @@ def earlier_evaluation(folder: Path, subjects: Sequence[str] = ()) -> list[Path]
         raise UserError(
             f"{foreign[-1]} is not from `decode-cli evaluate`, which writes a file of that name. Move it away."
         )
-    return files
+    # A chart says who made it. Any other file of such a name is the user's, and stays.
+    charts = [file for file in folder.glob(CHART_FILE.format("*")) if CHART_CREATOR.encode() in file.read_bytes()]
+    return charts + files
 
 
 def _results_in(out: Path) -> list[Path]:

@@ -25,7 +25,7 @@ from sklearn.metrics import confusion_matrix
 from fmri_decode.evaluation.importance import ImportanceMap
 from fmri_decode.evaluation.metric import Ranking
 from fmri_decode.evaluation.ranking import likeliest
-from fmri_decode.evaluation.report.brain import draw_weights
+from fmri_decode.evaluation.report.brain import draw_weights, inline
 from fmri_decode.evaluation.report.scores import Score, Verdict
 from fmri_decode.evaluation.tallies import rank_distribution
 from fmri_decode.store import VoxelLayout
@@ -112,7 +112,7 @@ def test_the_brain_shows_its_mask_and_its_strongest_voxel_on_the_right_side(grid
     store = SimpleNamespace(
         voxels=lambda _: VoxelLayout(grid, np.arange(weights.size), affine), background=lambda _: None
     )
-    address = draw_weights(ImportanceMap("s", weights.ravel() / weights.sum()), store)
+    address = inline(draw_weights(ImportanceMap("s", weights.ravel() / weights.sum()), store))
     pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2]))).convert("RGB"), int)
     cuts = pixels[:, : round(0.88 * pixels.shape[1])]
     is_mask, is_peak = (np.abs(cuts - colour).max(axis=2) < 10 for colour in ([82, 82, 82], [255, 255, 0]))
@@ -210,3 +210,18 @@ def test_without_pictures_a_video_is_written_only_when_asked_for(tiny, runs, tmp
 def test_a_null_renderer_draws_nothing(tiny, trials, tmp_path):
     out = predict(fit(tiny.ridge, trials, tmp_path / "run"), trials, tmp_path / "out", "--model.renderer", "null")
     assert ({line["image"] for line in lab.read_lines(out)}, list(out.rglob("*.png"))) == ({None}, [])
+
+
+def test_charts_are_replaced_and_a_users_file_of_such_a_name_is_not(tiny, tmp_path):
+    (mine := tmp_path / "chart-confusion.pdf").write_text("mine")
+    reports.named_trials(tmp_path, tiny.text, lambda _, true: true, classes=("$x^$ \\frac", "house", "cat"))
+    assert {path.name for path in tmp_path.glob("*.pdf")} == {mine.name, "chart-scores.pdf", "chart-by-subject.pdf"}
+    assert mine.name not in (tmp_path / "report.html").read_text()
+    lines = (tmp_path / "predictions.jsonl").read_text().splitlines()
+    (tmp_path / "predictions.jsonl").write_text("\n".join(lines[:30]))
+    evaluate(tmp_path, tmp_path / "s.h5", tiny.text)
+    assert {path.name for path in tmp_path.glob("*.pdf")} == {mine.name, "chart-scores.pdf"}
+    assert mine.read_text() == "mine"
+    mine.unlink()
+    evaluate(tmp_path, tmp_path / "s.h5", tiny.text)
+    assert mine.read_bytes().startswith(b"%PDF")

@@ -41,6 +41,22 @@ def classes(tiny, runs, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def late_edges(tiny, tmp_path_factory):
+    """Known classes whose every change is decoded one scan late. One `cat` is taken for a `face`."""
+    folder, names, rows = tmp_path_factory.mktemp("late"), ["cat", "face", "house"] * 3, []
+    lab.write_table(folder / "e.tsv", [{"onset": 10 * n, "duration": 10, "trial_type": c} for n, c in enumerate(names)])
+    for seed, split in enumerate(("train", "val", "test")):
+        np.save(folder / f"{split}.npy", np.random.default_rng(seed).normal(100, 1, (90, 20)))
+        rows.append({"subject": "a", "run": split, "split": split, "tr": 1, "bold": f"{split}.npy", "events": "e.tsv"})
+    cli("prepare", "runs", lab.write_table(folder / "runs.tsv", rows), "--lag", 0, "--out", folder / "s.h5")
+    edges, names[3] = [0, *range(11, 90, 10), 90], "face"
+    shots = [{"onset": a, "duration": b - a, "caption": c} for a, b, c in zip(edges, edges[1:], names, strict=False)]
+    (folder / "predictions.jsonl").write_text(json.dumps({"subject": "a", "run": "test", "shots": shots}))
+    evaluate(folder, folder / "s.h5", tiny.text)
+    return folder
+
+
+@pytest.fixture(scope="module")
 def film(tiny, tmp_path_factory):
     """Two viewers of new content, in two folds and one region."""
     folder = tmp_path_factory.mktemp("film")
@@ -175,6 +191,62 @@ def test_tables_are_copied_with_their_rows_and_columns(browser, classes):
     with (classes / "scores.csv").open() as file:
         row = next(row for row in csv.DictReader(file) if row["score"] == "stimulus_accuracy")
     assert [float(row[name]) for name in ("value", "low", "high")] == [accuracy["value"], *accuracy["interval"]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "charts"),
+    [
+        ("classes", {"scores", "confusion", "by-subject", "weights-01", "weights-2"}),
+        ("film", {"scores", "ranks", "by-subject", "by-fold", "by-region-and-pooling"}),
+    ],
+)
+def test_each_chart_links_to_a_pdf_with_its_figures(browser, kind, charts, request):
+    browser.open((folder := request.getfixturevalue(kind)) / "report.html")
+    links = {link.get_dom_attribute("href") for link in browser.find_all(".download a")}
+    assert links == {f"chart-{name}.pdf" for name in charts}
+
+    def rows_of(chart):
+        program = need(shutil.which("pdftotext"), "poppler-utils")
+        text = subprocess.check_output([program, "-layout", folder / f"chart-{chart}.pdf", "-"], text=True)
+        return [line.split() for line in text.splitlines()]
+
+    main = browser.find("[data-score]").get_attribute("data-score")
+    assert f"{results(folder)['overall'][main]['value']:.3f}" in sum(rows_of("scores"), [])  # noqa: RUF017
+    for subject, scores in results(folder)["subjects"].items():
+        assert [subject, f"{scores[main]['value']:.3f}"] in rows_of("by-subject")
+    for row in browser.run(TABLE, ".matrix tbody tr"):
+        assert row in [line[-len(row) :] for line in rows_of("confusion")]
+
+
+def test_next_wrong_passes_over_an_edge_that_is_one_scan_off(browser, late_edges):
+    browser.open(late_edges / "report.html")
+    assert len(browser.find_all("[data-lane=outcome] .near")) >= 3
+    stops = set()
+    for _ in range(3):
+        press(browser, "wrong")
+        stops.add(tuple(readout(browser)))
+    assert stops == {("cat", "face")}
+
+
+def test_the_captions_are_on_the_screen_with_the_video(browser, classes):
+    browser.open(classes / "report.html")
+    browser.wait_for("document.querySelector('video').readyState > 0")
+    browser.run("document.querySelector('video').scrollIntoView()")
+    bottom = browser.run("return document.querySelector('.readout [data-from=decoded]').getBoundingClientRect().bottom")
+    assert 0 < bottom < browser.run("return innerHeight")
+
+
+def test_the_timeline_can_be_scrolled_while_the_video_plays(browser, classes):
+    browser.open(classes / "report.html")
+    browser.wait_for("document.querySelector('video').readyState > 0")
+    for _ in range(3):
+        press(browser, "zoom-in")
+    video, viewport = browser.find("video"), browser.find(".viewport")
+    browser.run("return arguments[0].play()", video)
+    browser.run("arguments[0].scrollLeft = arguments[0].scrollWidth", viewport)
+    place, time = viewport.get_property("scrollLeft"), video.get_property("currentTime")
+    browser.wait_for(lambda: video.get_property("currentTime") > time + 0.8)
+    assert viewport.get_property("scrollLeft") == place > viewport.rect["width"]
 
 
 def test_a_missing_video_is_explained_and_the_timeline_still_works(browser, classes, tmp_path):

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.browser
 CLOCK = """() => {
   const realTimeout = setTimeout, timers = new Set();
   window.setTimeout = (action, delay, ...rest) =>
-    delay >= 500 && delay <= 5000 ? void timers.add({action, delay}) : realTimeout(action, delay, ...rest);
+    delay >= 500 && (delay <= 5000 || delay === 20000) ? void timers.add({action, delay}) : realTimeout(action, delay, ...rest);
   window.advance = milliseconds => {
     for (const timer of [...timers]) if ((timer.delay -= milliseconds) <= 0) timers.delete(timer), timer.action();
   };
@@ -385,6 +385,18 @@ def test_a_missing_picture_costs_no_round(visit, browser):
     visit.click("Start")
     visit.check("missing-picture")
     (folder / "pictures").symlink_to(pictures)
+    visit.click("Try again")
+    assert len(visit.finish()) == 4
+
+
+def test_a_picture_that_never_arrives_is_named_as_missing(visit, browser):
+    # With no address a picture reports neither success nor failure, as on a stalled connection.
+    browser.run("Object.defineProperty(document.querySelector('#true-picture'), 'src', {set() {}, configurable: true})")
+    visit.click("Start")
+    visit.expect("fixation")
+    visit.advance(20_000)
+    visit.expect("missing-picture")
+    browser.run("delete document.querySelector('#true-picture').src")
     visit.click("Try again")
     assert len(visit.finish()) == 4
 

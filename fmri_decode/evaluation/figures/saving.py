@@ -1,6 +1,7 @@
 """Save a figure as PDF and PNG, with its caption."""
 
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,15 +29,25 @@ class Drawn:
     caption: str
 
 
-@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
 def save(drawn: Drawn, stem: Path, mark: str = "") -> list[Path]:
     """Write STEM.pdf, .png and, for the caption, .txt. A ``mark``, such as that of simulated data, is in all three."""
-    figure, paths = drawn.figure, [stem.with_name(f"{stem.name}.{suffix}") for suffix in ("pdf", "png", "txt")]
-    line = 0.15 / figure.get_figheight()
-    figure.text(0, 0, mark, va="top", color="firebrick", weight="bold")
-    figure.text(0, -line * bool(mark), textwrap.fill(drawn.caption, 150), va="top", size=6, color="0.3")
-    for path in paths[:2]:
-        with atomic(path) as scratch:
-            figure.savefig(scratch, format=path.suffix[1:], dpi=200, facecolor="white", bbox_inches="tight")
-    paths[2].write_text(f"{mark} {drawn.caption}".strip() + "\n", encoding="utf-8")
+    *pictures, text = paths = [stem.with_name(f"{stem.name}.{suffix}") for suffix in ("pdf", "png", "txt")]
+    save_figure(drawn.figure, pictures, drawn.caption, mark)
+    text.write_text(f"{mark} {drawn.caption}".strip() + "\n", encoding="utf-8")
     return paths
+
+
+@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+def save_figure(figure: Figure, paths: Sequence[Path], caption: str, mark: str, creator: str = "fmri-decode") -> None:
+    """Write a figure in the formats that the ``paths`` end in, with any ``mark`` and then its caption below it."""
+    drawn, top = figure.get_tightbbox(), -0.05
+    below = {"transform": figure.dpi_scale_trans, "va": "top"}  # which counts in inches
+    if mark:
+        figure.text(drawn.x0, drawn.y0 + top, mark, color="firebrick", weight="bold", **below)
+        top -= 0.15
+    figure.text(
+        drawn.x0, drawn.y0 + top, textwrap.fill(caption, max(30, int(21 * drawn.width))), size=6, color="0.3", **below
+    )
+    for path in paths:
+        with atomic(path) as scratch:
+            figure.savefig(scratch, format=path.suffix[1:], dpi=200, bbox_inches="tight", metadata={"Creator": creator})

@@ -20,8 +20,8 @@ MASK_GREY, WHITE = 110, 340
 LABEL = "weight, against the mean"
 
 
-def draw_weights(importance: ImportanceMap, store: Store) -> str | None:
-    """Give an inline address of the picture, or None if the data does not say where its voxels lie."""
+def draw_weights(importance: ImportanceMap, store: Store) -> Figure | None:
+    """Draw them, or give None if the data does not say where its voxels lie."""
     layout, figure = store.voxels(importance.subject), Figure((9, 3.2))
     relative = np.full(layout.grid, np.nan, np.float32)
     relative.flat[layout.indices] = importance.values / importance.values.mean()
@@ -34,11 +34,16 @@ def draw_weights(importance: ImportanceMap, store: Store) -> str | None:
         figure.colorbar(axes.imshow(relative, cmap=COLOURS), label=LABEL, shrink=0.8)
     elif layout.grid in STANDARD_GRIDS:
         axes, points = _bare_axes(figure), flat_map.flat_points()[flat_map.standard_vertices()]
-        axes.scatter(*points.T, s=0.5, c="0.9", linewidths=0)
-        drawn = axes.scatter(*points.T, s=1.5, c=relative[: len(points)], cmap=COLOURS, linewidths=0)
+        axes.scatter(*points.T, s=0.5, c="0.9", linewidths=0, rasterized=True)
+        drawn = axes.scatter(*points.T, s=1.5, c=relative[: len(points)], cmap=COLOURS, linewidths=0, rasterized=True)
         figure.colorbar(drawn, label=LABEL, shrink=0.8)
     else:
         return None
+    return figure
+
+
+def inline(figure: Figure) -> str:
+    """Give an address that holds the figure as a picture."""
     figure.savefig(file := io.BytesIO(), format="png", dpi=110, facecolor=figure.get_facecolor())
     return data_url("png", file)
 

@@ -11,7 +11,8 @@ from fmri_decode.evaluation.pages import render_page
 from fmri_decode.evaluation.pairing import Match
 from fmri_decode.evaluation.report import media
 from fmri_decode.evaluation.report.answer import answer
-from fmri_decode.evaluation.report.brain import draw_weights
+from fmri_decode.evaluation.report.brain import draw_weights, inline
+from fmri_decode.evaluation.report.charts import Charts
 from fmri_decode.evaluation.report.comparisons import Axis, comparable_scores, comparisons
 from fmri_decode.evaluation.report.confusion import lay_out
 from fmri_decode.evaluation.report.examples import Examples, choose_examples
@@ -60,6 +61,11 @@ def write_report(
     if pictured:
         write_grid(pictured, folder / "grid.png")
     (folder / "scores.csv").write_text(scores_as_csv(results), encoding="utf-8")
+    parts = comparisons(results, related, folder)
+    confusion = lay_out(results["confusion"]) if results["confusion"] else None
+    charts = Charts(folder, store.simulated)
+    charts.draw(results, scores.leading, parts, confusion)
+    brains = [(m, _brain(m, store, charts)) for m in sorted(maps, key=lambda m: natural_order(m.subject))]
     render_page(
         "report/page.html.jinja",
         folder / "report.html",
@@ -71,8 +77,9 @@ def write_report(
         seen_scores=seen and sort_scores(seen["overall"], results["tested"]),
         answer=answer(results, scores, pooled),
         shows_words=bool(results["by_word_support"]) and not results["tested"]["captions_are_labels"],
-        comparisons=comparisons(results, related, folder),
-        confusion=lay_out(results["confusion"]) if results["confusion"] else None,
+        comparisons=parts,
+        charts=charts.files,
+        confusion=confusion,
         examples=examples,
         has_grid=bool(pictured),
         runs=_runs(examples, judge, folder) if results["kind"] == "runs" else {},
@@ -81,8 +88,17 @@ def write_report(
         ranking_of=lambda shot: judge.rankings.get(id(shot)),
         is_scored=lambda shot: id(shot) in scored,
         loss_weights=model.loss_weights,
-        maps=[(m, draw_weights(m, store)) for m in sorted(maps, key=lambda m: natural_order(m.subject))],
+        maps=brains,
     )
+
+
+def _brain(importance: ImportanceMap, store: Store, charts: Charts) -> str | None:
+    """Write a subject's voxel weights as a chart, and give that as an inline picture, if it can be drawn."""
+    if not (figure := draw_weights(importance, store)):
+        return None
+    picture = inline(figure)
+    charts.add(f"weights-{importance.subject}", figure)
+    return picture
 
 
 def _runs(examples: Examples, judge: Judge, folder: Path) -> dict[str, dict[str, Any]]:
