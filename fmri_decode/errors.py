@@ -29,5 +29,5 @@ def first_line(error: BaseException) -> str:
 
 def some_of(names: Sequence[object]) -> str:
     """List the first few ``names`` for a message, and count the rest."""
-    more = f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
+    more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
     return ", ".join(map(str, names[:MAX_NAMED])) + more

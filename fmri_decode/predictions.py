@@ -20,8 +20,10 @@ MARKS = {
     *("seen_in_training", "seen_seconds", "viewers", "start", "new_subject", "split"),
 }
 """These keys of a line say where its scans are from, and stay with it when it is rendered again."""
-FILE_NAME, MODEL_FILE = "predictions.jsonl", "model.json"
-METRICS_FILE, UNITS_FILE = "metrics.json", "units.json"
+FILE_NAME = "predictions.jsonl"
+MODEL_FILE = "model.json"
+METRICS_FILE = "metrics.json"
+UNITS_FILE = "units.json"
 
 Origin = Literal["card", "retrieved", "drawn", "generated"]
 RECONSTRUCTIONS = ("drawn", "generated")
@@ -45,8 +47,10 @@ MIN_WORD_SUPPORT = 0.2
 """A content word counts as supported from this `word_support` on."""
 MIN_CONFIDENCE = 0.15
 """A picture, or a shot of open-ended content, is supported from this confidence on: a rank accuracy of 0.575."""
-CONDITION, NEGATIVE = "noise/condition", "noise/negative"
-"""Among a shot's embeddings, these name the tokens for a video UNet, and those that guidance leads away from."""
+CONDITION = "noise/condition"
+"""Among a shot's embeddings, this names the tokens for a video UNet."""
+NEGATIVE = "noise/negative"
+"""Among a shot's embeddings, this names the tokens that guidance leads away from."""
 
 
 @dataclass

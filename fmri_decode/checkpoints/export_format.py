@@ -9,7 +9,8 @@ from safetensors.torch import load_file, save_file
 
 from fmri_decode.io.files import atomic, file_digest, write_json
 
-TENSORS, SETTINGS = "model.safetensors", "config.json"
+TENSORS = "model.safetensors"
+SETTINGS = "config.json"
 DIGEST = "tensors_sha256"
 
 

@@ -15,10 +15,15 @@ MIN_TRAINING_TRIALS = 5
 # The mean of fewer stimuli than this is too much their response, and too little the session's baseline.
 MIN_STIMULI_TO_CENTRE = 10
 # A mean's shift is its squared z-score, over the voxels. Chance gives 1 / n, and half a standard deviation 0.25.
-SHIFT_BEYOND_CHANCE, MIN_OFFSET, LOSS_TOLERANCE = 4, 0.25, 2.5
+SHIFT_BEYOND_CHANCE = 4
+MIN_OFFSET = 0.25
+LOSS_TOLERANCE = 2.5
+
 TRIALS_PER_READ = 32
-UNNAMED, NEW_SESSION = "(none)", "(new)"
-"""The first is there if some training trials named no session. Otherwise trials that name none are in the second."""
+UNNAMED = "(none)"
+"""This session is there if some training trials named none."""
+NEW_SESSION = "(new)"
+"""Trials that name no session are in this one, unless training had `UNNAMED`."""
 
 Statistics = dict[str, dict[str, torch.Tensor]]
 """By subject and session, this holds (2, n_voxels): the mean, and 1 / standard deviation (0 for a dead voxel)."""

@@ -22,7 +22,8 @@ from fmri_decode.models.ridge import RidgePath
 from fmri_decode.pretrained.embedders import Remembering
 from fmri_decode.store import BLANK, Kind, Recording, Store
 
-MAX_STIMULI, MIN_SHOTS = 500, 10
+MAX_STIMULI = 500
+MIN_SHOTS = 10
 RESPONSE_SECONDS = 4.0
 PENALTIES = (0.01, 0.1, 1, 10)
 

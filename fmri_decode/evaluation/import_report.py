@@ -14,8 +14,10 @@ from fmri_decode.evaluation.pages import data_url, render_page
 from fmri_decode.preprocessing.confounds import MAX_DISPLACEMENT_MM
 from fmri_decode.store import BLANK, RunLog, Store, summary
 
-N_STIMULI_SHOWN, THUMBNAIL_SIDE = 24, 128
-N_RUNS_OPEN, N_SLICES = 12, 6
+N_STIMULI_SHOWN = 24
+THUMBNAIL_SIDE = 128
+N_RUNS_OPEN = 12
+N_SLICES = 6
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 MARK = "<!-- fmri-decode import report -->"
 

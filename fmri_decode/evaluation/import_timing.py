@@ -16,7 +16,9 @@ EARLIEST, LATEST = -10.0, 30.0
 TRIED_LAGS = np.arange(-10, 12.5, 0.5)
 """A lag below 0 is that of onsets which are late, as when the first scans were removed after they were timed."""
 # Slow noise alone correlates up to about this much, and a sluggish response follows the events over several seconds.
-MIN_CORRELATION, MIN_GAIN, MIN_SHIFT = 0.25, 0.15, 2.5
+MIN_CORRELATION = 0.25
+MIN_GAIN = 0.15
+MIN_SHIFT = 2.5
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def is_placeholder(path: Path) -> bool:
 def require_content(paths: Iterable[Path]) -> None:
     """Refuse files that stand in the folder by name only."""
     if absent := [str(path) for path in dict.fromkeys(paths) if is_placeholder(path)]:
-        more = f" and {len(absent) - MAX_NAMED} more" * (len(absent) > MAX_NAMED)
+        more = f" and {len(absent) - MAX_NAMED} more" if len(absent) > MAX_NAMED else ""
         raise UserError(
             f"the content of {', '.join(absent[:MAX_NAMED])}{more} is not on this disk: only a link or a pointer is. "
             "In a DataLad data set, fetch it with `datalad get`."

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from fmri_decode.models.pooling import AveragePool2d
 
-CHANNELS, SIDE = 64, 7
+CHANNELS = 64
+SIDE = 7
 
 
 def assist_stem(width: int, dropout: float) -> nn.Module:

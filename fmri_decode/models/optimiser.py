@@ -101,7 +101,7 @@ def parameter_groups(model: nn.Module, weight_decay: float, rates: Mapping[str, 
             by_part[max(fitting, key=len, default="")].append(parameter)
     if unknown := [part for part in rates if not by_part[part]]:
         names = (name.split(".") for name, parameter in model.named_parameters() if parameter.requires_grad)
-        parts = sorted({".".join(name[: 1 + (name[0] == "tasks")]) for name in names})
+        parts = sorted({".".join(name[:2]) if name[0] == "tasks" else name[0] for name in names})
         raise UserError(
             f"model.learning_rates names {unknown[0]!r}, which has nothing to train. The parts are {parts}."
         )

@@ -8,7 +8,8 @@ from torch.nn import functional
 
 COSINE_SCALE = 16.0
 ROTARY_DIMS = 32
-N_BUCKETS, MAX_DISTANCE = 32, 128
+N_BUCKETS = 32
+MAX_DISTANCE = 128
 
 
 def rotate(x: Tensor) -> Tensor:

@@ -12,8 +12,9 @@ from fmri_decode.io.pickles import load_torch
 log = logging.getLogger(__name__)
 
 
-REQUIRED, RANDOM = "required", "random"
-"""A preset gives the first as an encoder's `weights`, for the user to replace by a file or by the second."""
+REQUIRED = "required"
+"""A preset gives this as an encoder's `weights`, for the user to replace by a file or by `RANDOM`."""
+RANDOM = "random"
 
 
 def file_of(weights: object) -> Path | None:
@@ -42,7 +43,7 @@ def load_parts(
         elif key not in shapes and not key.startswith(ignored):
             problems.append(f"the encoder has no place for {key}")
     if problems:
-        more = f" (and {len(problems) - 1} more)" * (len(problems) > 1)
+        more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         raise UserError(
             f"{path} does not fit: {problems[0]}{more}. Give the encoder the sizes that it was trained with."
         )

@@ -15,7 +15,10 @@ DEFAULT_STRATEGY = "motion"
 MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 TISSUES = ("white_matter", "csf")
 # The scrubbing of Power et al. (2014), with nilearn's thresholds.
-MAX_DISPLACEMENT_MM, MAX_STD_DVARS, MIN_SCANS_BETWEEN = 0.5, 1.5, 5
+MAX_DISPLACEMENT_MM = 0.5
+MAX_STD_DVARS = 1.5
+MIN_SCANS_BETWEEN = 5
+
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|#?n/?a|nan|", re.IGNORECASE)
 OLD_NAMES = {
     **dict(zip(("x", "y", "z", "rotx", "roty", "rotz"), MOTION, strict=True)),

@@ -48,8 +48,9 @@ class Sidecar:
             if tr is None:
                 continue
             if not TR_RANGE[0] <= tr <= TR_RANGE[1]:
+                hint = ", which looks like milliseconds" if tr > TR_RANGE[1] else ""
                 raise UserError(
-                    f"{source} gives a TR of {tr:g} s{', which looks like milliseconds' * (tr > TR_RANGE[1])}. Give "
+                    f"{source} gives a TR of {tr:g} s{hint}. Give "
                     f"the TR in seconds ({TR_RANGE[0]:g} to {TR_RANGE[1]:g}), in a tr column or a sidecar."
                 )
             if abs(self.start_time) > tr:

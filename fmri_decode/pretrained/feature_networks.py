@@ -24,8 +24,11 @@ from fmri_decode.pretrained.embedders import as_in_mindeye2
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Torchvision's Inception weights and OpenAI's CLIP, as timm publishes them on Hugging Face.
-INCEPTION, CLIP = "timm/inception_v3.tv_in1k", "timm/vit_large_patch14_clip_224.openai"
-ALEXNET, EFFNET = models.AlexNet_Weights.IMAGENET1K_V1.url, models.EfficientNet_B1_Weights.IMAGENET1K_V2.url
+INCEPTION = "timm/inception_v3.tv_in1k"
+CLIP = "timm/vit_large_patch14_clip_224.openai"
+
+ALEXNET = models.AlexNet_Weights.IMAGENET1K_V1.url
+EFFNET = models.EfficientNet_B1_Weights.IMAGENET1K_V2.url
 SWAV = "https://dl.fbaipublicfiles.com/deepcluster/swav_800ep_pretrain.pth.tar"
 
 

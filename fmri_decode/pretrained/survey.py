@@ -32,9 +32,10 @@ class ModelSurvey:
 
     def check(self) -> str:
         if self._causes:
+            alternative = ", or pass --model.renderer none" if self.can_train else ""
             raise UserError(
                 f"{'; '.join(self._causes)}. Check the names, and run `decode-cli fetch` with the same --config and "
-                f"--model options where there is internet{', or pass --model.renderer none' * self.can_train}."
+                f"--model options where there is internet{alternative}."
             )
         if not self._models:
             return "none is needed"

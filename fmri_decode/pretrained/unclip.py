@@ -42,7 +42,9 @@ VAE = {
     "scaling_factor": 0.13025,
 }
 SIZE_AND_CROP = (768.0, 768.0, 0.0, 0.0)
-STEPS, GUIDANCE, OFFSET_NOISE = 38, 5.0, 0.04
+STEPS = 38
+GUIDANCE = 5.0
+OFFSET_NOISE = 0.04
 
 
 class UnClip:

@@ -67,7 +67,8 @@ class VisionLanguageModel:
             # The processor would take a control token in a caption for the real thing.
             for token in self._processor.tokenizer.get_added_vocab():
                 text = text.replace(token, " ") if token.startswith("<") else text
-            content = [{"type": "image"}] * (index == 0) + [{"type": "text", "text": text}]
+            picture = [{"type": "image"}] if index == 0 else []
+            content = [*picture, {"type": "text", "text": text}]
             messages.append({"role": "assistant" if index % 2 else "user", "content": content})
         return messages
 

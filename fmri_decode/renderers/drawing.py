@@ -13,7 +13,9 @@ HEADINGS = {
     "drawn": "DECODED pixels",
     "generated": "GENERATED",
 }
-HEADER, FOOTER, MARGIN = 32, 72, 12
+HEADER = 32
+FOOTER = 72
+MARGIN = 12
 STAGE = (0, HEADER, SIZE[0], SIZE[1] - FOOTER)
 """This is the box of a panel that holds its picture."""
 

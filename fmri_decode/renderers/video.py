@@ -21,7 +21,8 @@ def stills(pictures: Iterable[Image.Image], durations: Iterable[float]) -> Itera
 
 def description(simulated: bool, how: str = "Decoded") -> str:
     """Describe a file for its metadata, since a bare reconstruction has no heading to say what it is."""
-    return f"{how} from {'SIMULATED ' * simulated}fMRI"
+    source = "SIMULATED fMRI" if simulated else "fMRI"
+    return f"{how} from {source}"
 
 
 def write_video(path: Path, frames: Iterable[Image.Image], fps: int = FPS, simulated: bool = False) -> None:

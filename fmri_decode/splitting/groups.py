@@ -132,10 +132,9 @@ def _check_disjoint(candidates: Sequence[Candidate], splits: list[Split]) -> Non
         for key, what in candidate.exclusive.items():
             other = first_with_key.setdefault(key, index)
             if splits[other] != splits[index]:
+                alternative = " If they only look alike, pass --true_repeats." if isinstance(key, int) else ""
                 raise UserError(
                     f"{candidate.place}: {what} is in two splits, {splits[index]} here and {splits[other]} "
                     f"at {candidates[other].place}, which would inflate the scores. "
-                    "Put both in one split, or remove one."
-                    + " If they only look alike, pass --true_repeats."
-                    * isinstance(key, int)
+                    f"Put both in one split, or remove one.{alternative}"
                 )

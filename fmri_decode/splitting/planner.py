@@ -37,7 +37,9 @@ CUT_SHARES: dict[Split, float] = {"val": HELD_OUT_SHARE, "test": 0.2}
 MIN_SHOTS = 2
 MAX_TRIES = 20
 # Where test stimuli lie scattered among the others, each costs its neighbours, so fewer are drawn.
-SMALLER_SHARES, MAX_LOST_SHARE = (0.1, 0.05, 0.025), 0.5
+SMALLER_SHARES = (0.1, 0.05, 0.025)
+MAX_LOST_SHARE = 0.5
+
 NO_FOLDS_ACROSS_TASKS = "--cross_decode tests the rows that are declared test. Leave out --folds and --fold_by."
 BY_STIMULUS = "With --as trials and no split column, single stimuli are held out in place of runs."
 
@@ -147,9 +149,10 @@ class Planner:
         self.left_out = Counter()
         fold = self._complete_runs(stretches) if self._is_runs else self._complete_trials(stretches)
         if emptied := _trained(stretches) - _trained(fold):
+            alternative = BY_STIMULUS if self._is_runs else ""
             raise UserError(
                 f"subject {min(emptied)!r} has nothing to train on, as nearly every stimulus is in two splits or lies "
-                f"beside a test one. Hold out other runs, or fewer stimuli. {BY_STIMULUS * self._is_runs}".strip()
+                f"beside a test one. Hold out other runs, or fewer stimuli. {alternative}".strip()
             )
         return fold
 

@@ -9,7 +9,9 @@ from fmri_decode.store.reader import Store
 from fmri_decode.store.records import BLANK, SPLITS, Kind
 
 # Enough for two decimals, and read in a moment whatever the store's size.
-MAX_SCANS, MAX_VOXELS = 600, 4000
+MAX_SCANS = 600
+MAX_VOXELS = 4000
+
 MIN_SCANS = 4
 
 

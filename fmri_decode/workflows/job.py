@@ -15,7 +15,10 @@ from fmri_decode.errors import UserError
 from fmri_decode.io.files import exclusive, file_digest, write_json
 from fmri_decode.store import Store, content_key
 
-JOB_FILE, LOCK, FITTED, NEW_STORE_FILE = "job.json", ".lock", ".fitted", ".new.store.h5"
+JOB_FILE = "job.json"
+LOCK = ".lock"
+FITTED = ".fitted"
+NEW_STORE_FILE = ".new.store.h5"
 
 
 @contextmanager

@@ -45,7 +45,9 @@ from fmri_decode.workflows.training import lightning_cli
 
 log = logging.getLogger(__name__)
 
-DECODED, ALL_DATA, REGIONS_FILE = "decoded", "all-data", "regions.md"
+DECODED = "decoded"
+ALL_DATA = "all-data"
+REGIONS_FILE = "regions.md"
 SET_HERE = ("data.store", "trainer.default_root_dir", "ckpt_path", "trainer.devices", "trainer.num_nodes")
 Voxels = Mapping[str, np.ndarray]
 

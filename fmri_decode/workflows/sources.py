@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 
 STORE_FILE = "store.h5"
 FOR_ALL = add_split_options(argparse.ArgumentParser()) | {"captions": "--captions"}
-FOR_RUNS, FOR_BIDS = add_run_options(argparse.ArgumentParser()), add_bids_options(argparse.ArgumentParser())
+FOR_RUNS = add_run_options(argparse.ArgumentParser())
+FOR_BIDS = add_bids_options(argparse.ArgumentParser())
 IMPORT_OPTIONS = FOR_ALL | FOR_RUNS | FOR_BIDS
 """This has each option's spelling on the command line, by its name in Python."""
 PATHS = ("captions", "stimuli", "derivatives", "mask", "video")

@@ -17,7 +17,8 @@ from fmri_decode.io.progress import log_to_stderr, never_silent
 from fmri_decode.registry.files import add_plugin, forgetting_files
 from fmri_decode.version import __version__
 
-DEBUG, PLUGIN = "--debug", "--plugin"
+DEBUG = "--debug"
+PLUGIN = "--plugin"
 EXPECTED_ENDS = (UserError, OSError, SystemExit, KeyboardInterrupt)
 
 

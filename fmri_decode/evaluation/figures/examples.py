@@ -21,9 +21,14 @@ from fmri_decode.predictions import read_predictions
 from fmri_decode.renderers.drawing import STAGE
 from fmri_decode.store import Store
 
-N_PICTURES, N_FILMSTRIPS, N_FRAMES = 6, 2, 10
-LABEL_INCHES, CAPTION_INCHES, LETTER_INCHES = 0.9, 0.42, 0.047
-CAPTION_LINES, PIXELS_PER_INCH = 4, 300
+N_PICTURES = 6
+N_FILMSTRIPS = 2
+N_FRAMES = 10
+LABEL_INCHES = 0.9
+CAPTION_INCHES = 0.42
+LETTER_INCHES = 0.047
+CAPTION_LINES = 4
+PIXELS_PER_INCH = 300
 TRUE = "Shown"
 
 
@@ -68,7 +73,8 @@ def draw(
     matches = {method: own for method, own in matches.items() if own.keys() & first.keys()}
     common = [key for key in first if all(key in own for own in matches.values()) and subject in (None, key[0])]
     if not common:
-        raise UserError(f"the methods share no test item{f' of subject {subject!r}' * bool(subject)}.")
+        whose = f" of subject {subject!r}" if subject else ""
+        raise UserError(f"the methods share no test item{whose}.")
     is_film, rng = bool(first[common[0]].truth.tr), random.Random(0)
     keys, how = _chosen(common, items or (N_FILMSTRIPS if is_film else N_PICTURES), rng)
     if is_film:
@@ -159,7 +165,8 @@ def _filmstrip(matches: Mapping[str, Match], seconds: float, rng: random.Random)
 
 
 def _label(method: str, outputs: Sequence) -> str:
-    return method + " (retrieved pictures)" * any(output.origin == "retrieved" for output in outputs)
+    is_retrieved = any(output.origin == "retrieved" for output in outputs)
+    return f"{method} (retrieved pictures)" if is_retrieved else method
 
 
 def _laid_out(blocks: Sequence[Sequence[_Row]], is_film: bool) -> Figure:

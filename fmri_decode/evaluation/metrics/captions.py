@@ -18,7 +18,8 @@ from fmri_decode.inference.joined_space import JoinedSpace
 from fmri_decode.io.text import words
 from fmri_decode.pretrained.embedders import BATCH_SIZE, Embedder, Remembering
 
-MAX_CONSTANTS, MAX_OFFERED = 1000, 10_000
+MAX_CONSTANTS = 1000
+MAX_OFFERED = 10_000
 CONSTANT = "the constant answer that is best in training"
 EmbedderSpec = Annotated[registry.Spec, registry.PlugIn("embedder")]
 

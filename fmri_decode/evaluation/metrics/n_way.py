@@ -28,9 +28,11 @@ class _NWayMetrics(Metric):
         if top_k >= min(ways):
             raise UserError(f"top_k {top_k} always succeeds among {min(ways)}. Give larger `ways`.")
         forms, definitions = {}, {}
+        top = f"_top{top_k}" if top_k > 1 else ""
         for n_true, suffix in ((3, ""), (1, "_strict")):
+            strict = ", strict" if n_true == 1 else ""
             for n in ways:
-                name = f"{self.prefix}_{n}way{f'_top{top_k}' * (top_k > 1)}{suffix}"
+                name = f"{self.prefix}_{n}way{top}{suffix}"
                 which = (
                     "any of the truth's three best classes, as in MindVideo,"
                     if n_true > 1
@@ -42,7 +44,7 @@ class _NWayMetrics(Metric):
                     f"exact probability that {which} ranks in the top {top_k} against {n - 1} other classes, "
                     f"{self.over}; chance {chance:.3f}",
                     baseline="chance",
-                    title=f"{n}-way top-{top_k} accuracy by {self.prefix}{', strict' * (n_true == 1)}",
+                    title=f"{n}-way top-{top_k} accuracy by {self.prefix}{strict}",
                 )
         super().__init__(definitions)
         self._source, self._forms, self._top_k = (model, revision), forms, top_k
@@ -90,7 +92,8 @@ class FrameNWayMetrics(_NWayMetrics):
         top_k: K.
     """
 
-    prefix, over = "frame", f"mean over a clip's frames ({MAX_CLIP_FRAMES} at most) and then over clips"
+    prefix = "frame"
+    over = f"mean over a clip's frames ({MAX_CLIP_FRAMES} at most) and then over clips"
 
     def __init__(
         self,
@@ -109,7 +112,8 @@ class FrameNWayMetrics(_NWayMetrics):
 class VideoNWayMetrics(_NWayMetrics):
     """Score N-way top-K of each clip under a VideoMAE trained on Kinetics. Its options are those of `frame_n_way`."""
 
-    prefix, over = "video", f"mean over clips, each at its own length ({MAX_CLIP_FRAMES} frames at most)"
+    prefix = "video"
+    over = f"mean over clips, each at its own length ({MAX_CLIP_FRAMES} frames at most)"
 
     def __init__(
         self,

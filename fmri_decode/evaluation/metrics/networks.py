@@ -86,21 +86,24 @@ class AlexNetMetrics(_NetworkMetric):
     """Score two-way identification in AlexNet's layers 2 and 5. `weights` is a file in place of the download."""
 
     layers = {"alexnet2": "AlexNet's features.4", "alexnet5": "AlexNet's features.11"}  # noqa: RUF012
-    load, default_weights = feature_networks.alexnet, feature_networks.ALEXNET
+    load = feature_networks.alexnet
+    default_weights = feature_networks.ALEXNET
 
 
 class InceptionMetric(_NetworkMetric):
     """Score two-way identification in Inception v3. `weights` is a file in place of the download."""
 
     layers = {"inception": "Inception v3's avgpool"}  # noqa: RUF012
-    load, default_weights = feature_networks.inception, feature_networks.INCEPTION
+    load = feature_networks.inception
+    default_weights = feature_networks.INCEPTION
 
 
 class ClipMetric(_NetworkMetric):
     """Score two-way identification in OpenAI's CLIP ViT-L/14. `weights` is an open_clip folder to use instead."""
 
     layers = {"clip": "CLIP's projected image embedding"}  # noqa: RUF012
-    load, default_weights = feature_networks.clip, feature_networks.CLIP
+    load = feature_networks.clip
+    default_weights = feature_networks.CLIP
 
     @classmethod
     def needed_models(cls, options: Options, config: Options) -> list[PretrainedModel]:
@@ -110,12 +113,16 @@ class ClipMetric(_NetworkMetric):
 class EffNetMetric(_NetworkMetric):
     """Score correlation distance in EfficientNet-B1. `weights` is a file in place of torchvision's download."""
 
-    layers, is_distance = {"effnet_b": "EfficientNet-B1's avgpool"}, True
-    load, default_weights = feature_networks.effnet, feature_networks.EFFNET
+    layers = {"effnet_b": "EfficientNet-B1's avgpool"}  # noqa: RUF012
+    is_distance = True
+    load = feature_networks.effnet
+    default_weights = feature_networks.EFFNET
 
 
 class SwavMetric(_NetworkMetric):
     """Score correlation distance in SwAV's ResNet-50. `weights` is a file in place of the download."""
 
-    layers, is_distance = {"swav": "the avgpool of SwAV's ResNet-50"}, True
-    load, default_weights = feature_networks.swav, feature_networks.SWAV
+    layers = {"swav": "the avgpool of SwAV's ResNet-50"}  # noqa: RUF012
+    is_distance = True
+    load = feature_networks.swav
+    default_weights = feature_networks.SWAV

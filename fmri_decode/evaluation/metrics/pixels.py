@@ -55,7 +55,8 @@ class PixelMetrics(Metric):
     reads_media = True
 
     def __init__(self, *, mindeye2: bool = True) -> None:
-        size = f"resized bilinearly to {'256 and then ' * mindeye2}{SIDE} pixels, mean over pictures"
+        sides = f"256 and then {SIDE}" if mindeye2 else str(SIDE)
+        size = f"resized bilinearly to {sides} pixels, mean over pictures"
         protocols = {
             "pixcorr": f"Pearson's r of all RGB values, {size}",
             "ssim": f"2-D SSIM in grey with a Gaussian window of sigma 1.5, {size}",

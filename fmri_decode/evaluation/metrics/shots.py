@@ -37,7 +37,8 @@ AT_SPLICES = {
         "share of splices within the same content that are cut", lower_is_better=True, title="Decoys that are cut"
     ),
 }
-MAX_PHASES, MAX_RUNS = 4, 8
+MAX_PHASES = 4
+MAX_RUNS = 8
 
 
 class ShotMetrics(Metric):

@@ -67,7 +67,8 @@ def _headline(results: Results, scores: SortedScores) -> str:
             claim = "the decoder does not clearly beat what the confounds alone give"
         elif main.p is not None and main.p <= SIGNIFICANCE:
             claim = "the decoder follows the stimuli, but scores no higher than its floor"
-    claim += ", in validation" * (results.get("split") == "val")
+    if results.get("split") == "val":
+        claim += ", in validation"
     return f"On SIMULATED data, {claim}" if results["simulated"] else claim[0].upper() + claim[1:]
 
 
@@ -79,12 +80,12 @@ def _what_was_tested(results: Results) -> Iterator[str]:
     else:
         whom = f"{len(subjects)} subjects, {'pooled' if is_pooled else 'each decoded alone'}"
     if results["kind"] == "trials":
-        in_all = f", which makes {n_scored:,} predictions" * (n_scored != tested["n_stimuli"])
+        in_all = f", which makes {n_scored:,} predictions" if n_scored != tested["n_stimuli"] else ""
         yield f"The test has {_counted(tested['n_stimuli'], 'stimulus', 'stimuli')}, seen by {whom}{in_all}."
     else:
         minutes = f"{tested['minutes']:,.{1 if tested['minutes'] < 10 else 0}f} minutes"
-        each = " a subject, on average" * (len(subjects) > 1 and not is_pooled)
-        clips = f", cut into {_counted(n_scored, 'clip')} in all" * (results["unit"] == "clips")
+        each = " a subject, on average" if len(subjects) > 1 and not is_pooled else ""
+        clips = f", cut into {_counted(n_scored, 'clip')} in all" if results["unit"] == "clips" else ""
         yield f"The test has the scans of {whom}: {minutes}{each}{clips}."
     if is_pooled:
         yield f"Each prediction is from {' or '.join(map(str, results['n_viewers_pooled']))} viewers."

@@ -16,7 +16,9 @@ from fmri_decode.store import Store
 
 COLOURS = "inferno"
 # A stored scan has 256 greys. White lies beyond them, so that the brightest tissue does not outshine the weights.
-MASK_GREY, WHITE = 110, 340
+MASK_GREY = 110
+WHITE = 340
+
 LABEL = "weight, against the mean"
 
 

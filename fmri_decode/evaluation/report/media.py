@@ -13,7 +13,8 @@ from fmri_decode.evaluation.report.timeline import Timeline
 from fmri_decode.evaluation.report.true_beside_decoded import write_side_by_side
 from fmri_decode.io.media import frames_at, read_picture
 
-THUMBNAIL_SIDE, CANDIDATE_SIDE = 224, 64
+THUMBNAIL_SIDE = 224
+CANDIDATE_SIDE = 64
 
 
 @dataclass(frozen=True)

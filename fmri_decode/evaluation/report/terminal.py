@@ -27,8 +27,9 @@ def describe(results: Mapping[str, Any]) -> str:
 def _row(score: Score) -> str:
     interval = f"{score.interval[0]:z7.3f} to {score.interval[1]:<z6.3f}" if score.interval else "-"
     floor = "" if score.floor is None else f"{score.floor:>z7.3f}  ({score.floor_method})"
-    note = "; lower is better" * score.lower_is_better + ("" if score.p is None else f"; p = {score.p:.3f}")
-    return f"{score.key:<22} {score.value:>z7.3f}  {interval:^17} {floor}{note}"
+    direction = "; lower is better" if score.lower_is_better else ""
+    p_value = "" if score.p is None else f"; p = {score.p:.3f}"
+    return f"{score.key:<22} {score.value:>z7.3f}  {interval:^17} {floor}{direction}{p_value}"
 
 
 def _notes(results: Mapping[str, Any]) -> Iterator[str]:

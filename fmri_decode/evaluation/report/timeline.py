@@ -15,7 +15,8 @@ T = TypeVar("T")
 Outcome = Literal["right", "near", "wrong"]
 Rule = Literal["classes", "ranks", "words"]
 
-MIN_RIGHT_RANK_ACCURACY, CHANCE_RANK_ACCURACY = 0.9, 0.5
+MIN_RIGHT_RANK_ACCURACY = 0.9
+CHANCE_RANK_ACCURACY = 0.5
 OUTCOMES: dict[Rule, dict[Outcome, str]] = {
     "classes": {
         "right": "Right: the true class was decoded.",

@@ -15,7 +15,9 @@ from fmri_decode.predictions import RECONSTRUCTIONS
 from fmri_decode.renderers.drawing import SIZE, heading, panel
 from fmri_decode.renderers.video import stills, write_video
 
-GRID_COLUMNS, GRID_GAP, GRID_SCALE = 3, 48, 0.6
+GRID_COLUMNS = 3
+GRID_GAP = 48
+GRID_SCALE = 0.6
 
 
 def write_grid(matches: Sequence[Match], out: Path) -> None:

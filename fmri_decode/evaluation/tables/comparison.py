@@ -65,7 +65,8 @@ def compare_folders(
                 f"{one.folder} was not scored on the same subjects, test items and true captions as {folders[0]}. "
                 "Evaluate predictions of the same items against the same store."
             )
-        seeds = methods[name + f" ({one.results['control']} control)" * bool(one.results["control"])]
+        control = one.results["control"]
+        seeds = methods[f"{name} ({control} control)" if control else name]
         seeds[len(seeds)] = one
     comparison = compare(methods, scores)
     if lacking := [name for name, column in comparison["scores"].items() if not column]:

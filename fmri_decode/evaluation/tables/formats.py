@@ -10,7 +10,8 @@ from collections.abc import Iterable, Sequence
 from fmri_decode.evaluation.tables.layout import Best, Table
 from fmri_decode.io.text import escape_markdown
 
-HEADER_WIDTH, MAX_LETTERS = 12, 75
+HEADER_WIDTH = 12
+MAX_LETTERS = 75
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -64,12 +65,16 @@ def latex(table: Table, title: str = "", label: str = "") -> str:
     columns = "l" * table.n_labels + "r" * (len(table.header) - table.n_labels)
     n_letters = max(sum(max(len(text), HEADER_WIDTH // 2) for text in row) for group in table.groups for row in group)
     size = "footnotesize" if n_letters <= MAX_LETTERS else "tiny"
+    caption_lines = []
+    if title:
+        caption_lines.append(rf"\caption{{{_escaped(title)}}}")
+        if label:
+            caption_lines.append(rf"\label{{tab:{re.sub(r'[^A-Za-z0-9]+', '-', label)}}}")
     return "\n".join(
         [
             r"\begin{table}",
             rf"\centering\{size}\setlength{{\tabcolsep}}{{3pt}}",
-            *[rf"\caption{{{_escaped(title)}}}"] * bool(title),
-            *[rf"\label{{tab:{re.sub(r'[^A-Za-z0-9]+', '-', label)}}}"] * bool(title and label),
+            *caption_lines,
             rf"\begin{{tabular}}{{{columns}}}",
             r"\toprule",
             line(*map(heading, table.header)),

@@ -7,7 +7,8 @@ from typing import Any
 from fmri_decode.evaluation.tables.comparison import MIN_SUBJECTS, Comparison
 from fmri_decode.predictions import by_subject
 
-MISSING, OTHER_PROTOCOL = "-", "†"
+MISSING = "-"
+OTHER_PROTOCOL = "†"
 Entry = Mapping[str, Any]
 
 
@@ -39,7 +40,7 @@ class Layout:
 
     def scores(self) -> Table:
         """Give a row for each method, for the floor and for each published result."""
-        labels = [*self._data_column("Data"), "Method", *["Subject"] * self.by_subject]
+        labels = [*self._data_column("Data"), "Method", *self._subject_column("Subject")]
         header = [*labels, *(f"{title} {self._arrow(name)}".strip() for name, title in self.titles.items())]
         groups = [
             [[*self._data_column(data if not number else ""), *row] for number, row in enumerate(self._rows(one))]
@@ -94,11 +95,11 @@ class Layout:
         subjects = list(dict.fromkeys(s for entry in entries for s in entry["subjects"])) if self.by_subject else []
         for method in comparison["methods"]:
             control = next((column[method]["control"] for column in columns if method in column), None)
-            mark = f" ({control} control)" * bool(control and "control" not in method)
+            mark = f" ({control} control)" if control and "control" not in method else ""
             for subject in [*subjects, None] if len(subjects) != 1 else subjects:
                 cells = [self._cell(column, method, subject) for column in columns]
-                yield [method + mark, *[subject or "all"] * self.by_subject, *cells]
-        blank = [""] * self.by_subject
+                yield [method + mark, *self._subject_column(subject or "all"), *cells]
+        blank = self._subject_column("")
         yield ["Floor", *blank, *(_number(_hardest_floor(column)) for column in columns)]
         for name, row in comparison["papers"]["rows"].items() if comparison["papers"] else ():
             yield [f"{name} (published)", *blank, *(_number(row.get(score)) for score in self.titles)]
@@ -133,7 +134,9 @@ class Layout:
         for one in self.comparisons.values():
             yield from (f"{self.titles[name]} was not computed: {why}" for name, why in one["not_computed"].items())
             if papers := one["papers"]:
-                yield from [f"Published rows: {papers['source']}."] * bool(papers["rows"]) + papers["notes"]
+                if papers["rows"]:
+                    yield f"Published rows: {papers['source']}."
+                yield from papers["notes"]
 
     def _marks(self) -> list[str]:
         marks = {"simulated": "SIMULATED data.", "of_validation": "These are VALIDATION scores, and no test."}
@@ -146,7 +149,10 @@ class Layout:
         return next(("↓" if entry["lower_is_better"] else "↑" for _, entry in self._entries(name)), "")
 
     def _data_column(self, text: str) -> list[str]:
-        return [text] * (len(self.comparisons) > 1)
+        return [text] if len(self.comparisons) > 1 else []
+
+    def _subject_column(self, text: str) -> list[str]:
+        return [text] if self.by_subject else []
 
 
 def tables_of(comparison: Comparison, each_subject: bool = False) -> list[Table]:

@@ -50,7 +50,8 @@ def prepare_bids(
     is_aroma = (run_options.confounds or "").startswith("ica_aroma")
     if not (files := bids.bold_files(derivatives, _chosen("subject", subjects, present), is_aroma)):
         remedy = bids.passed_over(derivatives) or " Check --derivatives."
-        raise UserError(f"{derivatives} has no BOLD runs{' from ICA-AROMA' * is_aroma}.{remedy}")
+        wanted_runs = "BOLD runs from ICA-AROMA" if is_aroma else "BOLD runs"
+        raise UserError(f"{derivatives} has no {wanted_runs}.{remedy}")
     for entity, wanted in (("session", sessions), ("task", task)):
         labels = [parse_name(file.name).entities.get(entity, "") for file in files]
         chosen = _chosen(entity, wanted, labels)
@@ -103,7 +104,8 @@ def _labelled(runs: Sequence[BidsRun], has_video: bool) -> tuple[list[BidsRun], 
             f"no run has events, such as {runs[0].bold.name}. Check ROOT and --task, or give the film as --video."
         )
     skipped = [run.bold.name for run in runs if not (run.events or has_video)]
-    return kept, [f"runs with no events, left out: {len(skipped)} ({some_of(skipped)})"] * bool(skipped)
+    notes = [f"runs with no events, left out: {len(skipped)} ({some_of(skipped)})"] if skipped else []
+    return kept, notes
 
 
 def _check_one_experiment(runs: Sequence[BidsRun], options: RunOptions) -> None:

@@ -53,7 +53,9 @@ def find_derivatives(root: Path) -> Path:
 def passed_over(folder: Path) -> str:
     """Name, for a refusal, the files below a folder that may be runs under names that BIDS does not give them."""
     files = [file.name for file in sorted(folder.rglob("*bold*")) if file.name.endswith(BOLD_ENDINGS)]
-    return bool(files) * (
+    if not files:
+        return ""
+    return (
         f" These were passed over: {some_of(files)}. A preprocessed run lies in its subject's folder, and is named "
         "like sub-01_task-x_desc-preproc_bold.nii.gz. List other files in a manifest, for `prepare runs`."
     )

@@ -26,9 +26,13 @@ from fmri_decode.store.work import Arrays
 
 ORIGIN = "the Hugging Face data set Fudan-fMRI/fMRI-Video"
 TR = 0.8
-DROPPED_SCANS, LAG_SCANS = 3, 5
-SCANS_PER_VIDEO, SCANS_PER_HALF = 13, 5
-LISTS, TEST_LISTS, BLOCKS_PER_LIST = range(1, 8), (1, 4), 4
+DROPPED_SCANS = 3
+LAG_SCANS = 5
+SCANS_PER_VIDEO = 13
+SCANS_PER_HALF = 5
+LISTS = range(1, 8)
+TEST_LISTS = (1, 4)
+BLOCKS_PER_LIST = 4
 SCANS_PER_READ = 16
 
 
@@ -104,7 +108,8 @@ def prepare_webvid(
                         signal=content_key(scans),
                     )
                 )
-        writer.notes += [f"scans set to 0 at the end of short runs, as the authors do: {n_padded}"] * bool(n_padded)
+        if n_padded:
+            writer.notes.append(f"scans set to 0 at the end of short runs, as the authors do: {n_padded}")
 
 
 def _planned_runs(root: Path, number: int) -> list[_Run]:

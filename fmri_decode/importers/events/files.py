@@ -59,7 +59,7 @@ class EventFiles:
             lines.append(reading.described(column, names, are_single))
         if any(has_video for _, has_video in self._events):
             lines.append("in a run with a video, each event or detected shot is a stimulus of its own")
-        rows = f", and {self._blanks.total()} rows ({some_of(list(self._blanks))})" * bool(self._blanks)
+        rows = f", and {self._blanks.total()} rows ({some_of(list(self._blanks))})" if self._blanks else ""
         return [*lines, f"blank: the time that no event covers{rows}"] if self._events else []
 
     def notes(self) -> list[str]:
@@ -67,13 +67,16 @@ class EventFiles:
         notes = []
         for what, names in self._skipped.items():
             kinds = ", ".join(name for name, _ in names.most_common(4) if name)
-            notes.append(f"{what}: {names.total()}" + f" ({kinds})" * bool(kinds))
+            note = f"{what}: {names.total()}"
+            notes.append(f"{note} ({kinds})" if kinds else note)
         if types := ", ".join(list(self._unused_types)[:4]):
             notes.append(
                 f"trial_type ({types}) is not used as the caption of stimuli that have a name or a file. If it says "
                 "what they show, pass --caption_column trial_type"
             )
-        return notes + [f"unused columns of the events: {', '.join(self._unused_columns)}"] * bool(self._unused_columns)
+        if self._unused_columns:
+            notes.append(f"unused columns of the events: {', '.join(self._unused_columns)}")
+        return notes
 
     def _read(self, path: Path, has_video: bool) -> list[Event]:
         known = list(dict.fromkeys([self.caption_column, "trial_type", self.stimulus_column]))

@@ -58,7 +58,8 @@ def unsettled(reason: str, rows: Sequence[Row], shown: Sequence[Event]) -> UserE
     lines = [f"{rows[0].file}: {reason}. The columns of the events are:"]
     for column, values in _columns(rows).items():
         examples = _commonest(values, N_EXAMPLES)
-        lines.append(f"  {column}: {len(values)} different" + f", such as {examples}" * bool(values))
+        such_as = f", such as {examples}" if values else ""
+        lines.append(f"  {column}: {len(values)} different{such_as}")
     lines.append("Add the options of the reading that you mean:")
     for column, values in _candidates([event.row for event in shown] or rows).items():
         blank = [f"--blank={value}"] if (value := dominant_value(values)) else []

@@ -17,7 +17,9 @@ from fmri_decode.store.timeline import scans_per_shot
 # Presentation logs jitter by a screen refresh or two.
 JITTER_SECONDS = 0.05
 # A log often goes on some seconds for a closing screen. With more rows there, the TR or the unit is more likely wrong.
-MAX_OVERRUN, MAX_OVERRUN_OF_LAST = 1.0, 60.0
+MAX_OVERRUN = 1.0
+MAX_OVERRUN_OF_LAST = 60.0
+
 MIN_EVENTS_IN_BLOCK = 4
 MAX_GAP_IN_BLOCK = 2.0
 REST = re.compile(r"rest|fix(ation)?([ _-]?cross)?|blank|null|baseline|iti|isi", re.IGNORECASE)

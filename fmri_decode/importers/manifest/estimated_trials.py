@@ -186,5 +186,5 @@ def _hrf_note(subject: str, voxels: Arrays) -> str:
     strongest = np.argsort(-np.abs(voxels["means"]))[: 1 + len(voxels["means"]) // 10]
     seconds = float(np.median([LIBRARY[hrf].time_to_peak for hrf in voxels["hrfs"][strongest]]))
     is_extreme = not LIBRARY[0].time_to_peak < seconds < LIBRARY[-1].time_to_peak
-    warning = ", which is the limit of what is modelled: check the TR and the onsets" * is_extreme
+    warning = ", which is the limit of what is modelled: check the TR and the onsets" if is_extreme else ""
     return f"the HRFs of subject {subject}'s most responsive voxels peak at {seconds:g} s{warning}"

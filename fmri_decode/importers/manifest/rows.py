@@ -41,7 +41,8 @@ def read_manifest(path: Path, required: Sequence[str], optional: Sequence[str]) 
 
 def ignored_column_notes(rows: Sequence[Row]) -> list[str]:
     """Return the note that names a manifest's ignored columns, if it has any."""
-    return [f"ignored columns: {', '.join(rows[0].ignored)}"] * bool(rows[0].ignored)
+    ignored = rows[0].ignored
+    return [f"ignored columns: {', '.join(ignored)}"] if ignored else []
 
 
 def declarations(row: Row, split: Split | None, cross_decode: bool) -> dict[str, Any]:

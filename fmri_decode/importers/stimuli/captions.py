@@ -36,9 +36,11 @@ def add_captions(
     writer.settings["captions"] = file.path.name
     notes = [f"captions for {len(keys)} of {len(writer.stimuli)} stimuli, matched by {column}"]
     notes += _unmatched_notes(file, writer.stimuli, keys)
-    notes += [f"its captions replace codes and trial types, such as {_examples(codes)}"] * bool(codes)
+    if codes:
+        notes.append(f"its captions replace codes and trial types, such as {_examples(codes)}")
     notes += _class_notes([writer.stimuli[index] for index in keys])
-    notes += [f"ignored columns: {', '.join(file.ignored_columns)}"] * bool(file.ignored_columns)
+    if file.ignored_columns:
+        notes.append(f"ignored columns: {', '.join(file.ignored_columns)}")
     return [f"{file.path.name}: {note}" for note in notes]
 
 

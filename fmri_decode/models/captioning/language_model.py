@@ -15,8 +15,11 @@ Progress = Callable[[range], Iterable[int]]
 
 DROPOUT = 0.3
 # The word vectors are also the output layer, where they must start small. The LSTM wants larger inputs.
-WORD_SCALE, INPUT_GAIN = 0.05, 8
-LEARNING_RATE, WEIGHT_DECAY = 4e-3, 0.1
+WORD_SCALE = 0.05
+INPUT_GAIN = 8
+
+LEARNING_RATE = 4e-3
+WEIGHT_DECAY = 0.1
 BATCH_SIZE = 64
 
 

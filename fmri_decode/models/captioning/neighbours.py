@@ -9,7 +9,8 @@ N_NEIGHBOURS = 32
 # Simulated noise has from 1 to this many times the features' mean variance, so that one model serves every subject.
 MAX_NOISE = 16
 # How much of one stimulus is blended into its neighbours' mean. The mean alone invites sentences that mix two scenes.
-MAX_SHARE_IN_TRAINING, SHARE_IN_WRITING = 0.7, 0.5
+MAX_SHARE_IN_TRAINING = 0.7
+SHARE_IN_WRITING = 0.5
 
 
 def training_blends(features: Tensor, stimuli: Tensor) -> Tensor:

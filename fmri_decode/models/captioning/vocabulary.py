@@ -11,8 +11,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fmri_decode.io.text import MARKS, TOKEN, content_words
 
-END, UNKNOWN = 0, 1
-"""`END` starts and ends a caption, and pads its row. `UNKNOWN` stands for any word that the vocabulary lacks."""
+END = 0
+"""This token starts and ends a caption, and pads its row."""
+UNKNOWN = 1
+"""This token stands for any word that the vocabulary lacks."""
 SENTENCE_STARTERS = MARKS[:4]
 MIN_COUNT = 2
 MAX_SIZE = 8192

@@ -29,8 +29,11 @@ CUT_TEMPERATURES = (1, 3, 8, 20)
 # How sharply training stimuli are blended into a picture; the last is an even blend, which leaves plain ridge.
 BLENDS = (1, 2, 4, 8, 1e6)
 # Slow noise in a direction that carries little signal passes for cuts.
-LEAST_SIGNAL, LEAST_SIGNAL_FOR_CUTS = 0.02, 0.2
-MAX_TUNING_SHOTS, MAX_TUNING_SCANS = 2000, 1500
+LEAST_SIGNAL = 0.02
+LEAST_SIGNAL_FOR_CUTS = 0.2
+
+MAX_TUNING_SHOTS = 2000
+MAX_TUNING_SCANS = 1500
 
 
 @dataclass

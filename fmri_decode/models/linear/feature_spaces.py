@@ -18,7 +18,8 @@ from fmri_decode.models.linear.examples import Examples
 from fmri_decode.models.ranking import Standing
 
 # Weaker axes than these hardly help to tell stimuli apart, but they do show in a drawn picture.
-MAX_AXES, MAX_DRAWN_AXES = 128, 256
+MAX_AXES = 128
+MAX_DRAWN_AXES = 256
 # A modality's weight is dealt out in this many equal parts.
 N_PARTS = 10
 MAX_SHOTS = 1000

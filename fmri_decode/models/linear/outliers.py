@@ -13,10 +13,13 @@ from fmri_decode.models.linear.codes import principal_axes
 from fmri_decode.models.linear.examples import Examples
 from fmri_decode.models.onednn import linear
 
-N_AXES, MAX_ROWS, N_NULLS = 32, 1000, 2000
+N_AXES = 32
+MAX_ROWS = 1000
+N_NULLS = 2000
 # The first principal component of each band but the first. What lies beyond the last edge is one more band.
 BAND_EDGES = (4, 16, 64)
-WINDOW, MIN_SCANS = 40, 20
+WINDOW = 40
+MIN_SCANS = 20
 # Real runs differ in motion and in global signal, so a band's share may always stray by this factor.
 MIN_TOLERANCE = math.log(2.5)
 MAX_AUTOCORRELATION_GAP = 0.3

@@ -102,7 +102,8 @@ class StimulusSpace:
             space.texts = texts + [text for text, _, _ in new_captions]
             meanings = torch.vstack([meanings, *moved])
             space.captions = space._caption_choices(shown, counts, caption_space(space.texts, meanings))
-            space.texts += [""] * bool(is_blank.any())
+            if is_blank.any():
+                space.texts.append("")
         return space
 
     @property

@@ -6,9 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammainc
 
-STEP_SECONDS, LENGTH_SECONDS = 0.05, 40.0
+STEP_SECONDS = 0.05
+LENGTH_SECONDS = 40.0
 IMPULSE_SECONDS = 0.1
-UNDERSHOOT_DELAY, UNDERSHOOT_RATIO = 10.0, 1 / 6
+UNDERSHOOT_DELAY = 10.0
+UNDERSHOOT_RATIO = 1 / 6
 
 
 @dataclass(frozen=True)

@@ -13,18 +13,31 @@ import numpy as np
 import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 
-N_GROUPS, N_COARSE_GROUPS = 48, 4
+N_GROUPS = 48
+N_COARSE_GROUPS = 4
 # Short windows find a brief overlap, and long ones a copy that smoothing has made faint.
-SHORT_WINDOW, LONG_WINDOW, MAX_SHORT_WINDOWS, MAX_LONG_WINDOWS = 8, 32, 12, 3
+SHORT_WINDOW = 8
+LONG_WINDOW = 32
+MAX_SHORT_WINDOWS = 12
+MAX_LONG_WINDOWS = 3
 # A match must stand this many standard deviations above the agreement at all other offsets.
-MIN_STANDING, MIN_NULL_OFFSETS = 7.0, 20
-MAX_FILTER_REACH, MIN_SCANS_FOR_FILTER, MIN_VALUES_FOR_FILTER = 8, 16, 100
+MIN_STANDING = 7.0
+MIN_NULL_OFFSETS = 20
+
+MAX_FILTER_REACH = 8
+MIN_SCANS_FOR_FILTER = 16
+MIN_VALUES_FOR_FILTER = 100
 # Two runs that were both smoothed in time keep less noise, so true repeats agree more.
-MIN_EXPLAINED, MIN_EXPLAINED_IF_SMOOTH = 0.75, 0.95
-SAME_SCANS_COSINE, SAME_SCANS_COSINE_IF_SMOOTH = 0.92, 0.98
+MIN_EXPLAINED = 0.75
+MIN_EXPLAINED_IF_SMOOTH = 0.95
+
+SAME_SCANS_COSINE = 0.92
+SAME_SCANS_COSINE_IF_SMOOTH = 0.98
 # This keeps an import's time in proportion to its runs. It is more than any one subject of the large studies has.
 MAX_SEARCHED_SCANS = 40_000
-SAME_PATTERN_DISTANCE, N_PROJECTIONS, MIN_PATTERN_VOXELS = 2e-5, 6, 8
+SAME_PATTERN_DISTANCE = 2e-5
+N_PROJECTIONS = 6
+MIN_PATTERN_VOXELS = 8
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,11 @@ import numpy as np
 
 from fmri_decode.store import Recording, Stimulus
 
-MAX_TRIALS, MAX_VOXELS, TRIALS_PER_READ = 2000, 256, 64
-N_SHUFFLES, MIN_Z_SCORE = 40, 3.0
+MAX_TRIALS = 2000
+MAX_VOXELS = 256
+TRIALS_PER_READ = 64
+N_SHUFFLES = 40
+MIN_Z_SCORE = 3.0
 MIN_SESSIONS_TO_SPARE_ONE = 3
 ONE_RUN = "(rows)"
 

@@ -8,11 +8,16 @@ from PIL import Image
 from fmri_decode.io.progress import progress
 from fmri_decode.store import Stimulus, Store
 
-SIDE, COLOUR_SIDE, N_PROJECTIONS = 32, 2, 96
+SIDE = 32
+COLOUR_SIDE = 2
+N_PROJECTIONS = 96
 # A word or a fine grating is lost in a thumbnail, so the middle of a large picture is looked at too.
-ZOOM, MIN_ZOOMED_SIDE = 6, 128
+ZOOM = 6
+MIN_ZOOMED_SIDE = 128
 # Two looks are one picture's if they differ by less than this share of its contrast, plus what rounding leaves.
-MAX_DIFFERENCE, ROUNDING_LEVELS = 0.22, 1.0
+MAX_DIFFERENCE = 0.22
+ROUNDING_LEVELS = 1.0
+
 ROWS_PER_PASS = 1024
 
 

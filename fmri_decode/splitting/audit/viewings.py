@@ -17,11 +17,15 @@ MAX_CLASSES = 12
 THUMBNAIL_SIDE = 4
 # Encoding a frame again moves its standardised thumbnail by less than this, as a root mean square.
 SAME_FRAME_DISTANCE = 0.2
-BLACK_LEVEL, MIN_CONTRAST = 24, 8
+BLACK_LEVEL = 24
+MIN_CONTRAST = 8
 LEAD_TOLERANCE_SECONDS = 3.0
 # Runs are compared by triples of consecutive shots. They share film time if this many agree, or half of either's do.
 # Where a run's stimuli recur, more agree by chance.
-MIN_TRIPLES, MANY_TRIPLES, MANY_RECURRING_TRIPLES = 2, 4, 8
+MIN_TRIPLES = 2
+MANY_TRIPLES = 4
+MANY_RECURRING_TRIPLES = 8
+
 MAX_PLACES_OF_TRIPLE = 32
 
 TimeRange = tuple[float, float]

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-LOCK, REHEARSAL_FILE = ".experiment", "REHEARSAL.txt"
+LOCK = ".experiment"
+REHEARSAL_FILE = "REHEARSAL.txt"
 
 
 @dataclass
@@ -86,7 +87,8 @@ def experiment(
             with located(file):
                 overview.check_names(plan, cells)
         in_queue, survey = cluster.queued(out), overview.Overview(plan, cells)
-        log.info("%s", "\n".join([*[REHEARSAL] * rehearse, *survey.lines(), *in_queue]))
+        notice = [REHEARSAL] if rehearse else []
+        log.info("%s", "\n".join([*notice, *survey.lines(), *in_queue]))
         if status or in_queue:
             return ExperimentResults(out, overview.failures_of(cells))
         if left and slurm:

@@ -118,7 +118,8 @@ class _Worker:
             status = self._process.wait()
             if not (step.failure or self._is_stopped):
                 step.folder.mkdir(parents=True, exist_ok=True)
-                cause = f"its process ended with the status {status}{', as when memory runs out' * (status == -9)}."
+                hint = ", as when memory runs out" if status == -9 else ""
+                cause = f"its process ended with the status {status}{hint}."
                 (step.folder / FAILED_FILE).write_text(cause, encoding="utf-8")
 
     def stop(self) -> None:

@@ -13,7 +13,10 @@ from fmri_decode.workflows.experiment.file import FigureChoice, TableChoice
 from fmri_decode.workflows.experiment.plan import Cell, Plan
 from fmri_decode.workflows.experiment.steps import LOG_FILE, TunedScoring, key_of
 
-RESULTS_FILE, CELLS_FILE, GRIDS_FILE, WRITTEN_FILE = "results.csv", "cells.csv", "grids.csv", ".written.json"
+RESULTS_FILE = "results.csv"
+CELLS_FILE = "cells.csv"
+GRIDS_FILE = "grids.csv"
+WRITTEN_FILE = ".written.json"
 REHEARSAL = "REHEARSAL: simulated data and tiny random models. None of this is a result."
 
 
@@ -116,8 +119,9 @@ class _Writer:
         stem, title = f"tables/{safe_name(name)}", table.title or name
         for suffix, laid_out, heading in (("", layout.scores(), title), ("-tests", layout.tests(), f"{title}: tests")):
             if laid_out:
-                laid_out = replace(laid_out, notes=[REHEARSAL] * self._plan.is_rehearsal + laid_out.notes)
-                heading = "REHEARSAL. " * self._plan.is_rehearsal + heading
+                if self._plan.is_rehearsal:
+                    laid_out = replace(laid_out, notes=[REHEARSAL, *laid_out.notes])
+                    heading = f"REHEARSAL. {heading}"
                 self._write_text(f"{stem}{suffix}.md", formats.markdown(laid_out, heading) + "\n")
                 self._write_text(f"{stem}{suffix}.tex", formats.latex(laid_out, heading, name + suffix) + "\n")
         self._write_csv(f"{stem}.csv", *layout.tidy())
@@ -184,7 +188,8 @@ class _Writer:
             )
         if drawn:
             is_simulated = any(self._scored[cells[0]].results["simulated"] for cells in rows.values())
-            mark = REHEARSAL if self._plan.is_rehearsal else "SIMULATED data." * is_simulated
+            data_mark = "SIMULATED data." if is_simulated else ""
+            mark = REHEARSAL if self._plan.is_rehearsal else data_mark
             paths = saving.save(drawn, self._plan.out / "figures" / safe_name(name), mark)
             self.files += [path.relative_to(self._plan.out).as_posix() for path in paths]
 
@@ -199,8 +204,10 @@ class _Writer:
     def _write_csv(self, name: str, header: list[str], rows: Any) -> None:
         from fmri_decode.evaluation.tables.formats import as_csv
 
-        mark = ["REHEARSAL"] * self._plan.is_rehearsal
-        self._write_text(name, as_csv([*header, *["note"] * len(mark)], ([*row, *mark] for row in rows)))
+        if self._plan.is_rehearsal:
+            header = [*header, "note"]
+            rows = ([*row, "REHEARSAL"] for row in rows)
+        self._write_text(name, as_csv(header, rows))
 
     def _write_text(self, name: str, text: str) -> None:
         with atomic(self._plan.out / name) as scratch:

@@ -61,10 +61,11 @@ class Overview:
                 max(needs.download for needs in self._needs.values()),
                 shutil.disk_usage(self._plan.out).free,
             )
+            to_fetch = f", and {size(download)} or more of models must be downloaded" if download else ""
             yield (
                 f"{len(disk)} distinct fits need {size(sum(disk.values()))} or more, of the {size(free)} free"
-                + f", and {size(download)} or more of models must be downloaded" * bool(download)
-                + ". Memory and disk leave out a network's task layers, the frozen models and the cached targets; "
+                f"{to_fetch}. "
+                "Memory and disk leave out a network's task layers, the frozen models and the cached targets; "
                 "`decode-cli doctor` measures those."
             )
         for (data, method), needs in self._needs.items():

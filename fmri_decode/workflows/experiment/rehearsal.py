@@ -17,7 +17,9 @@ from fmri_decode.store import Store
 from fmri_decode.workflows.experiment.file import Data, Experiment
 from fmri_decode.workflows.experiment.steps import Config
 
-N_SEEDS, N_FOLDS, CLIP_SCANS = 2, 2, 3
+N_SEEDS = 2
+N_FOLDS = 2
+CLIP_SCANS = 3
 FOLDERS = ("qwen", "bert", "dino", "clip", "sd", "video", "frames", "clips")
 NETWORKS = ("alexnet", "inception_v3", "efficientnet_b1", "resnet50")
 SHORT = {

@@ -23,7 +23,8 @@ from fmri_decode.workflows.experiment.steps import Step
 
 log = logging.getLogger(__name__)
 
-FOLDER, JOBS_FILE = "slurm", "jobs.json"
+FOLDER = "slurm"
+JOBS_FILE = "jobs.json"
 DEFAULTS = {"job_name": "fmri-decode", "time": 24 * 60, "signal_delay_s": 600, "stderr_to_stdout": True}
 # After the warning of its time limit, a job that has saved some work but not finished is requeued, and goes on.
 SETUP = f'export {SAVED_WORK}="$(mktemp -d)/saved"'
@@ -52,7 +53,8 @@ def submit(plan: Plan, waves: Sequence[Sequence[Step]], finish: Callable[[], Any
             jobs |= dict(zip(ids, (step.name for step in steps), strict=True))
             write_json(folder / JOBS_FILE, jobs)
             arrays.append(ids[0].partition("_")[0])
-            log.info("Submitted job %s: %s%s", arrays[-1], steps[0].name, f", and {len(ids) - 1} more" * (len(ids) > 1))
+            more = f", and {len(ids) - 1} more" if len(ids) > 1 else ""
+            log.info("Submitted job %s: %s%s", arrays[-1], steps[0].name, more)
         before = arrays
     one_cpu = {key: value for key, value in plan.experiment.slurm.items() if "gpu" not in key and key != "gres"}
     (last,) = _submit(folder, one_cpu | {"nodes": 1, "ntasks_per_node": 1}, [finish], before)

@@ -21,7 +21,9 @@ from fmri_decode.errors import UserError
 from fmri_decode.io.files import file_digest, write_json
 from fmri_decode.predictions import FILE_NAME
 
-DONE_FILE, FAILED_FILE, LOG_FILE = "done.json", "failed.txt", "log.txt"
+DONE_FILE = "done.json"
+FAILED_FILE = "failed.txt"
+LOG_FILE = "log.txt"
 MAX_HASHED_BYTES = 64 << 20
 Config = dict[str, Any]
 

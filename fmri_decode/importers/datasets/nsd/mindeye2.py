@@ -19,7 +19,10 @@ ORIGIN = "the Hugging Face data set pscotti/mindeyev2"
 PICTURES = "coco_images_224_float16.hdf5"
 CAPTIONS = "COCO_73k_annots_curated.npy"
 TEST_FOLDERS = {"shared982": "test", "shared1000": "new_test"}
-IMAGE, SESSION, BETA_ROW, IS_SHARED = 0, 2, 5, 16
+IMAGE = 0
+SESSION = 2
+BETA_ROW = 5
+IS_SHARED = 16
 
 
 def is_mindeye2(root: Path) -> bool:
@@ -46,11 +49,9 @@ def open_mindeye2(
         for number, folder in folders.items()
     }
     info_file = root / "nsd_stim_info_merged.csv"
-    needed = [
-        root / PICTURES,
-        *(path for n in numbers for path in (betas[n], *tars[n])),
-        *[info_file] * bool(coco_folder),
-    ]
+    needed = [root / PICTURES, *(path for n in numbers for path in (betas[n], *tars[n]))]
+    if coco_folder:
+        needed.append(info_file)
     require(root, {ORIGIN: needed})
     info = coco.read_stimulus_info(info_file) if coco_folder else {}
     coco_files = coco.coco_files(coco_folder, (row.coco_split for row in info.values())) if coco_folder else []

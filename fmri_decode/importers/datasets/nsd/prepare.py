@@ -168,7 +168,9 @@ def _notes(writer: StoreWriter, download: Download) -> list[str]:
         n_sessions = len({r.session for r in recordings if r.split != "test"})
         n_tested = len({r.name for r in recordings if r.split == "test"})
         note = f"{subject} trains on {n_sessions} scan sessions and is tested on {n_tested} images"
-        notes.append(note + f"; the download lacks the scan sessions {some_of(gaps)}" * bool(gaps))
+        if gaps:
+            note += f"; the download lacks the scan sessions {some_of(gaps)}"
+        notes.append(note)
     if not any(stimulus.captions for stimulus in writer.stimuli):
         notes.append("no captions were found: pass --coco, or run `decode-cli annotate --method keyframe`")
     return notes
