@@ -95,6 +95,11 @@ def loading(model: str, loader: str) -> Iterator[None]:
     """Turn a library's failure to load ``model`` into a `UserError` that names both."""
     try:
         yield
+    except ImportError as error:  # some tokenizers and pipelines need a package that their library leaves optional
+        raise UserError(
+            f"{model} needs another package to be loaded with {loader} ({first_line(error)}). "
+            "Install that package with `pip install`."
+        ) from error
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise UserError(
             f"{model} cannot be loaded with {loader} ({first_line(error)}). "

@@ -67,7 +67,7 @@ class NgramMetrics(_CocoMetric):
 
 
 class MeteorMetric(_CocoMetric):
-    """Compute METEOR 1.5. It needs Java, and `pip install ".[coco]"` in a clone."""
+    """Compute METEOR 1.5. It needs Java, and `pip install pycocoevalcap`."""
 
     def __init__(self) -> None:
         protocol = "COCO's corpus METEOR 1.5, times 100; its interval is that of the captions' mean, moved onto it"
@@ -79,7 +79,7 @@ class MeteorMetric(_CocoMetric):
 
 
 class SpiceMetric(_CocoMetric):
-    """Compute SPICE. It needs Java 8 to 13, Stanford CoreNLP, and `pip install ".[coco]"` in a clone."""
+    """Compute SPICE. It needs Java 8 to 13, Stanford CoreNLP, and `pip install pycocoevalcap`."""
 
     def __init__(self) -> None:
         super().__init__({"spice": _Definition("COCO's SPICE, mean over captions, times 100", title="SPICE")})
@@ -97,11 +97,13 @@ def _references(shot: Shown) -> list[coco.Tokens]:
 
 def _java_module(name: str) -> Any:
     if not shutil.which("java"):
-        raise NotComputed("there is no `java` on the PATH. Install a Java runtime.")
+        raise NotComputed(
+            "there is no `java` on the PATH. Install Java 11, as with `conda install -c conda-forge openjdk=11`."
+        )
     try:
         return importlib.import_module(f"pycocoevalcap.{name}.{name}")
     except ImportError as error:
-        raise NotComputed('pycocoevalcap is missing. Run `pip install ".[coco]"` in a clone.') from error
+        raise NotComputed("pycocoevalcap is missing. Run `pip install pycocoevalcap`.") from error
 
 
 def _run_java(scorer_class: Any, captions: Sequence[coco.Tokens], references: References) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -39,6 +40,11 @@ exit $status"""
 
 def submit(plan: Plan, waves: Sequence[Sequence[Step]], finish: Callable[[], Any]) -> None:
     """Submit each wave as one array for each set of resources, and last a job that calls ``finish``."""
+    for program in ("sbatch", "srun"):
+        if not shutil.which(program):
+            raise UserError(
+                f"there is no `{program}` on the PATH. Run this on a Slurm cluster's login node, or leave out --slurm."
+            )
     folder, jobs = plan.out / FOLDER, dict[str, str]()
     folder.mkdir(exist_ok=True)
     before: list[str] = []
