@@ -34,10 +34,24 @@ Confounds = str | Path | Mapping[str, str | Path] | None
 
 @dataclass
 class Shot:
-    """This is a decoded shot of a run, with its times in seconds on the stimulus clock, or a trial, with none.
+    """A shot holds what was decoded for one stretch of a run, or for one trial.
 
-    ``caption`` is empty for a blank. Whatever the model does not give is None. ``picture_origin`` is "drawn",
-    "generated" or, for a known picture that was found by the decoded features, "retrieved".
+    Whatever the model does not give is None.
+
+    Attributes:
+        onset: When the shot was shown, in seconds from the first scan given, with no lag to add. None for a trial.
+        duration: Its length in seconds. None for a trial.
+        caption: The decoded caption, which is empty for a blank.
+        confidence: How far to trust the output, from 0 to 1. Of the built-in methods, only the recipe gives it.
+        supported: Whether the scans give enough evidence for the output. Otherwise it is a guess.
+        picture: A PIL picture of the shot. None for a blank, and with `pictures=False`.
+        embeddings: The decoded embedding of each target by its name, as an array.
+        caption_origin: How the caption came about, as `written`, `retrieved`, `recombined` or `typical`.
+        word_support: A number from 0 to 1 for each content word of the caption. From 0.2 on, it counts as supported.
+        picture_origin: `drawn`, `generated`, or `retrieved` for a known picture that the decoded features found. It is
+            `card` where the renderer had no picture to give.
+        picture_confidence: How far to trust the picture, from 0 to 1.
+        picture_supported: Whether `picture_confidence` is 0.15 or more.
     """
 
     onset: float | None
@@ -55,7 +69,11 @@ class Shot:
 
 
 class Decoder:
-    """A decoder applies a trained model to new scans. A mistake in what it is given raises `UserError`."""
+    """A decoder applies a trained model to new scans, which need not be imported first.
+
+    Get one from `Decoder.load`, or as the `decoder` of what `run` or `fit` returns. A mistake in what it is given
+    raises `UserError`.
+    """
 
     def __init__(
         self, checkpoint: Checkpoint, renderer: registry.Spec | None, gallery: Path | None, device: str
@@ -68,7 +86,7 @@ class Decoder:
         self._renderer: Renderer | None = None
         self._scorer: CandidateScorer | None = None
         self.subjects: dict[str, int] = dict(checkpoint.info.n_voxels)
-        """This gives the number of voxels of each subject whom the model knows."""
+        """The number of voxels of each subject whom the model knows, by name."""
 
     @classmethod
     def load(
@@ -80,9 +98,17 @@ class Decoder:
         gallery: str | Path | None = None,
         device: str = "cpu",
     ) -> "Decoder":
-        """Load a model from a checkpoint, a run's folder, an exported folder, or the hub name of one.
+        """Load a trained model.
 
-        ``renderer`` and ``gallery`` are as `--model.renderer` and `--gallery` of `predict`.
+        Args:
+            source: A checkpoint, a run's folder, an exported folder, or the Hugging Face name of an exported model.
+            revision: The hub commit, if `source` is a hub name.
+            renderer: What makes the pictures, as a name or a dict of a `name` and options. By default, the model's own.
+            gallery: A store, a folder or a list file of pictures to retrieve from, as `--gallery` of `predict`.
+            device: The torch device to decode on, such as `cuda`.
+
+        Returns:
+            A `Decoder`.
         """
         path = Path(source).expanduser()
         if not path.exists() and isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+(?<!\.ckpt)", source):
@@ -105,18 +131,21 @@ class Decoder:
         """Decode the shots of one run, or one shot for each trial, according to what the model was trained on.
 
         Args:
-            scans: A NIfTI image or file on the training grid, or an (n_scans, n_voxels) array, as it would be given
-                to `prepare`: a run is cleaned and shifted by the training lag here. A mapping from
-                subjects to their scans of one showing pools them.
-            subject: Needed if the model knows several.
+            scans: A NIfTI, CIFTI or GIFTI image or file on the training grid, or an (n_scans, n_voxels) array with a
+                row for each scan or trial. Give them as you would to `prepare`: they are cleaned, normalised and
+                shifted by the training lag here. A mapping from subjects to their scans of one showing pools them.
+            subject: Whose scans they are. It is needed if the model knows several subjects.
             tr: Seconds between a run's scans. By default its sidecar's, its header's, or else that of training.
             session: The trials' scan session. One that training did not have is centred on these trials.
-            average: Whether the trials are repeats of one stimulus.
+            average: Whether the trials are repeats of one stimulus, to be averaged and decoded as one.
             confounds: The run's table of confounds, if training removed them and fMRIPrep's is not beside the file.
-                For pooled subjects it is a mapping.
-            pictures: Whether to render a picture for each.
+                For pooled subjects it is a mapping from subjects to tables.
+            pictures: Whether to render a picture for each shot.
             new_subject: Whether the scans are of a person with no training data, on the voxels of the model's subjects.
                 Trials must then be ten or more of one scan session. In a mapping, the unknown names are the new ones.
+
+        Returns:
+            A `Shot` for each shot of the run in order of time, or for each trial in the order given.
         """
         batches, tr, _ = self._batches(scans, subject, tr, session, average, confounds, new_subject)
         shots = [shot for batch in batches for sample in self._model.decode(batch) for shot in sample.shots]
@@ -154,14 +183,18 @@ class Decoder:
         confounds: Confounds = None,
         new_subject: bool = False,
     ) -> np.ndarray:
-        """Score each candidate against what was seen, as (n_rows, n_candidates) cosines. Higher is likelier.
+        """Score how well each candidate matches what was seen.
 
         Args:
-            scans: As for `decode`, and so are all the arguments after ``spans``.
+            scans: As for `decode`, and so are `subject` and all the arguments after it.
             candidates: Captions, lists of several captions of one stimulus, or pictures as PIL images or files.
                 Training need not have shown them.
             spans: Of a run, the (onset, duration) of each row, in seconds on the stimulus clock. Without them, there is
                 a row for each shot or trial that `decode` gives.
+
+        Returns:
+            An (n_rows, n_candidates) array of cosines between the decoded and the candidates' embeddings. Higher is
+            likelier.
         """
         model = self._model
         batches, tr, n_recorded = self._batches(scans, subject, tr, session, average, confounds, new_subject)

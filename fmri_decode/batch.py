@@ -16,7 +16,7 @@ from fmri_decode.store import Kind
 
 @dataclass(frozen=True)
 class DataInfo:
-    """This holds what a model is told of the training data when it is built.
+    """A `DataInfo` tells a model about the training data when it is built.
 
     Attributes:
         kind: Whether the data are "runs" or "trials".
@@ -48,11 +48,14 @@ class SubjectSize:
 
 @dataclass
 class Target:
-    """This holds one target's (n_shots, ...) ``values`` for the shots of a batch.
+    """A target holds what a model should decode for each shot of a batch, such as a caption's embedding.
 
-    Shots with equal ``ids`` show the same thing, and -1 marks a shot with no target. Their values may still differ:
-    each shot's number in ``draws`` picks one of its stimulus's captions or altered views, modulo their count. With
-    None, a shot's value is the mean over them.
+    Attributes:
+        values: The (n_shots, ...) embeddings.
+        ids: The (n_shots,) numbers that are equal for shots that show the same thing, whose values may still differ.
+            -1 marks a shot with no target.
+        draws: Each shot's number picks one of its stimulus's captions or altered views, modulo their count. With None,
+            a shot's value is the mean over them.
     """
 
     values: Tensor
@@ -66,12 +69,16 @@ class Target:
 
 @dataclass
 class Labels:
-    """This says what was shown in each shot of a batch. A blank's caption is empty, and None means not known.
+    """Labels say what was shown in each shot of a batch.
 
-    Of several captions, a training batch has one drawn at random and any other batch the first.
-
-    ``objects`` are the labels of its stimulus. ``splices`` has, per sample, the first scan after the join of a
-    validation probe, and 0 for any other sample. Samples with equal ``pairing`` are one clip seen by several subjects.
+    Attributes:
+        shot_lengths: The (n_shots,) number of scans in each shot.
+        captions: Each shot's caption, which is empty for a blank and None if it is not known. Of several, a training
+            batch has one drawn at random, and any other batch the first.
+        targets: Each `Target`, by name.
+        splices: For each sample, the first scan after the join of a validation probe, or else 0.
+        objects: The object labels of each shot's stimulus.
+        pairing: For each sample, a number or None. Samples with equal numbers are one clip seen by several subjects.
     """
 
     shot_lengths: Tensor
@@ -102,13 +109,24 @@ class Labels:
 
 @dataclass
 class Batch:
-    """This holds for each sample its (n_scans, n_voxels) ``scans``, its subject, its name and its TR.
+    """A batch holds the scans of some samples, each of which is a window, clip, run or trial of one subject.
 
-    The name is a run's or a stimulus's. The TR is in seconds, and None for a trial.
-
-    ``labels`` is None in prediction. ``seeds`` give each sample the same random draws in any process. A filler is
-    a stand-in with no captions or targets, for a process that the samples did not reach; it must count for nothing.
-    ``lacks_baseline`` marks the trials of a new scan session that has too few to be centred on.
+    Attributes:
+        subjects: Each sample's subject.
+        names: The name of each sample's run or stimulus.
+        trs: Each sample's TR in seconds, or None for a trial.
+        scans: Each sample's normalised (n_scans, n_voxels) scans. A trial has one scan.
+        labels: What was shown, or None in prediction.
+        seeds: These give each sample the same random draws in any process.
+        is_filler: Whether it is a stand-in with no captions or targets, for a process that the samples did not reach.
+            It must then count for nothing.
+        repeats: How many recordings each sample is the mean of.
+        viewers: Where samples are pooled, each one's scans by subject. `subjects` and `scans` are then the first
+            viewer's.
+        next_scans: The (n_voxels,) scan after each sample in its own recording. Its end and a synthetic clip have None.
+        is_synthetic: Whether each sample is a synthetic clip, whose scans need not have followed each other.
+        lacks_baseline: Whether each is a trial of a new scan session that has too few to be centred on.
+        progress: The share of the fit's steps that are done. Outside the training of a `MultiTask` it is 1.
     """
 
     subjects: list[str]
@@ -119,16 +137,11 @@ class Batch:
     seeds: list[int] = field(default_factory=list)
     is_filler: bool = False
     repeats: list[int] = field(default_factory=list)
-    """How many recordings each sample is the mean of."""
     viewers: list[dict[str, Tensor]] = field(default_factory=list)
-    """Where samples are pooled, each one's scans by subject. ``subjects`` and ``scans`` are then the first viewer's."""
     next_scans: list[Tensor | None] = field(default_factory=list)
-    """The (n_voxels,) scan after each sample in its own recording. Its end and a synthetic clip have none."""
     is_synthetic: list[bool] = field(default_factory=list)
-    """Whether each sample is a synthetic clip, whose scans need not have followed each other."""
     lacks_baseline: list[bool] = field(default_factory=list)
     progress: float = 1.0
-    """The share of the fit's steps that are done. Outside the training of a `MultiTask` it is 1."""
 
     def pin_memory(self) -> "Batch":
         """Move the scans and the targets to pinned memory, from which a GPU copies while it computes."""
@@ -174,11 +187,14 @@ def shot_means(per_scan: Tensor, shot_lengths: Tensor) -> Tensor:
 
 
 class Features:
-    """This is an encoder's output: ``tokens`` (n_scans, n_tokens, width) and ``pooled`` (n_scans, width).
+    """Features are what an encoder gives for all the scans of a batch, sample after sample.
 
-    ``pooled`` may be a function, if it is costly and not always needed. ``to_shots`` turns the tokens and the shots'
-    lengths into each shot's tokens; it is given the (n_scans, ...) ``shot_inputs`` in place of the tokens, if there are
-    any. ``extras`` are for tasks that know the encoder.
+    Args:
+        tokens: The (n_scans, n_tokens, width) tokens. They are kept as `tokens`.
+        pooled: The (n_scans, width) vectors, or a function that gives them, if they are costly and not always needed.
+        to_shots: Turns the tokens and the (n_shots,) lengths into each shot's tokens. By default it averages them.
+        extras: Further tensors by name, for tasks that know the encoder. They are kept as `extras`.
+        shot_inputs: Any (n_scans, ...) values that `to_shots` is to be given in place of the tokens.
     """
 
     def __init__(

@@ -10,7 +10,7 @@ MAX_NAMED = 8
 
 
 class UserError(Exception):
-    """This reports a mistake in the user's files or options. Its message names the file, the cause and the remedy."""
+    """A mistake in the user's files or options raises this. Its message names the file, the cause and the remedy."""
 
 
 @contextmanager

@@ -57,13 +57,13 @@ SPLITS_OF_STAGE: dict[str, tuple[Split, ...]] = {
 
 
 class StoreDataModule(LightningDataModule):
-    """This serves a store's runs or trials in batches.
+    """Serve a store's runs or trials in batches.
 
     Training gets windows, clips or trials. All else gets whole runs, clips or trials, with repeats averaged.
 
     Args:
         store: The file that `decode-cli prepare` wrote.
-        subjects: Use only these.
+        subjects: Use only these subjects.
         prefer: What to use of a store that has both runs and trials.
         captions: Train on a set that `decode-cli annotate` wrote, such as mimevis-45, in place of the store's own.
         clip: Cuts runs into fixed clips: of this many scans, or one for each of the `shots`. With `runs` they stay
@@ -211,7 +211,12 @@ class StoreDataModule(LightningDataModule):
         return overlap.recordings | overlap.seconds.keys()
 
     def load_targets(self, embedders: Mapping[str, Embedder], stage: str) -> None:
-        """Find or compute the targets of a stage's splits. Those that the data cannot supply are left out."""
+        """Find in the cache, or compute, the targets of a stage's splits. Those that the data lacks are left out.
+
+        Args:
+            embedders: The embedder of each target, by the target's name.
+            stage: `fit`, `validate`, `test` or `predict`.
+        """
         # Copied before they load their networks, which must not stay in memory through the fit.
         self._text_embedders = {name: copy.copy(e) for name, e in embedders.items() if e.modality == "text"}
         for split in SPLITS_OF_STAGE[stage]:
@@ -259,7 +264,7 @@ class StoreDataModule(LightningDataModule):
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
     def info(self) -> DataInfo:
-        """Describe the training data's sizes, targets and classes, from which a model is built."""
+        """Give the `DataInfo` from which a model is built. It has targets once `load_targets` has run for `fit`."""
         shown = [self.store.stimuli[s] for s in self.store.shown("train", self.kind) if s != BLANK]
         layouts = {subject: self.store.voxels(subject) for subject in self.provenance.n_voxels}
         return DataInfo(
@@ -281,7 +286,10 @@ class StoreDataModule(LightningDataModule):
         return hashlib.sha256(json.dumps(list(map(self.store.caption, shown))).encode()).hexdigest()[:32]
 
     def training_targets(self, name: str) -> TargetTable:
-        """Give the training split's table of the named target, once `load_targets` has run."""
+        """Give the training split's table of the target ``name``, once `load_targets` has run.
+
+        The table's `of_captions(captions)` gives the (len(captions), ...) embeddings of single training captions.
+        """
         return self._targets["train"][name]
 
     def targets_of(self, split: Split) -> Mapping[str, TargetTable]:
@@ -308,9 +316,14 @@ class StoreDataModule(LightningDataModule):
         yield from self._loader(samples, self._in_batches(samples), None)
 
     def whole(self, split: Split, subject: str) -> Iterator[Batch]:
-        """Yield each labelled run or trial of a subject once in every process, for methods with no gradient steps.
+        """Yield each labelled run, clip or trial of a subject once in every process, for closed-form methods.
 
-        A text target is the mean over the stimulus's captions.
+        Args:
+            split: `train`, `val` or `test`.
+            subject: The subject's name.
+
+        Yields:
+            Each `Batch`, with its labels. A text target is the mean over the stimulus's captions.
         """
         yield from self.to_fit(self._samples(split, subject), split)
 

@@ -39,8 +39,17 @@ def obtaining() -> Iterator[None]:
 class Definition:
     """A definition says what a score means and how it is summarised.
 
-    ``protocol`` describes it in words. ``formula`` is a key of `statistics.FORMULAS`. ``baseline`` names an answer that
-    needs no brain data.
+    Attributes:
+        protocol: How the score is computed, in words.
+        lower_is_better: Whether it is an error or a distance.
+        formula: How the summed rows of a `Measure` become the score. `ratio` is the mean of single values, or the first
+            column's sum over the second's. The others are `bleu1` to `bleu4`.
+        baseline: The name of an answer that needs no brain data, whose rows are `Measure.baseline`.
+        is_rate: Whether it is a share between 0 and 1, whose interval must allow for outcomes that were not seen.
+        title: Its name in the report. By default the report shows its key.
+        needs_sentences: Whether it is hidden where the true captions are mere labels, such as `face`.
+        in_own_space: Whether it is computed in the decoder's own targets, and compares between methods whose targets
+            differ.
     """
 
     protocol: str
@@ -48,13 +57,9 @@ class Definition:
     formula: str = "ratio"
     baseline: str = ""
     is_rate: bool = False
-    """If true, the score is a share between 0 and 1, whose interval must allow for outcomes that were not seen."""
     title: str = field(default="", kw_only=True)
-    """This is the score's name in the report. By default the report shows its key."""
     needs_sentences: bool = field(default=False, kw_only=True)
-    """If true, the score is not shown where the true captions are mere labels, such as `face`."""
     in_own_space: bool = field(default=False, kw_only=True)
-    """If true, it is computed in the decoder's own targets, and compares between methods whose targets differ."""
 
 
 @dataclass(frozen=True)
@@ -68,11 +73,16 @@ class Rate(Definition):
 class Measure:
     """A measure holds the values behind one score of one subject.
 
-    ``rows`` has a value to average for each item, or is (n_items, k) for the definition's formula.
-
-    ``shuffled`` has such rows for each of some `pair.shuffles`, and ``baseline`` for the definition's baseline.
-    ``shuffled_by`` names another way of pairing them wrongly. ``null`` has the rows of `N_NULL_DRAWS` pairings under
-    chance, which give a p-value, and ``n_moved`` counts the items that meet another truth in each.
+    Attributes:
+        name: The score's key among the metric's definitions.
+        items: What was scored, such as the `Shown` shots.
+        rows: The (n_items,) values to average, or (n_items, k) values for the definition's formula.
+        shuffled: Such rows for each of some wrong pairings of outputs with truths, as from `pair.shuffles`. Their mean
+            is a floor.
+        baseline: Such rows for the definition's baseline, which is another floor.
+        shuffled_by: The name of the floor that `shuffled` gives.
+        null: Such rows for each of `N_NULL_DRAWS` pairings under chance, which give a p-value.
+        n_moved: The number of items that meet another truth in each of those pairings.
     """
 
     name: str
@@ -107,15 +117,21 @@ def number_of(name: str) -> int:
 
 
 class Metric(torchmetrics.Metric):
-    """This is the base of the plug-in kind `metric`. A subclass defines its scores and implements `measure`.
+    """A metric scores predictions against the truth, and gives each score an interval and a floor.
+
+    A subclass is a plug-in of the kind `metric`. It is constructed with its options as keywords, passes its definitions
+    to this constructor, and implements `measure`.
 
     `update` takes all pairs of one subject, since some scores compare items with each other. Calling the metric
     also returns that subject's scores; `compute` gives those of all subjects, over all processes.
+
+    Args:
+        definitions: The `Definition` of each score, by the score's key.
     """
 
     full_state_update = False
     reads_media: ClassVar[bool] = False
-    """If true, `test` must render for it."""
+    """Whether it scores pictures or video, which `decode-cli test` must then render."""
     has_confound_floor: ClassVar[bool] = False
     """If true, it also scores what the confounds alone decode, which are captions and embeddings."""
 
@@ -135,7 +151,16 @@ class Metric(torchmetrics.Metric):
             self.add_state(f"{state}_{name}", [], dist_reduce_fx="cat")
 
     def measure(self, pairs: Sequence[Pair], reference: Reference) -> Iterator[Measure]:
-        """Yield the scores that apply, those that need no model first."""
+        """Yield a `Measure` for each score that applies, those that need no model first.
+
+        Args:
+            pairs: Every `Pair` of one subject.
+            reference: What training offers without brain data, such as `training_captions`, the commonest first.
+
+        Raises:
+            NotComputed: If weights, a program or an input cannot be had. The scores not yet yielded are then reported
+                as not computed.
+        """
         raise NotImplementedError
 
     def update(self, pairs: Sequence[Pair], reference: Reference = Reference()) -> None:  # noqa: B008 - it is frozen
@@ -149,7 +174,7 @@ class Metric(torchmetrics.Metric):
             self.not_computed |= {name: str(error) for name in self.definitions if name not in done}
 
     def compute(self) -> dict[str, dict[str, Any]]:
-        """Give each score over all subjects, with its interval, floors and protocol."""
+        """Give each score over all subjects by its key, as a dict with its `value`, `interval`, `floor` and more."""
         return self.scores_of(None)
 
     def scores_of(self, owners: Collection[str] | None) -> dict[str, dict[str, Any]]:

@@ -50,11 +50,29 @@ class Place:
 
 @dataclass(frozen=True)
 class Shown(Item):
-    """This is a true shot or a trial, beside what was decoded for most of its scans.
+    """A `Shown` holds a true shot or a trial, beside what was decoded for most of its scans.
 
-    A blank has the one reference "". ``caption`` is empty for a decoded blank, and None where none is decoded.
-    ``picture`` is a reconstruction, never a picture that was ``retrieved``, which is given as its file.
-    Equal ``truth`` marks equal true pictures.
+    Pictures and embeddings are functions with no arguments, so that they are read only on demand. Whatever is not there
+    is None.
+
+    Attributes:
+        owner: The `subject/name` of its `Pair`.
+        unit: Items of one unit are not independent of each other, and intervals resample them together.
+        block: The stretch of a run's time that it lies in. Where it has one, intervals resample that.
+        n_scans: The number of its scans.
+        references: The true captions. A blank has the one reference "".
+        objects: The true object labels.
+        caption: The decoded caption, which is empty for a decoded blank.
+        picture: Reads a trial's reconstruction, as a PIL picture. It is never a retrieved one.
+        true_picture: Reads the picture that was shown.
+        truth: A number that is equal for equal true pictures.
+        embeddings: Reads the decoded embeddings, by target.
+        confidence: How far the decoder trusts its output, from 0 to 1.
+        supported: Whether the decoder found enough evidence for it.
+        word_support: A number from 0 to 1 for each content word of the caption.
+        retrieved: The file of the known picture that was retrieved for it.
+        picture_supported: Whether the decoder found enough evidence for its picture.
+        place: Its run and its order there, which say which shots share their noise.
     """
 
     n_scans: int = 1
@@ -90,12 +108,19 @@ class Clip(Item):
 
 @dataclass(frozen=True)
 class Pair:
-    """A pair holds one prediction beside the truth.
+    """A pair holds the prediction for one run, clip or trial beside the truth.
 
-    ``cuts`` are the first scans of decoded shots, and None for a trial.
-
-    ``captions`` are the decoded ones, scan by scan. ``splice`` is the first scan after a synthetic clip's join.
-    ``scan_embeddings`` reads the decoded (n_scans, n_values) of a target, and ``centres`` the `Task.centres`.
+    Attributes:
+        subject: The subject's name.
+        name: The run's or the stimulus's name.
+        shots: A `Shown` for each true shot. A trial has one.
+        captions: The decoded caption at each scan.
+        cuts: The first scan of each decoded shot after the first. None for a trial.
+        splice: The first scan after a synthetic clip's join, or 0.
+        clips: The generated frames of a video, beside the true ones.
+        tr: The seconds between scans. None for a trial.
+        scan_embeddings: Reads the decoded (n_scans, n_values) of the target that it is given the name of, or is None.
+        centres: Reads the tasks' `centres` by target, or is None.
     """
 
     subject: str

@@ -6,10 +6,11 @@ from typing import ClassVar
 
 
 class Importer:
-    """An importer turns a data set's files into a store. Its docstring's first line is its help.
+    """An importer turns a data set's files into a store, and `decode-cli prepare NAME` runs it.
 
-    It is the plug-in kind `importer`. `decode-cli prepare --help` loads every one, so a slow import belongs inside
-    `prepare`.
+    A subclass is a plug-in of the kind `importer`. It is constructed with no arguments and defines `prepare`. Its
+    docstring's first line is its help. `decode-cli prepare --help` loads every importer, so a slow import belongs
+    inside `prepare`.
     """
 
     has_own_cleaning: ClassVar[bool] = False
@@ -22,10 +23,10 @@ class Importer:
     """Whether its split is a published protocol, in which no copies of scans, pictures or film are looked for."""
 
     prepare: Callable[..., None]
-    """This method writes the store. It is given ``out`` and the other options that the user set, all as keywords."""
+    """Write the store. It is given ``out`` and the other options that the user set, all as keywords."""
 
     dry_run: Callable[..., list[str]] | None = None
-    """This method, if there is one, takes those options but ``out``, and says how the tables would be read."""
+    """Optionally, return the lines that `--dry_run` prints. It is given the options of `prepare` but ``out``."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        """Add this importer's options. The ``parser`` already has --out, --seed and --overwrite."""
+        """Add this importer's options. The ``parser`` already has `--out`, `--seed` and `--overwrite`."""

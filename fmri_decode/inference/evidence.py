@@ -26,7 +26,7 @@ PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
 
 
 class EvidenceDecoder(TaskDecoder):
-    """This decodes with the task `evidence`, whose options and fitted state it holds.
+    """Decode with the task `evidence`, whose options and fitted state this class holds.
 
     `EvidenceTask` fits it, in closed form but for the caption writer. docs/recipes.md describes the method.
 

@@ -22,10 +22,11 @@ class FindsCuts(Protocol):
 
 
 class TaskDecoder(nn.Module):
-    """These are the hooks by which a trained task decodes. Every `Task` has them.
+    """A task decoder holds the hooks by which a trained task decodes. Every `Task` is one.
 
-    It is also the plug-in kind `task_decoder`: a base class of the task of the same name, with that task's constructor
-    and state. `Decoder` builds it in the task's place, and so spares the seconds that Lightning takes to import.
+    A subclass may also be a plug-in of the kind `task_decoder`. It is then a base class of the task of the same name,
+    with that task's constructor and state. `Decoder` builds it in the task's place, and so spares the seconds that
+    Lightning takes to import.
     """
 
     reads_viewers: ClassVar[bool] = False
@@ -36,7 +37,14 @@ class TaskDecoder(nn.Module):
     """Whether the nearest known picture shows what it decodes better than a drawn one."""
 
     def decode(self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]) -> None:
-        """Write this task's predictions into ``shots``."""
+        """Write this task's predictions into ``shots``, in place.
+
+        Args:
+            features: The encoder's output for the batch.
+            batch: The scans to decode.
+            shot_lengths: The (n_shots,) number of scans in each shot, through the whole batch.
+            shots: A `DecodedShot` for each, whose `caption`, `embeddings` by target, and `notes` the task may set.
+        """
 
     def decode_embeddings(
         self, features: Features, batch: Batch, shot_lengths: Tensor, shots: list[DecodedShot]

@@ -21,7 +21,7 @@ ROWS_PER_PASS = 1024
 
 
 class AlignTask(Task):
-    """This pulls each shot towards the embeddings of its keyframe and caption (MindShot's alignment loss).
+    """Pull each shot towards the embeddings of its keyframe and caption (MindShot's alignment loss).
 
     Args:
         targets: Names under `model.targets`. The loss is the mean over those that the data has.

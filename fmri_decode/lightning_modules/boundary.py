@@ -19,7 +19,7 @@ from fmri_decode.store.timeline import matched_cuts
 
 
 class BoundaryTask(Task):
-    """This finds the cuts between shots from the pooled vector of each scan (MindShot eq. 1).
+    """Find the cuts between shots from the pooled vector of each scan (MindShot eq. 1).
 
     Args:
         segmenter: The network.

@@ -26,7 +26,7 @@ MAX_BUDGET_GROWTH = 4
 
 
 class CaptionTask(Task):
-    """This maps each shot to soft tokens, from which a frozen language model writes its caption (MindShot eq. 2).
+    """Map each shot to soft tokens, from which a frozen language model writes its caption (MindShot eq. 2).
 
     A blank shot is trained to an empty answer, which no caption can be mistaken for.
 

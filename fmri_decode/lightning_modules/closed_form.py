@@ -11,15 +11,21 @@ from fmri_decode.lightning_modules.task import Task
 
 
 class ClosedFormTask(Task):
-    """A closed-form task learns everything in `fit`, and keeps it in buffers or in its extra state.
+    """A closed-form task learns everything in `fit`, with no gradient steps.
 
-    It is a plug-in of the kind `task`, and decodes and is scored by the same hooks as any other. It needs no options
-    of the trainer: a model with nothing to train by gradients takes `one_empty_step`.
+    A subclass is a plug-in of the kind `task`. It keeps what it learns in buffers or in its extra state, and decodes
+    and is scored by the same hooks as any other task. It needs no options of the trainer.
     """
 
     @classmethod
     def memory_needed(cls, options: Mapping[str, Any], sizes: Sequence[SubjectSize], widths: Mapping[str, int]) -> int:
-        """Estimate the bytes that `fit` holds, or give 0. ``widths`` counts the values of each known target."""
+        """Estimate the bytes that `fit` holds, to be checked before the scans are read, or give 0.
+
+        Args:
+            options: The task's options.
+            sizes: Each subject's `n_voxels`, and their scans or trials as `n_training` and `n_validation`.
+            widths: The number of values in each target whose size is known, by name.
+        """
         return 0
 
     def fit(self, data: StoreDataModule) -> None:

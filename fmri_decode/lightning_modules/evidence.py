@@ -41,9 +41,10 @@ MAX_UNKNOWN_SHARE = 0.1
 
 
 class EvidenceTask(EvidenceDecoder, ClosedFormTask):
-    """This finds shots, captions and pictures by cross-validated ridge, and says how far to trust each.
+    """Find shots, captions and pictures by cross-validated ridge, and say how far to trust each.
 
-    This class fits and scores it. `EvidenceDecoder` has its options, its state and its decoding.
+    This class fits and scores. Its options are described under the task decoder `evidence`, which is `EvidenceDecoder`
+    and also holds its state and its decoding.
     """
 
     scores_cuts = True

@@ -13,7 +13,7 @@ from fmri_decode.models.encoders import Encoder
 
 
 class FunctionalTask(Task):
-    """This keeps aligned flat maps near their inputs, and brings together subjects who saw the same clip.
+    """Keep aligned flat maps near their inputs, and bring together subjects who saw the same clip.
 
     It needs the encoder `glfa` with an `alignment_kernel`, and `data.same_clips` for the second loss.
     """

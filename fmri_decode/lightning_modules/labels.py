@@ -11,7 +11,7 @@ from fmri_decode.predictions import DecodedShot
 
 
 class LabelsTask(Task):
-    """This says which of the store's object classes a shot shows, to keep subjects in one space (SynMind eq. 2).
+    """Say which of the store's object classes a shot shows, to keep subjects in one space (SynMind eq. 2).
 
     A stimulus with no labels is taken as unlabelled, not as empty.
     """

@@ -15,7 +15,7 @@ from fmri_decode.models.space_time import sine_positions, vit_block
 
 
 class MaskedTask(Task):
-    """This predicts the hidden patches of each scan from its visible ones. It needs the encoder `mindvideo`.
+    """Predict the hidden patches of each scan from its visible ones. It needs the encoder `mindvideo`.
 
     Args:
         ratio: Share of the patches that are hidden.

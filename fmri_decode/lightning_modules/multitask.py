@@ -52,7 +52,7 @@ LAST = "last"
 
 
 class MultiTask(DecodingModel, FusedClipping):
-    """This trains the tasks together and decodes with them. Layers are built once the data's sizes are known.
+    """Train the tasks together and decode with them. Layers are built once the data's sizes are known.
 
     Args:
         encoder: The shared encoder: a registered `name` and its options.

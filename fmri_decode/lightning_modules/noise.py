@@ -18,7 +18,7 @@ from fmri_decode.registry import TargetName
 
 
 class NoiseTask(Task):
-    """This conditions a video UNet on each shot's tokens, to predict the noise added to its cached latents.
+    """Condition a video UNet on each shot's tokens, to predict the noise added to its cached latents.
 
     It decodes those tokens, and the mean training fMRI's as the negative, for the renderer `video`.
 

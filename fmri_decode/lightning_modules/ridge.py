@@ -34,7 +34,7 @@ class NoTarget(UserError):
 
 
 class RidgeTask(ClosedFormTask):
-    """This regresses each target, such as a caption's embedding or the pixels, on each subject's voxels by ridge.
+    """Regress each target, such as a caption's embedding or the pixels, on each subject's voxels by ridge.
 
     The first target that the data has is also read out as the nearest training stimulus, which gives the caption.
     A run is decoded scan by scan, and cut wherever that stimulus changes. Nearness is the cosine about the

@@ -20,7 +20,7 @@ MAX_CAPTIONS = 10_000
 
 
 class SemanticTask(Task):
-    """This regresses a caption's tokens on each shot, and refines them by a diffusion prior (SynMind eq. 3 to 6).
+    """Regress a caption's tokens on each shot, and refine them by a diffusion prior (SynMind eq. 3 to 6).
 
     A shot that no other task captions gets the nearest training caption, marked as retrieved.
 

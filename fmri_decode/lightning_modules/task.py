@@ -48,11 +48,20 @@ class FitsValidation(Protocol):
 
 
 class Task(TaskDecoder, FusedClipping):
-    """This is the base class of the plug-in kind `task`. It is constructed with a `DataInfo` and the encoder.
+    """A task learns to decode one thing from the scans, such as cuts or captions, and scores how well it does.
 
-    A task overrides the hooks that it has a use for: these, and `segment`, `decode` and `centres` of `TaskDecoder`.
-    `MultiTask` runs several on one encoder; `alone` lets a plain ``Trainer`` fit one by itself. Options marked with
-    `registry.TargetName` name the targets it needs.
+    A subclass is a plug-in of the kind `task`. It is constructed with a `DataInfo`, the encoder, and then its options
+    as keywords. Options that are marked with `registry.TargetName` name the targets that it needs.
+
+    It overrides the hooks that it has a use for: these, and those of `TaskDecoder`, such as `decode` and `centres`.
+    A task that finds cuts also defines `segment(features, batch)`. The hooks are given the encoder's `Features`, the
+    `Batch`, and its `Labels`. The ``columns`` that it observes are a dict of tensors or lists with a row for each item,
+    which are joined over a split's batches.
+
+    `decode-cli fit` trains several tasks on one encoder, and `alone` lets a plain ``Trainer`` fit one by itself.
+
+    Attributes:
+        loss_names: The names of the losses that `losses` may give.
     """
 
     may_caption: ClassVar[bool] = True

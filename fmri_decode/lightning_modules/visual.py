@@ -23,7 +23,7 @@ N_PICTURES = 8
 
 
 class VisualTask(Task):
-    """This decodes image tokens (VisionPrior), and a picture and a feature map (VisionAssist; SynMind eq. 7).
+    """Decode image tokens (VisionPrior), and a picture and a feature map (VisionAssist; SynMind eq. 7).
 
     One MLP feeds all the branches. Each is named by its target under `model.targets`, and is left out with null.
 

@@ -16,10 +16,14 @@ Probability = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Encoder(nn.Module):
-    """This is the base class of the plug-in kind `encoder`, which turns scans into `Features`.
+    """An encoder turns scans into the `Features` that the tasks read. It is never told where in a run a scan lies.
 
-    It is constructed with a `DataInfo`, and gives ``n_tokens`` tokens of ``width`` for each scan. It is never told
-    where in a run a scan lies.
+    A subclass is a plug-in of the kind `encoder`. It is constructed with a `DataInfo` and then its options as keywords.
+    It sets the two attributes, and implements `forward`.
+
+    Attributes:
+        width: The size of each token, and of the pooled vector.
+        n_tokens: The number of tokens for each scan.
     """
 
     width: int
@@ -40,7 +44,15 @@ class Encoder(nn.Module):
         return first.of(subject).weight.detach().abs().mean(dim=0) if first else None
 
     def forward(self, scans: Sequence[Tensor], subjects: Sequence[str]) -> Features:
-        """Encode one (n_scans, n_voxels) tensor per sample."""
+        """Encode the scans of a batch.
+
+        Args:
+            scans: An (n_scans, n_voxels) tensor of normalised scans for each sample. Both sizes may differ by sample.
+            subjects: The subject of each sample.
+
+        Returns:
+            The `Features` of all the scans, sample after sample.
+        """
         raise NotImplementedError
 
     def read_batch(self, batch: Batch) -> Features:
@@ -49,7 +61,7 @@ class Encoder(nn.Module):
 
 
 class NoEncoder(Encoder):
-    """This gives no features, for tasks that read the voxels themselves."""
+    """Give no features, for tasks that read the voxels themselves."""
 
     width = n_tokens = 0
 
@@ -90,7 +102,7 @@ class SubjectLinear(nn.Module):
 
 
 class MlpEncoder(Encoder, Residual):
-    """This encodes each scan by a linear layer per subject and then shared residual blocks.
+    """Encode each scan by a linear layer per subject and then shared residual blocks.
 
     Its one token is the pooled vector.
 

@@ -44,7 +44,7 @@ class FlatMapVit(nn.Module):
 
 
 class GlfaEncoder(Encoder):
-    """This encodes each scan's flat map by a vision transformer (ViT), and maps a shot's tokens to fewer.
+    """Encode each scan's flat map by a vision transformer (ViT), and map a shot's tokens to fewer.
 
     The class token is the pooled vector.
 

@@ -48,7 +48,7 @@ class PatchTransformer(nn.Module):
 
 
 class MindVideoEncoder(Encoder):
-    """This is a transformer on 1-D patches of one subject's voxels. Each block attends across a shot's scans.
+    """Encode 1-D patches of one subject's voxels by a transformer, whose blocks attend across a shot's scans.
 
     A scan's pooled vector is the mean of its tokens when it is encoded alone.
 

@@ -16,7 +16,7 @@ Decay = Annotated[float, Field(ge=0, lt=1)]
 
 
 class FusedAdamW(torch.optim.AdamW):
-    """This is AdamW in torch's fused kernel, which also applies the clipping. Its saved state is a plain `AdamW`'s.
+    """Optimise by AdamW in torch's fused kernel, which also clips. Its saved state is a plain `AdamW`'s.
 
     The parameters may be a mix of plain tensors and FSDP's `DTensor`s, which torch's own step and clipping refuse.
 
@@ -79,7 +79,7 @@ class FusedAdamW(torch.optim.AdamW):
 
 
 class Sgd(torch.optim.SGD):
-    """This is stochastic gradient descent with momentum.
+    """Optimise by stochastic gradient descent with momentum.
 
     Args:
         momentum: The decay rate of the gradient's running sum.

@@ -16,23 +16,38 @@ from fmri_decode.models.prior_layers import PriorTransformer
 
 
 class Prior(nn.Module):
-    """This is the base class of the plug-in kind `prior`. It is constructed with the target's n_tokens and width."""
+    """A prior turns tokens that were regressed on the brain into a sample of the target's tokens.
+
+    A subclass is a plug-in of the kind `prior`. It is constructed with the target's `n_tokens` and `width` and then its
+    options as keywords, and implements `loss` and `sample`.
+    """
 
     def loss(self, condition: Tensor, target: Tensor) -> Tensor:
         """Give the scalar training loss for a ``target`` and the brain's ``condition``, both (n, n_tokens, width)."""
         raise NotImplementedError
 
     def seeded_loss(self, condition: Tensor, target: Tensor, seeds: Sequence[int]) -> Tensor:
-        """Give the loss. An override that draws each row's noise from its seed is alike on any number of devices."""
+        """Give `loss`, with one of the ``seeds`` for each row. By default they are ignored.
+
+        An override that draws each row's noise from its seed trains alike on any number of devices.
+        """
         return self.loss(condition, target)
 
     def sample(self, condition: Tensor, seeds: Sequence[int]) -> Tensor:
-        """Draw one (n_tokens, width) target for each row, which depends on that row and its seed alone."""
+        """Draw a target for each row, which must depend on that row and its seed alone.
+
+        Args:
+            condition: The brain's (n, n_tokens, width) tokens.
+            seeds: A seed for each row.
+
+        Returns:
+            The (n, n_tokens, width) samples.
+        """
         raise NotImplementedError
 
 
 class TransformerPrior(Prior):
-    """This predicts the clean target from the brain's tokens, a time token and the noisy target.
+    """Sample by diffusion: a transformer predicts the clean target from the brain's tokens and the noisy one.
 
     Args:
         depth: Transformer layers.

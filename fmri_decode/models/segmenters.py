@@ -15,10 +15,21 @@ SIMILARITY_GAIN = 2.0
 
 
 class Segmenter(nn.Module):
-    """This is the base class of the plug-in kind `segmenter`. It is constructed with the width of its input."""
+    """A segmenter finds the cuts between shots, from one vector for each scan.
+
+    A subclass is a plug-in of the kind `segmenter`. It is constructed with the width of those vectors and then its
+    options as keywords, and implements `forward`.
+    """
 
     def forward(self, samples: Sequence[Tensor]) -> list[Tensor]:
-        """Give for each (n_scans, width) sample the (n_scans - 1,) logits of a cut between a scan and the next."""
+        """Score a cut between each scan and the next.
+
+        Args:
+            samples: An (n_scans, width) tensor for each sample. Their lengths may differ.
+
+        Returns:
+            The (n_scans - 1,) logits of each sample.
+        """
         raise NotImplementedError
 
 
@@ -46,7 +57,7 @@ class NeighbourSimilarities(nn.Module):
 
 
 class BiLstmSegmenter(Segmenter):
-    """This is MindShot's predictor (section 3.2): a bidirectional LSTM and a linear layer.
+    """Find cuts with a bidirectional LSTM and a linear layer, as in MindShot (section 3.2).
 
     Args:
         hidden: Size of the state in each direction. The paper's d = 512 is both together.

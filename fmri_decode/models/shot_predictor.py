@@ -7,9 +7,13 @@ from fmri_decode.models.segmenters import BiLstmSegmenter, choose_cuts, cut_loss
 
 
 class ShotBoundaryPredictor(nn.Module):
-    """This finds shots from one vector of ``width`` per scan.
+    """MindShot's boundary predictor divides a run into shots, from any encoder's vector for each scan.
 
-    Inputs longer than ``window`` scans are seen through overlapping windows.
+    Args:
+        width: The size of those vectors.
+        hidden: The size of the LSTM's state in each direction.
+        threshold: The probability above which `shots` makes a cut.
+        window: The most scans that `shots` reads at once. A longer run is seen through overlapping windows.
     """
 
     def __init__(self, width: int, hidden: int = 256, threshold: float = 0.5, window: int = 16) -> None:
@@ -18,15 +22,17 @@ class ShotBoundaryPredictor(nn.Module):
         self.threshold, self.window = threshold, window
 
     def loss(self, embeddings: Tensor, cuts: Tensor) -> Tensor:
-        """Give MindShot's eq. 1 for (batch, n_scans, width) ``embeddings``.
+        """Give the binary cross-entropy of the cuts (MindShot's eq. 1), as a scalar.
 
-        ``cuts`` is (batch, n_scans - 1), and is true before each new shot.
+        Args:
+            embeddings: The (batch, n_scans, width) vectors.
+            cuts: The (batch, n_scans - 1) truth, which is true where the next scan starts a new shot.
         """
         return cut_loss(self.segmenter(embeddings.unbind()), cuts.unbind())
 
     @torch.no_grad()
     def shots(self, embeddings: Tensor) -> list[slice]:
-        """Divide (n_scans, width) ``embeddings`` into shots, and give the scans of each."""
+        """Divide a run's (n_scans, width) ``embeddings`` into shots, and give each one's scans as a slice."""
         probabilities = cut_probabilities(self.segmenter, embeddings, self.window)
         edges = [0, *choose_cuts(probabilities, self.threshold, peaks_only=False).tolist(), len(embeddings)]
         return list(map(slice, edges, edges[1:]))

@@ -18,9 +18,14 @@ BATCH_SIZE = 32
 
 
 class Embedder:
-    """This is the base of the plug-in kind `embedder`, which turns stimuli into training targets.
+    """An embedder turns captions, pictures or video into the targets that a model learns to decode.
 
-    Constructing one loads nothing, so that a cached target costs no memory.
+    A subclass is a plug-in of the kind `embedder`. It is constructed with its options as keywords, sets `modality`, and
+    implements `identity` and `embed`. Its constructor must load nothing, so that a cached target costs no memory.
+
+    Attributes:
+        modality: What it embeds, as `text`, `image` or `video`.
+        device: The torch device to run on, which is set after it is constructed.
     """
 
     modality: ClassVar[Literal["text", "image", "video"]]
@@ -31,7 +36,14 @@ class Embedder:
         raise NotImplementedError
 
     def embed(self, items: Sequence[Any]) -> np.ndarray:
-        """Embed strings, PIL pictures or lists of frames as (len(items), ...) float32. No item may affect another."""
+        """Embed a batch of items. No item may affect another's embedding.
+
+        Args:
+            items: Strings, PIL pictures or lists of PIL frames, according to `modality`.
+
+        Returns:
+            A (len(items), ...) float32 array.
+        """
         raise NotImplementedError
 
     def source(self) -> str:
@@ -92,7 +104,11 @@ class Drawable(Embedder):
 
 
 class PixelEmbedder(Drawable):
-    """Use the picture itself, as (3, size, size) values from 0 to 1."""
+    """Use the picture itself, as (3, size, size) values from 0 to 1.
+
+    Args:
+        size: The picture is stretched to this many pixels a side.
+    """
 
     def __init__(self, *, size: PositiveInt = 48) -> None:
         self.size = size

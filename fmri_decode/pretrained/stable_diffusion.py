@@ -25,7 +25,12 @@ def load_vae(model: str, revision: str | None) -> Any:
 
 
 class PromptEmbedder(PretrainedEmbedder):
-    """Use the tokens that a Stable Diffusion pipeline is conditioned on for a caption: 77 x 768 for version 1."""
+    """Use the tokens that a Stable Diffusion pipeline is conditioned on for a caption: 77 x 768 for version 1.
+
+    Args:
+        model: A diffusers pipeline, by hub name or folder.
+        revision: Its hub commit. A fit records the one that it used.
+    """
 
     modality = "text"
 
@@ -56,7 +61,13 @@ class PromptEmbedder(PretrainedEmbedder):
 
 
 class VaeEmbedder(PretrainedEmbedder, Drawable):
-    """Use the scaled mode of a Stable Diffusion pipeline's VAE: 4 x 64 x 64 for a picture stretched to 512."""
+    """Use the scaled mode of a Stable Diffusion pipeline's VAE: 4 x 64 x 64 for a picture stretched to 512.
+
+    Args:
+        model: A diffusers pipeline, by hub name or folder.
+        revision: Its hub commit. A fit records the one that it used.
+        size: The picture is stretched to this many pixels a side.
+    """
 
     def __init__(self, *, model: str = SD_1_4, revision: str | None = None, size: PositiveInt = 512) -> None:
         super().__init__(model, revision, size=size)

@@ -28,6 +28,13 @@ class VideoLatentEmbedder(PretrainedEmbedder):
     """Encode a shot's central frames with a pipeline's VAE, as (4, n_frames, height / 8, width / 8).
 
     Frames are 1/3 s apart. Those of a shorter shot, or a still picture, are repeated.
+
+    Args:
+        model: A diffusers pipeline, by hub name or folder.
+        revision: Its hub commit. A fit records the one that it used.
+        n_frames: Frames per shot.
+        width: What the frames are cropped and scaled to, in pixels.
+        height: Likewise.
     """
 
     modality = "video"

@@ -69,7 +69,17 @@ FILES: dict[Path, tuple[PlugInFile, list[metadata.EntryPoint]]] = {}
 
 
 def add_plugin(path: str | Path) -> None:
-    """Register the plug-ins of a Python file, as `--plugin` does. Call it again after an edit."""
+    """Run a Python file and register its plug-ins, as `--plugin` does. Call it again after an edit.
+
+    Each class that derives from a plug-in's base class is registered, unless its name starts with `_`. It is named in
+    lower case and without the word for its kind, so `ConvSegmenter` is `conv` in a config.
+
+    Args:
+        path: The `.py` file.
+
+    Raises:
+        UserError: If the file is missing, fails to run, or defines no plug-in.
+    """
     PlugInFile.read(path).register()
 
 

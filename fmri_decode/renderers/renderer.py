@@ -26,10 +26,18 @@ RETRIEVED_FOLDER = "retrieved"
 
 @dataclass(frozen=True)
 class RenderContext:
-    """This is what a renderer is told about the trained model and the data.
+    """A render context tells a renderer about the trained model and its data.
 
-    ``embedders`` are the model's targets. ``gallery`` is a store, a folder or a list of pictures to retrieve from.
-    ``centres`` and ``spaces`` are as the tasks' `centres` and `space_weights` give them.
+    Attributes:
+        provenance: What the model recorded of its training data.
+        embedders: The embedder of each of the model's targets, by name.
+        tasks: The model's tasks, by label.
+        gallery: The user's store, folder or list of pictures to retrieve from, or None.
+        cache_dir: The folder for cached embeddings, or None for the default.
+        simulated: Whether the scans are simulated, which the output must then say.
+        device: The torch device to run on.
+        centres: The tasks' `centres` for the model's first subject, by target.
+        spaces: The tasks' `space_weights`, by target.
     """
 
     provenance: Provenance
@@ -48,7 +56,14 @@ class RenderContext:
 
 
 class Renderer:
-    """This is the base of the plug-in kind `renderer`, which is constructed with a `RenderContext`."""
+    """A renderer turns what was decoded into pictures and videos.
+
+    A subclass is a plug-in of the kind `renderer`. It is constructed with a `RenderContext` and then its options as
+    keywords. It implements `render` for `predict`, and `picture` for `Decoder`.
+
+    Attributes:
+        batch_size: The most samples that `render` is given at once.
+    """
 
     batch_size = 1
     draws = True
@@ -66,7 +81,13 @@ class Renderer:
         """Refuse, before a fit, a model whose classes of ``tasks`` decode nothing else that it needs."""
 
     def render(self, samples: Sequence[Decoded], paths: Sequence[Path]) -> None:
-        """Write up to `batch_size` runs as MP4 or trials as PNG. What a shot's ``notes`` gain is published too."""
+        """Write each run as an MP4, or each trial as a PNG.
+
+        Args:
+            samples: Up to `batch_size` decoded runs or trials. Each has its `shots`, and its `tr` in seconds, which is
+                None for a trial. What a shot's `notes` gain here goes into `predictions.jsonl` too.
+            paths: The file to write for each.
+        """
         raise NotImplementedError
 
     def picture(self, shot: DecodedShot) -> Image.Image | None:

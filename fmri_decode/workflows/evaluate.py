@@ -35,9 +35,21 @@ def evaluate(
     audit: dict[str, Any] | None = None,
     rois: Sequence[str] = (),
 ) -> Results:
-    """Write the scores and the report into a folder of ``predictions``, as `decode-cli evaluate` does.
+    """Score predictions, as `decode-cli evaluate` does, and write `metrics.json` and `report.html` beside them.
 
-    The ``store`` may be left out after `predict`. ``audit`` holds the options of `near_duplicates`.
+    Args:
+        predictions: What `predict` returned, or a folder with a `predictions.jsonl`.
+        store: The store with the true shots, or its path. By default, the one that a `Predicted` was decoded from.
+        metrics: The metrics to compute, as names or as dicts of a `name` and options. By default, all the built-in ones
+            but `meteor`, `spice` and `objects`.
+        captions: Score against a set that `decode-cli annotate` wrote, such as `keyframe`. An open `Store` keeps the
+            set that it was opened with.
+        audit: List the test pictures that nearly duplicate training's, as with
+            `{"threshold": 0.9, "embedder": "image"}`. Both keys are needed. The threshold is a cosine.
+        rois: Files of atlases, each as `ATLAS` or `SUBJECT=ATLAS`, in whose regions the voxels' weights are summed.
+
+    Returns:
+        The `Results`. They have no `decoder`.
     """
     folder = predictions.folder if isinstance(predictions, Predicted) else Path(predictions).expanduser()
     if not (store := store or (predictions.store if isinstance(predictions, Predicted) else None)):

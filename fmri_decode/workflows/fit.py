@@ -148,9 +148,21 @@ def fit(
     seed: int = 0,
     overwrite: bool = False,
 ) -> Fitted:
-    """Train a model into the folder ``out``, as `decode-cli fit` does.
+    """Train a model on the training split, as `decode-cli fit` does.
 
-    The arguments are those of `run`. A ``source`` that is no store is first imported into ``out``.
+    Args:
+        source: A store, a BIDS folder, or a manifest as a file or a DataFrame. All but a store are first imported as
+            `store.h5` in `out`.
+        out: The folder for the checkpoints and the logs.
+        config: A preset or a YAML file, or several in order. Unless they name a method, the recipe for the data comes
+            first.
+        options: The options of `decode-cli fit` and of the import, without their dashes, as in
+            `{"trainer.max_steps": 500, "lag": 0}`.
+        seed: The seed of the fit, and of any split that the import draws.
+        overwrite: Whether to replace a model that is already in `out`.
+
+    Returns:
+        The `Fitted` model, to pass to `predict` or to take the `decoder` from.
     """
     data, fit_options = Source.of(source, options or {})
     arguments, out = arguments_of(config, fit_options), Path(out).expanduser()

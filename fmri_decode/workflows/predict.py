@@ -85,9 +85,16 @@ class PredictCommand(TrainedModelCommand):
 def predict(
     model: Fitted | str | Path, store: str | Path, out: str | Path, options: Mapping[str, Any] | None = None
 ) -> Predicted:
-    """Decode the test split of a ``store`` into the folder ``out``, as `decode-cli predict` does.
+    """Decode the test split of a store and write the predictions, as `decode-cli predict` does.
 
-    ``model`` may also be a checkpoint, a run's folder or an export. ``options`` are the command's, such as `pool`.
+    Args:
+        model: What `fit` returned, or the path of a checkpoint, a run's folder or an exported folder.
+        store: The path of the store to decode, such as `model.store`. For scans that are in no store, use `Decoder`.
+        out: The folder for `predictions.jsonl` and any pictures or videos.
+        options: The options of `decode-cli predict` without their dashes, as in `{"pool": True}`.
+
+    Returns:
+        The `Predicted` folder, to pass to `evaluate` or to read as a `table`.
     """
     if not isinstance(store, str | Path):
         raise UserError(

@@ -21,14 +21,19 @@ SCORE_COLUMNS = ["subject", "score", "value", "low", "high", "floor", "p", "verd
 
 @dataclass
 class Fitted:
-    """This is a trained model in its ``folder``, and the ``store`` that it was trained on."""
+    """`fit` returns a trained model as the paths of its folder and its data.
+
+    Attributes:
+        folder: The run's folder, which holds the checkpoints.
+        store: The store that the model was trained on.
+    """
 
     folder: Path
     store: Path
 
     @cached_property
     def decoder(self) -> "Decoder":
-        """Load the model."""
+        """Load the model as a `Decoder`, on the CPU."""
         from fmri_decode.api import Decoder
 
         return Decoder.load(self.folder)
@@ -36,14 +41,23 @@ class Fitted:
 
 @dataclass
 class Predicted:
-    """This is a ``folder`` of predictions for the test split of ``store``."""
+    """`predict` returns its predictions as the paths of their folder and their data.
+
+    Attributes:
+        folder: The folder with `predictions.jsonl` and any pictures or videos.
+        store: The store that was decoded.
+    """
 
     folder: Path
     store: Path
 
     @cached_property
     def table(self) -> "pd.DataFrame":
-        """Give a row for each trial, or for each decoded shot of a run."""
+        """Give a DataFrame with a row for each trial, or for each decoded shot of a run.
+
+        Its columns are `subject`, the run's or stimulus's `name`, and `caption`, `confidence` and `supported` as in
+        `Shot`. The shots of a run also have an `onset` and a `duration` in seconds.
+        """
         import pandas as pd
 
         rows = []
@@ -58,9 +72,13 @@ class Predicted:
 
 @dataclass
 class Results:
-    """These are the scores in a ``folder``. ``metrics`` is the content of its metrics.json.
+    """`run` and `evaluate` return the scores and the report of an analysis as `Results`.
 
-    After `run`, ``pooled`` has the results of the viewers decoded together, and ``regions`` those of each region.
+    Attributes:
+        folder: The folder with `metrics.json` and `report.html`.
+        metrics: The content of `metrics.json`.
+        pooled: After `run`, the `Results` of the viewers decoded together. It is None if there were none to pool.
+        regions: After `run` with `rois`, the `Results` of each region by its name.
     """
 
     folder: Path
@@ -71,12 +89,17 @@ class Results:
 
     @property
     def report(self) -> Path:
-        """Give the path of the report's page."""
+        """Give the path of `report.html`."""
         return self.folder / "report.html"
 
     @cached_property
     def scores(self) -> "pd.DataFrame":
-        """Give a row for each score of all subjects together, and then of each. `low` and `high` are its interval."""
+        """Give a DataFrame with a row for each score of all subjects together, as the subject `all`, and then of each.
+
+        Its columns are `subject`, `score` (its name), `value`, the `low` and `high` ends of its 95% interval, the
+        `floor` that is reached without brain data, the one-sided `p` against chance, and the `verdict` in words.
+        A number that a score lacks is NaN.
+        """
         import pandas as pd
 
         rows = []
@@ -88,14 +111,18 @@ class Results:
 
     @property
     def answer(self) -> str:
-        """Give the report's sentences: the verdict on the first line, and then the findings and the limits."""
+        """Give the report's sentences, with the verdict on the first line and then the findings and the limits."""
         scores = sort_scores(self.metrics["overall"], self.metrics["tested"])
         said = answer(self.metrics, scores, self.pooled.metrics["overall"] if self.pooled else None)
         return "\n".join([f"{said.headline}.", *said.findings, *said.limits])
 
     @cached_property
     def decoder(self) -> "Decoder":
-        """Load the model. After cross-validation, this first fits one on all the data, which no score is of."""
+        """Load the model of `run` as a `Decoder`.
+
+        After cross-validation, this first fits one more model on all the data, into `all-data/`. No score is of that
+        model. The results of `evaluate`, of a region and of pooled viewers have no model, and raise `UserError`.
+        """
         if self.model is None:
             raise UserError("`evaluate` has only predictions. Take the decoder from `fit`, or from `Decoder.load`.")
         return self.model().decoder

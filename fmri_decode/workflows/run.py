@@ -65,21 +65,30 @@ def run(
     seed: int = 0,
     **import_options: Any,
 ) -> Results:
-    """Import, fit, decode and evaluate, as `decode-cli run` does. The same call goes on after the folds that are done.
+    """Run a whole analysis, as `decode-cli run` does: import the data, fit, decode, and write the scores and report.
 
-    Closed-form fits share the machine's cores. Under a launcher, all fits are dealt to its processes.
+    If it is interrupted, the same call goes on after the folds that are done. Closed-form fits share the machine's
+    cores. Under a launcher such as `srun` or `torchrun`, the fits are dealt to its processes.
 
     Args:
-        source: A BIDS folder, a store, or a manifest as a file or a DataFrame.
-        out: An empty folder, or one to go on with.
-        config: Presets or files, in order. Unless they name a method, the recipe for the data comes first.
-        folds: Cross-validate in so many folds, in place of the data's own split.
-        options: Those of `fit` by their dotted names, such as `trainer.max_steps`, and those of the import.
+        source: A BIDS folder, a store, or a manifest of runs or trials as a file or a DataFrame.
+        out: The folder to write into. It must be new or empty, or hold this same analysis.
+        config: A preset or a YAML file, or several in order. Unless they name a method, the recipe for the data comes
+            first.
+        folds: Cross-validate in this many folds, in place of the data's own split.
+        options: The options of `decode-cli fit` and of the import, without their dashes, as in
+            `{"trainer.max_steps": 500, "lag": 0}`.
         fold_by: With `subject`, each fold tests people whom it does not train on.
-        rois: Atlases or masks, each of whose regions is also decoded alone.
-        metrics: Names, or dicts of a name and options.
-        seed: This decides the splits and the fits.
-        import_options: Those of the import, such as `lag` or `cross_decode`, may also be keywords.
+        rois: Files of atlases or masks, each of whose regions is also decoded alone.
+        metrics: The metrics to compute, as names or as dicts of a `name` and options.
+        seed: The seed of the splits and the fits.
+        import_options: The options of the import, such as `lag` or `cross_decode`, may also be given as keywords.
+
+    Returns:
+        The `Results`, with the `answer` in words, the `scores` as a DataFrame, and the trained `decoder`.
+
+    Raises:
+        UserError: If the data or an option is wrong, or `out` holds something else.
     """
     options = {**(options or {}), **import_options}
     if taken := options.keys() & SET_HERE:

@@ -88,8 +88,8 @@ class FrameNWayMetrics(_NWayMetrics):
     Args:
         model: A transformers image classifier, by hub name or folder.
         revision: Its hub commit.
-        ways: Each N.
-        top_k: K.
+        ways: Each N, the number of classes that the true one is ranked among.
+        top_k: K, the number of best places that count as right.
     """
 
     prefix = "frame"
@@ -110,7 +110,14 @@ class FrameNWayMetrics(_NWayMetrics):
 
 
 class VideoNWayMetrics(_NWayMetrics):
-    """Score N-way top-K of each clip under a VideoMAE trained on Kinetics. Its options are those of `frame_n_way`."""
+    """Score N-way top-K of each clip under a VideoMAE trained on Kinetics.
+
+    Args:
+        model: A transformers VideoMAE classifier, by hub name or folder.
+        revision: Its hub commit.
+        ways: Each N, the number of classes that the true one is ranked among.
+        top_k: K, the number of best places that count as right.
+    """
 
     prefix = "video"
     over = f"mean over clips, each at its own length ({MAX_CLIP_FRAMES} frames at most)"

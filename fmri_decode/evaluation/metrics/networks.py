@@ -83,7 +83,11 @@ class _NetworkMetric(Metric):
 
 
 class AlexNetMetrics(_NetworkMetric):
-    """Score two-way identification in AlexNet's layers 2 and 5. `weights` is a file in place of the download."""
+    """Score two-way identification in AlexNet's layers 2 and 5.
+
+    Args:
+        weights: A file of weights to use in place of the download.
+    """
 
     layers = {"alexnet2": "AlexNet's features.4", "alexnet5": "AlexNet's features.11"}  # noqa: RUF012
     load = feature_networks.alexnet
@@ -91,7 +95,11 @@ class AlexNetMetrics(_NetworkMetric):
 
 
 class InceptionMetric(_NetworkMetric):
-    """Score two-way identification in Inception v3. `weights` is a file in place of the download."""
+    """Score two-way identification in Inception v3.
+
+    Args:
+        weights: A file of weights to use in place of the download.
+    """
 
     layers = {"inception": "Inception v3's avgpool"}  # noqa: RUF012
     load = feature_networks.inception
@@ -99,7 +107,11 @@ class InceptionMetric(_NetworkMetric):
 
 
 class ClipMetric(_NetworkMetric):
-    """Score two-way identification in OpenAI's CLIP ViT-L/14. `weights` is an open_clip folder to use instead."""
+    """Score two-way identification in OpenAI's CLIP ViT-L/14.
+
+    Args:
+        weights: An open_clip model to use instead, by hub name or folder.
+    """
 
     layers = {"clip": "CLIP's projected image embedding"}  # noqa: RUF012
     load = feature_networks.clip
@@ -111,7 +123,11 @@ class ClipMetric(_NetworkMetric):
 
 
 class EffNetMetric(_NetworkMetric):
-    """Score correlation distance in EfficientNet-B1. `weights` is a file in place of torchvision's download."""
+    """Score correlation distance in EfficientNet-B1. Lower is better.
+
+    Args:
+        weights: A file of weights to use in place of the download.
+    """
 
     layers = {"effnet_b": "EfficientNet-B1's avgpool"}  # noqa: RUF012
     is_distance = True
@@ -120,7 +136,11 @@ class EffNetMetric(_NetworkMetric):
 
 
 class SwavMetric(_NetworkMetric):
-    """Score correlation distance in SwAV's ResNet-50. `weights` is a file in place of the download."""
+    """Score correlation distance in SwAV's ResNet-50. Lower is better.
+
+    Args:
+        weights: A file of weights to use in place of the download.
+    """
 
     layers = {"swav": "the avgpool of SwAV's ResNet-50"}  # noqa: RUF012
     is_distance = True

@@ -31,7 +31,12 @@ REHEARSAL_FILE = "REHEARSAL.txt"
 
 @dataclass
 class ExperimentResults:
-    """This is an experiment's ``folder``. ``failures`` describes each step or figure that failed."""
+    """An experiment's results say where its tables and figures are, and what failed.
+
+    Attributes:
+        folder: The experiment's folder.
+        failures: A description of each step or figure that failed.
+    """
 
     folder: Path
     failures: list[str]
@@ -60,13 +65,17 @@ def experiment(
 
     Args:
         file: A YAML file, or the name of a shipped experiment.
-        out: An empty folder, or one to go on with.
+        out: The folder to write into. It must be new or empty, or one that `experiment` began.
         rehearse: Run on simulated data with tiny random models, to try the file and the plug-ins.
-        slurm: Submit the steps as jobs, and return at once.
+        slurm: Submit the steps as Slurm jobs, and return at once.
         only: Run only the data sets and the methods with these names. The tables show all that is done.
-        seeds: These take the place of the file's.
+        seeds: The seeds to run, in place of the file's.
         jobs: The steps to run at a time on this machine. By default, as many as its GPUs or cores and memory allow.
         status: Show the plan, and run nothing.
+
+    Returns:
+        An object with the `folder`, a list of the `failures`, and the `scores`. Those are `results.csv` as a DataFrame,
+        with a row for each data set, method, seed, subject and score. With `slurm`, the last job writes that file.
     """
     given, home = read_experiment(file)
     out = Path(out).expanduser().resolve()
