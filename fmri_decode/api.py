@@ -78,7 +78,9 @@ class Decoder:
     def __init__(
         self, checkpoint: Checkpoint, renderer: registry.Spec | None, gallery: Path | None, device: str
     ) -> None:
-        overlay = {"renderer": renderer} if renderer else {}
+        overlay: dict[str, Any] = {"compile_blocks": False}  # which needs a compiler, and pays only in long work
+        if renderer:
+            overlay["renderer"] = renderer
         self._device = torch.device(device)
         self._model = _model_class(checkpoint).trained(checkpoint, overlay).to(self._device).eval()
         self._known, self._gallery = checkpoint.provenance, gallery

@@ -13,10 +13,10 @@ from lightning import Trainer
 from fmri_decode import registry
 from fmri_decode.distributed.launch import job_id
 from fmri_decode.io.files import append_lines, drop_torn_line
+from fmri_decode.version import __version__
 
 FILE_NAME = "run.jsonl"
 PACKAGES = (
-    "fmri-decode",
     "torch",
     "lightning",
     "transformers",
@@ -41,7 +41,8 @@ def record_of(config: dict[str, Any], trainer: Trainer, fingerprint: str, batch_
         "store_fingerprint": fingerprint,
         "models": dict(_revisions(config["model"])),
         "plug_ins": registry.versions([config["model"], config["data"].get("name")]),
-        "versions": {"python": platform.python_version()} | {name: metadata.version(name) for name in PACKAGES},
+        "versions": {"python": platform.python_version(), "fmri-decode": __version__}
+        | {name: metadata.version(name) for name in PACKAGES},
     }
 
 

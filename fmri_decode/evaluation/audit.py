@@ -18,7 +18,7 @@ BATCH_SIZE = 16
 
 
 def near_duplicates(
-    matches: Sequence[Match], store: Store, kind: Kind, threshold: float, embedder: registry.Spec
+    matches: Sequence[Match], store: Store, kind: Kind, threshold: float = 0.9, embedder: registry.Spec = "image"
 ) -> tuple[dict[str, Any], set[str]]:
     """Find the test pictures whose embedding has a cosine of ``threshold`` or more with a seen picture's.
 

@@ -65,7 +65,7 @@ def score_folder(
     validation = read_folds(folder, store)
     listed = validation.folds if validation else [FoldFiles(folder, store.path)]
     stores = {files.store: Store(files.store, store.captions) if validation else store for files in listed}
-    if audit and len(stores) > 1:
+    if audit is not None and len(stores) > 1:
         raise UserError("--audit compares one training split with its test. Evaluate a fold's own folder and store.")
     parts, by_part, left_out = [], [], defaultdict[str, list[str]](list)
     for files in listed:

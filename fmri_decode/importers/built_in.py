@@ -58,7 +58,9 @@ class TrialsImporter(Importer):
     """Import one response pattern per trial."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        columns = "subject, betas, row [split, image, caption, labels, stimulus, run, session, group, fold, mask]"
+        columns = (
+            "subject, betas, row [split, image, caption, labels, stimulus, run, session, group, fold, mask, voxels]"
+        )
         parser.add_argument("manifest", type=Path, help=f"TSV or CSV: {columns}")
         add_split_options(parser)
         _add_captions_and_flat_map(parser)

@@ -6,7 +6,6 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from fmri_decode.errors import UserError
 from fmri_decode.io.files import atomic, exclusive
+from fmri_decode.version import __version__
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -24,7 +24,6 @@ class WorkFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.store_file = path, path / "store"
         self._sources: dict[Path, int] = {}
-        self._release = metadata.version("fmri-decode")
 
     def add_sources(self, *files: Path) -> None:
         """Record that the import has read these files."""
@@ -42,7 +41,7 @@ class WorkFolder:
         """Call ``compute``, or return what it gave before for these very ``files`` and ``settings`` (JSON values)."""
         self.add_sources(*files)
         states = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        name = hashlib.sha256(json.dumps([self._release, states, settings]).encode()).hexdigest()[:32]
+        name = hashlib.sha256(json.dumps([__version__, states, settings]).encode()).hexdigest()[:32]
         path = self.path / f"{name}.npz"
         if path.exists():
             with np.load(path) as saved:

@@ -42,10 +42,9 @@ def evaluate(
         store: The store with the true shots, or its path. By default, the one that a `Predicted` was decoded from.
         metrics: The metrics to compute, as names or as dicts of a `name` and options. By default, all the built-in ones
             but `meteor`, `spice` and `objects`.
-        captions: Score against a set that `decode-cli annotate` wrote, such as `keyframe`. An open `Store` keeps the
-            set that it was opened with.
+        captions: Score against a set that `decode-cli annotate` wrote, such as `keyframe`.
         audit: List the test pictures that nearly duplicate training's, as with
-            `{"threshold": 0.9, "embedder": "image"}`. Both keys are needed. The threshold is a cosine.
+            `{"threshold": 0.9, "embedder": "image"}`, which are the defaults. The threshold is a cosine.
         rois: Files of atlases, each as `ATLAS` or `SUBJECT=ATLAS`, in whose regions the voxels' weights are summed.
 
     Returns:
@@ -54,9 +53,13 @@ def evaluate(
     folder = predictions.folder if isinstance(predictions, Predicted) else Path(predictions).expanduser()
     if not (store := store or (predictions.store if isinstance(predictions, Predicted) else None)):
         raise UserError("`evaluate` needs the store that was decoded. Pass it as `store`.")
-    opened = store if isinstance(store, Store) else Store(Path(store).expanduser(), captions)
+    if not isinstance(store, Store):
+        store = Store(Path(store).expanduser(), captions)
+    elif captions and captions != store.captions:
+        store = Store(store.path, captions)
+    atlases = list(map(str, [rois] if isinstance(rois, str | Path) else rois))
     with _evaluating(folder):
-        return Results(folder, _evaluate(folder, opened, metric_specs(metrics), audit, rois))
+        return Results(folder, _evaluate(folder, store, metric_specs(metrics), audit, atlases))
 
 
 @contextmanager

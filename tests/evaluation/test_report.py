@@ -214,7 +214,7 @@ def test_a_null_renderer_draws_nothing(tiny, trials, tmp_path):
 
 def test_charts_are_replaced_and_a_users_file_of_such_a_name_is_not(tiny, tmp_path):
     (mine := tmp_path / "chart-confusion.pdf").write_text("mine")
-    reports.named_trials(tmp_path, tiny.text, lambda _, true: true, classes=("$x^$ \\frac", "house", "cat"))
+    named_trials(tmp_path, tiny.text, lambda _, true: true, classes=("$x^$ \\frac", "house", "cat"))
     assert {path.name for path in tmp_path.glob("*.pdf")} == {mine.name, "chart-scores.pdf", "chart-by-subject.pdf"}
     assert mine.name not in (tmp_path / "report.html").read_text()
     lines = (tmp_path / "predictions.jsonl").read_text().splitlines()

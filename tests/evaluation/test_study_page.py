@@ -20,7 +20,8 @@ pytestmark = pytest.mark.browser
 CLOCK = """() => {
   const realTimeout = setTimeout, timers = new Set();
   window.setTimeout = (action, delay, ...rest) =>
-    delay >= 500 && (delay <= 5000 || delay === 20000) ? void timers.add({action, delay}) : realTimeout(action, delay, ...rest);
+    (delay >= 500 && delay <= 5000) || delay === 20000
+      ? void timers.add({action, delay}) : realTimeout(action, delay, ...rest);
   window.advance = milliseconds => {
     for (const timer of [...timers]) if ((timer.delay -= milliseconds) <= 0) timers.delete(timer), timer.action();
   };

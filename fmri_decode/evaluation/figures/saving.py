@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -41,7 +42,7 @@ def save(drawn: Drawn, stem: Path, mark: str = "") -> list[Path]:
 def save_figure(figure: Figure, paths: Sequence[Path], caption: str, mark: str, creator: str = "fmri-decode") -> None:
     """Write a figure in the formats that the ``paths`` end in, with any ``mark`` and then its caption below it."""
     drawn, top = figure.get_tightbbox(), -0.05
-    below = {"transform": figure.dpi_scale_trans, "va": "top"}  # which counts in inches
+    below: dict[str, Any] = {"transform": figure.dpi_scale_trans, "va": "top"}  # which counts in inches
     if mark:
         figure.text(drawn.x0, drawn.y0 + top, mark, color="firebrick", weight="bold", **below)
         top -= 0.15

@@ -81,6 +81,7 @@ def experiment(
     out = Path(out).expanduser().resolve()
     if (jobs is not None and jobs < 1) or any(seed < 0 for seed in seeds):
         raise UserError("--jobs must be 1 or more, and --seeds 0 or more.")
+    only = [only] if isinstance(only, str) else only
     if unknown := [name for name in only if name not in given.data | given.methods]:
         raise UserError(
             f"--only {unknown[0]} is no data set or method. Choose from {some_of([*given.data, *given.methods])}."
