@@ -27,6 +27,7 @@ python_use_unqualified_type_names = True
 napoleon_use_ivar = True
 
 html_theme = "furo"
+html_title = f"{project} {release}"
 html_math_renderer = "mathml"
 html_show_copyright = html_copy_source = False
 html_theme_options = {"top_of_page_buttons": []}
@@ -49,7 +50,9 @@ def add_sidebar(app, page, source):
 def write_equation(translator, node):
     """Write MathML, which browsers draw with no script and no network."""
     if isinstance(node, nodes.math_block):
-        translator.body.append(f'<div class="math-wrapper">{convert(node.astext(), display="block")}</div>')
+        translator.body.append(
+            f'<div style="overflow-x: auto; padding: .6em 0">{convert(node.astext(), display="block")}</div>'
+        )
     else:
         translator.body.append(convert(node.astext()))
     raise nodes.SkipNode

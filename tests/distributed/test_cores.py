@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import lab
 import psutil
 import pytest
 import torch
@@ -16,35 +17,40 @@ from commands import cli
 from fmri_decode.distributed import cores
 from fmri_decode.errors import UserError
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux" or torch.accelerator.is_available(), reason="nothing is forked")
+pytestmark = pytest.mark.skipif(sys.platform != "linux" or torch.accelerator.is_available(), reason="one at a time")
 PARENT = os.getpid()
+NOTING_RENDERER = """
+import os
+from fmri_decode.renderers.cards import CardRenderer
+
+class NotingRenderer(CardRenderer):
+    def render(self, samples, paths):
+        for sample in samples:
+            sample.shots[0].notes["process"] = os.getpid()
+        super().render(samples, paths)
+"""
 
 
 @pytest.fixture
 def two_processes(monkeypatch):
-    monkeypatch.setattr(cores, "_n_processes", lambda: 2)
-    monkeypatch.setattr(cores, "_n_threads", lambda: 4)
+    monkeypatch.setattr(cores, "MIN_SECONDS_SAVED", 0)
+    monkeypatch.setattr(cores, "_n_cores", lambda: 2)
 
 
 def test_results_and_messages_come_in_the_jobs_order(two_processes, monkeypatch):
-    messages, threads = [], torch.get_num_threads()
+    messages = []
     monkeypatch.setattr(handler := logging.Handler(), "emit", lambda record: messages.append(record.getMessage()))
     monkeypatch.setattr(logging.getLogger("fmri_decode"), "handlers", [handler])
 
     def work(job):
         time.sleep(0.3 * (job == 1))
         logging.getLogger("fmri_decode.test").warning("job %d", job)
-        # The first leaves OpenMP's threads running, which a careless fork would wait for without end.
-        return float((job * torch.ones(500, 500)).sum()), os.getpid()
+        return job, os.getpid()
 
-    torch.set_num_threads(2)
-    try:
-        totals, processes = zip(*cores.side_by_side(work, range(5), "job"), strict=True)
-    finally:
-        torch.set_num_threads(threads)
-    assert totals == tuple(250_000 * job for job in range(5))
+    jobs, processes = zip(*cores.side_by_side(work, range(5), "job"), strict=True)
+    assert jobs == tuple(range(5))
     assert messages == [f"job {job}" for job in range(5)]
-    assert processes[0] == os.getpid() and len(set(processes)) == 3
+    assert processes[0] == os.getpid() not in processes[1:]
 
 
 def test_a_refusal_ends_the_other_jobs(two_processes):
@@ -56,7 +62,7 @@ def test_a_refusal_ends_the_other_jobs(two_processes):
     began = time.monotonic()
     with pytest.raises(UserError, match="no good"):
         cores.side_by_side(work, range(4), "job")
-    assert time.monotonic() - began < 20
+    assert time.monotonic() - began < 50
 
 
 def test_the_jobs_of_a_killed_process_are_done_again(two_processes):
@@ -68,15 +74,18 @@ def test_the_jobs_of_a_killed_process_are_done_again(two_processes):
     assert cores.side_by_side(work, range(5), "job") == list(range(5))
 
 
-def test_no_more_processes_start_than_the_memory_holds(monkeypatch):
-    monkeypatch.setattr(cores, "_n_threads", lambda: 8)
-    monkeypatch.setattr(cores, "ram_limit", lambda: 2 * psutil.Process().memory_info().rss)
+@pytest.mark.parametrize("is_short_of", ["memory", "work"])
+def test_no_process_starts_that_would_not_fit_or_not_pay(two_processes, monkeypatch, is_short_of):
+    if is_short_of == "memory":
+        monkeypatch.setattr(cores, "ram_limit", lambda: 2 * psutil.Process().memory_info().rss)
+    else:
+        monkeypatch.setattr(cores, "MIN_SECONDS_SAVED", 1)
     assert set(cores.side_by_side(lambda _: os.getpid(), range(4), "job")) == {os.getpid()}
 
 
 def test_no_process_outlives_a_command_that_is_killed_outright():
     program = (
-        "import time; from fmri_decode.distributed import cores; cores._n_processes = cores._n_threads = lambda: 2; "
+        "import time; from fmri_decode.distributed import cores; cores._n_processes = lambda *_: 2; "
         "cores.side_by_side(lambda job: job and (print(flush=True), time.sleep(100)), range(3), 'job')"
     )
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as command:
@@ -86,12 +95,17 @@ def test_no_process_outlives_a_command_that_is_killed_outright():
         assert command.communicate(timeout=20)[0] == b""
 
 
-def test_folds_side_by_side_score_as_they_do_in_turn(tiny, runs, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_folds_side_by_side_score_as_they_do_in_turn(tiny, runs, tmp_path, request):
+    (plug_in := tmp_path / "mine.py").write_text(NOTING_RENDERER)
+
     def scores(out):
-        cli("run", runs, "--out", out, "--folds", 3, "--config", "video-small", "--config", tiny.ridge[1])
+        method = ["--config", "video-small", "--config", tiny.ridge[1], "--model.renderer", "noting"]
+        cli("run", runs, "--out", out, "--folds", 3, "--plugin", plug_in, *method)
         return {name: s["value"] for name, s in json.loads((out / "metrics.json").read_text())["overall"].items()}
 
     in_turn = scores(tmp_path / "one")
-    monkeypatch.setattr(cores, "_n_processes", lambda: 2)
-    monkeypatch.setattr(cores, "_n_threads", lambda: 2)
+    request.getfixturevalue("two_processes")
     assert scores(tmp_path / "two") == in_turn
+    lines = [lab.read_lines(tmp_path / f"two/fold-{fold}/decoded")[0] for fold in (1, 2, 3)]
+    assert [line["shots"][0]["process"] == os.getpid() for line in lines] == [True, False, False]

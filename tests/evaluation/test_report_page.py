@@ -212,6 +212,7 @@ def test_each_chart_links_to_a_pdf_with_its_figures(browser, kind, charts, reque
 
     main = browser.find("[data-score]").get_attribute("data-score")
     assert f"{results(folder)['overall'][main]['value']:.3f}" in sum(rows_of("scores"), [])  # noqa: RUF017
+    assert rows_of("scores")[-2][-1] == "floor.", "its caption says what the marks are"
     for subject, scores in results(folder)["subjects"].items():
         assert [subject, f"{scores[main]['value']:.3f}"] in rows_of("by-subject")
     for row in browser.run(TABLE, ".matrix tbody tr"):

@@ -4,7 +4,6 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -12,6 +11,7 @@ from matplotlib.figure import Figure
 from fmri_decode.io.files import atomic
 
 WIDTH_INCHES = 7.0
+LETTERS_PER_INCH = 21
 STYLE = {
     "font.size": 7,
     "text.parse_math": False,
@@ -41,14 +41,13 @@ def save(drawn: Drawn, stem: Path, mark: str = "") -> list[Path]:
 @matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
 def save_figure(figure: Figure, paths: Sequence[Path], caption: str, mark: str, creator: str = "fmri-decode") -> None:
     """Write a figure in the formats that the ``paths`` end in, with any ``mark`` and then its caption below it."""
-    drawn, top = figure.get_tightbbox(), -0.05
-    below: dict[str, Any] = {"transform": figure.dpi_scale_trans, "va": "top"}  # which counts in inches
+    drawn, (width, height) = figure.get_tightbbox(), figure.get_size_inches()  # in inches
+    left, top = drawn.x0 / width, (drawn.y0 - 0.05) / height
     if mark:
-        figure.text(drawn.x0, drawn.y0 + top, mark, color="firebrick", weight="bold", **below)
-        top -= 0.15
-    figure.text(
-        drawn.x0, drawn.y0 + top, textwrap.fill(caption, max(30, int(21 * drawn.width))), size=6, color="0.3", **below
-    )
+        figure.text(left, top, mark, va="top", color="firebrick", weight="bold")
+        top -= 0.15 / height
+    lines = textwrap.fill(caption, max(30, int(LETTERS_PER_INCH * drawn.width)))
+    figure.text(left, top, lines, va="top", size=6, color="0.3")
     for path in paths:
         with atomic(path) as scratch:
             figure.savefig(scratch, format=path.suffix[1:], dpi=200, bbox_inches="tight", metadata={"Creator": creator})
