@@ -1,7 +1,7 @@
 """A closed-form method is solved from all its training data at once, with no gradient steps."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from lightning import Trainer
 
@@ -16,6 +16,9 @@ class ClosedFormTask(Task):
     A subclass is a plug-in of the kind `task`. It keeps what it learns in buffers or in its extra state, and decodes
     and is scored by the same hooks as any other task. It needs no options of the trainer.
     """
+
+    in_words: ClassVar[str | None] = None
+    """This completes "The decoder was ..." in the report's paragraph of methods. By default the task is named."""
 
     @classmethod
     def memory_needed(cls, options: Mapping[str, Any], sizes: Sequence[SubjectSize], widths: Mapping[str, int]) -> int:

@@ -47,6 +47,10 @@ class EvidenceTask(EvidenceDecoder, ClosedFormTask):
     and also holds its state and its decoding.
     """
 
+    in_words = (
+        "fmri-decode's linear recipe: ridge regression on weighted voxels with a model of its own errors, "
+        "whose settings were chosen by cross-validation within the training data"
+    )
     scores_cuts = True
 
     @property

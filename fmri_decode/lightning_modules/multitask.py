@@ -400,8 +400,20 @@ class MultiTask(DecodingModel, FusedClipping):
             voxel_weights=voxels,
             layouts=provenance.layouts,
             has_classes=provenance.has_classes,
-            method=f"encoder: {self.specs['encoder']['name']}; tasks: {', '.join(self.named_tasks())}",
+            method=self._in_words(),
         )
+
+    def _in_words(self) -> str:
+        """Describe the model for a paragraph of methods, with the plug-ins inside its tasks, such as a segmenter."""
+        tasks = []
+        for label, task in self.named_tasks().items():
+            spec = self.specs["tasks"][label]
+            inner = [f"{key} “{own['name']}”" for key, own in spec.items() if isinstance(own, dict) and "name" in own]
+            words = getattr(task, "in_words", None) or f"the task “{spec['name']}”"
+            tasks.append(f"{words} ({', '.join(inner)})" if inner else words)
+        if self.is_closed_form:
+            return " and ".join(tasks)
+        return f"a neural network with the encoder “{self.specs['encoder']['name']}”, trained on {', '.join(tasks)}"
 
     def named_tasks(self) -> Mapping[str, Task]:
         """Give the tasks by their labels."""

@@ -48,6 +48,7 @@ class RidgeTask(ClosedFormTask):
             factors of this rank. With null, it is kept whole.
     """
 
+    in_words = "ridge regression on each subject's voxels"
     reads_viewers = True
 
     def __init__(

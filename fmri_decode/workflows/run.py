@@ -80,7 +80,8 @@ def run(
             `{"trainer.max_steps": 500, "lag": 0}`.
         fold_by: With `subject`, each fold tests people whom it does not train on.
         rois: Files of atlases or masks, each of whose regions is also decoded alone.
-        metrics: The metrics to compute, as names or as dicts of a `name` and options.
+        metrics: The metrics to compute, as names or as dicts of a `name` and options. By default
+            `identification`, `shots`, `captions`, `ngrams` and `pixels`.
         seed: The seed of the splits and the fits.
         import_options: The options of the import, such as `lag` or `cross_decode`, may also be given as keywords.
 

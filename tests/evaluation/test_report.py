@@ -5,6 +5,8 @@ import html
 import io
 import json
 import re
+import shutil
+import subprocess
 from types import SimpleNamespace
 
 import cinema
@@ -225,3 +227,14 @@ def test_charts_are_replaced_and_a_users_file_of_such_a_name_is_not(tiny, tmp_pa
     mine.unlink()
     evaluate(tmp_path, tmp_path / "s.h5", tiny.text)
     assert mine.read_bytes().startswith(b"%PDF")
+
+
+def test_what_leaves_a_controls_report_says_that_it_is_one(tiny, runs, tmp_path):
+    out = predict(fit(tiny.ridge, runs, tmp_path / "run"), runs, tmp_path / "out", "--control", "shuffled")
+    evaluate(out, runs, tiny.text)
+    methods = (out / "report.html").read_text().partition('id="methods"')[2]
+    assert "The decoder was ridge regression" in methods
+    assert "These scores are those of a control" in methods
+    assert all(line.endswith("CONTROL: shuffled.") for line in (out / "scores.csv").read_text().splitlines()[1:])
+    if program := shutil.which("pdftotext"):
+        assert "CONTROL: shuffled." in subprocess.check_output([program, out / "chart-confusion.pdf", "-"], text=True)

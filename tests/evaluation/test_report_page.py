@@ -5,6 +5,7 @@ import csv
 import functools
 import http.server
 import json
+import re
 import shutil
 import subprocess
 import threading
@@ -187,7 +188,12 @@ def test_tables_are_copied_with_their_rows_and_columns(browser, classes):
     rows = [line.split() for line in browser.run(copy, ".matrix tbody").strip().splitlines()]
     assert [len(row) for row in rows] == [5] * 4
     accuracy = results(classes)["overall"]["stimulus_accuracy"]
-    assert f"{accuracy['value']:.3f} ({accuracy['interval'][0]:.3f} to" in browser.run(copy, "[data-score]")
+    for table, first in ((".scores", accuracy["title"]), (".parts", "01")):
+        lines = filter(str.strip, browser.run(copy, table).splitlines())
+        header, *rows = ([cell.strip() for cell in line.split("\t")] for line in lines)
+        assert [len(row) for row in (header, *rows)] == [4] * 3
+        assert rows[0][0] == first
+        assert re.fullmatch(r"[\d.]+( \([\d.]+ to [\d.]+\))?", rows[0][1])
     with (classes / "scores.csv").open() as file:
         row = next(row for row in csv.DictReader(file) if row["score"] == "stimulus_accuracy")
     assert [float(row[name]) for name in ("value", "low", "high")] == [accuracy["value"], *accuracy["interval"]]

@@ -1,9 +1,9 @@
 """Write the report's charts as PDF, in the style of an experiment's figures, for a paper to take."""
 
 import logging
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -20,7 +20,9 @@ from fmri_decode.predictions import CHART_CREATOR, CHART_FILE
 
 log = logging.getLogger(__name__)
 
-COLUMN_INCHES = 3.4
+# With their labels, the charts are about as wide as a journal's column.
+AXES_INCHES = 2.0
+TITLE_LETTERS = 22
 ROW_INCHES = 0.18
 MAX_LABEL_LENGTH = 40
 ACCENT = "#1f6fb2"
@@ -29,53 +31,56 @@ KEY = "The dot is the score, the band its 95% interval, and the red line its flo
 
 
 class Charts:
-    """This writes charts into a ``folder``, and keeps the names of their ``files`` for the page to link."""
+    """This writes charts with a ``mark`` into a ``folder``, and keeps their ``files`` by title for the page's links."""
 
-    def __init__(self, folder: Path, is_simulated: bool) -> None:
-        self._folder, self._mark = folder, "SIMULATED data." if is_simulated else ""
+    def __init__(self, folder: Path, mark: str) -> None:
+        self._folder, self._mark = folder, mark
         self.files: dict[str, str] = {}
 
     @matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
     def draw(
         self,
-        results: Mapping[str, Any],
+        kind: str,
         leading: Sequence[Score],
         comparisons: Mapping[str, Sequence[ScoredPart]],
         confusion: Confusion | None,
+        rank_shares: Sequence[float],
     ) -> None:
-        """Write those that the ``results`` of metrics.json allow. Parts are compared by the first leading score."""
+        """Write those that the page shows. Parts are compared by the first leading score."""
         if leading:
             self.add("scores", _scores(leading), KEY)
             for heading, parts in comparisons.items():
-                self.add(heading.lower().replace(" ", "-"), _side_by_side(parts, leading[0]), KEY)
+                self.add(heading, _side_by_side(parts, leading[0]), KEY, heading.lower().replace(" ", "-"))
         if confusion and confusion.rows:
-            items = "trials" if results["kind"] == "trials" else "scans"
+            items = "trials" if kind == "trials" else "scans"
             self.add("confusion", _matrix(confusion), f"Counts of {items}, shaded by their share of the row.")
-        if results["rank_distribution"]:
-            self.add("ranks", _ranks(results["rank_distribution"]), "The red line is chance.")
+        if rank_shares:
+            caption = "A place that spans two tenths, or is tied, is shared among them. The red line is chance."
+            self.add("ranks", _ranks(rank_shares), caption)
 
-    def add(self, name: str, figure: Figure, caption: str = "") -> None:
+    def add(self, title: str, figure: Figure, caption: str, name: str | None = None) -> None:
         """Write one chart, unless the user has a file of its name. Those of an earlier evaluation are gone by now."""
-        path = self._folder / CHART_FILE.format(safe_name(name))
+        path = self._folder / CHART_FILE.format(safe_name(name or title))
         if path.exists():
             log.warning("%s is not from `decode-cli evaluate`, so it stays, and that chart is not written.", path)
             return
         save_figure(figure, [path], caption, self._mark, CHART_CREATOR)
-        self.files[name] = path.name
+        self.files[title] = path.name
 
 
 def _scores(scores: Sequence[Score]) -> Figure:
     """Draw each score on an axis of its own, as their units differ."""
-    figure = Figure((COLUMN_INCHES, 0.5 * len(scores)))
+    figure = Figure((AXES_INCHES, 0.5 * len(scores)))
     rows = figure.subplots(len(scores), squeeze=False, gridspec_kw={"hspace": 1.2})[:, 0]
     for axes, score in zip(rows, scores, strict=True):
-        _draw_gauges(axes, [score.title + (" (lower is better)" if score.lower_is_better else "")], [score])
+        title = f"{score.title} (lower is better)" if score.lower_is_better else score.title
+        _draw_gauges(axes, [textwrap.fill(title, TITLE_LETTERS)], [score])
     return figure
 
 
 def _side_by_side(parts: Sequence[ScoredPart], main: Score) -> Figure:
     scored = [(_shortened(part.label), score) for part in parts if (score := part.score(main.key))]
-    figure = Figure((COLUMN_INCHES, 0.3 + ROW_INCHES * len(scored)))
+    figure = Figure((AXES_INCHES, 0.3 + ROW_INCHES * len(scored)))
     axes = figure.subplots()
     _draw_gauges(axes, [label for label, _ in scored], [score for _, score in scored])
     axes.set_xlabel(main.title)
@@ -117,7 +122,7 @@ def _matrix(confusion: Confusion) -> Figure:
 
 
 def _ranks(shares: Sequence[float]) -> Figure:
-    figure = Figure((COLUMN_INCHES, 1.8))
+    figure = Figure((1.6 * AXES_INCHES, 1.8))
     axes, width = figure.subplots(), 1 / len(shares)
     axes.bar((np.arange(len(shares)) + 0.5) * width, shares, 0.9 * width, color=ACCENT)
     axes.axhline(width, color=FLOOR, linewidth=1)
@@ -128,4 +133,6 @@ def _ranks(shares: Sequence[float]) -> Figure:
 
 
 def _shortened(label: str) -> str:
-    return label if len(label) <= MAX_LABEL_LENGTH else label[: MAX_LABEL_LENGTH - 1] + "…"
+    """Leave out the middle of a long name, since its end often tells it from the others."""
+    half = MAX_LABEL_LENGTH // 2
+    return label if len(label) <= MAX_LABEL_LENGTH else f"{label[:half]}…{label[-half:]}"

@@ -16,7 +16,7 @@ from fmri_decode.evaluation.report.charts import Charts
 from fmri_decode.evaluation.report.comparisons import Axis, comparable_scores, comparisons
 from fmri_decode.evaluation.report.confusion import lay_out
 from fmri_decode.evaluation.report.examples import Examples, choose_examples
-from fmri_decode.evaluation.report.methods import methods, scores_as_csv
+from fmri_decode.evaluation.report.methods import mark_of, methods, scores_as_csv
 from fmri_decode.evaluation.report.scores import number, sort_scores
 from fmri_decode.evaluation.report.timeline import OUTCOMES, Judge, timeline_of
 from fmri_decode.evaluation.report.true_beside_decoded import write_grid
@@ -63,8 +63,10 @@ def write_report(
     (folder / "scores.csv").write_text(scores_as_csv(results), encoding="utf-8")
     parts = comparisons(results, related, folder)
     confusion = lay_out(results["confusion"]) if results["confusion"] else None
-    charts = Charts(folder, store.simulated)
-    charts.draw(results, scores.leading, parts, confusion)
+    charts = Charts(folder, mark_of(results))
+    is_told_by_matrix = confusion and confusion.rows and judge.rule == "classes"
+    rank_shares = [] if is_told_by_matrix else results["rank_distribution"]
+    charts.draw(results["kind"], scores.leading, parts, confusion, rank_shares)
     brains = [(m, _brain(m, store, charts)) for m in sorted(maps, key=lambda m: natural_order(m.subject))]
     render_page(
         "report/page.html.jinja",
@@ -72,7 +74,7 @@ def write_report(
         **HELPERS,
         with_support=_with_support,
         results=results,
-        methods=methods(store, model, results),
+        methods=methods(store, model, results, scores),
         scores=scores,
         seen_scores=seen and sort_scores(seen["overall"], results["tested"]),
         answer=answer(results, scores, pooled),
@@ -80,6 +82,7 @@ def write_report(
         comparisons=parts,
         charts=charts.files,
         confusion=confusion,
+        rank_shares=rank_shares,
         examples=examples,
         has_grid=bool(pictured),
         runs=_runs(examples, judge, folder) if results["kind"] == "runs" else {},
@@ -96,8 +99,8 @@ def _brain(importance: ImportanceMap, store: Store, charts: Charts) -> str | Non
     """Write a subject's voxel weights as a chart, and give that as an inline picture, if it can be drawn."""
     if not (figure := draw_weights(importance, store)):
         return None
-    picture = inline(figure)
-    charts.add(f"weights-{importance.subject}", figure)
+    picture = inline(figure)  # before the figure gains its caption
+    charts.add(f"weights-{importance.subject}", figure, f"The voxel weights of subject {importance.subject}.")
     return picture
 
 
