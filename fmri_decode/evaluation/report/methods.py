@@ -1,6 +1,7 @@
 """Give what a paper takes from a report: a paragraph of methods, the scores as a table, and the mark that both bear."""
 
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from fmri_decode.evaluation.chance import N_NULL_DRAWS
@@ -50,8 +51,9 @@ def _of_model(model: ModelSummary, results: Mapping[str, Any]) -> Iterator[str]:
     if model.method:
         yield f"The decoder was {model.method}."
     if model.targets:
-        kinds = (f"embeddings by {s['model']}" if "model" in s else s.get("name", n) for n, s in model.targets.items())
-        yield f"The stimuli were described by their {', '.join(dict.fromkeys(kinds))}."
+        # A model's folder is named alone, since its path is no part of a method.
+        names = (Path(spec.get("model") or spec.get("name", label)).name for label, spec in model.targets.items())
+        yield f"The stimuli were represented by {', '.join(dict.fromkeys(names))}."
     if region := (results["decoded_from"] or "").removesuffix(", viewers pooled").partition("Region ")[2]:
         yield f"It read only the voxels of the region {region}."
     if results["n_viewers_pooled"]:
