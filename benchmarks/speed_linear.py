@@ -31,7 +31,7 @@ def ridge(_: Path, n_rows: int = 6000, n_voxels: int = 15_000) -> None:
         solver = DualRidge(ShiftedScans(scans, [n_rows]), targets, torch.ones(n_voxels), CPU)
         predicted = solver.predict(torch.arange(n_rows) >= n_training, penalties.tolist())
         errors = (predicted + targets[:n_training].mean(dim=0) - targets[n_training:]).square().sum(dim=(1, 2))
-        weight, bias = solver.solve(float(penalties[errors.argmin()]))
+        weight, bias = solver.solve(torch.ones(n_rows, dtype=torch.bool), float(penalties[errors.argmin()]))
         fitted["ours"] = (scans[:100] @ weight + bias).numpy()
 
     def with_scikit_learn() -> None:

@@ -124,6 +124,7 @@ def semantic_step(_: Path) -> None:
     model = MultiTask(**config["model"])
     model.build(DataInfo("trials", {"1": NSD_VOXELS}, 1, shapes, "a", list(map(str, range(80)))))
     twin, batch = plain_layers(copy.deepcopy(model)), random_batch(config["data"]["batch_size"], NSD_VOXELS, shapes)
+    batch.progress = 0  # MixCo ends after a third of a fit
     task, true = twin.tasks["semantic"], batch.labels.targets["prompt"].values
 
     def plain_loss() -> torch.Tensor:
@@ -138,7 +139,7 @@ def semantic_step(_: Path) -> None:
             0.05 * functional.binary_cross_entropy_with_logits(logits, present, reduction="sum") / len(logits)
             + 0.1 * functional.cross_entropy(ours @ theirs.T / task.temperature, soft)
             + functional.mse_loss(tokens, blended)
-            + 0.5 * task.prior.seeded_loss(tokens, blended, batch.seeds)
+            + 0.5 * task.prior.seeded_loss(tokens, true, batch.seeds)
         )
 
     plain, step = plain_stepper(twin, plain_loss), stepper(model)
