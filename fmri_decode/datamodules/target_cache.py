@@ -3,6 +3,7 @@
 import logging
 import math
 import shutil
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -67,6 +68,16 @@ class CachedRows:
                         raise self._damaged()
         return values
 
+    def verified(self, rows: np.ndarray) -> np.ndarray:
+        """Do as `read`, and refuse rows that are not as they were written."""
+        values = self.read(rows)
+        parts, places = np.divmod(rows, self._part_rows)
+        for part in np.unique(parts).tolist():
+            written, is_its = np.fromfile(self._path(part).with_suffix(".crc"), "<u4"), parts == part
+            if len(written) != len(self._rows_of(part)) or any(written[places[is_its]] != _checksums(values[is_its])):
+                raise self._damaged()
+        return values
+
     def _fill(self, compute: Callable[[range], np.ndarray], what: str) -> None:
         n_parts = math.ceil(self._n_rows / self._part_rows)
         if not (missing := [part for part in range(n_parts) if not self._path(part).exists()]):
@@ -88,9 +99,10 @@ class CachedRows:
 
     def _write(self, part: int, compute: Callable[[range], np.ndarray]) -> None:
         remove_partial(self._path(part), older_than=3600)
-        values = compute(self._rows_of(part))
+        values = np.ascontiguousarray(compute(self._rows_of(part)))
+        _checksums(values).tofile(self._path(part).with_suffix(".crc"))
         with atomic(self._path(part)) as scratch, scratch.open("wb") as file:
-            np.lib.format.write_array(file, np.ascontiguousarray(values), version=(1, 0))
+            np.lib.format.write_array(file, values, version=(1, 0))
 
     def _check_space(self, n_bytes: int, what: str) -> None:
         if n_bytes > shutil.disk_usage(self._folder).free:
@@ -108,6 +120,10 @@ class CachedRows:
         return UserError(f"{self._folder} is damaged. Delete it, and it will be computed again.")
 
 
+def _checksums(rows: np.ndarray) -> np.ndarray:
+    return np.array([zlib.crc32(row.tobytes()) for row in rows], "<u4")
+
+
 class EarlierRows:
     """This finds what one embedder has cached for other tables, so that another fold or analysis embeds nothing again.
 
@@ -122,13 +138,19 @@ class EarlierRows:
 
     def find(self, items: Sequence[int]) -> dict[int, np.ndarray]:
         """Give the rows that it has of the items with these hashes, by each one's index in ``items``."""
-        rows: dict[int, np.ndarray] = {}
+        tables, known, owners, places = self._index
+        if not len(known):
+            return {}
         wanted = np.array(items, "<u8")
-        for folder, listed, order in self._tables:
-            places = order[np.searchsorted(listed, wanted, sorter=order).clip(max=len(order) - 1)]
-            if new := [index for index in np.flatnonzero(listed[places] == wanted).tolist() if index not in rows]:
-                with suppress(OSError, UserError):  # another analysis's cache may be deleted at any time
-                    rows |= zip(new, CachedRows(folder, len(listed)).read(places[new]), strict=True)
+        nearest = np.searchsorted(known, wanted).clip(max=len(known) - 1)
+        owner_of = np.where(known[nearest] == wanted, owners[nearest], -1)
+        rows: dict[int, np.ndarray] = {}
+        for owner in np.unique(owner_of[owner_of >= 0]).tolist():
+            indices = np.flatnonzero(owner_of == owner)
+            with suppress(OSError, UserError):  # another analysis's cache may be damaged, or deleted at any time
+                rows |= zip(
+                    indices.tolist(), CachedRows(*tables[owner]).verified(places[nearest[indices]]), strict=True
+                )
         return rows
 
     def add(self, table: Path, items: Sequence[int]) -> None:
@@ -146,16 +168,20 @@ class EarlierRows:
                         link.unlink()
 
     @cached_property
-    def _tables(self) -> list[tuple[Path, np.ndarray, np.ndarray]]:
-        """List each table's folder, its items' hashes, and the order that sorts those."""
+    def _index(self) -> tuple[list[tuple[Path, int]], np.ndarray, np.ndarray, np.ndarray]:
+        """Give each table's folder and length, and all items' sorted hashes, each with its table and its row there."""
         caches = [self._cache] if self._cache else []
         with suppress(OSError):
             caches += sorted(self._links.iterdir()) if self._links else []
-        tables: dict[str, tuple[Path, np.ndarray, np.ndarray]] = {}
+        listings: dict[str, tuple[Path, np.ndarray]] = {}
         for cache in caches:
             with suppress(OSError):
                 for listing in sorted(cache.glob(f"*/{self._file_name}")):
-                    # Tables of one name have the same items.
-                    if listing.parent.name not in tables and len(listed := np.fromfile(listing, "<u8")):
-                        tables[listing.parent.name] = listing.parent, listed, listed.argsort()
-        return list(tables.values())
+                    if listing.parent.name not in listings:  # tables of one name have the same items
+                        listings[listing.parent.name] = listing.parent, np.fromfile(listing, "<u8")
+        tables = [(folder, len(listed)) for folder, listed in listings.values()]
+        hashes = np.concatenate([np.zeros(0, "<u8"), *(listed for _, listed in listings.values())])
+        known, firsts = np.unique(hashes, return_index=True)
+        starts = np.cumsum([0, *(length for _, length in tables)])
+        owners = np.searchsorted(starts, firsts, side="right") - 1
+        return tables, known, owners, firsts - starts[owners]

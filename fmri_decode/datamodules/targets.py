@@ -15,8 +15,10 @@ import torch
 from fmri_decode.batch import Target
 from fmri_decode.datamodules.target_cache import BATCH_SIZE, CachedRows, EarlierRows
 from fmri_decode.errors import UserError
+from fmri_decode.models.precision import full_precision
 from fmri_decode.pretrained.embedders import Embedder
 from fmri_decode.store import BLANK, Store
+from fmri_decode.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +93,7 @@ def look_up_in_caches(embedder: Embedder) -> Callable[[Sequence[Hashable]], dict
 def _earlier_rows(embedder: Embedder, cache: Path | None) -> EarlierRows:
     # A plug-in's code may be edited while its identity stays, and then a new cache must be a new start.
     is_built_in = type(embedder).__module__.startswith("fmri_decode.pretrained.")
-    return EarlierRows(cache, _digest(embedder.identity()), is_shared=is_built_in)
+    return EarlierRows(cache, _digest([embedder.identity(), __version__]), is_shared=is_built_in)
 
 
 def _item_hash(name: Hashable) -> int:
@@ -223,7 +225,8 @@ class TargetTable:
             found = earlier.find([hashes[number] for number in numbers])
             rows = {numbers[index]: row for index, row in found.items()}
             if new := [number for number in numbers if number not in rows]:
-                rows |= zip(new, self._embed(new), strict=True)
+                with full_precision(torch.zeros(0, device=embedder.device)):  # whatever a caller's autocast says
+                    rows |= zip(new, self._embed(new), strict=True)
             return np.stack([rows[number] for number in numbers])
 
         folder = cache / _table_name(self._contents, self._items, embedder)

@@ -12,13 +12,14 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from logging.handlers import QueueHandler
 from typing import Any, TypeVar
 
 import loky
 import psutil
 import torch
+from loky.backend.context import LokyContext
 
 from fmri_decode.distributed.failures import is_one_of_several
 from fmri_decode.errors import first_line
@@ -34,29 +35,30 @@ MIN_SECONDS_SAVED = 20
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
-def side_by_side(work: Callable[[Any], T], jobs: Sequence[Any], what: str, may_share: bool = True) -> list[T]:
+def side_by_side(work: Callable[[Any], T], jobs: Mapping[str, Any], may_share: bool = True) -> list[T]:
     """Give the result of ``work`` for each of the ``jobs``, which must do no harm if they are killed and repeated.
 
     The first job, which should be the largest, is done alone. That fills the caches, and shows how much time and memory
-    one needs. Each job's messages are logged together and in the jobs' order. ``what`` is a job's name, such as "fold".
+    one needs. Each job's messages are logged together and in the jobs' order. Its key names it while it is at work.
     """
     results: list[T] = []
+    names, in_order = list(jobs), list(jobs.values())
     began, n_at_once = time.monotonic(), 1
 
     def describe() -> str:
-        first, last = len(results) + 1, min(len(results) + n_at_once, len(jobs))
-        place = f"{what} {first}" if first >= last else f"{what}s {first} to {last}"
-        return f"{place} of {len(jobs)}{time_left(began, len(results), len(jobs))}"
+        at_work = names[len(results) :][:n_at_once]
+        others = f" and {len(at_work) - 1} more" if len(at_work) > 1 else ""
+        return "".join([*at_work[:1], others, time_left(began, len(results), len(jobs))])
 
     with stage(describe):
-        results += map(work, jobs[:1])
+        results += map(work, in_order[:1])
         if may_share and (n_at_once := _n_processes(len(jobs) - 1, time.monotonic() - began)) > 1:
             try:
-                results += _in_processes(work, jobs[1:], n_at_once)
+                results += _in_processes(work, in_order[1:], n_at_once)
             except Exception as error:  # such as a lack of memory. A fault of the job's own shows again below.
-                log.warning("A process failed (%s). The rest is done one %s at a time.", first_line(error), what)
+                log.warning("A process failed (%s). The rest is done one at a time.", first_line(error))
         n_at_once = 1
-        results += map(work, jobs[len(results) :])
+        results += map(work, in_order[len(results) :])
     return results
 
 
@@ -80,8 +82,9 @@ def _n_processes(n_jobs: int, seconds_each: float) -> int:
 
 def _in_processes(work: Callable[[Any], T], jobs: Sequence[Any], n_processes: int) -> Iterator[T]:
     threads = dict.fromkeys(THREAD_VARIABLES, str(max(1, _n_cores() // n_processes)))
+    # joblib has a copy of loky, whose context has the same name.
     pool = loky.ProcessPoolExecutor(
-        n_processes, initializer=_begin, initargs=(os.getpid(), registered_files()), env=threads
+        n_processes, context=LokyContext(), initializer=_begin, initargs=(os.getpid(), registered_files()), env=threads
     )
     try:
         for future in [pool.submit(_do, work, job) for job in jobs]:

@@ -14,7 +14,7 @@ from fmri_decode.errors import UserError, located
 from fmri_decode.evaluation import statistics
 from fmri_decode.evaluation.metric import Metric, Ranking, number_of
 from fmri_decode.evaluation.pair import RETRIEVED, Pair, Reference, as_retrieved
-from fmri_decode.io.progress import steps
+from fmri_decode.io.progress import stage, steps
 
 Summary = dict[str, Any]
 
@@ -136,16 +136,16 @@ def _score(folds: Sequence[Fold], specs: Sequence[dict[str, Any]], excluded: Col
     is_cross_validated = len(keys_of_fold) > 1
     scores = Scores(subjects={subject: {} for subject in subjects}, folds=[{} for _ in keys_of_fold])
     owners = {number_of(pair.key): pair.key for pair in pairs}
-    for spec in steps(specs, "metric"):
-        with located(f"the metric {spec['name']}"):
+    parts = [(of_subject, fold.reference) for fold in folds for of_subject in _by_subject(fold.pairs).values()]
+    for spec in specs:
+        with located(f"the metric {spec['name']}"), stage(f"scoring {spec['name']}"):
             metric: Metric = registry.build("metric", spec).to("cuda" if torch.cuda.is_available() else "cpu")
             if twice := metric.definitions.keys() & (scores.overall.keys() | scores.not_computed.keys()):
                 raise UserError(f"its score {min(twice)} is given by an earlier metric too. Name only one of them.")
             metric.null_widening = WIDENING_OF_FOLDS if is_cross_validated else 1
             metric.distributed_available_fn = lambda: False  # this process has all the pairs
-            for fold in folds:
-                for subject_pairs in _by_subject(fold.pairs).values():
-                    metric.update(subject_pairs, fold.reference)
+            for of_subject, reference in steps(parts, "part"):
+                metric.update(of_subject, reference)
         scores.not_computed |= metric.not_computed
         if not (overall := metric.compute()) and not metric.not_computed:
             scores.not_applicable.append(spec["name"])

@@ -29,6 +29,7 @@ from fmri_decode.evaluation.tables.formats import markdown
 from fmri_decode.evaluation.tables.layout import tables_of
 from fmri_decode.inference.model_config import complete_plug_ins
 from fmri_decode.io.files import safe_name
+from fmri_decode.io.progress import stage
 from fmri_decode.lightning_modules.closed_form import ClosedFormTask
 from fmri_decode.predictions import FILE_NAME, POOLED
 from fmri_decode.splitting.catalogue import Catalogue
@@ -169,9 +170,14 @@ class _Analysis:
         """Fit and decode each (region, fold). A network uses all the cores by itself, and shows its own progress."""
         tasks = complete_plug_ins(self.arguments.merged()["model"])["tasks"].values()
         is_closed_form = all(issubclass(registry.lookup("task", task["name"]), ClosedFormTask) for task in tasks)
-        # A fit that is still to do goes first, since the first shows how much memory each needs.
-        fits = sorted(fits, key=lambda fit: (self._files(*fit)[0].predictions.parent / FITTED).exists())
-        side_by_side(lambda fit: self._decode_fold(*fit), fits, "fit" if self.regions else "fold", is_closed_form)
+        to_fit = {}
+        for region, fold in fits:
+            if (self._files(region, fold)[0].predictions.parent / FITTED).exists():
+                self._decode_fold(region, fold)
+            else:
+                name = f"fold {fold + 1} of {len(self.plan.folds)}"
+                to_fit[f"region {region}, {name}" if region else name] = region, fold
+        side_by_side(lambda fit: self._decode_fold(*fit), to_fit, is_closed_form)
 
     def _decode_fold(self, region: str | None, fold: int) -> None:
         """Fit and decode one fold from a region's voxels or from all, unless that is done already."""
@@ -205,7 +211,8 @@ class _Analysis:
     @working_alone()
     def report(self, metrics: Sequence[registry.Spec]) -> Results:
         """Join and score the folds of each region, and then those of all voxels, whose report shows the others."""
-        of_regions = side_by_side(lambda region: self._scored(region, metrics), list(self.regions), "region")
+        named = {f"region {region}": region for region in self.regions}
+        of_regions = side_by_side(lambda region: self._scored(region, metrics), named)
         regions = dict(zip(self.regions, of_regions, strict=True))
         results = self._scored(None, metrics)
         results.regions = regions
@@ -241,7 +248,8 @@ class _Analysis:
         if len(pooled) == len(files):
             title = f"{place}, viewers pooled" if region else "Viewers pooled"
             join_folds(out / POOLED, pooled, self.store, self.plan.scheme, title)
-            of_pooled = evaluate(out / POOLED, self.store, metrics)
+            with stage("the pooled viewers"):
+                of_pooled = evaluate(out / POOLED, self.store, metrics)
         elif pooled:
             log.warning("Only %d of the folds have viewers to pool, so there is no pooled report.", len(pooled))
         else:

@@ -78,6 +78,14 @@ def test_a_part_that_was_cut_short_is_never_read(trials, tmp_path):
     assert torch.equal(other.read(range(20)), whole)
 
 
+def test_damage_does_not_spread_to_another_cache(trials, tmp_path):
+    whole = TargetTable(Store(trials), range(20), PixelEmbedder(size=4), tmp_path / "a").read(range(20))
+    part = next(tmp_path.glob("a/*/0.npy"))
+    part.write_bytes(part.read_bytes()[:-100] + bytes(100))
+    other = TargetTable(Store(trials), range(20), PixelEmbedder(size=4), tmp_path / "b")
+    assert torch.equal(other.read(range(20)), whole)
+
+
 def test_an_analysis_with_another_seed_embeds_no_stimulus_again(tiny, phantom, tmp_path, monkeypatch):
     def run(seed):
         options = ["--data.prefer", "trials", "--model.renderer", "none", "--metrics", "identification"]

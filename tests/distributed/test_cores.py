@@ -31,6 +31,10 @@ class NotingRenderer(CardRenderer):
 """
 
 
+def jobs(count):
+    return {f"job {number}": number for number in range(count)}
+
+
 @pytest.fixture
 def two_processes(monkeypatch):
     monkeypatch.setattr(cores, "MIN_SECONDS_SAVED", 0)
@@ -47,8 +51,8 @@ def test_results_and_messages_come_in_the_jobs_order(two_processes, monkeypatch)
         logging.getLogger("fmri_decode.test").warning("job %d", job)
         return job, os.getpid()
 
-    jobs, processes = zip(*cores.side_by_side(work, range(5), "job"), strict=True)
-    assert jobs == tuple(range(5))
+    numbers, processes = zip(*cores.side_by_side(work, jobs(5)), strict=True)
+    assert numbers == tuple(range(5))
     assert messages == [f"job {job}" for job in range(5)]
     assert processes[0] == os.getpid() not in processes[1:]
 
@@ -61,7 +65,7 @@ def test_a_refusal_ends_the_other_jobs(two_processes):
 
     began = time.monotonic()
     with pytest.raises(UserError, match="no good"):
-        cores.side_by_side(work, range(4), "job")
+        cores.side_by_side(work, jobs(4))
     assert time.monotonic() - began < 50
 
 
@@ -71,7 +75,7 @@ def test_the_jobs_of_a_killed_process_are_done_again(two_processes):
             os.kill(os.getpid(), signal.SIGKILL)
         return job
 
-    assert cores.side_by_side(work, range(5), "job") == list(range(5))
+    assert cores.side_by_side(work, jobs(5)) == list(range(5))
 
 
 @pytest.mark.parametrize("is_short_of", ["memory", "work"])
@@ -80,13 +84,13 @@ def test_no_process_starts_that_would_not_fit_or_not_pay(two_processes, monkeypa
         monkeypatch.setattr(cores, "ram_limit", lambda: 2 * psutil.Process().memory_info().rss)
     else:
         monkeypatch.setattr(cores, "MIN_SECONDS_SAVED", 1)
-    assert set(cores.side_by_side(lambda _: os.getpid(), range(4), "job")) == {os.getpid()}
+    assert set(cores.side_by_side(lambda _: os.getpid(), jobs(4))) == {os.getpid()}
 
 
 def test_no_process_outlives_a_command_that_is_killed_outright():
     program = (
         "import time; from fmri_decode.distributed import cores; cores._n_processes = lambda *_: 2; "
-        "cores.side_by_side(lambda job: job and (print(flush=True), time.sleep(100)), range(3), 'job')"
+        "cores.side_by_side(lambda job: job and (print(flush=True), time.sleep(100)), dict(a=0, b=1, c=2))"
     )
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as command:
         assert command.stdout.readline() and command.stdout.readline()

@@ -12,7 +12,7 @@ from sklearn import linear_model, metrics
 from fmri_decode.batch import Batch, DataInfo, Features, Labels, shot_means
 from fmri_decode.evaluation.metrics.shots import partition_scores
 from fmri_decode.lightning_modules.boundary import BoundaryTask
-from fmri_decode.models import losses, onednn
+from fmri_decode.models import losses, low_rank, onednn
 from fmri_decode.models.captioning.corpus import Corpus
 from fmri_decode.models.encoders import MlpEncoder
 from fmri_decode.models.pooling import AveragePool2d, average_pool
@@ -182,3 +182,16 @@ def test_a_corpus_is_the_same_whichever_way_its_axes_point():
     meanings, axes = draw(0, 30, 8), draw(1, 8, 4)
     first, second = (Corpus.of([], meanings, axes * signs, []) for signs in (1, torch.tensor([1, -1, -1, 1])))
     torch.testing.assert_close(first.features, second.features)
+
+
+def test_singular_vectors_have_the_same_signs_whatever_lapack_chooses(monkeypatch):
+    matrix, decompose = draw(0, 60, 40), torch.svd_lowrank
+    expected = low_rank.leading_svd(matrix, 10)
+
+    def flipped(*arguments, **options):
+        left, values, right = decompose(*arguments, **options)
+        signs = draw(1, len(values)).sign()
+        return left * signs, values, right * signs
+
+    monkeypatch.setattr(torch, "svd_lowrank", flipped)
+    torch.testing.assert_close(low_rank.leading_svd(matrix, 10), expected)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fmri_decode.models.captioning.support import WordSupport
+from fmri_decode.models.low_rank import skew_signs
 
 # The root mean square length of the features, at which the language model learns readily.
 FEATURE_LENGTH = 4
@@ -29,9 +30,7 @@ class Corpus:
     def of(cls, captions: list[list[str]], meanings: Tensor, axes: Tensor, classes: list[str]) -> "Corpus":
         """Project the stimuli's centred (n_stimuli, n_meanings) ``meanings`` on the ``axes``, which are rescaled."""
         features = meanings @ axes
-        # Rounding decides a principal axis's sign, and with another sign the writer would learn other captions.
-        signs = torch.where(features.pow(3).sum(dim=0) < 0, -1, 1)
-        axes = axes * signs * FEATURE_LENGTH / features.square().sum(dim=1).mean().sqrt()
+        axes = axes * skew_signs(features) * FEATURE_LENGTH / features.square().sum(dim=1).mean().sqrt()
         return cls(captions, axes, meanings @ axes, classes)
 
     @cached_property

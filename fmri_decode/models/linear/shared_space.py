@@ -16,7 +16,7 @@ from torch import Tensor
 from fmri_decode.models.linear.examples import Examples
 from fmri_decode.models.linear.regression import LinearMap, contiguous_folds, held_out_predictions
 from fmri_decode.models.linear.temporal import best_shift, shifted
-from fmri_decode.models.low_rank import leading_svd
+from fmri_decode.models.low_rank import leading_svd, skew_signs
 from fmri_decode.models.ridge import RidgePath
 
 MAX_PRINCIPAL_COMPONENTS = 120
@@ -55,7 +55,8 @@ class PrincipalComponents:
         time_courses = leading_svd(scans[:, ::step].contiguous(), rank)[0]
         basis = torch.linalg.qr((time_courses.T @ scans).T).Q
         left, singular_values, rotation = torch.linalg.svd(scans @ basis, full_matrices=False)
-        return cls(basis @ rotation.T, left * singular_values, singular_values.square() / len(scans))
+        signs = skew_signs(left)
+        return cls(basis @ rotation.T * signs, left * singular_values * signs, singular_values.square() / len(scans))
 
     def whitened(self, penalty: float) -> Tensor:
         """Divide the (n_rows, k) scores by sqrt(variance + ``penalty`` times the weakest component's variance)."""
