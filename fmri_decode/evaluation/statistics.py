@@ -160,7 +160,7 @@ def against_null(value: float, null: np.ndarray, n_moved: np.ndarray, widening: 
     n_above = np.count_nonzero(null > value + 1e-9) + np.count_nonzero(np.abs(null - value) <= 1e-9) / 2
     p, least_p = (float(1 + n) / (1 + len(null)) for n in (n_above, np.count_nonzero(n_moved == 0) / 2))
     return {
-        "p": max(p, least_p),  # time shifts can give less, but are no more tests than there are orders of the items
+        "p": p,
         "least_p": least_p,
         "chance": float(null.mean()),
         "chance_95": min(1.0, float(np.quantile(null, 0.95))),
