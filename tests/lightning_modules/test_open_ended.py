@@ -51,6 +51,7 @@ def test_unseen_shots_are_identified_and_pooling_helps(film):
     assert rank(film / "run/pooled") > rank(film / "run") + 0.04 > 0.7
     assert scores["rank_accuracy"]["floors"]["circular time shifts"] == pytest.approx(0.5, abs=0.03)
     assert scores["rank_accuracy"]["p"] == 1 / 200
+    assert "p-value came from 199 circular time shifts" in (film / "run/report.html").read_text()
     assert scores["rank_accuracy"]["n_units"] in (12, 13)
     assert scores["caption_rank_accuracy"]["value"] > 0.6
     assert scores["stretch_rank_accuracy"]["value"] > 0.65

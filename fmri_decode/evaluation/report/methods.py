@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fmri_decode.evaluation.chance import N_NULL_DRAWS
+from fmri_decode.evaluation.metrics.identification import TIME_SHIFTS
 from fmri_decode.evaluation.report.answer import CONTROLS
 from fmri_decode.evaluation.report.scores import Score, SortedScores
 from fmri_decode.evaluation.tables.formats import as_csv
@@ -55,7 +56,7 @@ def _of_model(model: ModelSummary, results: Mapping[str, Any]) -> Iterator[str]:
         names = (Path(spec.get("model") or spec.get("name", label)).name for label, spec in model.targets.items())
         yield f"The stimuli were represented by {', '.join(dict.fromkeys(names))}."
     if region := (results["decoded_from"] or "").removesuffix(", viewers pooled").partition("Region ")[2]:
-        yield f"It read only the voxels of the region {region}."
+        yield f"The decoder read only the voxels of the region {region}."
     if results["n_viewers_pooled"]:
         yield f"The {_span(results['n_viewers_pooled'])} viewers of each stimulus were decoded together."
     if results["control"]:
@@ -75,7 +76,9 @@ def _of_test(results: Mapping[str, Any], scores: SortedScores) -> Iterator[str]:
         if main.interval:
             yield f"Its 95% interval was bootstrapped over {main.n_units:,} independent units."
         if main.p is not None:
-            yield f"Its one-sided p-value came from {N_NULL_DRAWS} permutations that kept the design's dependences."
+            is_shifted = TIME_SHIFTS in main.floors
+            draws = TIME_SHIFTS if is_shifted else "permutations that kept the design's dependences"
+            yield f"Its one-sided p-value came from {N_NULL_DRAWS} {draws}."
     yield f"The scores were computed with fmri-decode {results['version']}."
 
 
