@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import platformdirs
@@ -73,8 +74,8 @@ class CachedRows:
         values = self.read(rows)
         parts, places = np.divmod(rows, self._part_rows)
         for part in np.unique(parts).tolist():
-            written, is_its = np.fromfile(self._path(part).with_suffix(".crc"), "<u4"), parts == part
-            if len(written) != len(self._rows_of(part)) or any(written[places[is_its]] != _checksums(values[is_its])):
+            written, in_part = np.fromfile(self._path(part).with_suffix(".crc"), "<u4"), parts == part
+            if len(written) != len(self._rows_of(part)) or any(written[places[in_part]] != _checksums(values[in_part])):
                 raise self._damaged()
         return values
 
@@ -124,6 +125,16 @@ def _checksums(rows: np.ndarray) -> np.ndarray:
     return np.array([zlib.crc32(row.tobytes()) for row in rows], "<u4")
 
 
+class _Index(NamedTuple):
+    """This says where each cached item lies. ``hashes`` are sorted, and the two other arrays are in their order."""
+
+    tables: list[tuple[Path, int]]
+    """Each table's folder and number of rows."""
+    hashes: np.ndarray
+    table_numbers: np.ndarray
+    rows: np.ndarray
+
+
 class EarlierRows:
     """This finds what one embedder has cached for other tables, so that another fold or analysis embeds nothing again.
 
@@ -138,20 +149,19 @@ class EarlierRows:
 
     def find(self, items: Sequence[int]) -> dict[int, np.ndarray]:
         """Give the rows that it has of the items with these hashes, by each one's index in ``items``."""
-        tables, known, owners, places = self._index
-        if not len(known):
+        index = self._index
+        if not len(index.hashes):
             return {}
         wanted = np.array(items, "<u8")
-        nearest = np.searchsorted(known, wanted).clip(max=len(known) - 1)
-        owner_of = np.where(known[nearest] == wanted, owners[nearest], -1)
-        rows: dict[int, np.ndarray] = {}
-        for owner in np.unique(owner_of[owner_of >= 0]).tolist():
-            indices = np.flatnonzero(owner_of == owner)
+        entries = np.searchsorted(index.hashes, wanted).clip(max=len(index.hashes) - 1)
+        table_of_item = np.where(index.hashes[entries] == wanted, index.table_numbers[entries], -1)
+        found: dict[int, np.ndarray] = {}
+        for number in np.unique(table_of_item[table_of_item >= 0]).tolist():
+            its_items = np.flatnonzero(table_of_item == number)
             with suppress(OSError, UserError):  # another analysis's cache may be damaged, or deleted at any time
-                rows |= zip(
-                    indices.tolist(), CachedRows(*tables[owner]).verified(places[nearest[indices]]), strict=True
-                )
-        return rows
+                values = CachedRows(*index.tables[number]).verified(index.rows[entries[its_items]])
+                found |= zip(its_items.tolist(), values, strict=True)
+        return found
 
     def add(self, table: Path, items: Sequence[int]) -> None:
         """List a finished table's items, and link to its cache. Where nothing can be written, it does without."""
@@ -168,8 +178,7 @@ class EarlierRows:
                         link.unlink()
 
     @cached_property
-    def _index(self) -> tuple[list[tuple[Path, int]], np.ndarray, np.ndarray, np.ndarray]:
-        """Give each table's folder and length, and all items' sorted hashes, each with its table and its row there."""
+    def _index(self) -> _Index:
         caches = [self._cache] if self._cache else []
         with suppress(OSError):
             caches += sorted(self._links.iterdir()) if self._links else []
@@ -183,5 +192,5 @@ class EarlierRows:
         hashes = np.concatenate([np.zeros(0, "<u8"), *(listed for _, listed in listings.values())])
         known, firsts = np.unique(hashes, return_index=True)
         starts = np.cumsum([0, *(length for _, length in tables)])
-        owners = np.searchsorted(starts, firsts, side="right") - 1
-        return tables, known, owners, firsts - starts[owners]
+        table_numbers = np.searchsorted(starts, firsts, side="right") - 1
+        return _Index(tables, known, table_numbers, firsts - starts[table_numbers])

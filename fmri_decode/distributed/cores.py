@@ -39,7 +39,8 @@ def side_by_side(work: Callable[[Any], T], jobs: Mapping[str, Any], may_share: b
     """Give the result of ``work`` for each of the ``jobs``, which must do no harm if they are killed and repeated.
 
     The first job, which should be the largest, is done alone. That fills the caches, and shows how much time and memory
-    one needs. Each job's messages are logged together and in the jobs' order. Its key names it while it is at work.
+    one needs. Each job's messages are logged together and in the jobs' order.
+    The keys of ``jobs`` name them in the lines of progress. Unless they ``may_share`` the cores, all are done in turn.
     """
     results: list[T] = []
     names, in_order = list(jobs), list(jobs.values())

@@ -67,3 +67,8 @@ def region_voxels(rois: Sequence[str], store: Store) -> dict[str, dict[str, np.n
 
 def _stem(atlas: Path) -> Path:
     return atlas.with_name(atlas.name.removesuffix(".gz"))
+
+
+def listed_atlases(rois: str | Path | Sequence[str | Path]) -> list[str]:
+    """Turn the `rois` of a Python call, which may be one atlas or several, into a list of texts."""
+    return list(map(str, [rois] if isinstance(rois, str | Path) else rois))

@@ -94,7 +94,7 @@ def never_silent(command: str) -> Iterator[None]:
 
 
 class _Heartbeat(logging.Handler):
-    """This is given each logged message, only to note its time."""
+    """This prints the stages after a silence. It is a handler only so that it learns when a message is logged."""
 
     def __init__(self, command: str) -> None:
         super().__init__()

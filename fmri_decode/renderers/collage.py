@@ -3,7 +3,7 @@
 As in Shen et al. (2019), the picture is optimised until its features are those that were decoded. Only a coarse mask
 over a few real pictures is free: given every pixel, the optimiser makes a noise that convinces one network alone.
 
-No network is run. A collage is taken to have at each place the features that the piece which shows there has.
+No network is run. Where one of the pictures, or pieces, shows, the collage is assumed to have that piece's features.
 """
 
 import math
@@ -40,7 +40,10 @@ def fit_masks(pieces: Sequence[Tensor], decoded: Sequence[Tensor]) -> Tensor:
     """Find the (n, n_pieces, MASK_SIDE, MASK_SIDE) log weights under which the collage is nearest by the cosine.
 
     Each target gives centred (n, n_pieces, n_places, width) ``pieces``, the nearest first, and (n, n_places, width)
-    ``decoded`` features. Lengths are mixed, and not vectors, whose mean is shorter and would reward a double exposure.
+    ``decoded`` features.
+
+    The collage's squared length is the weighted mean of its pieces' squared lengths. The length of their mean vector
+    would be shorter, which raises the cosine and so would reward laying the pieces over each other.
     """
     with torch.inference_mode(False), torch.enable_grad():
         agreements = [(own * wanted[:, None]).sum(dim=3) for own, wanted in zip(pieces, decoded, strict=True)]

@@ -12,6 +12,7 @@ from fmri_decode.configs.metrics import EVALUATE_METRICS, metric_specs
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.folds import related_analyses
 from fmri_decode.evaluation.importance import export_importance
+from fmri_decode.evaluation.regions import listed_atlases
 from fmri_decode.evaluation.report.page import write_report
 from fmri_decode.evaluation.results import score_folder
 from fmri_decode.io.files import write_json
@@ -57,7 +58,7 @@ def evaluate(
         store = Store(Path(store).expanduser(), captions)
     elif captions and captions != store.captions:
         store = Store(store.path, captions)
-    atlases = list(map(str, [rois] if isinstance(rois, str | Path) else rois))
+    atlases = listed_atlases(rois)
     with _evaluating(folder):
         return Results(folder, _evaluate(folder, store, metric_specs(metrics), audit, atlases))
 

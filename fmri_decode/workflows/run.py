@@ -22,7 +22,7 @@ from fmri_decode.distributed.launch import working_alone
 from fmri_decode.distributed.strategies import connect_for_separate_work
 from fmri_decode.errors import UserError
 from fmri_decode.evaluation.folds import REGIONS, FoldFiles, join_folds
-from fmri_decode.evaluation.regions import region_voxels
+from fmri_decode.evaluation.regions import listed_atlases, region_voxels
 from fmri_decode.evaluation.scoring import complete_metrics
 from fmri_decode.evaluation.tables.comparison import compare_folders
 from fmri_decode.evaluation.tables.formats import markdown
@@ -102,7 +102,7 @@ def run(
     data, fit_options = Source.of(source, options)
     arguments = config.with_options(fit_options) if isinstance(config, Arguments) else arguments_of(config, fit_options)
     specs, out = complete_metrics(metric_specs(metrics)), Path(out).expanduser()
-    atlases = list(map(str, [rois] if isinstance(rois, str | Path) else rois))
+    atlases = listed_atlases(rois)
     registry.data_settings(arguments.data_name)  # a mistyped name is refused before the import
     with _without_greetings():
         connect_for_separate_work()
